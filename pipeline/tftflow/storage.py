@@ -22,6 +22,7 @@ _COPY_BYTES = 8 << 20
 class FileInfo(NamedTuple):
     path: str
     size: int
+    version: str  # differs once the file has been written again
 
 
 def is_remote(path: str) -> bool:
@@ -74,6 +75,15 @@ def exists(path: str) -> bool:
         return bool(path.rstrip("/").count("/") > 2 and _remote().exists(path))
 
 
+def stat(path: str) -> FileInfo:
+    if not is_remote(path):
+        status = os.stat(path)
+        return FileInfo(path, status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}")
+    if not (found := match(glob.escape(path))):
+        raise FileNotFoundError(2, "No such file", path)
+    return found[0]
+
+
 def open_read(path: str) -> BinaryIO:
     """The file's stored bytes, seekable, never decompressed."""
     if not is_remote(path):
@@ -122,10 +132,11 @@ def match(pattern: str) -> list[FileInfo]:
     """The files that a glob matches, by name. ``**`` crosses folders."""
     if not is_remote(pattern):
         paths = sorted(set(glob.glob(pattern, recursive=True)))
-        return [FileInfo(path, os.path.getsize(path)) for path in paths if os.path.isfile(path)]
+        return [stat(path) for path in paths if os.path.isfile(path)]
     with _as_os_error(pattern):
         found = _remote().match([pattern])[0].metadata_list
-    return sorted(FileInfo(item.path, item.size_in_bytes) for item in found if not item.path.endswith("/"))
+    files = (item for item in found if not item.path.endswith("/"))
+    return sorted(FileInfo(item.path, item.size_in_bytes, str(item.last_updated_in_seconds)) for item in files)
 
 
 def list_files(folder: str) -> list[FileInfo]:
@@ -137,7 +148,7 @@ def list_files(folder: str) -> list[FileInfo]:
         for name in names:
             path = os.path.join(root, name)
             with contextlib.suppress(FileNotFoundError):  # another run may be moving it
-                found.append(FileInfo(path, os.path.getsize(path)))
+                found.append(stat(path))
     return sorted(found)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from tftflow import storage
 from tftflow.data import streams, tfds_input
@@ -42,7 +43,7 @@ def find_files(patterns: Mapping[str, Sequence[str]] | Sequence[str]) -> tuple[l
     notes: list[str] = []
     for split, some in by_split.items():
         for file in (file for pattern in some for file in _expand(pattern, notes)):
-            file = InputFile(file.path, file.size, split or file.split)
+            file = replace(file, split=split or file.split)
             if (other := found.setdefault(file.path, file)).split != file.split:
                 raise TftflowError(
                     f"{file.path} is in both split {other.split!r} and split {file.split!r}. Name it in one.", _KEY
@@ -60,8 +61,7 @@ def find_files(patterns: Mapping[str, Sequence[str]] | Sequence[str]) -> tuple[l
 def _expand(pattern: str, notes: list[str]) -> list[InputFile]:
     with streams.explained(pattern):
         if storage.exists(pattern):
-            with storage.open_read(pattern) as file:
-                return [InputFile(pattern, file.seek(0, 2))]
+            return [InputFile(*storage.stat(pattern))]
         below = storage.list_files(pattern)
         files = _folder_files(pattern, below, notes) if below else _glob_files(pattern)
     if not files:
@@ -80,7 +80,7 @@ def _glob_files(pattern: str) -> list[InputFile]:
     asks_for_hidden = _HIDDEN.search(storage.relative(pattern, fixed))
 
     def visible(glob: str) -> list[InputFile]:
-        files = [InputFile(path, size) for path, size in storage.match(glob)]
+        files = [InputFile(*file) for file in storage.match(glob)]
         return [file for file in files if asks_for_hidden or not _HIDDEN.search(storage.relative(file.path, fixed))]
 
     return visible(pattern) or visible(storage.join(pattern, "**"))  # a glob of folders

@@ -24,6 +24,7 @@ FORMAT_NAMES: dict[Format, str] = {
 class InputFile:
     path: str
     size: int
+    version: str = ""  # as storage.stat gave it at launch
     split: str | None = None
     compressed: bool | None = None  # None: not sampled, so the worker that opens it finds out
 

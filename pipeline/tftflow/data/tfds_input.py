@@ -17,11 +17,11 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 def prepared_files(files: Sequence[storage.FileInfo], notes: list[str]) -> list[InputFile] | None:
     """The shards of the one prepared dataset among these files; None when there is none."""
-    sizes = dict(files)
+    by_path = {file.path: file for file in files}
     folders = [
         storage.parent(path)
-        for path in sizes
-        if path.endswith("/dataset_info.json") and storage.join(storage.parent(path), "features.json") in sizes
+        for path in by_path
+        if path.endswith("/dataset_info.json") and storage.join(storage.parent(path), "features.json") in by_path
     ]
     if not folders:
         return None
@@ -44,10 +44,10 @@ def prepared_files(files: Sequence[storage.FileInfo], notes: list[str]) -> list[
             _KEY,
         )
     paths = {storage.join(folder, name): split for name, split in shards}
-    if absent := [path for path in paths if path not in sizes]:
+    if absent := [path for path in paths if path not in by_path]:
         raise TftflowError(f"{absent[0]} is listed in dataset_info.json but absent. Copy the folder again.", _KEY)
     notes.append(f"{folder} is the TFDS dataset {info['name']!r}; its splits are kept.")
-    return [InputFile(path, sizes[path], split) for path, split in paths.items()]
+    return [InputFile(*by_path[path], split) for path, split in paths.items()]
 
 
 def _shards(dataset: str, stored_as: str, split: dict[str, Any]) -> Iterator[tuple[str, str]]:

@@ -88,7 +88,7 @@ class Lease:
         return expires
 
     def _has_rival(self) -> bool:
-        for path, _ in storage.list_files(storage.parent(self._path)):
+        for path, _, _ in storage.list_files(storage.parent(self._path)):
             if path == self._path or is_partial(path) or not is_bookkeeping(storage.relative(path, self._output)):
                 continue
             if _expiry(path) > time.time():

@@ -48,7 +48,8 @@ def invert_by_probing(transformer: Transformer, name: str, values: ArrayLike) ->
 
 def _vocabulary(transformer: Transformer, apply: Curve, dtype: tf.DType) -> str | None:
     """The longest vocabulary file whose every token the feature turns into that token's line number."""
-    for path, _ in sorted(storage.list_files(os.path.join(transformer.fn.path, "assets")), key=lambda file: -file.size):
+    assets = storage.list_files(os.path.join(transformer.fn.path, "assets"))
+    for path, _, _ in sorted(assets, key=lambda file: -file.size):
         tokens = np.array(vocabulary_lines(path), object)
         with contextlib.suppress(ValueError, OverflowError):  # words cannot be an int column's vocabulary
             tokens = tokens if dtype == tf.string else tokens.astype(np.int64)
