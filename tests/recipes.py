@@ -61,11 +61,11 @@ class Fitted:
         return self.compiled.fitted[name, step, 0].tokens.to_pylist()
 
 
-def fit(features, data, types=(), workers=2, sharding=None):
+def fit(features, data, types=(), workers=2, sharding=None, labels=()):
     """The rows are dealt to several workers, each of which sees two batches, so that every merge is used."""
     columns = tuple(_column(name, cells, dict(types)) for name, cells in data.items())
     kinds = {column.name: Kind(column.type, column.shape) for column in columns}
-    recipe = make_recipe(Settings(features=features, other_columns="drop"), kinds, "/")
+    recipe = make_recipe(Settings(features=features, other_columns="drop", label_columns=labels), kinds, "/")
     batch, fitted, sharding = _batch(columns, data), {}, sharding or Sharding(3)
     for depth in range(recipe.passes):
         compiled, summaries, shards = CompiledRecipe(recipe, dict(fitted)), Summaries(), defaultdict(list)

@@ -80,7 +80,7 @@ def test_one_hot_and_multi_hot_take_their_depth_from_the_ids():
 
 
 def test_a_one_hot_too_wide_to_be_meant_is_refused():
-    with pytest.raises(TftflowError, match="would be 50,000 wide"):
+    with pytest.raises(TftflowError, match="would be at least 50,000 wide"):
         chain([{"hash_strings": 50_000}, "one_hot"], WORDS)
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import hashlib
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import ValidationError
 
 from tftflow import storage
 from tftflow.config.request import anchor_path, describe_value_error
+from tftflow.config.step_rules import MAX_ROW_VALUES
 from tftflow.config.step_types import REQUIRED, Kind, Param, StepType, Unfit
 from tftflow.config.steps import STEPS
 from tftflow.errors import ConfigKey, TftflowError, suggest
@@ -20,6 +23,7 @@ class Step:
     name: str
     params: dict[str, Any]  # with the defaults filled in
     key: ConfigKey = ()
+    digest: str | None = None  # of its file at launch, which every pass must find unchanged
 
     @property
     def type(self) -> StepType:
@@ -56,10 +60,10 @@ class ChainReader:
         return [self._step(entry, (*key, index)) for index, entry in enumerate(entries)]
 
     def kinds(
-        self, feature: str, sources: Sequence[str], steps: Sequence[Step | None]
+        self, feature: str, sources: Sequence[Kind], steps: Sequence[Step | None]
     ) -> list[tuple[Kind, ...]] | None:
         """What goes into the first step, and what comes out of each; None when the chain cannot run."""
-        trail = [tuple(self.columns[name] for name in sources)]
+        trail = [tuple(sources)]
         for index, step in enumerate(steps):
             if step is None:
                 return None
@@ -85,7 +89,10 @@ class ChainReader:
             return None
         before = len(self.errors)
         params = self._params(STEPS[name], given, (*key, name))
-        return Step(name, params, key) if len(self.errors) == before else None
+        if len(self.errors) > before:
+            return None
+        file = params.get("file")
+        return Step(name, params, key, file and hashlib.sha256(storage.read_bytes(file)).hexdigest())
 
     def _params(self, step: StepType, given: Any, key: ConfigKey) -> dict[str, Any]:
         known = {param.name: param for param in step.params}
@@ -138,4 +145,8 @@ def _result(step: Step, kinds: tuple[Kind, ...]) -> tuple[Kind, ...]:
             hint = "`split` the text" if kind.layout == "scalar" else "`pad` the list, or use `multi_hot`"
             raise Unfit(f"takes a {' or a '.join(step.type.layouts)}, but gets {kind}. First {hint}")
     groups = [kinds] if step.type.combines else [(kind,) for kind in kinds]
-    return tuple(step.type.result(group, step.params) for group in groups)
+    results = [(step.type.result(group, step.params), step.type.complete(group, step.params)) for group in groups]
+    for kind, _ in results:
+        if math.prod(abs(size or 1) for size in kind.shape) > MAX_ROW_VALUES:
+            raise Unfit(f"would give {kind}, and a row holds at most {MAX_ROW_VALUES:,} values. Make it smaller")
+    return tuple(replace(kind, complete=complete) for kind, complete in results)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tftflow.config.chains import ChainReader, Step
@@ -22,6 +22,7 @@ class Chain:
     steps: tuple[Step, ...]
     kinds: tuple[tuple[Kind, ...], ...]  # into the first step, then out of each
     key: ConfigKey = ()
+    is_label: bool = False
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -97,15 +98,18 @@ def make_recipe(settings: Settings, columns: Mapping[str, Kind], folder: str, co
     written = [_written(name, entry, reader) for name, entry in settings.features.items()]
     used = {*settings.keep, *settings.drop, *consumed, *(name for _, sources, _, _ in written for name in sources)}
     others = [name for name in columns if name not in used]
-    chains = [_chain(reader, *parts) for parts in [*written, *_unwritten(others, settings, reader)]]
+    parts = [*written, *_unwritten(others, settings, reader)]
+    step_names = [(sources, [step.name for step in steps if step]) for _, sources, steps, _ in parts]
+    required = labels_without_fill(settings.label_columns, step_names)
+    chains = [_chain(reader, part, settings.label_columns, required) for part in parts]
     keep = list(settings.keep)
     if settings.other_columns == "keep":
         keep += [name for name in others if name not in settings.label_columns]
     by_name = _without_clashes([chain for chain in chains if chain], keep, reader.errors)
     _check_vocabularies(by_name, settings.features, reader.errors)
     raise_all(reader.errors)
-    if not by_name:
-        raise TftflowError("No column is left to transform. Add a feature, or drop and keep fewer.", ("other_columns",))
+    if not by_name and not keep:
+        raise TftflowError("No column is left to write. Add a feature, keep one, or drop fewer.", ("other_columns",))
     return Recipe(
         dict(columns),
         by_name,
@@ -155,10 +159,15 @@ def _unwritten(names: Sequence[str], settings: Settings, reader: ChainReader) ->
             yield name, [name], defaults[group], ()
 
 
-def _chain(
-    reader: ChainReader, name: str, sources: list[str], steps: list[Step | None], key: ConfigKey
-) -> Chain | None:
-    kinds = reader.kinds(name, sources, steps)
+def _source_kind(kind: Kind, is_required: bool) -> Kind:
+    """A list has no gaps, as its missing values are dropped. A vector of floats or text may, even in a label."""
+    can_have_gaps = kind.layout == "vector" and kind.type in ("float", "string")
+    return replace(kind, complete=None in kind.shape or (is_required and not can_have_gaps))
+
+
+def _chain(reader: ChainReader, parts: _Parts, labels: Collection[str], required: Collection[str]) -> Chain | None:
+    name, sources, steps, key = parts
+    kinds = reader.kinds(name, [_source_kind(reader.columns[each], each in required) for each in sources], steps)
     if kinds is None:
         return None
     if len(kinds[-1]) > 1:
@@ -166,7 +175,8 @@ def _chain(
             f"{name!r} reads {len(sources)} columns and never joins them. Add stack, cross, ratio, difference or pca."
         )
         reader.errors.append(TftflowError(message, key))
-    return Chain(name, tuple(sources), tuple(step for step in steps if step), tuple(kinds), key)
+    is_label = any(source in labels for source in sources)
+    return Chain(name, tuple(sources), tuple(step for step in steps if step), tuple(kinds), key, is_label)
 
 
 def _without_clashes(chains: Sequence[Chain], keep: Sequence[str], errors: list[TftflowError]) -> dict[str, Chain]:

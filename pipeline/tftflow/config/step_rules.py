@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,14 +15,39 @@ from tftflow.config.step_types import Kind, Params, Unfit
 Rule = Callable[[Sequence[Kind], Params], Kind]
 
 MAX_DENSE_WIDTH = 20_000  # of one_hot and multi_hot
+MAX_ROW_VALUES = 100_000_000  # in what any step makes of one row
 
 
-def gives(column_type: ColumnType, shape: tuple[int | None, ...] | None = None, ids: bool = False) -> Rule:
+def gives(column_type: ColumnType, shape: tuple[int | None, ...] | None = None) -> Rule:
     def rule(kinds: Sequence[Kind], params: Params) -> Kind:
         _check_shared_params(kinds[0], params)
-        return Kind(column_type, kinds[0].shape if shape is None else shape, ids)
+        return Kind(column_type, kinds[0].shape if shape is None else shape)
 
     return rule
+
+
+def buckets(kinds: Sequence[Kind], params: Params) -> Kind:
+    _check_shared_params(kinds[0], params)
+    count: int = params.get("num_buckets") or len(params["bucket_boundaries"]) + 1
+    return Kind("int", kinds[0].shape, True, count + (not kinds[0].complete))
+
+
+def hash_strings(kinds: Sequence[Kind], params: Params) -> Kind:
+    return Kind("int", kinds[0].shape, True, params["hash_buckets"])
+
+
+def vocabulary(kinds: Sequence[Kind], params: Params) -> Kind:
+    reserved = params.get("reserved_tokens") or []
+    if len(set(reserved)) < len(reserved):
+        raise Unfit("has a token twice in reserved_tokens. Remove one")
+    if params["file_format"] == "text" and not all(re.fullmatch(r"[^\r\n]+", token) for token in reserved):
+        raise Unfit("cannot reserve an empty token or a line break in a text file. Set file_format: tfrecord_gzip")
+    return Kind("int", kinds[0].shape, True, least_vocabulary_ids(len(reserved) or 1, params))
+
+
+def least_vocabulary_ids(tokens: int, params: Params) -> int:
+    unseen: int = params["num_oov_buckets"]
+    return tokens + unseen if unseen else max(tokens, int(params["default_value"]) + 1)
 
 
 def _check_shared_params(kind: Kind, params: Params) -> None:
@@ -101,12 +127,21 @@ def clip(kinds: Sequence[Kind], params: Params) -> Kind:
 def apply_vocabulary(kinds: Sequence[Kind], params: Params) -> Kind:
     if (params["file"] is None) == (params["feature"] is None):
         raise Unfit("needs either `file` or `feature`")
-    return Kind("int", kinds[0].shape, ids=True)
+    return vocabulary(kinds, params)
 
 
-def _size(kind: Kind, params: Params, name: str) -> int:
+def check_width(ids: int, most: int = MAX_DENSE_WIDTH) -> None:
+    if ids > most:
+        raise Unfit(
+            f"would be at least {ids:,} wide, and the limit is {most:,}. "
+            "Lower the number of buckets or tokens before it, or leave the ids for an embedding"
+        )
+
+
+def _size(kind: Kind, params: Params, name: str, most: int = MAX_DENSE_WIDTH) -> int:
     if params[name] is None and not (kind.ids or kind.type == "bool"):
         raise Unfit(f"needs ids. Put a vocabulary, hash_strings or a bucket step before it, or give `{name}`")
+    check_width(params[name] or kind.least_ids, most)
     return int(params[name] or -1)
 
 
@@ -119,7 +154,7 @@ def multi_hot(kinds: Sequence[Kind], params: Params) -> Kind:
 
 
 def tfidf(kinds: Sequence[Kind], params: Params) -> Kind:
-    _size(kinds[0], params, "vocab_size")
+    _size(kinds[0], params, "vocab_size", MAX_ROW_VALUES)
     return Kind("float", (None,))
 
 
@@ -133,7 +168,16 @@ def deduplicate(kinds: Sequence[Kind], params: Params) -> Kind:
 
 def pad(kinds: Sequence[Kind], params: Params) -> Kind:
     padded = _holding(kinds[0], params["value"])
-    return Kind(padded.type, (params["length"],), ids=kinds[0].ids and padded.type == "int")
+    if not kinds[0].ids or padded.type != "int":
+        return Kind(padded.type, (params["length"],))
+    past_padding = 0 if params["value"] is None else int(params["value"]) + 1
+    has_padding_id = params["value"] is None and not pad_is_complete(kinds, params)
+    return Kind("int", (params["length"],), True, max(kinds[0].least_ids + has_padding_id, past_padding))
+
+
+def pad_is_complete(kinds: Sequence[Kind], params: Params) -> bool:
+    is_long_enough = math.prod(size or 0 for size in kinds[0].shape) >= params["length"]
+    return kinds[0].complete and (params["value"] not in (None, "") or is_long_enough)
 
 
 def stack(kinds: Sequence[Kind], params: Params) -> Kind:
@@ -142,7 +186,9 @@ def stack(kinds: Sequence[Kind], params: Params) -> Kind:
         raise Unfit("cannot mix text and numbers. Encode the text in a feature of its own")
     sizes = [math.prod(size or 0 for size in kind.shape) for kind in kinds]
     width = -1 if any(-1 in kind.shape for kind in kinds) else sum(sizes)
-    return Kind(kinds[0].type if len(types) == 1 else "float" if "float" in types else "int", (width,))
+    joined = kinds[0].type if len(types) == 1 else "float" if "float" in types else "int"
+    ids = joined == "int" and all(kind.ids or kind.type == "bool" for kind in kinds)
+    return Kind(joined, (width,), ids, max(kind.least_ids for kind in kinds))
 
 
 def cross(kinds: Sequence[Kind], params: Params) -> Kind:

@@ -28,6 +28,8 @@ class Kind:
     type: ColumnType
     shape: tuple[int | None, ...] = ()  # as in data.columns.Column; -1 is a size that only the fit will tell
     ids: bool = False  # whole numbers with a known cardinality
+    least_ids: int = 0  # what is certain of that cardinality before the fit
+    complete: bool = False  # no value can be missing
 
     @property
     def layout(self) -> Layout:
@@ -64,5 +66,7 @@ class StepType:
     params: tuple[Param, ...] = ()  # a bare value, as in {bucketize: 4}, is the first of them
     layouts: tuple[Layout, ...] = ("scalar", "vector", "list", "nested list")
     fits: Callable[[Params], bool] = lambda params: False  # whether it needs a pass over the data
+    complete: Callable[[Sequence[Kind], Params], bool] = lambda kinds, params: all(kind.complete for kind in kinds)
     combines: bool = False  # takes all of the feature's columns at once
+    marks: bool = False  # calls Context.mark
     suffixes: tuple[str, ...] = ("",)  # of its outputs' names; a step with several must come last

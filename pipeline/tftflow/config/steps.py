@@ -6,13 +6,14 @@ A new step is one entry here, and one function of the same name in preprocessing
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
 from tftflow.config import step_rules as rules
 from tftflow.config.settings import ColumnType, DefaultGroup
-from tftflow.config.step_types import Layout, Param, Params, StepType
+from tftflow.config.step_types import Kind, Layout, Param, Params, StepType
 
 
 def _one_row(value: Any) -> Any:
@@ -23,8 +24,11 @@ def _one_row(value: Any) -> Any:
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Word64 = Annotated[int, Field(ge=0, lt=2**63)]
+Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63 - 1)]
+Float32 = Annotated[float, Field(ge=-3.4e38, le=3.4e38)]
+NgramLength = Annotated[int, Field(ge=1, le=100)]
 Constant = bool | int | float | str | None
-Boundaries = Annotated[list[int | float], Field(min_length=1), BeforeValidator(_one_row)]
+Boundaries = Annotated[list[Int64 | Float32], Field(min_length=1), BeforeValidator(_one_row)]
 Width = Annotated[int, Field(ge=1, le=rules.MAX_DENSE_WIDTH)]
 DatePart = Literal["year", "quarter", "month", "day", "day_of_week", "day_of_year", "hour", "minute", "second"]
 
@@ -39,7 +43,6 @@ FLAT: tuple[Layout, ...] = ("scalar", "vector", "list")
 ROWS: tuple[Layout, ...] = ("vector", "list")
 
 FLOAT = rules.gives("float")
-ID = rules.gives("int", ids=True)
 STRING = rules.gives("string")
 TOKEN_LIST = rules.gives("string", (None,))
 
@@ -47,14 +50,14 @@ ELEMENTWISE = Param("elementwise", bool, False)
 KEY = Param("key", str, names="column")
 PER_KEY = (ELEMENTWISE, Param("key_vocabulary_filename", str | None, None))
 WEIGHTS = Param("weights", str | None, None, names="column")
-OUTPUT_RANGE = (Param("output_min", float, 0.0), Param("output_max", float, 1.0))
+OUTPUT_RANGE = (Param("output_min", Float32, 0.0), Param("output_max", Float32, 1.0))
 OUTPUT_DTYPE = Param("output_dtype", Literal["float32"] | None, None)
 NUM_BUCKETS = Param("num_buckets", Annotated[int, Field(ge=1, le=1_000_000)])
 EPSILON = Param("epsilon", Annotated[float, Field(gt=0, lt=1)] | None, None)
 BOUNDARIES = (Param("bucket_boundaries", Boundaries),)
-UNSEEN = (Param("num_oov_buckets", Annotated[int, Field(ge=0, lt=2**31)], 0), Param("default_value", int, -1))
+UNSEEN = (Param("num_oov_buckets", Annotated[int, Field(ge=0, lt=2**31)], 0), Param("default_value", Int64, -1))
 FILE_FORMAT = Param("file_format", Literal["text", "tfrecord_gzip"], "text")
-NGRAMS = (Param("ngram_range", tuple[Count, Count]), Param("separator", str, " "))
+NGRAMS = (Param("ngram_range", tuple[NgramLength, NgramLength]), Param("separator", str, " "))
 DEPTH = (Param("depth", Width | None, None),)
 
 
@@ -62,10 +65,17 @@ def _always(params: Params) -> bool:
     return True
 
 
+def _cast_is_complete(kinds: Sequence[Kind], params: Params) -> bool:
+    return kinds[0].complete and kinds[0].type != "string"
+
+
 _fitted = functools.partial(StepType, fits=_always)
+_per_key = functools.partial(_fitted, marks=True)
+_filling = functools.partial(StepType, complete=lambda kinds, params: True)
+_gapping = functools.partial(StepType, complete=lambda kinds, params: False)
 
 _TABLE = (
-    StepType(
+    _filling(
         "fill",
         "Missing",
         "Replaces missing values with `mean`, `median`, `min`, `max`, `mode` or `{value: X}`. A vector gets each "
@@ -78,12 +88,12 @@ _TABLE = (
         ),
         fits=lambda params: params["statistic"] is not None,
     ),
-    StepType(
+    _filling(
         "is_missing", "Missing", "1 where the value is missing or the list is empty, else 0.", ANY, rules.is_missing
     ),
-    StepType("log", "Numbers", "The natural logarithm. Missing for 0 and below.", NUMBERS, FLOAT),
-    StepType("log1p", "Numbers", "log(1 + x). Missing for -1 and below.", NUMBERS, FLOAT),
-    StepType("sqrt", "Numbers", "The square root. Missing below 0.", NUMBERS, FLOAT),
+    _gapping("log", "Numbers", "The natural logarithm. Missing for 0 and below.", NUMBERS, FLOAT),
+    _gapping("log1p", "Numbers", "log(1 + x). Missing for -1 and below.", NUMBERS, FLOAT),
+    _gapping("sqrt", "Numbers", "The square root. Missing below 0.", NUMBERS, FLOAT),
     StepType("abs", "Numbers", "The absolute value.", NUMBERS, rules.same_type),
     StepType(
         "cast",
@@ -92,6 +102,7 @@ _TABLE = (
         ANY,
         rules.cast,
         (Param("dtype", Literal["int", "float", "string", "int64", "float32"]),),
+        complete=_cast_is_complete,
     ),
     StepType(
         "clip",
@@ -114,7 +125,7 @@ _TABLE = (
         FLOAT,
         (ELEMENTWISE, OUTPUT_DTYPE),
     ),
-    _fitted(
+    _per_key(
         "scale_to_z_score_per_key",
         "Scaling",
         "The same within each key. An unseen key keeps the raw value.",
@@ -130,7 +141,7 @@ _TABLE = (
         FLOAT,
         (ELEMENTWISE,),
     ),
-    _fitted(
+    _per_key(
         "scale_to_0_1_per_key",
         "Scaling",
         "The same within each key. Unseen and single-valued keys get sigmoid(x).",
@@ -146,7 +157,7 @@ _TABLE = (
         FLOAT,
         (*OUTPUT_RANGE, ELEMENTWISE),
     ),
-    _fitted(
+    _per_key(
         "scale_by_min_max_per_key",
         "Scaling",
         "`scale_to_0_1_per_key`, stretched to another range.",
@@ -157,8 +168,8 @@ _TABLE = (
     _fitted(
         "scale_to_gaussian",
         "Scaling",
-        "Pulls in long tails with a fitted Tukey HH distribution; otherwise a z-score. As in TFT, it averages "
-        "L-moments over batches, so the files should not be sorted by the column.",
+        "Pulls in long tails with a fitted Tukey HH distribution; otherwise a z-score. The fit is TFT's for one "
+        "batch that holds all rows.",
         NUMBERS,
         FLOAT,
         (ELEMENTWISE, OUTPUT_DTYPE),
@@ -176,18 +187,20 @@ _TABLE = (
         "Buckets",
         "The number of the value's quantile bucket, from 0.",
         NUMBERS,
-        ID,
+        rules.buckets,
         (NUM_BUCKETS, EPSILON, WEIGHTS, ELEMENTWISE),
     ),
-    _fitted(
+    _per_key(
         "bucketize_per_key",
         "Buckets",
         "The same within each key. An unseen key gets -1.",
         NUMBERS,
-        ID,
+        rules.buckets,
         (NUM_BUCKETS, KEY, EPSILON, WEIGHTS),
     ),
-    StepType("apply_buckets", "Buckets", "How many of the boundaries are at or below x.", NUMBERS, ID, BOUNDARIES),
+    StepType(
+        "apply_buckets", "Buckets", "How many of the boundaries are at or below x.", NUMBERS, rules.buckets, BOUNDARIES
+    ),
     StepType(
         "apply_buckets_with_interpolation",
         "Buckets",
@@ -202,7 +215,7 @@ _TABLE = (
         "The token's rank by count, by summed `weights`, or by mutual information with `labels`. TFT's coverage "
         "parameters need a Python `key_fn`, and so a module.",
         TOKENS,
-        ID,
+        rules.vocabulary,
         (
             Param("top_k", Count | None, None),
             Param("frequency_threshold", Annotated[float, Field(ge=0)] | None, None),
@@ -221,21 +234,22 @@ _TABLE = (
     StepType(
         "apply_vocabulary",
         "Categories",
-        "Looks tokens up in a `file`, one a line, or in another `feature`'s vocabulary.",
+        "Looks tokens up in a UTF-8 `file`, one a line, or in another `feature`'s vocabulary.",
         TOKENS,
         rules.apply_vocabulary,
         (Param("file", str | None, None, names="file"), Param("feature", str | None, None), *UNSEEN, FILE_FORMAT),
+        marks=True,
     ),
     StepType(
         "hash_strings",
         "Categories",
         "A hash of the token, below `hash_buckets`. `key` is two integers that salt it.",
         TOKENS,
-        ID,
+        rules.hash_strings,
         (Param("hash_buckets", Count), Param("key", tuple[Word64, Word64] | None, None)),
     ),
-    StepType("one_hot", "Categories", "A vector with a 1 at the id; all 0 for -1.", IDS, rules.one_hot, DEPTH, DENSE),
-    StepType("multi_hot", "Categories", "A vector with a 1 at each of the row's ids.", IDS, rules.multi_hot, DEPTH),
+    _filling("one_hot", "Categories", "A vector with a 1 at the id; all 0 for -1.", IDS, rules.one_hot, DEPTH, DENSE),
+    _filling("multi_hot", "Categories", "A vector with a 1 at each of the row's ids.", IDS, rules.multi_hot, DEPTH),
     _fitted(
         "count_encode",
         "Categories",
@@ -245,8 +259,8 @@ _TABLE = (
         (Param("normalize", bool, False),),
     ),
     StepType("lower", "Text", "Lower case, in any script.", TEXT, STRING),
-    StepType("strip", "Text", "Removes white space at both ends.", TEXT, STRING),
-    StepType(
+    _gapping("strip", "Text", "Removes white space at both ends, no-break spaces too.", TEXT, STRING),
+    _gapping(
         "regex_replace",
         "Text",
         "Replaces matches of an RE2 `pattern`; `\\1` in `rewrite` is its first group.",
@@ -254,7 +268,7 @@ _TABLE = (
         STRING,
         (Param("pattern", str), Param("rewrite", str, ""), Param("replace_global", bool, True)),
     ),
-    StepType(
+    _filling(
         "split",
         "Text",
         "Splits at `separator`, or else at white space. Empty tokens are dropped.",
@@ -263,9 +277,9 @@ _TABLE = (
         (Param("separator", Annotated[str, Field(min_length=1)] | None, None),),
         FLAT,
     ),
-    StepType("ngrams", "Text", "Every run of tokens with a length in `ngram_range`.", TEXT, TOKEN_LIST, NGRAMS, ROWS),
-    StepType("bag_of_words", "Text", "`ngrams` without repeats.", TEXT, TOKEN_LIST, NGRAMS, ROWS),
-    StepType("word_count", "Text", "The number of tokens.", ANY, rules.gives("int", ()), (), (*ROWS, "nested list")),
+    _filling("ngrams", "Text", "Every run of tokens with a length in `ngram_range`.", TEXT, TOKEN_LIST, NGRAMS, ROWS),
+    _filling("bag_of_words", "Text", "`ngrams` without repeats.", TEXT, TOKEN_LIST, NGRAMS, ROWS),
+    _filling("word_count", "Text", "The number of tokens.", ANY, rules.gives("int", ()), (), (*ROWS, "nested list")),
     _fitted(
         "tfidf",
         "Text",
@@ -276,7 +290,7 @@ _TABLE = (
         ROWS,
         suffixes=("_index", "_weight"),
     ),
-    StepType(
+    _filling(
         "deduplicate_tensor_per_row",
         "Text",
         "Keeps the first of each value in a row.",
@@ -286,7 +300,14 @@ _TABLE = (
         FLAT,
     ),
     StepType(
-        "stack", "Several columns", "Joins the columns into one vector.", ANY, rules.stack, (), DENSE, combines=True
+        "stack",
+        "Several columns",
+        "Joins the columns into one vector. Ids stay ids, with the largest cardinality.",
+        ANY,
+        rules.stack,
+        (),
+        DENSE,
+        combines=True,
     ),
     StepType(
         "cross",
@@ -298,7 +319,7 @@ _TABLE = (
         ("scalar",),
         combines=True,
     ),
-    StepType("ratio", "Several columns", "a / b. Missing when b is 0.", NUMBERS, rules.ratio, (), DENSE, combines=True),
+    _gapping("ratio", "Several columns", "a / b. Missing when b is 0.", NUMBERS, rules.ratio, (), DENSE, combines=True),
     StepType(
         "difference",
         "Several columns",
@@ -336,6 +357,7 @@ _TABLE = (
         rules.pad,
         (Param("length", Count), Param("value", Constant, None)),
         FLAT,
+        complete=rules.pad_is_complete,
     ),
     StepType(
         "decode_image",

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import codecs
 import gzip
+import hashlib
 import struct
+import zlib
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,13 +20,15 @@ def as_lines(tokens: pa.Array) -> bytes:
     return bytes(pc.binary_join(whole, pa.scalar(b"\n", pa.large_binary()))[0].as_py() + b"\n")
 
 
-def read_vocabulary(path: str, file_format: str = "text") -> pa.Array:
+def read_vocabulary(path: str, file_format: str = "text", digest: str | None = None) -> pa.Array:
     """The tokens of a user's file. Blank lines and repeats are refused, since they would shift or share ids."""
-    content = storage.read_bytes(path)
-    if file_format == "text":
-        tokens = content.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n").splitlines()
-    else:
-        tokens = _records(content, path)
+    try:
+        content = storage.read_bytes(path)
+    except OSError as error:
+        raise TftflowError(f"Cannot read the vocabulary {path}: {error.strerror or error}. Restore it.") from None
+    if digest and digest != hashlib.sha256(content).hexdigest():
+        raise TftflowError(f"The vocabulary {path} changed during the run. Run it again once the file is complete.")
+    tokens = _lines(content, path) if file_format == "text" else _records(content, path)
     seen: dict[bytes, int] = {}
     for line, token in enumerate(tokens, 1):
         if token in seen or (not token and file_format == "text"):
@@ -36,6 +40,15 @@ def read_vocabulary(path: str, file_format: str = "text") -> pa.Array:
     return pa.array(tokens, pa.large_binary())
 
 
+def _lines(content: bytes, path: str) -> list[bytes]:
+    if b"\0" in content or content.decode(errors="replace").encode() != content:
+        raise TftflowError(
+            f"the vocabulary {path} is not UTF-8 text, so its tokens would match nothing. Save it as UTF-8; "
+            "for tokens that are raw bytes, use file_format: tfrecord_gzip."
+        )
+    return content.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n").splitlines()
+
+
 def _records(content: bytes, path: str) -> list[bytes]:
     records, start = [], 0
     try:
@@ -44,6 +57,6 @@ def _records(content: bytes, path: str) -> list[bytes]:
             (length,) = struct.unpack_from("<Q", data, start)
             records.append(struct.unpack_from(f"{length}s4x", data, start + 12)[0])
             start += length + 16
-    except (OSError, EOFError, struct.error) as error:
+    except (OSError, EOFError, zlib.error, struct.error) as error:
         raise TftflowError(f"{path} is not a gzipped TFRecord file ({error}). Check file_format.") from None
     return records

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ from tftflow.config.features import Recipe
 from tftflow.config.flags import FLAGS
 from tftflow.config.request import Request, under_launcher
 from tftflow.config.settings import Settings
+from tftflow.config.step_rules import check_width, least_vocabulary_ids
+from tftflow.config.step_types import Unfit
 from tftflow.data.source import Source
 from tftflow.data.vocabulary_file import read_vocabulary
 from tftflow.errors import TftflowError, raise_all, suggest
@@ -96,9 +99,18 @@ def check_patterns(recipe: Recipe) -> Iterator[TftflowError]:
 
 
 def check_files(recipe: Recipe) -> Iterator[TftflowError]:
-    for step in recipe.steps:
-        if step.params.get("file"):
+    read = functools.cache(read_vocabulary)
+    for chain in recipe.chains.values():
+        ids = 0
+        for step in chain.steps:
             try:
-                read_vocabulary(step.params["file"], step.params["file_format"])
+                if step.name in ("one_hot", "multi_hot") and not step.params["depth"]:
+                    check_width(ids)
+                if file := step.params.get("file"):
+                    ids = least_vocabulary_ids(len(read(file, step.params["file_format"])), step.params)
+                elif step.name not in ("pad", "stack", "deduplicate_tensor_per_row"):
+                    ids = 0
+            except Unfit as unfit:
+                yield TftflowError(f"in {chain.name!r}, {step.name} {unfit}.", step.key)
             except TftflowError as error:
                 yield TftflowError(error.message, step.key)

@@ -11,6 +11,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import pyarrow as pa
+
 from tftflow import storage
 from tftflow.config.names import safe_names
 from tftflow.config.settings import Settings
@@ -20,6 +22,7 @@ from tftflow.data.rows import Selection
 from tftflow.data.schema import raw_schema
 from tftflow.data.shards import ShardSpec
 from tftflow.data.tfxio import tensor_columns
+from tftflow.data.writing.csv_lines import count_formulas
 from tftflow.errors import JobFailure
 from tftflow.job.plan import Plan
 from tftflow.preprocessing.applying import Written
@@ -161,6 +164,14 @@ class Finisher:
                 yield (
                     f"The label {name!r} has a value that the fit never saw in {count:,} rows. "
                     "Its id there is that of an unseen token, by default -1."
+                )
+        for mark, rows in sorted(written.marks.items()) if written else ():
+            yield from mark.warnings(rows)
+        for name, cells in written.formulas.items() if written else ():
+            if cells := cells + count_formulas(pa.array([name], pa.large_binary())):
+                yield (
+                    f"The column {name!r} has {cells:,} cell{'s' * (cells > 1)}, its name included, that a spreadsheet "
+                    "would run as a formula. They are written exactly, so import the CSV files there as text."
                 )
 
     def _manifest(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +16,9 @@ import tensorflow as tf
 from tftflow.data.rows import Block
 from tftflow.data.shards import Shard, ShardSpec
 from tftflow.data.source import Reading
+from tftflow.data.writing.csv_lines import count_formulas
 from tftflow.preprocessing.loading import staged_transform_fn
+from tftflow.preprocessing.marks import Mark, count_marks
 from tftflow.preprocessing.outputs import Fit
 from tftflow.preprocessing.runtime import USER_ROWS, USER_ROWS_WITH_KEYS, explaining_tensorflow, limit_threads, slices
 from tftflow.results.tensors import ragged_columns, to_arrow, to_tensors, unnest
@@ -44,6 +46,8 @@ class Written:
     gaps: Counter[str] = field(default_factory=Counter)  # missing cells by kept column
     looked_up: Counter[str] = field(default_factory=Counter)  # present tokens by feature
     unseen: Counter[str] = field(default_factory=Counter)
+    marks: Counter[Mark] = field(default_factory=Counter)  # rows
+    formulas: Counter[str] = field(default_factory=Counter)  # cells by column of a CSV output
 
     def merge(self, other: Written) -> Written:
         self.shards += other.shards
@@ -51,6 +55,8 @@ class Written:
         self.gaps.update(other.gaps)
         self.looked_up.update(other.looked_up)
         self.unseen.update(other.unseen)
+        self.marks.update(other.marks)
+        self.formulas.update(other.formulas)
         return self
 
 
@@ -64,9 +70,10 @@ class Applier:
         self._keep = keep
         self._indexed = {feature.name for feature in fit.schema.sparse_feature}
         width = sum(math.prod(size or 1 for size in feature.shape) for feature in fit.features.values())
-        self._rows = max(1, _MAX_CELLS // width)
+        self._rows = max(1, _MAX_CELLS // max(width, 1))
         self._specs = transform_fn.input_specs
-        if any(feature.steps for feature in fit.features.values()):
+        self._has_steps = any(feature.steps for feature in fit.features.values())
+        if self._has_steps or not fit.features:
             self._specs = {name: self._specs[name] for each in fit.features.values() for name in each.sources}
             # A config's graph has nothing to fold, and on a wide table the optimizer takes longer than a small job.
             tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
@@ -77,12 +84,16 @@ class Applier:
     def apply(self, batch: pa.RecordBatch, written: Written) -> Iterator[pa.RecordBatch]:
         for raw in slices(batch, self._rows):
             try:
-                outputs = self._outputs(raw)
+                tensors = to_tensors(raw, self._reading, self._specs)
+                outputs = self._transform_fn.apply(tensors) if self._fit.features else {}
             except tf.errors.OpError as error:
                 error.add_note(self._culprit(raw))
                 raise
             result = to_arrow({name: outputs[name] for name in self._fit.features}, raw.num_rows, self._indexed)
             self._count_unseen(raw, result, written)
+            if self._has_steps:
+                for mark, rows in count_marks(self._transform_fn.module, self._fit, tensors):
+                    written.marks[mark] += rows
             columns = dict(zip(result.schema.names, result.columns, strict=True))
             for name in self._keep:
                 written.gaps[name] += raw[name].null_count
@@ -90,15 +101,12 @@ class Applier:
                 columns |= ragged_columns(name, values, splits) if len(splits) > 1 else {name: raw[name]}
             yield pa.RecordBatch.from_pydict(columns)
 
-    def _outputs(self, raw: pa.RecordBatch) -> Mapping[str, Any]:
-        return self._transform_fn.apply(to_tensors(raw, self._reading, self._specs))
-
     def _culprit(self, raw: pa.RecordBatch) -> str:
         """Halve the batch until the row that fails is left."""
         while raw.num_rows > 1:
             half = raw.slice(0, raw.num_rows // 2)
             try:
-                self._outputs(half)
+                self._transform_fn.apply(to_tensors(half, self._reading, self._specs))
                 raw = raw.slice(half.num_rows)
             except tf.errors.OpError:
                 raw = half
@@ -167,6 +175,8 @@ class _Apply(beam.DoFn):
             for number, (split, result) in enumerate(results):
                 if spec.scan.statistics:
                     written.sketches.add(split, result)
+                if spec.shards.format == "csv":
+                    written.formulas.update({name: count_formulas(result[name]) for name in result.schema.names})
                 if spec.num_shards:
                     yield beam.pvalue.TaggedOutput(_BATCHES, (block.index, number, split, result))
                 else:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import math
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
+import tensorflow as tf
 
 from tftflow.config.features import Chain, Recipe
 from tftflow.config.step_types import Kind
@@ -57,6 +59,13 @@ class CompiledRecipe:
         self.records, self.warnings = evaluation.records, evaluation.warnings
         return tensors
 
+    def count_marks(self, chain: Chain, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """How many rows of a batch have each of the marks that the chain's steps set."""
+        column = functools.cache(lambda name: Values.from_tensor(inputs[name], self.recipe.columns[name]))
+        evaluation = Evaluation(self.recipe, column, self.fitted, self.tables, marks={})
+        _run(chain, evaluation)
+        return {json.dumps(mark): tf.math.count_nonzero(rows) for mark, rows in (evaluation.marks or {}).items()}
+
 
 def _widest(chain: Chain) -> int:
     shapes = [kind.shape for kinds in chain.kinds for kind in kinds]
@@ -72,11 +81,14 @@ def _run(chain: Chain, evaluation: Evaluation) -> list[Values]:
             slot = Slot(chain.name, index, column)
             if not step.type.combines and (slot in evaluation.fitted or not step.fits):
                 x = x.as_tensors()
+            context = Context(evaluation, slot)
             try:
-                result = FUNCTIONS[step.name](x, Context(evaluation, slot), **step.params)
+                result = FUNCTIONS[step.name](x, context, **step.params)
             except Pending:
                 waiting = True  # the other columns' analyzers still need this batch
                 continue
+            if context.result_kind.type == "bool":
+                result = replace(result, cardinality=2)
             state += result if isinstance(result, tuple) else [result]
         if waiting:
             raise Pending

@@ -15,6 +15,7 @@ from tftflow.config.features import Chain, Recipe
 from tftflow.config.step_types import Kind
 from tftflow.preprocessing.analyzers.partial import Partial, Sample
 from tftflow.preprocessing.analyzers.vocabulary import Vocabulary, VocabularySpec
+from tftflow.preprocessing.marks import Mark
 from tftflow.preprocessing.observing import Observer
 from tftflow.preprocessing.tables import Asset, Tables
 from tftflow.preprocessing.values import Values
@@ -47,6 +48,7 @@ class Evaluation:
     observer: Observer | None = None  # None once everything is fitted
     records: dict[Slot, dict[str, Any]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    marks: dict[Mark, tf.Tensor] | None = None  # a mask of rows for each; None when nobody asks
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,22 @@ class Context:
     @property
     def kind(self) -> Kind:
         return self.chain.kinds[self.slot.step][self.slot.column]
+
+    @property
+    def result_kind(self) -> Kind:
+        return self.chain.kinds[self.slot.step + 1][self.slot.column]
+
+    @property
+    def is_final(self) -> bool:
+        """Whether this is the one run that comes after the fit, rather than one for a batch."""
+        return self.evaluation.observer is None
+
+    @property
+    def subject(self) -> str:
+        """The step's column, for a message."""
+        chain = self.chain
+        sources = [chain.sources[self.slot.column]] if len(chain.kinds[self.slot.step]) > 1 else list(chain.sources)
+        return " with ".join(map(repr, sources)) + ("" if sources == [chain.name] else f" (in {chain.name!r})")
 
     @property
     def asset_name(self) -> str:
@@ -111,22 +129,27 @@ class Context:
     def key_index(self, x: Values, key: str, keys: pa.Array, asset: Asset | None = None) -> tf.Tensor:
         """For each row, or each value of a list, its key's place; ``len(keys)`` when it is unseen or missing."""
         places = self.index(keys, self.evaluation.column(key).as_tensors().as_text().values, len(keys), asset)
-        return tf.gather(places, x.row_ids()) if x.splits else places
+        places = tf.gather(places, x.row_ids()) if x.splits else places
+        unseen = tf.reshape(places, [-1] + [1] * (x.values.shape.rank - 1)) >= len(keys)
+        self.mark(Mark("unseen_key", repr(self.chain.name), key), x, unseen)
+        return places
+
+    def mark(self, mark: Mark, x: Values, where: tf.Tensor) -> None:
+        """Have the last pass count the rows with a present value under the mask."""
+        if (marks := self.evaluation.marks) is not None:
+            splits = x.as_list(x.mask & where).splits[0]
+            marks[mark] = (splits[1:] > splits[:-1]) | marks.get(mark, False)
 
     def record(self, **values: Any) -> None:
         """Fitted values for the manifest."""
-        if self.evaluation.observer is None:
+        if self.is_final:
             plain = {name: _plain(value) for name, value in values.items()}
             self.evaluation.records.setdefault(self.slot, {}).update(plain)
 
     def warn(self, message: str) -> None:
         """``message`` follows the column's name."""
-        if self.evaluation.observer is not None:
-            return
-        chain = self.chain
-        sources = [chain.sources[self.slot.column]] if len(chain.kinds[self.slot.step]) > 1 else list(chain.sources)
-        feature = "" if sources == [chain.name] else f" (in {chain.name!r})"
-        self.evaluation.warnings.append(f"{' with '.join(map(repr, sources))}{feature} {message}")
+        if self.is_final:
+            self.evaluation.warnings.append(f"{self.subject} {message}")
 
     def warn_if_flat(self, has_values: bool | np.bool, varies: bool | np.bool) -> None:
         if not has_values:

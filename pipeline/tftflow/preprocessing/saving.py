@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -39,6 +40,13 @@ def save_transform_fn(
         module = tf.Module()
         traced = tf.function(lambda inputs: compiled.preprocessing_fn(inputs), autograph=False)
         module.transform_fn = traced.get_concrete_function(specs)
+        module.mark_counters = [
+            tf.function(functools.partial(compiled.count_marks, chain), autograph=False).get_concrete_function(
+                {name: specs[name] for name in chain.inputs}
+            )
+            for chain in recipe.chains.values()
+            if any(step.type.marks for step in chain.steps)
+        ]
         module.resources = list(tables.tables.values())
         module.assets = [tf.saved_model.Asset(os.path.join(assets, file)) for file in tables.files.values()]
         # Gradients of a transform_fn are never taken, and looking for custom ones walks the whole graph again.

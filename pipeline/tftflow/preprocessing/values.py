@@ -45,7 +45,7 @@ class Values:
                 tensor = tf.RaggedTensor.from_value_rowids(
                     tensor.values, row_ids, tensor.dense_shape[0], validate=False
                 )
-            return _checked(tensor.flat_values, None, tuple(tensor.nested_row_splits), kind)
+            return _without_gaps(_checked(tensor.flat_values, None, tuple(tensor.nested_row_splits), kind))
         sparse = tensor.to_sparse() if isinstance(tensor, tf.RaggedTensor) else tensor
         width = math.prod(size or 0 for size in kind.shape)
         shape = tf.raw_ops.Maximum(x=sparse.dense_shape, y=np.array([0, width]))
@@ -72,10 +72,14 @@ class Values:
             flat, splits = flat.take(pa.array(np.cumsum(~absent) - 1, mask=absent)), []
         shape = (-1,) if splits else (-1, *(size or 0 for size in kind.shape))
         if kind.type == "string":
-            return cls(flat, pc.binary_length(flat).fill_null(0).to_numpy().reshape(shape) > 0, tuple(splits))
-        present = flat.is_valid().to_numpy(zero_copy_only=False).reshape(shape)
-        values = (flat.fill_null(0) if flat.null_count else flat).to_numpy().reshape(shape)
-        present = present & np.isfinite(values) if kind.type == "float" else present
+            values, present = flat, pc.binary_length(flat).fill_null(0).to_numpy().reshape(shape) > 0
+        else:
+            present = flat.is_valid().to_numpy(zero_copy_only=False).reshape(shape)
+            values = (flat.fill_null(0) if flat.null_count else flat).to_numpy().reshape(shape)
+            present = present & np.isfinite(values) if kind.type == "float" else present
+        if splits and not present.all():  # as in _without_gaps
+            splits[-1] = np.append(0, np.cumsum(present))[splits[-1]]
+            values, present = flat.filter(present) if kind.type == "string" else values[present], present[present]
         return cls(values, present, tuple(splits), 2 if kind.type == "bool" else None)
 
     def as_tensors(self) -> Values:
@@ -171,6 +175,15 @@ def both(first: Any, second: Any) -> Any:
     if first is None or second is None:
         return second if first is None else first
     return tf.raw_ops.LogicalAnd(x=first, y=second)
+
+
+def _without_gaps(lists: Values) -> Values:
+    """A dense request pads its lists with missing values, so those can never count as items."""
+    if lists.present is None:
+        return lists
+    kept = tf.where(lists.present)[:, 0]
+    splits = (*lists.splits[:-1], tf.searchsorted(kept, lists.splits[-1], out_type=tf.int64))
+    return Values(tf.gather(lists.values, kept), tf.gather(lists.present, kept), splits)
 
 
 def _checked(values: tf.Tensor, present: Any, splits: tuple[Any, ...], kind: Kind) -> Values:

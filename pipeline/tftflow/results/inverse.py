@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import gzip
 import io
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tftflow import storage
+from tftflow.config.steps import STEPS
 from tftflow.errors import TftflowError
 from tftflow.results.manifest import Manifest
 
@@ -61,20 +63,58 @@ def invert_steps(folder: str, manifest: Manifest, name: str, values: ArrayLike) 
     feature = manifest.features[name]
     if feature.role == "keep":
         return np.asarray(values)
-    result = as_numbers(name, values)
     fitted = manifest.fitted.get(name) or [{}] * len(feature.steps)
-    for index, (step, found) in reversed(list(enumerate(zip(feature.steps, fitted, strict=True)))):
-        kind, numbers = step["step"], {**step.get("params", {}), **found}
+    steps = [
+        {**step.get("params", {}), **found, "step": step["step"]}
+        for step, found in zip(feature.steps, fitted, strict=True)
+    ]
+    columns = {column["name"]: column for column in manifest.reading.get("columns", ())}
+    sources = [columns.get(source, {}) for source in feature.sources]
+    return _invert(folder, manifest, name, steps, sources, as_numbers(name, values))
+
+
+def _invert(
+    folder: str, manifest: Manifest, name: str, steps: Sequence[Numbers], sources: Sequence[Numbers], result: np.ndarray
+) -> np.ndarray:
+    for index, numbers in reversed(list(enumerate(steps))):
+        kind, earlier = numbers["step"], steps[:index]
+        if kind == "stack" and _are_apart(earlier):
+            parts = []
+            for source, part in zip(sources, _unstacked(name, earlier, sources, result), strict=True):
+                own = [{**step, **step.get("columns", {}).get(source["name"], {}), "columns": {}} for step in earlier]
+                parts.append(_invert(folder, manifest, name, own, [source], part).reshape(*result.shape[:-1], -1))
+            return np.concatenate(parts, -1)
         if kind in _SAME_UNITS:
             continue
-        if kind in _VOCABULARY_STEPS and all(later["step"] in _SAME_UNITS for later in feature.steps[index + 1 :]):
-            tokens = invert_vocabulary(folder, name, found["file"], result, _stores_frequency(manifest, found["file"]))
-            return as_integers(tokens) if _counts_integers(manifest, name, index) else tokens
+        if kind in _VOCABULARY_STEPS and all(later["step"] in _SAME_UNITS for later in steps[index + 1 :]):
+            file = numbers["file"]
+            tokens = invert_vocabulary(folder, name, file, result, _stores_frequency(manifest, file))
+            return as_integers(tokens) if _counts_integers(sources, earlier) else tokens
         if kind not in _INVERSES:
             raise no_inverse(name, f"its step {kind} has no inverse here. Those that have: {', '.join(_INVERSES)}, "
                              "and a vocabulary as the last step")  # fmt: skip
         result = _invert_step(name, kind, numbers, result)
     return result
+
+
+def _are_apart(steps: Sequence[Numbers]) -> bool:
+    """Whether these steps fit several columns apart, in a way that can be undone for each."""
+    changing = [step for step in steps if step["step"] not in _SAME_UNITS]
+    return (
+        any(step.get("columns") for step in changing)
+        and changing[-1]["step"] in (*_INVERSES, *_VOCABULARY_STEPS)
+        and not any(STEPS[step["step"]].combines or "key" in step for step in steps)
+    )
+
+
+def _unstacked(name: str, steps: Sequence[Numbers], sources: Sequence[Numbers], values: np.ndarray) -> list[np.ndarray]:
+    padded = [[step["length"]] for step in steps if step["step"] == "pad"]
+    shapes = [padded[-1] if padded else [size or 1 for size in source["shape"]] for source in sources]
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    if values.shape[-1:] != (ends[-1],):
+        raise TftflowError(f"{name!r} stacks {ends[-1]} values, so each row must have as many: {values.shape}.")
+    parts = zip(np.split(values, ends[:-1], -1), shapes, strict=True)
+    return [part.reshape((*values.shape[:-1], *shape)) for part, shape in parts]
 
 
 def _invert_step(name: str, kind: str, numbers: Numbers, values: np.ndarray) -> np.ndarray:
@@ -91,18 +131,17 @@ def _invert_step(name: str, kind: str, numbers: Numbers, values: np.ndarray) -> 
 def _stores_frequency(manifest: Manifest, file: str) -> bool:
     """The file may be another feature's, so ask the step that wrote it."""
     return any(
-        step.get("params", {}).get("store_frequency") and found.get("file") == file
+        step.get("params", {}).get("store_frequency") and each.get("file") == file
         for name, fitted in manifest.fitted.items()
         if name in manifest.features
         for step, found in zip(manifest.features[name].steps, fitted, strict=False)
+        for each in found.get("columns", {"": found}).values()
     )
 
 
-def _counts_integers(manifest: Manifest, name: str, index: int) -> bool:
-    feature = manifest.features[name]
-    types = {column["name"]: column["type"] for column in manifest.reading.get("columns", ())}
-    return all(types.get(source) in ("int", "bool", "timestamp") for source in feature.sources) and all(
-        step["step"] in ("fill", "pad", "stack") for step in feature.steps[:index]
+def _counts_integers(sources: Sequence[Numbers], earlier: Sequence[Numbers]) -> bool:
+    return all(source.get("type") in ("int", "bool", "timestamp") for source in sources) and all(
+        step["step"] in ("fill", "pad", "stack") for step in earlier
     )
 
 

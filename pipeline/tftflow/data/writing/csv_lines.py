@@ -11,6 +11,9 @@ import pyarrow.compute as pc
 DELIMITER = ","
 SECONDARY_DELIMITER = "|"
 
+_FORMULA = r"^\s*(=|[-+@].)"
+_NUMBER = r"^\s*[-+][\d.,]+([eE][-+]?\d+)?$"
+
 
 def encode_header(names: Sequence[str]) -> pa.Buffer:
     return _lines([pa.array([name.encode()], pa.large_binary()) for name in names])
@@ -18,6 +21,16 @@ def encode_header(names: Sequence[str]) -> pa.Buffer:
 
 def encode_lines(batch: pa.RecordBatch) -> pa.Buffer:
     return _lines(batch.columns)
+
+
+def count_formulas(column: pa.Array) -> int:
+    """The cells that a spreadsheet would run. They are written as they are, since programs read these files."""
+    if pa.types.is_large_list(column.type):
+        column = pc.list_slice(column, 0, 1).flatten()
+    if not pa.types.is_large_binary(column.type):
+        return 0
+    suspects = column.filter(pc.match_substring_regex(column, _FORMULA))
+    return int(pc.match_substring_regex(suspects, _NUMBER).false_count)
 
 
 def _text(value: str) -> pa.Scalar:

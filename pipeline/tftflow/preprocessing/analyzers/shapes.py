@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from tftflow.preprocessing.analyzers.moments import Moments
 from tftflow.preprocessing.analyzers.partial import Sample, spans
+from tftflow.preprocessing.analyzers.quantiles import Distribution, Quantiles
 
 # The L-moments of orders 2 to 4 as sums of the probability-weighted moments of orders 0 to 3.
 _FROM_WEIGHTED = np.array([[-1, 2, 0, 0], [1, -6, 6, 0], [-1, 12, -30, 20]])
@@ -17,39 +18,37 @@ _FROM_WEIGHTED = np.array([[-1, 2, 0, 0], [1, -6, 6, 0], [-1, 12, -30, 20]])
 
 @dataclass(frozen=True)
 class LMoments:
-    """Each batch's L-moments of orders 2 to 4, weighted as TFT does by the subsets that they average over."""
+    """Taken from the whole distribution. TFT averages each batch's, which makes them depend on the batches."""
 
     moments: Moments
-    sums: np.ndarray  # [width, 3]
-    subsets: np.ndarray
+    quantiles: Quantiles
 
     @property
     def size(self) -> int:
-        return self.moments.size
+        return self.quantiles.size
 
-    @property
-    def means(self) -> np.ndarray:
-        return np.asarray(self.sums / np.maximum(self.subsets, 1))
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        """Of orders 2 to 4, as [width, 3]; 0 where there are fewer values than the order."""
+        return np.array([_l_moments(each) for each in self.quantiles.by_key[None]])
 
     @classmethod
     def of(cls, sample: Sample) -> LMoments:
-        sums, subsets = np.zeros((sample.width, 3)), np.zeros((sample.width, 3))
-        for position in range(sample.width):
-            values = np.sort(sample.values if sample.positions is None else sample.values[sample.positions == position])
-            if (count := len(values)) < 2:
-                continue
-            terms, weighted = spans(values, values[:1]), np.zeros(4)
-            for order in range(min(count, 4)):
-                terms = terms * (np.arange(count) - order + 1) / (count - order) if order else terms
-                weighted[order] = terms.mean()
-            subsets[position] = [float(math.comb(count, order)) for order in (2, 3, 4)]
-            sums[position] = _FROM_WEIGHTED @ weighted * subsets[position]
-        return cls(Moments.of(sample), sums, subsets)
+        return cls(Moments.of(sample), Quantiles.of(sample))
 
     @classmethod
     def combine(cls, parts: Sequence[LMoments]) -> LMoments:
-        moments = Moments.combine([part.moments for part in parts])
-        return cls(moments, np.sum([p.sums for p in parts], axis=0), np.sum([p.subsets for p in parts], axis=0))
+        return cls(Moments.combine([p.moments for p in parts]), Quantiles.combine([p.quantiles for p in parts]))
+
+
+def _l_moments(distribution: Distribution) -> np.ndarray:
+    lowest, ends = distribution.values[:1], np.append(0, np.cumsum(distribution.weights))
+    middles = (spans(distribution.values, lowest) + spans(distribution.highs, lowest)) / 2
+    count, below, weighted = int(ends[-1]), np.ones_like(ends), np.zeros(4)
+    for order in range(min(count, 4)):
+        below = below * (ends - order) / (count - order)  # the share of subsets of order + 1 that lie below each end
+        weighted[order] = middles @ np.diff(below) / (order + 1)
+    return np.where(count >= np.arange(2, 5), _FROM_WEIGHTED @ weighted, 0)
 
 
 @dataclass(frozen=True)

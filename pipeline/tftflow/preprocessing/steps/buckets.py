@@ -18,7 +18,7 @@ from tftflow.preprocessing.values import Values
 def bucketize(
     x: Values, context: Context, num_buckets: int, epsilon: float | None, weights: str | None, elementwise: bool
 ) -> Values:
-    epsilon = epsilon or _default_epsilon(num_buckets)
+    epsilon = _epsilon(epsilon, num_buckets)
     analyzer = functools.partial(Quantiles.of, epsilon=epsilon)
     distributions = context.fit(analyzer, x, weights=weights, elementwise=elementwise).by_key[None]
     warn_if_flat(distributions, context)
@@ -26,13 +26,13 @@ def bucketize(
     context.record(boundaries=boundaries if len(boundaries) > 1 else boundaries[0])
     _warn_if_fewer(context, distributions, boundaries)
     by_position = tf.transpose(tf.reshape(x.values, [-1, len(boundaries)]))
-    return _buckets(x, tf.transpose(_search(boundaries, by_position)), num_buckets)
+    return _buckets(x, context, tf.transpose(_search(boundaries, by_position)), num_buckets)
 
 
 def bucketize_per_key(
     x: Values, context: Context, num_buckets: int, key: str, epsilon: float | None, weights: str | None
 ) -> Values:
-    epsilon = epsilon or _default_epsilon(num_buckets)
+    epsilon = _epsilon(epsilon, num_buckets)
     by_key = context.fit(functools.partial(Quantiles.of, epsilon=epsilon), x, key, weights).by_key
     names = sorted(name for name in by_key if name is not None)
     distributions = [by_key[name][0] for name in names]
@@ -47,12 +47,12 @@ def bucketize_per_key(
     # Here TFT moves a repeated boundary, and all after it, a little up, so a value equal to one of those is below it.
     unmoved = np.cumprod(boundaries[:, 1:] != boundaries[:, :-1], axis=1).sum(axis=1, keepdims=True) + 1
     found = tf.minimum(_search(own, values), tf.maximum(_search(own, values, "left"), tf.gather(unmoved, places)))
-    return _buckets(x, tf.where(places[:, None] < len(keys), found, -1), num_buckets, lowest_id=-1)
+    return _buckets(x, context, tf.where(places[:, None] < len(keys), found, -1), num_buckets, lowest_id=-1)
 
 
 def apply_buckets(x: Values, context: Context, bucket_boundaries: list[float]) -> Values:
     values, [boundaries] = x.beside(bucket_boundaries)
-    return _buckets(x, _search(boundaries[None], tf.reshape(values, [1, -1])), len(boundaries) + 1)
+    return _buckets(x, context, _search(boundaries[None], tf.reshape(values, [1, -1])), len(boundaries) + 1)
 
 
 def apply_buckets_with_interpolation(x: Values, context: Context, bucket_boundaries: list[float]) -> Values:
@@ -65,8 +65,9 @@ def apply_buckets_with_interpolation(x: Values, context: Context, bucket_boundar
     return x.floats(tf.ensure_shape(scaled, values.shape))
 
 
-def _default_epsilon(num_buckets: int) -> float:
-    return min(1 / num_buckets, 0.01)
+def _epsilon(given: float | None, num_buckets: int) -> float:
+    """The sketch reserves memory in proportion to 1 / epsilon, however few the values are."""
+    return max(given or min(1 / num_buckets, 0.01), 1e-6)
 
 
 def _search(boundaries: Any, values: tf.Tensor, side: str = "right") -> tf.Tensor:
@@ -75,20 +76,20 @@ def _search(boundaries: Any, values: tf.Tensor, side: str = "right") -> tf.Tenso
     return tf.searchsorted(boundaries, values, side=side, out_type=tf.int64)
 
 
-def _buckets(x: Values, ids: tf.Tensor, count: int, lowest_id: int = 0) -> Values:
+def _buckets(x: Values, context: Context, ids: tf.Tensor, count: int, lowest_id: int = 0) -> Values:
     """Where a value can be missing, there is one extra last bucket for it."""
     ids = tf.reshape(ids, [-1, *x.values.shape[1:]])
     if x.present is None:
         return x.ids(ids, count, lowest_id)
+    if context.chain.is_label and context.kind.complete:
+        return x.ids(tf.where(x.present, ids, -1), count, lowest_id)
     return x.ids(tf.where(x.present, ids, count), count + 1, lowest_id)
 
 
 def _warn_if_fewer(context: Context, distributions: Sequence[Distribution], boundaries: np.ndarray) -> None:
     asked = boundaries.shape[1] + 1
     used = [
-        len(np.unique(row)) + 1
-        if each.sketch is not None
-        else len(np.unique(np.searchsorted(row, each.values, "right")))
+        len(np.unique(row)) + 1 if each.shift else len(np.unique(np.searchsorted(row, each.values, "right")))
         for each, row in zip(distributions, boundaries, strict=True)
         if not each.is_empty
     ]

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import tensorflow as tf
 
 from tftflow.config.step_rules import MAX_DENSE_WIDTH
 from tftflow.data.vocabulary_file import read_vocabulary
-from tftflow.errors import TftflowError
+from tftflow.errors import TftflowError, listed
 from tftflow.preprocessing.analyzers.vocabulary import Vocabulary, VocabularySpec
 from tftflow.preprocessing.context import Context
+from tftflow.preprocessing.marks import Mark
 from tftflow.preprocessing.tables import Asset
 from tftflow.preprocessing.values import Values
 
@@ -49,9 +51,15 @@ def apply_vocabulary(
     file_format: str,
 ) -> Values:
     if feature is not None:
-        return _look_up(x, context, *_own_tokens(context.vocabulary_of(feature)), num_oov_buckets, default_value)
-    tokens = context.once(lambda: read_vocabulary(str(file), file_format))
-    asset = Asset(context.asset_name, tokens, file_format)
+        tokens, asset = _own_tokens(context.vocabulary_of(feature))
+    else:
+        tokens = context.once(lambda: read_vocabulary(str(file), file_format, context.step.digest))
+        asset = Asset(context.asset_name, tokens, file_format)
+        _warn_if_spaced(context, tokens)
+    if context.evaluation.marks is not None:
+        unseen = len(tokens) if num_oov_buckets else -1  # which is most often the table that _look_up makes
+        known = context.index(tokens, x.as_text().values, unseen, asset) != unseen
+        context.mark(Mark("known_token", context.subject, file or f"of {feature!r}"), x, known)
     return _look_up(x, context, tokens, asset, num_oov_buckets, default_value)
 
 
@@ -79,6 +87,7 @@ def count_encode(x: Values, context: Context, normalize: bool) -> Values:
     context.warn_if_flat(not counted.is_empty, counted.distinct > 1)
     if counted.distinct > counted.size:
         context.warn(f"has {counted.distinct:,} distinct values; all but the top {counted.size:,} are counted as 0.")
+    _warn_if_spaced(context, counted.tokens)
     context.record(distinct=counted.distinct, total=int(counted.total))
     counts = counted.scores * (not counted.is_empty) / (max(counted.total, 1) if normalize else 1)
     places = context.index(counted.tokens, x.as_text().values, counted.size)
@@ -117,6 +126,7 @@ def _look_up(x: Values, context: Context, tokens: pa.Array, asset: Asset, bucket
 
 def _warn(context: Context, vocabulary: Vocabulary, weighted: bool) -> None:
     context.warn_if_flat(vocabulary.distinct + vocabulary.left_out > 0, vocabulary.distinct + vocabulary.left_out > 1)
+    _warn_if_spaced(context, vocabulary.tokens)
     if vocabulary.is_empty:
         context.warn("has an empty vocabulary, so every token is unseen. Check its values and frequency_threshold.")
     if vocabulary.left_out:
@@ -128,6 +138,23 @@ def _warn(context: Context, vocabulary: Vocabulary, weighted: bool) -> None:
         context.warn(
             f"is nearly all distinct ({vocabulary.distinct:,} of {vocabulary.total:,.0f} values), like an id or free "
             "text. Consider `keep`, `drop` or `split`."
+        )
+
+
+def _warn_if_spaced(context: Context, tokens: pa.Array) -> None:
+    if not context.is_final:
+        return
+    suspects = tokens.filter(pc.match_substring_regex(tokens, r"^[^!-~]|[^!-~]$|\xc2\xa0")).to_pylist()
+    texts = [token.decode(errors="backslashreplace") for token in suspects]
+    changed = {text: plain for text in texts if (plain := text.strip().replace("\xa0", " ")) != text}
+    plains = pa.array(changed.values(), pa.large_binary())
+    twins = Counter(changed.values()) + Counter(
+        each.decode() for each in tokens.filter(pc.is_in(tokens, plains)).to_pylist()
+    )
+    if found := [text for text, plain in changed.items() if twins[plain] > 1]:
+        context.warn(
+            f"has tokens that differ from others only in white space: {listed(found, most=3):.200}. If they mean the "
+            "same, put `strip` first, or regex_replace for a no-break space inside."
         )
 
 

@@ -20,9 +20,12 @@ def stack(columns: Sequence[Values], context: Context) -> Values:
 
     mixed = len({x.values.dtype for x in columns}) > 1
     values = joined([x.float64 if mixed else x.values for x in columns])
-    if all(x.present is None or x.coded for x in columns):
-        return Values(values)
-    return Values(values, joined([tf.ones_like(x.mask) if x.coded else x.mask for x in columns]))
+    is_whole = all(x.present is None or x.coded for x in columns)
+    present = None if is_whole else joined([tf.ones_like(x.mask) if x.coded else x.mask for x in columns])
+    if not context.result_kind.ids:
+        return Values(values, present)
+    cardinality, lowest_id = max(x.cardinality or 0 for x in columns), min(x.lowest_id for x in columns)
+    return Values(values, present, (), cardinality, all(x.coded for x in columns), lowest_id)
 
 
 def cross(columns: Sequence[Values], context: Context, separator: str) -> Values:

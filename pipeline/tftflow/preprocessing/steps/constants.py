@@ -36,5 +36,5 @@ def shaped(by_position: np.ndarray, context: Context) -> np.ndarray:
 def warn_if_flat(distributions: Sequence[Distribution], context: Context) -> None:
     context.warn_if_flat(
         not all(each.is_empty for each in distributions),
-        any(each.sketch is not None or len(each.values) > 1 for each in distributions),
+        any(each.shift or len(each.values) > 1 for each in distributions),
     )

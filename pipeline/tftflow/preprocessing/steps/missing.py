@@ -34,8 +34,7 @@ def fill(x: Values, context: Context, statistic: str | None, value: Any) -> Valu
         values, splits = lists.values, (lists.row_splits,)
     if values.dtype == tf.string and not value:
         return Values(values, None, splits).strings()
-    still_bool = context.chain.kinds[context.slot.step + 1][context.slot.column].type == "bool"
-    return Values(values, None, splits, 2 if still_bool else None)
+    return Values(values, None, splits)
 
 
 def _statistic(x: Values, context: Context, statistic: str) -> Any:
@@ -59,5 +58,5 @@ def _statistic(x: Values, context: Context, statistic: str) -> Any:
 def is_missing(x: Values, context: Context) -> Values:
     if x.splits:
         splits = x.as_list().splits[0]
-        return Values(tf.cast(splits[1:] == splits[:-1], tf.int64), cardinality=2)
-    return Values(tf.cast(~x.mask, tf.int64), cardinality=2)
+        return Values(tf.cast(splits[1:] == splits[:-1], tf.int64))
+    return Values(tf.cast(~x.mask, tf.int64))

@@ -52,11 +52,11 @@ def _calendar(days: tf.Tensor, part: str) -> tuple[tf.Tensor, Any, int]:
 def pad(x: Values, context: Context, length: int, value: Any) -> Values:
     lists = x if x.splits else x.as_list(x.mask if x.values.shape.rank == 1 else tf.ones_like(x.mask))
     mask = lists.mask if x.splits or x.values.shape.rank == 1 else tf.reshape(x.mask, [-1])
-    is_id = context.chain.kinds[context.slot.step + 1][context.slot.column].ids and x.cardinality is not None
+    is_id = context.result_kind.ids
     values, padding_is_present = lists.values, value is not None or (is_id and x.coded)
     if value is not None:
         value = cell_value(value, context.kind.type)
-    elif is_id and x.coded:
+    elif is_id and x.coded and not (context.chain.is_label and context.result_kind.complete):
         value = x.cardinality
     if value is not None and values.dtype != tf.string:
         values, [value] = lists.beside(value)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import tensorflow as tf
 
 from tftflow.preprocessing.analyzers.moments import Moments
@@ -86,9 +87,9 @@ def scale_to_gaussian(x: Values, context: Context, elementwise: bool, output_dty
     summary = context.fit(LMoments.of, x, elementwise=elementwise)
     from tensorflow_transform import gaussianization
 
-    moments, (l2, l3, l4) = summary.moments, summary.means.T
+    moments, (l2, l3, l4) = summary.moments, summary.values.T
     context.warn_if_flat(moments.count.any(), moments.squares.any())
-    has_shape = (l2 > 0) & (summary.subsets[:, 2] > 0)
+    has_shape = (l2 > 0) & (moments.count[0] >= 4)
     ratios = np.where(has_shape, np.stack([l3, l4]) / np.where(has_shape, l2, 1), 0)
     tails = context.once(lambda: np.apply_along_axis(gaussianization.compute_tukey_hh_params, 0, ratios))
     tukey_mean, tukey_scale = gaussianization.tukey_hh_l_mean_and_scale(tails)
@@ -98,8 +99,6 @@ def scale_to_gaussian(x: Values, context: Context, elementwise: bool, output_dty
     left, right = (shaped(tail.astype(np.float64), context) for tail in tails)
     context.record(location=shaped(moments.low[0] + offset, context), scale=shaped(scale, context), hl=left, hr=right)
     scaled = _standardised(x, lambda row: shaped(row, context), moments.low[0], offset, scale)
-    # TFT's Lambert W iterates until the whole batch converges, so what is missing must be a number.
-    scaled = tf.where(x.mask, scaled, 0)
     return x.floats(tf.ensure_shape(gaussianization.inverse_tukey_hh(scaled, left, right), scaled.shape))
 
 
@@ -115,9 +114,10 @@ def _moments(x: Values, context: Context, key: str | None, elementwise: bool) ->
 def _record(context: Context, moments: Moments, **tables: np.ndarray) -> None:
     if moments.keys is None:
         context.record(**{name: shaped(table[0], context) for name, table in tables.items()})
-    else:
-        context.record(key_count=len(moments.keys), keys=moments.keys)
-        context.record(**{name: shaped(table, context) for name, table in tables.items()})
+    elif context.is_final:
+        order = pc.sort_indices(moments.keys).to_numpy()  # they come in the order in which the workers finished
+        context.record(key_count=len(order), keys=moments.keys.take(order))
+        context.record(**{name: shaped(table[order], context) for name, table in tables.items()})
 
 
 def _spread(

@@ -9,13 +9,15 @@ from tftflow.preprocessing.analyzers.shapes import DocumentCounts
 from tftflow.preprocessing.context import Context
 from tftflow.preprocessing.values import Values
 
+_SPACE = r"[\t-\r\x{85}\p{Z}]+"
+
 
 def lower(x: Values, context: Context) -> Values:
     return x.strings(tf.strings.lower(x.values, "utf-8"))
 
 
 def strip(x: Values, context: Context) -> Values:
-    return x.strings(tf.strings.strip(x.values))
+    return x.strings(tf.strings.regex_replace(x.values, f"^{_SPACE}|{_SPACE}$", ""))
 
 
 def regex_replace(x: Values, context: Context, pattern: str, rewrite: str, replace_global: bool) -> Values:
