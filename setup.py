@@ -11,6 +11,7 @@ setup(
     description="Fit and apply TensorFlow Transform on CSV and TFRecord files, locally or on Dataflow",
     long_description=(HERE / "README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
+    license="Apache-2.0",
     python_requires=">=3.11",
     package_dir={"": "pipeline"},
     packages=find_packages("pipeline"),
