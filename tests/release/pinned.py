@@ -1,0 +1,45 @@
+"""The pinned releases, and how today's values are held against theirs."""
+
+import json
+import math
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+RELEASES = sorted(Path(__file__).parent.glob("v*_*_*"))
+
+
+def read_json(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def unpacked(release, folder):
+    """A copy of the release's jobs, each with its stored output in output/."""
+    jobs = shutil.copytree(release / "jobs", folder / "jobs")
+    for archive in jobs.glob("*/output.zip"):
+        shutil.unpack_archive(archive, archive.with_suffix(""))
+    return jobs
+
+
+def differences(found, pinned, *, may_grow=False, at=""):
+    """Where ``found`` departs from ``pinned``. With ``may_grow``, a mapping may have gained keys."""
+    if isinstance(pinned, dict) and isinstance(found, Mapping):
+        lines = [f"{at}/{key} is gone" for key in pinned if key not in found]
+        lines += [f"{at}/{key} is new" for key in found if key not in pinned and not may_grow]
+        pairs = [(key, found[key], pinned[key]) for key in pinned if key in found]
+    elif isinstance(pinned, list) and isinstance(found, list) and len(found) == len(pinned):
+        lines, pairs = [], zip(range(len(found)), found, pinned, strict=True)
+    else:
+        return [] if _same(found, pinned) else [f"{at} was {pinned!r:.200}, and is {found!r:.200}"]
+    return lines + [line for key, *pair in pairs for line in differences(*pair, may_grow=may_grow, at=f"{at}/{key}")]
+
+
+def _same(found, pinned):
+    if isinstance(pinned, float) and isinstance(found, int | float):
+        return math.isclose(found, pinned, rel_tol=1e-6, abs_tol=1e-6)  # processors round float32 differently
+    return found == pinned
+
+
+def assert_same(found, pinned, *, may_grow=False):
+    lines = differences(found, pinned, may_grow=may_grow)
+    assert not lines, "\n".join([f"{len(lines)} differences from the release:", *lines[:30]])

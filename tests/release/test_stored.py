@@ -1,0 +1,137 @@
+"""What a release wrote still opens, shows, applies, serves and is overwritten, and its jobs still fit the same."""
+
+import gzip
+import json
+import re
+import shutil
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import tensorflow_datasets as tfds
+
+import tftflow
+from release import observing
+from release.pinned import RELEASES, assert_same, read_json, unpacked
+from release.surface import printed
+from support import manifest_of, run_job
+
+JOBS = [job for release in RELEASES for job in sorted(release.glob("jobs/*"))]
+# The rest of a manifest is about one run, or is wording.
+REPEATABLE = (
+    *("mode", "rows", "analyzed_splits", "output_format", "compression"),
+    *("config", "input_names", "features", "fitted", "drift"),
+)
+
+
+@dataclass
+class Stored:
+    job: Path
+    output: Path
+    out: object
+    manifest: dict
+    values: dict
+
+
+@pytest.fixture(scope="module", params=JOBS, ids=lambda job: f"{job.parents[1].name}-{job.name}")
+def stored(request, tmp_path_factory):
+    job = unpacked(request.param.parents[1], tmp_path_factory.mktemp("release")) / request.param.name
+    output = job / "output"
+    return Stored(job, output, tftflow.load(output), manifest_of(output), read_json(job / "values.json"))
+
+
+def attributes(found, pinned):
+    """An object as JSON, as far as ``pinned`` names its attributes."""
+    if not isinstance(pinned, dict) or found is None:
+        return found
+    if isinstance(found, dict):
+        return {key: attributes(item, pinned.get(key)) for key, item in found.items()}
+    return {key: attributes(getattr(found, key), item) for key, item in pinned.items()}
+
+
+def test_opens(stored):
+    assert_same(observing.described(stored.out), stored.values["described"])
+    assert_same(observing.datasets(stored.out), stored.values["datasets"])
+    manifest = {key: value for key, value in stored.manifest.items() if key != "ended_runs"}
+    assert_same(attributes(stored.out.manifest, manifest), manifest, may_grow=True)
+
+
+def test_shows(stored, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "250")
+    text = printed("show", stored.output)
+    assert stored.manifest["run_id"] in text
+    for name, split in stored.manifest["splits"].items():
+        assert re.search(rf"\b{name}\W+{split['rows']}\b", text)
+    assert [name for name in list(stored.manifest["features"])[:10] if name not in text] == []
+
+
+def test_transforms_and_inverts(stored):
+    found = observing.transformed(stored.job, stored.out)
+    assert_same(found["transform"], stored.values["transform"])
+    assert_same(found["inverse"], stored.values["inverse"], may_grow=True)
+
+
+def test_serves(stored, tmp_path):
+    assert_same(observing.served(stored.job, stored.out, tmp_path / "export"), stored.values["served"])
+
+
+def test_applies(stored, tmp_path):
+    found, pinned = observing.applied(stored.job, stored.output, tmp_path / "applied"), stored.values["applied"]
+    assert_same(found["rows"], pinned["rows"])
+    assert_same(found["manifest"], pinned["manifest"], may_grow=True)
+
+
+def test_is_kept_unless_overwritten(stored):
+    flags = [f"--config={stored.job / 'job.yaml'}", f"--output={stored.output}"]
+    assert (run_job(*flags), run_job(*flags, "--overwrite=skip")) == (2, 0)
+    assert manifest_of(stored.output) == stored.manifest
+
+
+def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
+    job = shutil.copytree(stored.job.parent, tmp_path / "jobs") / stored.job.name
+    output, values = job / "output", stored.values
+    assert run_job(f"--config={job / 'job.yaml'}", f"--output={output}", "--overwrite=true") == 0
+
+    manifest = manifest_of(output)
+    assert manifest["run_id"] != stored.manifest["run_id"]
+    assert stored.manifest.keys() <= manifest.keys()
+    made_in = str(Path(stored.manifest["config"]["output"]["path"]).parents[1])
+    pinned = json.loads(json.dumps(stored.manifest).replace(made_in, str(job.parent)))
+    pinned["config"]["output"]["overwrite"] = "true"
+    assert_same(manifest, {key: pinned[key] for key in REPEATABLE}, may_grow=True)
+    bad_rows = [{key: row[key] for key in ("file", "line", "column", "raw")} for row in pinned["rejected_sample"]]
+    assert_same(manifest["rejected_sample"], bad_rows, may_grow=True)
+    assert set(observing.layout(stored.output)) <= set(observing.layout(output))
+
+    out = tftflow.load(output)
+    assert_same(observing.written(output), values["written"])
+    assert_same(observing.described(out), values["described"])
+    assert_same(observing.datasets(out), values["datasets"])
+    assert_same(observing.by_stock_tft(output), values["stock"])
+    found = observing.transformed(job, out)
+    assert_same(found["transform"], values["transform"])
+    assert_same(found["inverse"], values["inverse"], may_grow=True)
+    if manifest["output_format"] == "tfds":
+        builders = [tfds.builder_from_directory(folder).info for folder in (output, stored.output)]
+        assert repr(builders[0].features) == repr(builders[1].features)
+        assert {name: it.num_examples for name, it in builders[0].splits.items()} == values["described"]["splits"]
+
+
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+def test_an_overwrite_by_another_job_leaves_nothing_of_the_old(release, tmp_path):
+    output = unpacked(release, tmp_path) / "plain/output"
+    (tmp_path / "in.csv").write_text("x\n1\n3\n")
+    assert run_job(f"--input={tmp_path / 'in.csv'}", f"--output={output}", "--overwrite=true") == 0
+    assert observing.written(output) == {"Split-train": {"x": [[-1], [1]]}}
+    assert [name for name in observing.layout(output) if re.search("rejected|soil|Split-eval|parquet", name)] == []
+
+
+@pytest.mark.parametrize("job", JOBS, ids=lambda job: f"{job.parents[1].name}-{job.name}")
+def test_names_no_folder_of_the_machine_that_pinned_it(job):
+    with zipfile.ZipFile(job / "output.zip") as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    files |= {path.name: path.read_bytes() for path in job.iterdir() if path.is_file() and path.suffix != ".zip"}
+    for name, content in files.items():
+        text = gzip.decompress(content) if name.endswith(".gz") else content
+        assert not re.search(rb"/(tmp|home|root|work|Users|var|opt|usr)/|site-packages", text), name

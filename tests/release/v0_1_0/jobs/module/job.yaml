@@ -1,0 +1,11 @@
+# User code with a sibling module, split by a key.
+input: {files: in.csv}
+splits:
+  ratios: {train: 7, eval: 3}
+  by: [rider]
+label_columns: [tipped]
+keep: [rider]
+preprocessing:
+  module_file: trips.py
+  custom_config: {buckets: 3}
+output: {compression: none}
