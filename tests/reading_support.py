@@ -1,7 +1,8 @@
 """Reads files as a job does, without a pipeline, and writes TFRecords without the code under test."""
 
 import struct
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field
 
 import google_crc32c
 
@@ -19,6 +20,7 @@ class Result:
     filtered: int
     warnings: list
     blocks: int
+    gaps: Counter = field(default_factory=Counter)
 
     @property
     def rows(self):
@@ -52,6 +54,7 @@ def read(files, *, block_bytes=1 << 30, user_code=False, inherited=None, optiona
             assert batch.schema.types == [column.arrow_type for column in source.reading.columns]
             result.splits.setdefault(name, []).extend(batch.to_pylist())
         result.bad += rows.bad
+        result.gaps += rows.gaps
         result.filtered += rows.filtered
         result.warnings += rows.warnings
     return result

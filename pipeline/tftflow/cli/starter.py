@@ -19,7 +19,7 @@ from tftflow.config.step_types import Kind
 from tftflow.config.steps import DEFAULT_STEPS, LABEL_STEPS, VOCABULARY, default_group
 from tftflow.data.columns import Column
 from tftflow.data.source import inspect_input
-from tftflow.errors import raise_all
+from tftflow.errors import listed, raise_all
 from tftflow.job.checks import check_settings
 from tftflow.results.report_text import inert
 
@@ -50,6 +50,9 @@ def starter_config(request: Request) -> str:
     if not settings.input.schema_file:
         lines.append("  types:  # int, float, bool, string or timestamp")
         lines += [f"    {_flow(column.name)}: {column.type}" for column in columns]
+        if ints := [column.name for column in columns if column.type == "int"]:
+            lines.append(f"  # Taken for ints, as the sample has only whole numbers in them: {inert(listed(ints))}.")
+            lines.append("  # A fraction would make a bad row, so change to float those that can have one.")
     lines += [
         "",
         "# splits: {ratios: {train: 8, eval: 2}}",
@@ -63,6 +66,11 @@ def starter_config(request: Request) -> str:
         group = default_group(column.type)
         is_label = column.name in settings.label_columns
         hints = [] if is_label else _hints(column, source.sample.column(column.name))
+        if column.name == source.row_numbers and not is_label:
+            lines.append(
+                f"  # {_flow(column.name)} looks like row numbers, so it is no feature unless it is named here."
+            )
+            continue
         lines += [f"  # {hint}" for hint in hints]
         lines.append(
             f"  {_flow(column.name)}: {_flow(LABEL_STEPS.get(group, []) if is_label else DEFAULT_STEPS[group])}"

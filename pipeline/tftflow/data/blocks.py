@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tftflow.data.csv import ranges as csv_ranges
+from tftflow.data.csv import sample as csv_sample
 from tftflow.data.reading import InputFile, Part, Reading
 from tftflow.data.tfrecord import ranges as tfrecord_ranges
 
@@ -54,7 +55,7 @@ def scan_range(large: LargeFile, number: int, reading: Reading) -> Any:
     file = large.file
     start, end = (file.size * edge // large.count for edge in (number, number + 1))
     if reading.dialect:
-        return csv_ranges.scan_range(file, reading.dialect, start, end)
+        return csv_ranges.scan_range(file, csv_sample.dialect_of(file, reading, []), start, end)
     return None if reading.format == "parquet" else tfrecord_ranges.scan_range(file, start, end)
 
 

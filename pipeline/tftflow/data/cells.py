@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import decimal
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,10 @@ from tftflow.config.settings import ColumnType
 from tftflow.data import buffers, dates
 from tftflow.data.reading import CellFormat
 
-DEFAULT_NULLS = ("na", "n/a", "#n/a", "nan", "null", "none", "?", "-")  # in any case
+DEFAULT_NULLS = (  # in any case
+    *("na", "n/a", "#n/a", "nan", "null", "none", "?", "-"),
+    *("\\n", "<na>", "nat", ".", "0000-00-00", "0000-00-00 00:00:00"),  # as databases, pandas and SAS export them
+)
 TRUE_WORDS = ("true", "yes", "t", "y", "1", "1.0")
 FALSE_WORDS = ("false", "no", "f", "n", "0", "0.0")
 
@@ -48,6 +51,17 @@ def parse_cells(text: pa.Array, kind: ColumnType, spelling: CellFormat, null_val
     if values.null_count == text.null_count:
         return Converted(values)
     return Converted(values, np.flatnonzero(buffers.flags(pc.and_(values.is_null(), text.is_valid()))))
+
+
+def null_markers(null_values: Sequence[str] | None, kind: ColumnType, spelling: CellFormat) -> list[Any]:
+    """The given null values as a column holds them: what a typed file, or a request to a server, has in their place."""
+    words = [word.strip() for word in null_values or () if word.strip()]
+    if kind == "string" or not words:
+        return words
+    text = pa.array(words, pa.large_string())
+    formats = [spelling] if kind == "timestamp" else [spelling, CellFormat(), CellFormat(",")]
+    values = pc.coalesce(*(parse_cells(text, "int" if kind == "bool" else kind, one, ()).values for one in formats))
+    return [value for value in values.drop_null().to_pylist() if kind != "bool" or value not in (0, 1)]
 
 
 def without(text: pa.Array, words: Sequence[str]) -> pa.Array:

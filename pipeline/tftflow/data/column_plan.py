@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import difflib
 import functools
+import itertools
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Container
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,10 +14,11 @@ import pyarrow as pa
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tftflow.config.settings import CsvSettings, InputSettings
-from tftflow.data import conversion, inference
+from tftflow.data import conversion, inference, spelling
 from tftflow.data.columns import VALUE_TYPES, Column
-from tftflow.data.parsed import Fault, Sample
-from tftflow.data.reading import PLAIN, CellFormat, Reading
+from tftflow.data.guessing import Guesses
+from tftflow.data.parsed import Fault, Sample, joined
+from tftflow.data.reading import PLAIN, CellFormat, InputFile, Reading
 from tftflow.data.schema import representations, schema_columns, source_paths
 from tftflow.data.schema_rules import SchemaRules
 from tftflow.errors import TftflowError, listed, raise_all, suggest
@@ -30,7 +33,8 @@ class Demands:
     schema: schema_pb2.Schema | None
     inherited: Reading | None
     optional: Collection[str]
-    unused: Collection[str]
+    unused: Container[str]
+    unread_by_code: Callable[[Reading], Collection[str]] | None = None
 
     @functools.cached_property
     def columns(self) -> list[Column]:
@@ -54,12 +58,15 @@ class Demands:
             for name in self.settings.csv.multivalent_columns
             for column in ([path[-1] for path in source_paths(tensors[name])] if name in tensors else [name])
         ]
-        return self.settings.csv.model_copy(update={"multivalent_columns": tuple(names)})
+        nulls = self.settings.csv.null_values
+        nulls = self.inherited.null_values if nulls is None and self.inherited else nulls
+        return self.settings.csv.model_copy(update={"multivalent_columns": tuple(names), "null_values": nulls})
 
 
 @dataclass
 class ColumnPlan:
     reading: Reading
+    files: list[InputFile]  # the sampled ones, each with its own formats
     batch: pa.RecordBatch = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -72,19 +79,28 @@ def plan_reading(sample: Sample, demands: Demands) -> ColumnPlan:
             TftflowError(f"input.types names {name!r}, which is no column. {suggest(name, known)}", _type_key(name))
             for name in demands.settings.types
             if name not in {*known, *sample.names, *sample.unread} and not demands.inherited
+            if name not in demands.unused or is_misspelt(name, set(known) - set(demands.settings.types))
         ]
     )
     plan = _with_known_columns(sample, demands) if demands.columns else _with_inferred_columns(sample, demands)
     read = set(plan.reading.names)
     ignored = tuple(name for name in (*sample.names, *sample.unread) if name not in read)
-    unused = read & {*demands.unused, *(demands.inherited.unused if demands.inherited else ())}
+    unused = {name for name in read if name in demands.unused}
     plan.reading = replace(plan.reading, ignored=ignored, unused=tuple(sorted(unused)))
     if ignored:
         why = "the fitted run did not read them" if demands.inherited else "the schema does not use them"
         plan.notes.append(f"Columns that are not read{f', as {why}' if demands.columns else ''}: {listed(ignored, 6)}.")
-    batch, faults = _convert(sample, plan.reading)
+    batch, faults = _convert(sample, plan)
     if demands.user_code and not demands.columns:
         batch, faults = _choose_tensors(plan, sample, batch, faults, demands.settings.infer_feature_shape)
+    if demands.unread_by_code:
+        unused.update(demands.unread_by_code(plan.reading))
+        plan.reading = replace(plan.reading, unused=tuple(sorted(unused)))
+    if lacking := sorted(read.intersection(sample.lacking) - unused):
+        raise TftflowError(
+            f"{sample.lacking[lacking[0]]}. Add what is missing, leave one of the files out, or `drop` the column.",
+            ("input", "files"),
+        )
     faults = [fault for fault in faults if fault.column not in unused]
     sound = np.ones(batch.num_rows, bool)
     sound[[fault.row for fault in faults]] = False
@@ -93,13 +109,26 @@ def plan_reading(sample: Sample, demands: Demands) -> ColumnPlan:
     return plan
 
 
+def is_misspelt(name: str, others: Collection[str]) -> bool:
+    """Whether a name that the input lacks is likelier a slip for one of these than a column that has gone."""
+    return bool(difflib.get_close_matches(name.casefold(), [other.casefold() for other in others], cutoff=0.7))
+
+
 def _type_key(name: str) -> tuple[str, ...]:
     return ("input", "types", name)
 
 
-def _convert(sample: Sample, reading: Reading) -> tuple[pa.RecordBatch, list[Fault]]:
-    rules = SchemaRules(reading)
-    batch, faults = conversion.convert_groups(sample.groups, conversion.targets_of(reading, rules.aligned))
+def _convert(sample: Sample, plan: ColumnPlan) -> tuple[pa.RecordBatch, list[Fault]]:
+    rules = SchemaRules(plan.reading)
+    targets = conversion.targets_of(plan.reading, rules.aligned)
+    batches: list[pa.RecordBatch] = []
+    faults: list[Fault] = []
+    for formats, groups in itertools.groupby(sample.groups, lambda group: plan.files[group.file].cell_formats):
+        batch, found = conversion.convert_groups(joined(list(groups)), conversion.for_file(targets, formats))
+        first = sum(map(len, batches))
+        faults += [fault._replace(row=fault.row + first) for fault in found]
+        batches.append(batch)
+    batch = pa.concat_batches(batches)
     return rules.with_defaults(batch), faults + rules.faults(batch)
 
 
@@ -114,7 +143,7 @@ def _choose_tensors(
         for column, array in zip(plan.reading.columns, batch.columns, strict=True)
     )
     plan.reading = replace(plan.reading, columns=columns)
-    return (batch, faults) if _is_flat_text(sample) else _convert(sample, plan.reading)
+    return (batch, faults) if _is_flat_text(sample) else _convert(sample, plan)
 
 
 def _is_flat_text(sample: Sample) -> bool:
@@ -125,36 +154,58 @@ def _is_flat_text(sample: Sample) -> bool:
 def _with_inferred_columns(sample: Sample, demands: Demands) -> ColumnPlan:
     given = demands.settings.types
     names = sorted(sample.names) if sample.format in ("tfrecord", "sequence_example") else sample.names
-    guesses = inference.guess_types(sample, names, given, demands.settings, demands.unused)
+    guesses = inference.guess_types(sample, names, given, demands.csv_settings, demands.unused)
     columns = []
     for name in names:
         why = "from input.types" if name in given else guesses.columns[name].reason
         columns.append(inference.inferred_column(name, guesses.columns[name], sample, why))
-    spellings = {name: guess.spelling for name in names if (guess := guesses.columns[name]).spelling != PLAIN}
-    reading = Reading(sample.format, tuple(columns), sample.dialect, spellings)
-    return ColumnPlan(reading, notes=guesses.notes, warnings=guesses.warnings)
+    return _plan(sample, demands, columns, guesses)
 
 
 def _with_known_columns(sample: Sample, demands: Demands) -> ColumnPlan:
     columns, warnings = _present_columns(sample, demands)
     columns = [_retyped(column, demands) for column in columns]
-    if demands.inherited:
-        spellings = {one.name: _respelled(one, demands.inherited, demands.settings.csv) for one in columns}
-    else:
-        types = {column.name: column.type for column in columns}
-        guesses = inference.guess_types(sample, list(types), types, demands.settings, demands.unused)
-        spellings = {name: guesses.columns[name].spelling for name in types}
-        columns = _reshaped(columns, sample, demands)
-    spellings = {name: spelling for name, spelling in spellings.items() if spelling != PLAIN}
-    reading = Reading(sample.format, tuple(columns), sample.dialect, spellings, demands.schema_bytes)
-    return ColumnPlan(reading, warnings=warnings)
+    types = {column.name: column.type for column in columns}
+    fit = spelling.Precedent.of(demands.inherited) if demands.inherited else None
+    guesses = inference.guess_types(sample, list(types), types, demands.csv_settings, demands.unused, fit)
+    guesses.warnings += warnings
+    return _plan(sample, demands, columns if fit else _reshaped(columns, sample, demands), guesses)
+
+
+def _plan(sample: Sample, demands: Demands, columns: list[Column], guesses: Guesses) -> ColumnPlan:
+    """The Reading has the formats of the files that are like the largest, and each file those in which it differs."""
+    delimiter = sample.dialect and sample.dialect.delimiter
+    alike = [(file.dialect and file.dialect.delimiter) == delimiter for file in sample.files]
+    usual: dict[str, CellFormat] = {}
+    own: list[dict[str, CellFormat]] = [{} for _ in sample.files]
+    mixed = False
+    for column in (column for column in columns if guesses.columns[column.name].formats):
+        formats = guesses.columns[column.name].formats
+        found = spelling.pooled(formats if column.type == "timestamp" else itertools.compress(formats, alike))
+        mixed |= found is None
+        usual[column.name] = found or formats[alike.index(True)]
+        for file, one in zip(own, formats, strict=True):
+            file.update({} if one == usual[column.name] else {column.name: one})
+    reading = Reading(
+        sample.format,
+        tuple(columns),
+        sample.dialect,
+        {name: one for name, one in usual.items() if one != PLAIN},
+        demands.schema_bytes,
+        null_values=demands.csv_settings.null_values,
+        mixed=mixed,
+        settings=demands.csv_settings,
+    )
+    files = [replace(file, cell_formats=formats) for file, formats in zip(sample.files, own, strict=True)]
+    return ColumnPlan(reading, files, notes=guesses.notes, warnings=guesses.warnings)
 
 
 def _present_columns(sample: Sample, demands: Demands) -> tuple[list[Column], list[str]]:
-    """Only Examples can lack a column here: the other formats have refused a file that does."""
-    seen = set(sample.names)
-    if sample.format in ("tfrecord", "sequence_example"):
-        seen -= {name for name in demands.optional if not any(map(inference.has_values, sample.arrays(name)))}
+    """Only Examples can lack a column here: the other formats have refused a file that does.
+
+    An optional column without any value counts as absent.
+    """
+    seen = set(sample.names) - {name for name in demands.optional if _is_empty(sample, name, demands)}
     columns = [column for column in demands.columns if column.name in seen or column.name not in demands.optional]
     absent = [column for column in columns if column.name not in seen]
     defaulted = SchemaRules(Reading(sample.format, tuple(columns), schema=demands.schema_bytes)).defaulted
@@ -170,24 +221,26 @@ def _present_columns(sample: Sample, demands: Demands) -> tuple[list[Column], li
     return columns, [f"No sampled record has {listed([one.name for one in absent], 6)}."] if absent else []
 
 
+def _is_empty(sample: Sample, name: str, demands: Demands) -> bool:
+    column = next((column for column in demands.columns if column.name == name), None)
+    if column is None or (sample.dialect and not demands.inherited):
+        return False
+    target = conversion.Target(replace(column, tensor="sparse"), null_values=demands.csv_settings.null_values)
+    batch, faults = conversion.convert_groups(sample.groups, [target])
+    return not faults and not inference.has_values(batch.column(0))
+
+
 def _retyped(column: Column, demands: Demands) -> Column:
     """input.types may say that an int is a bool or a timestamp, but cannot change a tensor's type."""
     kind = demands.settings.types.get(column.name, column.type)
     if VALUE_TYPES[kind] != VALUE_TYPES[column.type]:
         raise TftflowError(
             f"input.types makes {column.name!r} {kind}, but it is {column.type} in the "
-            f"{'fitted run' if demands.inherited else 'schema'}. Remove the entry.",
+            f"{'fitted run' if demands.inherited else 'schema'}. Remove the entry"
+            f"{', or fit again with it' if demands.inherited else ''}.",
             _type_key(column.name),
         )
     return replace(column, type=kind)
-
-
-def _respelled(column: Column, fitted: Reading, settings: CsvSettings) -> CellFormat:
-    if column.type in ("int", "float") and settings.decimal:
-        return CellFormat(settings.decimal, thousands=True)
-    if column.type == "timestamp" and settings.timestamp_formats:
-        return CellFormat(dates=settings.timestamp_formats)
-    return fitted.cell_format(column.name)
 
 
 def _reshaped(columns: list[Column], sample: Sample, demands: Demands) -> list[Column]:

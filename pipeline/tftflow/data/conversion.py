@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -34,12 +36,26 @@ class Target:
     spelling: CellFormat = PLAIN
     null_values: tuple[str, ...] | None = None
     aligned: bool = False  # its values pair up with another column's, so none may be removed
+    markers: Sequence[Any] = ()  # the null values, in the column's type
 
 
 def targets_of(reading: Reading, aligned: Collection[str] = ()) -> list[Target]:
     return [
-        Target(column, reading.cell_format(column.name), reading.null_values, column.name in aligned)
+        Target(
+            column,
+            reading.cell_format(column.name),
+            reading.null_values,
+            column.name in aligned,
+            cells.null_markers(reading.null_values, column.type, reading.cell_format(column.name)),
+        )
         for column in reading.columns
+    ]
+
+
+def for_file(targets: Sequence[Target], cell_formats: Mapping[str, CellFormat]) -> list[Target]:
+    return [
+        replace(one, spelling=cell_formats[one.column.name]) if one.column.name in cell_formats else one
+        for one in targets
     ]
 
 
@@ -65,6 +81,7 @@ def convert(array: pa.Array | None, rows: int, target: Target) -> tuple[pa.Array
         return pa.nulls(rows, column.arrow_type), []
     levels, given = buffers.unnest(array)
     values, bad = convert_values(given, target)
+    values = _without_markers(values, target.markers) if target.markers else values
     faults = _value_faults(given, bad, levels, target) if len(bad) else []
     if column.is_scalar and column.type == "string" and column.tensor != "dense":
         values = _without_empty(values)
@@ -103,6 +120,22 @@ def convert_values(given: pa.Array, target: Target) -> Converted:
     if values.null_count == given.null_count:
         return Converted(values)
     return Converted(values, np.flatnonzero(buffers.flags(pc.and_(values.is_null(), given.is_valid()))))
+
+
+def _without_markers(values: pa.Array, markers: Sequence[Any]) -> pa.Array:
+    if values.type == pa.large_binary():
+        return pc.if_else(cells.without(as_text(values), markers).is_null(), None, values)
+    return pc.if_else(pa.array(np.isin(buffers.numbers(values), markers)), None, values)
+
+
+def inner_gaps(groups: Sequence[Cells], batch: pa.RecordBatch, columns: Sequence[Column]) -> dict[str, int]:
+    """How many missing values were taken out of each column's lists, so that the later ones moved up."""
+    gaps = {}
+    for column in (column for column in columns if column.is_variable):
+        given = (group.arrays[column.name] for group in groups if column.name in group.arrays)
+        count = sum(len(buffers.unnest(array)[1]) for array in given if buffers.is_list(array.type))
+        gaps[column.name] = max(0, count - len(buffers.unnest(batch[column.name])[1]))
+    return gaps
 
 
 def is_binary(held: pa.DataType) -> bool:
@@ -156,10 +189,15 @@ def _value_faults(given: pa.Array, bad: np.ndarray, levels: list[np.ndarray], ta
     expected = _EXPECTED[target.column.type]
     if target.column.type != "bool" and target.spelling != PLAIN:
         expected += f" ({target.spelling.describe()})"
+
+    def advice(value: object) -> str:
+        is_fraction = target.column.type == "int" and re.fullmatch(r"\s*[-+]?\d*[.,]\d+\s*", str(value))
+        return "; for fractions, make the column a float in input.types and fit again" if is_fraction else ""
+
     culprits = given.take(bad)
     culprits = culprits.cast(pa.large_string()) if pa.types.is_temporal(given.type) else culprits
     return [
-        Fault(row, target.column.name, f"{shown(value)} is not {expected}")
+        Fault(row, target.column.name, f"{shown(value)} is not {expected}{advice(value)}")
         for row, value in zip(rows.tolist(), culprits.to_pylist(), strict=True)
     ]
 

@@ -19,6 +19,7 @@ from tftflow.data import buffers
 
 ISO = "%Y-%m-%d"
 EPOCH = "%s"
+FIRST_YEAR = 1969  # of those that two digits can mean, as in POSIX
 LAST_SECOND = 253_402_300_799  # of the year 9999; a larger count is milliseconds or worse
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -103,8 +104,9 @@ def parse_dates(text: pa.Array, spellings: Sequence[str]) -> pa.Array:
 
 
 def _parse_epoch(text: pa.Array) -> pa.Array:
-    digits = pc.extract_regex(text, r"^(?P<seconds>-?\d{1,12}(?:\.\d{0,6})?)$").flatten()[0]
-    seconds = pc.floor(digits.cast(pa.float64())).cast(pa.int64())
+    whole, fraction = pc.extract_regex(text, r"^(?P<whole>-?\d{1,12})(?:[.,]0*(?P<fraction>\d*))?$").flatten()
+    below = pc.and_(pc.starts_with(whole, "-"), pc.not_equal(fraction, ""))
+    seconds = pc.subtract(whole.cast(pa.int64()), below.cast(pa.int64()))
     return pc.if_else(pc.less_equal(pc.abs(seconds), LAST_SECOND), seconds, None)
 
 
@@ -125,7 +127,7 @@ def _parse(text: pa.Array, spelling: str) -> pa.Array:
             return np.zeros(len(text), np.int64)
         return buffers.numbers(pc.add(pc.index_in(pc.ascii_lower(parts[name]), pa.array(words, text.type)), 1))
 
-    year = number("year") if "year" in parts else (number("short_year") + 31) % 100 + 1969
+    year = number("year") if "year" in parts else (number("short_year") - FIRST_YEAR) % 100 + FIRST_YEAR
     month = position("name", _MONTHS) if "name" in parts else number("month", 1)
     day, hour, minute, second = number("day", 1), number("hour"), number("minute"), number("second")
     half, zone_hour, zone_minute = position("half", ("a", "p")), number("zone_hour"), number("zone_minute")

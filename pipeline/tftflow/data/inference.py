@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tftflow.config.settings import ColumnType, InputSettings
+from tftflow.config.settings import ColumnType, CsvSettings
 from tftflow.data import buffers, conversion
 from tftflow.data.columns import Column
+from tftflow.data.guessing import Guess, Guesses, guess_columns, remark_on_text, wide_number_guess
 from tftflow.data.parsed import Sample
-from tftflow.data.spelling import Guess, Guesses, guess_columns, remark_on_text
+from tftflow.data.spelling import Precedent, Text
 from tftflow.errors import TftflowError, listed, raise_all
 
 Shape = tuple[int | None, ...]
+_WIDE = (pa.float64(), pa.uint64())
 
 
 @dataclass(frozen=True)
@@ -67,27 +70,23 @@ def guess_types(
     sample: Sample,
     names: Sequence[str],
     fixed: Mapping[str, ColumnType],
-    settings: InputSettings,
-    unused: Collection[str],
+    settings: CsvSettings,
+    unused: Container[str],
+    fit: Precedent | None = None,
 ) -> Guesses:
     """Text is examined; values that have a type in the file keep it, unless it is ``fixed``."""
-    texts = {}
-    for name in names:
-        values = [buffers.unnest(array)[1] for array in sample.arrays(name)]
-        if sample.format != "csv":
-            kind = fixed.get(name, "string")
-            values = [one for one in values if kind != "string" and (_is_text(one.type) or kind == "timestamp")]
-            values = [conversion.as_text(one) for one in values if not pa.types.is_temporal(one.type)]
-        if values:
-            texts[name] = values[0] if len(values) == 1 else pa.concat_arrays(values)
-    guesses = guess_columns(texts, fixed, settings.csv, sample.dialect.delimiter if sample.dialect else ",")
+    texts = {name: text for name in names if (text := _text(sample, name, fixed.get(name, "string")))}
+    files = [(file.path, file.dialect.delimiter if file.dialect else ",") for file in sample.files]
+    guesses = guess_columns(texts, files, fixed, settings, fit)
     for name in names:
         if name not in texts:
             guesses.columns[name] = Guess(fixed[name], "") if name in fixed else _held_type(name, sample, guesses)
     raise_all([error for name, error in guesses.errors.items() if name not in unused])
-    guesses.columns |= dict.fromkeys(guesses.errors, Guess("string", "not used"))
-    guessed = [name for name in texts if guesses.columns[name].type == "string" and name not in (*fixed, *unused)]
-    remark_on_text({name: texts[name] for name in guessed}, settings.csv, guesses)
+    guesses.columns |= {name: Guess(fixed.get(name, "string"), "not used") for name in guesses.errors}
+    used = {name: guesses.columns[name] for name in names if name not in unused}
+    guesses.warnings += [f"Column {name!r} {guess.warning}" for name, guess in used.items() if guess.warning]
+    guessed = [name for name, guess in used.items() if name in texts and guess.type == "string" and name not in fixed]
+    remark_on_text(texts, guessed, settings, guesses)
     if empty := [name for name in names if guesses.columns[name].reason == "no values" and name not in unused]:
         guesses.warnings.append(
             f"No sampled row has a value in {listed(empty, 6)}, so the type is string. Set another in input.types."
@@ -95,10 +94,43 @@ def guess_types(
     return guesses
 
 
+def _text(sample: Sample, name: str, kind: ColumnType) -> Text | None:
+    """The values that are to be parsed as ``kind``: all of a CSV column's, and of others those that need it."""
+    found = [(buffers.unnest(group.arrays[name])[1], group.file) for group in sample.groups if name in group.arrays]
+    if sample.format != "csv":
+        found = [
+            (conversion.as_text(values), file)
+            for values, file in found
+            if kind != "string" and (_is_text(values.type) or kind == "timestamp")
+            if not pa.types.is_temporal(values.type)
+        ]
+    if not found:
+        return None
+    files = np.repeat([file for _, file in found], [len(values) for values, _ in found])
+    return Text(found[0][0] if len(found) == 1 else pa.concat_arrays([values for values, _ in found]), files)
+
+
+def _wide_numbers(arrays: Sequence[pa.Array], files: int) -> Guess | None:
+    """The type for stored numbers that int64 or float32 would not hold."""
+    values = [buffers.unnest(array)[1].drop_null() for array in arrays]
+    values = [one.dictionary_decode() if pa.types.is_dictionary(one.type) else one for one in values]
+    wide = [one for one in values if len(one) and (one.type in _WIDE or pa.types.is_decimal(one.type))]
+    whole = [one for one in wide if value_type(one.type) == "int"]
+    if any(not -(2**63) <= edge < 2**63 for one in whole for edge in pc.min_max(one).as_py().values()):
+        return Guess("string", "stored as whole numbers beyond int64")
+    if len(whole) == len(wide):
+        return None
+    numbers = np.concatenate([one.cast(pa.float64(), safe=False).to_numpy() for one in values if len(one)])
+    guess = wide_number_guess(numbers[np.isfinite(numbers)])
+    return replace(guess, formats=[*guess.formats] * files) if guess.type != "float" or guess.warning else None
+
+
 def _held_type(name: str, sample: Sample, guesses: Guesses) -> Guess:
     arrays = sample.arrays(name)
     filled = [array for array in arrays if has_values(array)]
     kinds = sorted({kind for array in filled or arrays if (kind := value_type(array.type))})
+    if set(kinds) <= {"int", "float"} and (wide := _wide_numbers(filled, len(sample.files))):
+        return wide
     if len(kinds) <= 1:
         return Guess(kinds[0], "as stored") if kinds else Guess("string", "no values")
     if kinds == ["float", "int"]:

@@ -6,12 +6,14 @@ import contextlib
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tftflow.data import limits, streams
+from tftflow.data import buffers, limits, streams
 from tftflow.data.inference import value_type
-from tftflow.data.parsed import Cells, Parsed, Sample, spread
+from tftflow.data.parsed import Cells, Parsed, Sample, lacking_columns, spread
 from tftflow.data.reading import InputFile, Part, Reading
 from tftflow.errors import TftflowError, listed
 
@@ -51,15 +53,38 @@ def _row_bytes(file: pq.ParquetFile, group: int) -> int:
     return int(max(facts.total_byte_size // max(1, facts.num_rows), _LEAST_CELL_BYTES * facts.num_columns, 1))
 
 
-def _tables(file: pq.ParquetFile, group: int, size: int) -> Iterator[pa.Table]:
+def _tables(file: pq.ParquetFile, path: str, group: int, size: int) -> Iterator[pa.Table]:
+    _check_row_size(path, group, _row_bytes(file, group))
     rows = min(_MOST_ROWS, max(1, size // _row_bytes(file, group)))
     for batch in file.iter_batches(rows, row_groups=[group], use_threads=False):
+        table = _flattened(pa.Table.from_batches([batch]))
+        if table.nbytes > limits.MAX_RECORD_BYTES:
+            _check_row_size(path, group, int(np.sum([*map(_cell_bytes, table.columns)], axis=0).max()))
         batch.validate(full=True)
-        yield _flattened(pa.Table.from_batches([batch]))
+        yield table
 
 
-def _cells(table: pa.Table, names: Collection[str]) -> Cells:
-    return Cells({name: table[name].combine_chunks() for name in names}, table.num_rows)
+def _cell_bytes(column: pa.ChunkedArray) -> np.ndarray:
+    levels, values = buffers.unnest(column.combine_chunks())
+    if _is_readable(values.type) and value_type(values.type) == "string":
+        sizes = buffers.numbers(pc.binary_length(values.cast(pa.large_binary()))).astype(np.int64)
+    else:
+        sizes = np.full(len(values), values.nbytes // max(len(values), 1))
+    for lengths in reversed(levels):
+        sizes = buffers.run_sums(sizes, lengths)
+    return sizes
+
+
+def _check_row_size(path: str, group: int, size: int) -> None:
+    if size > limits.MAX_RECORD_BYTES:
+        raise TftflowError(
+            f"{path}: a row in row group {group} has {size:,} bytes, and the limit is "
+            f"{limits.MAX_RECORD_BYTES >> 20} MiB. Write it as several rows, or leave it out."
+        )
+
+
+def _cells(table: pa.Table, names: Collection[str], file: int = 0) -> Cells:
+    return Cells({name: table[name].combine_chunks() for name in names}, table.num_rows, file)
 
 
 def _require(path: str, columns: dict[str, pa.DataType], names: Collection[str]) -> None:
@@ -84,11 +109,12 @@ def read_part(part: Part, reading: Reading) -> Iterator[Parsed]:
         return
     with _opened(part.file.path) as file:
         columns = _columns(file, part.file.path)
-        _require(part.file.path, columns, reading.names)
+        _require(part.file.path, columns, [name for name in reading.names if name not in reading.unused])
+        names = [name for name in reading.names if name in columns and _is_readable(columns[name])]
         unread, number = tuple(sorted(columns.keys() - set(reading.names))), part.first_line
         for group in range(part.start, file.num_row_groups if part.end is None else part.end):
-            for table in _tables(file, group, limits.BATCH_BYTES):
-                yield _parsed(table, reading.names, number, unread)
+            for table in _tables(file, part.file.path, group, limits.BATCH_BYTES):
+                yield _parsed(table, names, number, unread)
                 number += table.num_rows
 
 
@@ -125,7 +151,7 @@ def sample_parquet(shares: Mapping[InputFile, int], known: Collection[str], opti
     groups: list[Cells] = []
     schemas: dict[str, dict[str, pa.DataType]] = {}
     in_memory = 0
-    for file, share in shares.items():
+    for number, (file, share) in enumerate(shares.items()):
         with _opened(file.path) as opened:
             schemas[file.path] = columns = _columns(opened, file.path)
             readable = [name for name, kind in columns.items() if _is_readable(kind)]
@@ -134,16 +160,16 @@ def sample_parquet(shares: Mapping[InputFile, int], known: Collection[str], opti
             in_memory += size
             chosen = every if size <= share else spread(every, max(1, limits.SAMPLE_WINDOWS // len(shares)))
             for group in chosen:
-                for table in _tables(opened, group, share // len(chosen) if size > share else share):
-                    groups.append(_cells(table, readable))
+                for table in _tables(opened, file.path, group, share // len(chosen) if size > share else share):
+                    groups.append(_cells(table, readable, number))
                     if size > share:
                         break
     kinds = {name: kind for columns in schemas.values() for name, kind in columns.items()}
     unread = [name for name, kind in kinds.items() if not _is_readable(kind)]
-    needed = [name for name in known if name in kinds or name not in optional]
     for path, columns in schemas.items():
-        _require(path, columns, needed if known else [name for name in kinds if name not in unread])
+        _require(path, columns, [name for name in known if name not in optional])
+    lacking = lacking_columns({path: [n for n in one if _is_readable(one[n])] for path, one in schemas.items()})
     warnings = [f"Column {name!r} is not read: no tensor holds its type, {kinds[name]}." for name in unread]
     files = list(shares)
     expansion = in_memory / sum(file.size for file in files)
-    return Sample("parquet", groups, files, expansion, unread=tuple(unread), warnings=warnings)
+    return Sample("parquet", groups, files, expansion, unread=tuple(unread), lacking=lacking, warnings=warnings)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -10,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from tftflow.data import limits
-from tftflow.data.reading import Dialect, Format, InputFile
+from tftflow.data.reading import CellFormat, Dialect, Format, InputFile
+from tftflow.errors import listed
 
 T = TypeVar("T")
 
@@ -42,6 +44,7 @@ class Cells:
 
     arrays: dict[str, pa.Array]
     rows: int
+    file: int = 0  # in a sample: the place of the rows' file in Sample.files
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Parsed:
     broken: list[BadRow] = field(default_factory=list)  # records that could not be cut into cells
     empty: int = 0  # CSV rows of delimiters only, left out
     unread: tuple[str, ...] = ()  # names in the file that are not among the arrays
+    cell_formats: Mapping[str, CellFormat] = field(default_factory=dict)  # the file's, where unlike the Reading's
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -67,6 +72,8 @@ class Sample:
     dialect: Dialect | None = None
     broken: list[BadRow] = field(default_factory=list)
     unread: tuple[str, ...] = ()
+    unnamed_first: str | None = None  # the first column, if the header has no name of its own for it
+    lacking: dict[str, str] = field(default_factory=dict)  # a column that only some files have -> what to say of it
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -80,6 +87,27 @@ class Sample:
 
     def arrays(self, name: str) -> list[pa.Array]:
         return [group.arrays[name] for group in self.groups if name in group.arrays]
+
+
+def joined(groups: Sequence[Cells]) -> list[Cells]:
+    """Fewer groups with the same rows: neighbours with the same columns and types become one."""
+    runs = itertools.groupby(groups, lambda group: {name: array.type for name, array in group.arrays.items()})
+    result = []
+    for names, run in runs:
+        some = list(run)
+        arrays = {name: pa.concat_arrays([one.arrays[name] for one in some]) for name in names} if some[1:] else None
+        result.append(Cells(arrays or some[0].arrays, sum(one.rows for one in some), some[0].file))
+    return result
+
+
+def lacking_columns(names_by_path: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """For Sample.lacking. Either file may be the odd one, so both are named."""
+    holders = {name: path for path, names in names_by_path.items() for name in names}
+    return {
+        name: f"{path} has no column {name!r}, which {holders[name]} has; its columns are {listed(names)}"
+        for path, names in names_by_path.items()
+        for name in holders.keys() - set(names)
+    }
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tftflow.data import buffers, conversion
 from tftflow.data.csv.parser import split_values
@@ -86,10 +87,22 @@ def _convert(values: list[Any], target: conversion.Target, reading: Reading) -> 
         if kind is str:
             array = _as_cells(array.cast(pa.large_string()), name, reading)
         piece, found = conversion.convert(array, len(members), target)
+        found += _ambiguous(array, target) if kind is str else []
         pieces.append(piece)
         faults += [fault._replace(row=members[fault.row]) for fault in found]
     order = np.argsort(np.array([row for members in groups.values() for row in members], np.int64))
     return pa.concat_arrays(pieces).take(order), faults
+
+
+def _ambiguous(text: pa.Array, target: conversion.Target) -> list[Fault]:
+    """A fit on 1,5 does not make 1.125 a thousand: it must have seen thousands written so."""
+    spelling = target.spelling
+    if not spelling.thousands or spelling.grouped or buffers.is_list(text.type):
+        return []
+    mark = ".,".replace(spelling.decimal, "")
+    rows = np.flatnonzero(buffers.flags(pc.match_substring_regex(text, rf"^\s*[-+]?[1-9]\d?\d?[{mark}]\d{{3}}\s*$")))
+    reason = "could have a decimal mark or a thousands separator, so give it as a number"
+    return [Fault(row, target.column.name, f"{shown(text[row].as_py())} {reason}") for row in rows.tolist()]
 
 
 def _to_arrow(values: list[Any], rows: Sequence[int], name: str) -> pa.Array:

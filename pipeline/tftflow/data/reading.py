@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import base64
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tftflow.config.settings import CsvSettings
 from tftflow.data.columns import Column
 from tftflow.errors import listed
 
@@ -27,6 +29,8 @@ class InputFile:
     version: str = ""  # as storage.stat gave it at launch
     split: str | None = None
     compressed: bool | None = None  # None: not sampled, so the worker that opens it finds out
+    dialect: Dialect | None = field(default=None, compare=False)  # likewise
+    cell_formats: Mapping[str, CellFormat] = field(default_factory=dict, compare=False)  # unlike the Reading's
 
 
 @dataclass(frozen=True)
@@ -43,15 +47,16 @@ class Part:
 class Dialect:
     delimiter: str = ","
     quote: str | None = '"'
+    escape: str | None = None  # before a quote or itself, inside a quoted cell
     padded: bool = False  # a space follows each delimiter
     encoding: str = "utf-8"
-    encoding_guessed: bool = True  # then text that is plainly UTF-8 is read as that
+    encoding_guessed: bool = True
     skip_rows: int = 0
     header: bool = True
     column_names: tuple[str, ...] | None = None  # by position; None matches each file by its header
-    null_values: tuple[str, ...] | None = None  # None: the defaults
     secondary_delimiter: str | None = None
     multivalent_columns: tuple[str, ...] = ()
+    guessed: tuple[str, ...] = field(default=(), compare=False)  # which of quote, skip_rows and header no user gave
 
     def describe(self) -> str:
         facts = [f"delimiter {self.delimiter + ' ' * self.padded!r}", self.encoding]
@@ -70,6 +75,7 @@ class CellFormat:
     decimal: str = "."
     thousands: bool = False
     dates: tuple[str, ...] = ()  # ISO 8601 is always read; with none given, so are epoch seconds
+    grouped: bool = False  # a point or comma was seen between thousands, rather than only allowed there
 
     def describe(self) -> str:
         facts = ["decimal comma"] * (self.decimal == ",") + ["thousands separators"] * self.thousands
@@ -83,19 +89,18 @@ PLAIN = CellFormat()
 class Reading:
     format: Format
     columns: tuple[Column, ...]
-    dialect: Dialect | None = None  # for CSV
+    dialect: Dialect | None = None  # for CSV: the largest file's. Each file is read in its own
     cell_formats: dict[str, CellFormat] = field(default_factory=dict)  # only those that are not PLAIN
     schema: bytes | None = None  # the given TFMD schema
     ignored: tuple[str, ...] = ()  # in the files, known at launch, and not read
     unused: tuple[str, ...] = ()  # read, but a cell that does not fit is missing and makes no bad row
+    null_values: tuple[str, ...] | None = None  # None: the defaults
+    mixed: bool = False  # files that look alike disagree on a decimal mark, or on the order of day and month
+    settings: CsvSettings = field(default_factory=CsvSettings, compare=False)  # what this run was given; not stored
 
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
-
-    @property
-    def null_values(self) -> tuple[str, ...] | None:
-        return self.dialect.null_values if self.dialect else None
 
     def cell_format(self, name: str) -> CellFormat:
         return self.cell_formats.get(name, PLAIN)
@@ -109,18 +114,22 @@ class Reading:
         return lines + [f"{cell_format.describe()}: {listed(names, 6)}" for cell_format, names in users.items()]
 
     def to_json(self) -> dict[str, Any]:
+        nulls = {"null_values": None if self.null_values is None else list(self.null_values)}
         return {
             "format": self.format,
             "columns": [_to_json(column) for column in self.columns],
-            "dialect": _to_json(self.dialect) if self.dialect else None,
+            "dialect": _to_json(self.dialect) | nulls if self.dialect else None,
             "cell_formats": {name: _to_json(cell_format) for name, cell_format in self.cell_formats.items()},
             "schema": None if self.schema is None else base64.b64encode(self.schema).decode(),
             "ignored": list(self.ignored),
             "unused": list(self.unused),
+            "mixed": self.mixed,
+            **nulls,
         }
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Reading:
+        nulls = content.get("null_values", (content.get("dialect") or {}).get("null_values"))  # where 0.1.0 has them
         return cls(
             format=content["format"],
             columns=tuple(_from_json(Column, column) for column in content["columns"]),
@@ -129,6 +138,8 @@ class Reading:
             schema=None if content.get("schema") is None else base64.b64decode(content["schema"]),
             ignored=tuple(content.get("ignored", ())),
             unused=tuple(content.get("unused", ())),
+            null_values=None if nulls is None else tuple(nulls),
+            mixed=content.get("mixed", False),
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from tftflow.data import buffers, conversion, limits, streams
 from tftflow.data.blocks import Block
-from tftflow.data.csv import parser as csv_parser
+from tftflow.data.csv import sample as csv_sample
 from tftflow.data.parsed import BadRow, Fault, Parsed
 from tftflow.data.python_rows import rows_from_python
 from tftflow.data.reading import InputFile, Part, Reading
@@ -33,6 +34,7 @@ class Rows:
     filtered: int = 0
     read: int = 0
     warnings: list[str] = field(default_factory=list)
+    gaps: Counter[str] = field(default_factory=Counter)  # missing values that were taken out of lists, by column
 
 
 def read_block(block: Block, reading: Reading, selection: Selection) -> Iterator[Rows]:
@@ -64,7 +66,7 @@ def _read(block: Block, reading: Reading, selection: Selection) -> Generator[Row
 
 def _parse(part: Part, reading: Reading) -> Iterator[Parsed]:
     if reading.format == "csv":
-        return csv_parser.read_part(part, reading)
+        return csv_sample.read_part(part, reading)
     if reading.format == "parquet":
         from tftflow.data import parquet_input
 
@@ -84,6 +86,7 @@ def _merged(some: Sequence[Rows]) -> Rows:
         sum(rows.filtered for rows in some),
         sum(rows.read for rows in some),
         list(dict.fromkeys(warning for rows in some for warning in rows.warnings)),
+        sum((rows.gaps for rows in some), Counter()),
     )
 
 
@@ -97,17 +100,19 @@ class _Sorter:
         self._known = {*reading.names, *reading.ignored}
         self._tested = {condition.column for condition in selection.conditions}
         self._unused = set(reading.unused) - self._tested
+        self._used = [column for column in reading.columns if column.name not in self._unused]
         dense = "it is missing, and the column is dense (see --infer_feature_shape and --schema)"
-        self._needed = {column.name: dense for column in reading.columns if column.tensor == "dense"}
+        self._needed = {column.name: dense for column in self._used if column.tensor == "dense"}
         self._needed |= dict.fromkeys(selection.required, "the label is missing")
 
     def sort(self, parsed: Parsed, file: InputFile) -> Rows:
-        batch, faults = conversion.convert_groups(parsed.groups, self._targets)
+        targets = conversion.for_file(self._targets, parsed.cell_formats or file.cell_formats)
+        batch, faults = conversion.convert_groups(parsed.groups, targets)
         batch = self._rules.with_defaults(batch)
         passes = self._selection.passes(batch)
-        faults = [one for one in faults if one.column not in self._unused]
+        faults = [one for one in faults + self._rules.faults(batch) if one.column not in self._unused]
         # A row that the filter drops may hold anything, unless the filter could not read it.
-        faults = [one for one in faults + self._rules.faults(batch) if passes[one.row] or one.column in self._tested]
+        faults = [one for one in faults if passes[one.row] or one.column in self._tested]
         places, unplaced = self._selection.assign(batch, file.split, passes)
         first = {fault.row: fault for fault in reversed(faults + self._gaps(batch, passes) + unplaced)}
         passes[list(first)] = False
@@ -118,13 +123,15 @@ class _Sorter:
             rows = order[(passes & (places == place))[order]]
             if len(rows):
                 splits[name] = batch if len(rows) == batch.num_rows and parsed.order is None else batch.take(rows)
-        warnings = [warning for kept in splits.values() for warning in self._rules.warnings(kept)]
+        warnings = [*parsed.warnings]
+        warnings += [warning for kept in splits.values() for warning in self._rules.warnings(kept)]
         return Rows(
             splits,
             sorted(bad, key=lambda row: row.line),
             filtered=batch.num_rows - int(passes.sum()) - len(first) + parsed.empty,
             read=batch.num_rows + len(parsed.broken) + parsed.empty,
             warnings=list(dict.fromkeys(warnings + self._unread(parsed) + [_EMPTY_ROWS] * bool(parsed.empty))),
+            gaps=+Counter(conversion.inner_gaps(parsed.groups, batch, self._used)),
         )
 
     def _gaps(self, batch: pa.RecordBatch, passes: np.ndarray) -> list[Fault]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -33,11 +34,15 @@ class SchemaRules:
         self.defaulted = {dense.column_name for dense in self._defaults}
         self.aligned = {path[-1] for one in self._composites for path in source_paths(one)}
 
+    def default_of(self, name: str) -> Any:
+        found = (dense.default_value for dense in self._defaults if dense.column_name == name)
+        return next((getattr(value, value.WhichOneof("kind")) for value in found), None)
+
     def with_defaults(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for dense in self._defaults:
             index = batch.schema.get_field_index(dense.column_name)
             if index >= 0 and (array := batch.column(index)).null_count:
-                value = getattr(dense.default_value, dense.default_value.WhichOneof("kind"))
+                value = self.default_of(dense.column_name)
                 default = [value] * math.prod(dim.size for dim in dense.shape.dim) if dense.shape.dim else value
                 batch = batch.set_column(index, dense.column_name, pc.coalesce(array, pa.scalar(default, array.type)))
         return batch

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -31,6 +31,7 @@ class Source:
     warnings: tuple[str, ...]
     sample: pa.RecordBatch  # a raw batch of the rows that inference saw; not for workers
     estimated_bytes: int  # uncompressed
+    row_numbers: str | None = None  # the column in which pandas or R numbered the rows
 
 
 def inspect_input(
@@ -39,21 +40,23 @@ def inspect_input(
     user_code: bool,
     inherited: Reading | None = None,
     optional: Collection[str] = (),
-    unused: Collection[str] = (),
+    unused: Container[str] = (),
+    unread_by_code: Callable[[Reading], Collection[str]] | None = None,
 ) -> Source:
     """Find the files and settle how to read them, from a bounded sample.
 
     With ``inherited`` no type is inferred. Columns that it or a given schema names must be in the files, unless they
-    are ``optional``. Nothing that an ``unused`` column holds is refused.
+    are ``optional``. Nothing that an ``unused`` column holds is refused, and a file may lack it. ``unread_by_code``
+    names more such columns, once the tensors are known.
     """
     _check_date_formats(settings.csv.timestamp_formats or ())
     schema = read_schema(settings.schema_file) if settings.schema_file and not inherited else None
-    demands = Demands(settings, user_code, schema, inherited, optional, unused)
+    demands = Demands(settings, user_code, schema, inherited, optional, unused, unread_by_code)
     files, notes = find_files(settings.files)
     sample = _take_sample(files, demands)
     _check_sample(sample, files)
     plan = plan_reading(sample, demands)
-    opened = {file.path: file for file in sample.files}
+    opened = {file.path: file for file in plan.files}
     return Source(
         reading=plan.reading,
         files=tuple(opened.get(file.path, file) for file in files),
@@ -61,7 +64,12 @@ def inspect_input(
         warnings=(*sample.warnings, *plan.warnings),
         sample=plan.batch,
         estimated_bytes=int(sum(file.size for file in files) * sample.expansion),
+        row_numbers=_row_numbers(sample, plan.reading),
     )
+
+
+def _row_numbers(sample: Sample, reading: Reading) -> str | None:
+    return next((one.name for one in reading.columns if one.name == sample.unnamed_first and one.type == "int"), None)
 
 
 def _check_date_formats(spellings: Sequence[str]) -> None:
@@ -88,13 +96,14 @@ def _take_sample(files: Sequence[InputFile], demands: Demands) -> Sample:
     ratio = streams.gzip_expansion(max(packed, key=lambda file: file.size).path) if packed else 1.0
     sizes = {file: int(file.size * (ratio if file.compressed else 1)) for file, _ in filled}
     shares, names = _shares(sizes), [column.name for column in demands.columns]
+    optional = {name for name in names if name in demands.optional or name in demands.unused}
     if kind == "parquet":
         from tftflow.data.parquet_input import sample_parquet
 
-        return sample_parquet(shares, names, demands.optional)
+        return sample_parquet(shares, names, optional)
     if kind == "csv":
         fitted = demands.inherited.dialect if demands.inherited else None
-        known = Known(names, demands.optional, fitted, demands.schema_bytes is not None)
+        known = Known(names, optional, fitted, demands.schema_bytes is not None)
         sample = sample_csv(shares, demands.csv_settings, known)
     else:
         from tftflow.data.tfrecord.examples import sample_examples

@@ -41,7 +41,7 @@ def is_record_header(data: bytes) -> bool:
 
 def _is_gzip(start: bytes) -> bool:
     # A plain TFRecord file starts with gzip's magic when its first record has 559,903 bytes.
-    return start.startswith(b"\x1f\x8b\x08") and not is_record_header(start)
+    return bool(start) and b"\x1f\x8b\x08".startswith(start[:3]) and not is_record_header(start)
 
 
 @contextlib.contextmanager

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tftflow.data import buffers
 from tftflow.data.reading import Reading
@@ -38,7 +40,7 @@ def adapter_config(reading: Reading) -> Any:
 
 def to_tfxio(batch: pa.RecordBatch, reading: Reading) -> pa.RecordBatch:
     """Each of the reading's columns that the batch has, as lists; lists of lists go inside a struct."""
-    held = dict(zip(batch.schema.names, batch.columns, strict=True))
+    held = dict(zip(batch.schema.names, without_unused_gaps(batch, reading).columns, strict=True))
     arrays = {name: _as_lists(held[name]) for name in reading.names if name in held}
     structs: dict[str, dict[str, pa.Array]] = {}
     for name, parent in _parents(reading).items():
@@ -47,6 +49,16 @@ def to_tfxio(batch: pa.RecordBatch, reading: Reading) -> pa.RecordBatch:
     for parent, fields in structs.items():
         arrays[parent] = pa.StructArray.from_arrays(list(fields.values()), list(fields))
     return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+
+
+def without_unused_gaps(batch: pa.RecordBatch, reading: Reading) -> pa.RecordBatch:
+    """A dense tensor needs a value in every row, even where nothing reads it."""
+    for column in (one for one in reading.columns if one.tensor == "dense" and one.name in reading.unused):
+        if (index := batch.schema.get_field_index(column.name)) >= 0 and batch[index].null_count:
+            value = b"0" if column.type == "string" else 0
+            blank = pa.scalar([value] * math.prod(n or 0 for n in column.shape) if column.shape else value)
+            batch = batch.set_column(index, column.name, pc.coalesce(batch[index], blank.cast(column.arrow_type)))
+    return batch
 
 
 def _parents(reading: Reading) -> Mapping[str, str]:

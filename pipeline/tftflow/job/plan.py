@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import datetime
-import re
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tftflow import storage
 from tftflow.config.chains import ChainReader
@@ -16,10 +15,13 @@ from tftflow.config.paths import Placeholders, expand_paths
 from tftflow.config.request import Request
 from tftflow.config.settings import Settings
 from tftflow.config.step_types import Kind
+from tftflow.data.column_plan import is_misspelt
+from tftflow.data.reading import Reading
 from tftflow.data.rows import Selection, plan_selection
-from tftflow.data.schema import raw_schema, schema_columns
+from tftflow.data.schema import raw_schema, read_schema, schema_columns
 from tftflow.data.shards import ShardSpec, shard_spec
 from tftflow.data.source import Source, inspect_input
+from tftflow.data.tfxio import tensor_columns
 from tftflow.errors import ConfigKey, TftflowError, raise_all
 from tftflow.job.checks import (
     check_beam_args,
@@ -92,17 +94,15 @@ def make_plan(request: Request, load_user_code: bool = True, needs_output: bool 
     warnings = mistakes.attempt(lambda: check_beam_args(request)) or []
     now = datetime.datetime.now(datetime.UTC)
     placeholders = Placeholders(request.run.run_date or now.date(), f"{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}")
-    plan = mistakes.attempt(lambda: _plan(request, placeholders, warnings, mistakes))
+    plan = mistakes.attempt(lambda: _plan(request, placeholders, warnings, mistakes, load_user_code))
     raise_all(mistakes)
     assert plan is not None
-    if load_user_code and plan.work and plan.work.code:
-        from tftflow.preprocessing.user_fitting import trace
-
-        trace(plan.work.code, plan.work.source.reading, plan.settings.keep)
     return plan
 
 
-def _plan(request: Request, placeholders: Placeholders, warnings: list[str], mistakes: _Mistakes) -> Plan | None:
+def _plan(
+    request: Request, placeholders: Placeholders, warnings: list[str], mistakes: _Mistakes, load_user_code: bool
+) -> Plan | None:
     output = request.settings.output
     scratch = request.run.scratch_dir and placeholders.path(request.run.scratch_dir, ("scratch_dir",))
     plan = Plan(request.settings, placeholders.run_id, placeholders.date, scratch, warnings=warnings)
@@ -117,7 +117,11 @@ def _plan(request: Request, placeholders: Placeholders, warnings: list[str], mis
     settings = expand_paths(request.settings, placeholders, warnings)
     earlier = find_earlier(settings.transform_fn) if settings.transform_fn else None
     settings = _inheriting(settings, earlier) if earlier else settings
-    source = _inspect(settings, earlier)
+    code = None
+    if settings.preprocessing.is_user_code and not earlier:
+        code = mistakes.attempt(lambda: UserCode.find(settings.preprocessing))
+    source = _inspect(settings, earlier, code if load_user_code else None, mistakes)
+    settings = _without_gone_columns(settings, source, warnings)
     mistakes += [*check_overlap(settings, source, earlier), *check_beam_labels(request, source)]
     warnings += source.warnings
     if earlier and settings.drift.max is not None and not earlier.has_statistics:
@@ -127,15 +131,19 @@ def _plan(request: Request, placeholders: Placeholders, warnings: list[str], mis
         mistakes.append(TftflowError(message, ("drift", "max")))
 
     columns = {column.name: Kind(column.type, column.shape) for column in source.reading.columns}
-    recipe = code = None
+    recipe = None
     if earlier or settings.preprocessing.is_user_code:
         absent = _absent_labels(settings, earlier, source) if earlier else {}
-        settings = settings.model_copy(update={"keep": tuple(name for name in settings.keep if name not in absent)})
+        settings = _without_labels(settings, absent, warnings)
         check_lists(settings, ChainReader(columns | absent, "", mistakes))
-        code = None if earlier else mistakes.attempt(lambda: UserCode.find(settings.preprocessing))
+        mistakes += _kept_over_outputs(settings, earlier) if earlier else ()
     else:
         folder = storage.parent(request.document.path)
         consumed = [settings.splits.column] if settings.splits.column and settings.splits.names else []
+        if source.row_numbers and settings.other_columns == "default" and source.row_numbers not in _named(settings):
+            consumed.append(source.row_numbers)
+            note = f"{source.row_numbers!r} looks like row numbers, so it is no feature unless the config names it."
+            source = replace(source, notes=(*source.notes, note))
         if recipe := mistakes.attempt(lambda: make_recipe(settings, columns, folder, consumed)):
             mistakes += [*check_patterns(recipe), *check_files(recipe)]
             settings = settings.model_copy(update={"keep": recipe.keep})
@@ -160,22 +168,91 @@ def _absent_labels(settings: Settings, earlier: Earlier, source: Source) -> dict
     return {column.name: Kind(column.type, column.shape) for column in fitted if column.name in absent}
 
 
-def _inspect(settings: Settings, earlier: Earlier | None) -> Source:
+def _without_labels(settings: Settings, absent: Collection[str], warnings: list[str]) -> Settings:
+    for name in dict.fromkeys(rule.column for rule in settings.filter if rule.column in absent):
+        warnings.append(f"The filter on the label {name!r} is skipped, since the input has no values of it.")
+    kept = tuple(name for name in settings.keep if name not in absent)
+    rules = tuple(rule for rule in settings.filter if rule.column not in absent)
+    return settings.model_copy(update={"keep": kept, "filter": rules})
+
+
+def _without_gone_columns(settings: Settings, source: Source, warnings: list[str]) -> Settings:
+    """A dropped column may be absent. A misspelt one is still refused, since the real one would become a feature."""
+    others = set(source.reading.names) - {*settings.drop, *_named(settings)}
+    gone = [name for name in settings.drop if name not in source.reading.names and not is_misspelt(name, others)]
+    warnings += [f"`drop` names {name!r}, which the input does not have." for name in gone]
+    return settings.model_copy(update={"drop": tuple(name for name in settings.drop if name not in gone)})
+
+
+def _kept_over_outputs(settings: Settings, earlier: Earlier) -> Iterator[TftflowError]:
+    if earlier.manifest:
+        outputs = {name for name, feature in earlier.manifest.features.items() if feature.role != "keep"}
+    else:
+        schema = read_schema(storage.join(earlier.folder, "transformed_metadata"))
+        outputs = {feature.name.partition("$")[0] for feature in schema.feature}
+    for index, name in enumerate(settings.keep):
+        if name in outputs:
+            yield TftflowError(
+                f"two outputs are named {name!r}: the kept column, and a feature of {earlier.folder}. "
+                "Take it out of `keep`, or fit again with another name for the feature.",
+                ("keep", index),
+            )
+
+
+@dataclass(frozen=True)
+class _AllBut:
+    names: Collection[str]
+
+    def __contains__(self, name: object) -> bool:
+        return name not in self.names
+
+
+def _inspect(settings: Settings, earlier: Earlier | None, code: UserCode | None, mistakes: _Mistakes) -> Source:
+    """A column that the job does not need may hold anything, and may come and go."""
+    named = _named(settings)
+    dropped = set(settings.drop) - named
+    if earlier is None and not settings.preprocessing.is_user_code:
+        unused = _AllBut(named) if settings.other_columns == "drop" else dropped
+        return inspect_input(settings.input, user_code=False, unused=unused)
     if earlier is None:
-        is_user_code = settings.preprocessing.is_user_code
-        return inspect_input(settings.input, user_code=is_user_code, unused=_unused(settings))
+
+        def unread(reading: Reading) -> set[str]:
+            """Code that is not traced here is given the benefit of the doubt."""
+            read = (code and mistakes.attempt(lambda: _columns_read(code, reading, settings.keep))) or ()
+            return set(reading.names) - {*named, *read}
+
+        return inspect_input(settings.input, user_code=True, unused=dropped, unread_by_code=unread)
     if earlier.manifest is None or earlier.reading is None:
         given = settings.input.model_copy(update={"schema_file": settings.input.schema_file or earlier.schema_file()})
         return inspect_input(given, user_code=True, optional=settings.label_columns)
-    needed = {*earlier.manifest.input_names, *settings.keep}.difference(settings.label_columns)
-    optional = [name for name in earlier.reading.names if name not in needed]
-    return inspect_input(settings.input, user_code=False, inherited=earlier.reading, optional=optional)
+    needed = {*earlier.manifest.input_names, *named}
+    optional = [name for name in earlier.reading.names if name not in needed or name in settings.label_columns]
+    return inspect_input(
+        settings.input, user_code=False, inherited=earlier.reading, optional=optional, unused=_AllBut(needed)
+    )
 
 
-def _unused(settings: Settings) -> list[str]:
-    """Dropped columns that nothing else mentions. Whatever they hold must refuse no row."""
-    rest = repr(settings.model_dump(include={"features", "defaults", "filter", "splits"}))
-    return [name for name in settings.drop if not re.search(rf"(?<!\w){re.escape(repr(name)[1:-1])}(?!\w)", rest)]
+def _columns_read(code: UserCode, reading: Reading, keep: Collection[str]) -> set[str]:
+    from tftflow.preprocessing.user_fitting import trace
+
+    made_of = tensor_columns(reading)
+    return {column for tensor in trace(code, reading, keep) for column in made_of[tensor]}
+
+
+def _named(settings: Settings) -> set[str]:
+    """Every word that could name a column which the job reads."""
+
+    def words(value: Any) -> Iterator[str]:
+        if isinstance(value, dict | list | tuple):
+            for item in value.values() if isinstance(value, dict) else value:
+                yield from words(item)
+        else:
+            yield str(value)
+
+    own = [name for name, entry in settings.features.items() if not (isinstance(entry, dict) and entry.get("from"))]
+    tested = [rule.column for rule in settings.filter]
+    lists = [own, tested, settings.keep, settings.label_columns, settings.splits.by, [settings.splits.column]]
+    return set(words([*lists, settings.features, settings.defaults]))
 
 
 def _steps_by_source(recipe: Recipe | None, earlier: Earlier | None) -> Iterator[tuple[list[str], list[str]]]:

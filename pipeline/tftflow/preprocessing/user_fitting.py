@@ -21,6 +21,7 @@ from tftflow.preprocessing.outputs import Fit
 from tftflow.preprocessing.runtime import USER_ROWS, USER_ROWS_WITH_KEYS, limit_threads, slices
 from tftflow.preprocessing.tft_internals import faster_analysis
 from tftflow.preprocessing.user_code import UserCode
+from tftflow.results.markers import without_null_markers
 from tftflow.results.tensors import tensor_specs
 from tftflow.stages.merge import MergeAll
 from tftflow.stages.read import Spread
@@ -35,16 +36,21 @@ class _Inputs(dict[str, Any]):
 class PreprocessingFn:
     """The user's function with its outputs checked. It pickles as the user's source code."""
 
-    def __init__(self, code: UserCode, keep: Collection[str]) -> None:
+    def __init__(self, code: UserCode, reading: Reading, keep: Collection[str]) -> None:
         self._code = code
+        self._reading = reading
         self._keep = keep
         self._function = code.load()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PreprocessingFn, (self._code, self._keep)
+        return PreprocessingFn, (self._code, self._reading, self._keep)
 
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
-        return self._checked(self._function(_Inputs(inputs)))
+        return self._checked(self._function(self._inputs(inputs)))
+
+    @tf.autograph.experimental.do_not_convert
+    def _inputs(self, inputs: Mapping[str, Any]) -> _Inputs:
+        return _Inputs(without_null_markers(inputs, self._reading))
 
     @tf.autograph.experimental.do_not_convert
     def _checked(self, outputs: Any) -> dict[str, Any]:
@@ -87,10 +93,13 @@ def _explaining(code: UserCode) -> Iterator[None]:
 
 
 def trace(code: UserCode, reading: Reading, keep: Collection[str]) -> list[str]:
-    """Trace the code once, touching no file. Returns the columns that it uses."""
-    function = PreprocessingFn(code, keep)
+    """Trace the code, touching no file. Returns the inputs that it uses."""
+    function = PreprocessingFn(code, reading, keep)
     with _explaining(code):
-        return sorted(tft.get_transform_input_columns(function, tensor_specs(reading)))
+        specs = tensor_specs(reading)
+        return sorted(
+            {*tft.get_transform_input_columns(function, specs), *tft.get_analyze_input_columns(function, specs)}
+        )
 
 
 class FitUserCode(beam.PTransform):
@@ -104,7 +113,7 @@ class FitUserCode(beam.PTransform):
         self._scratch = scratch
 
     def expand(self, blocks: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
-        spec, function = self._spec, PreprocessingFn(self._code, self._keep)
+        spec, function = self._spec, PreprocessingFn(self._code, self._spec.scan.reading, self._keep)
         first = _own(blocks, 0) | "Pass1" >> beam.ParDo(_Read(spec.scan, 0)).with_outputs(TALLY, main="batches")
         tally = first[TALLY] | "MergeTallies" >> MergeAll()
         passed = beam.pvalue.AsSingleton(tally | "CheckLimits" >> beam.Map(spec.limits.check))

@@ -46,15 +46,17 @@ def given_dialect(settings: CsvSettings, base: Dialect) -> Dialect:
     given: dict[str, Any] = {
         key: value for key in vars(base) if (value := getattr(settings, key, None)) is not None and value != ()
     }
-    for key in given.keys() & {"delimiter", "quote", "secondary_delimiter"}:
+    for key in given.keys() & {"delimiter", "quote", "escape", "secondary_delimiter"}:
         given[key] = _character(key, given[key])
-    if settings.null_values is not None:
-        given["null_values"] = settings.null_values
     if settings.encoding:
         given |= {"encoding": _encoding(settings.encoding), "encoding_guessed": False}
     dialect = replace(base, **given)
     if settings.delimiter and dialect.delimiter == dialect.quote:
         raise _refusal("quote", "is the same as the delimiter. Change one of them.")
+    if dialect.escape == dialect.quote or not dialect.quote:
+        dialect = replace(dialect, escape=None)
+    if dialect.escape == dialect.delimiter:
+        raise _refusal("escape", "is the same as the delimiter. Change one of them.")
     if dialect.multivalent_columns and not dialect.secondary_delimiter:
         raise _refusal("multivalent_columns", "needs input.csv.secondary_delimiter, such as '|'.")
     if repeated := [name for name, count in Counter(dialect.column_names or ()).items() if count > 1]:
@@ -105,28 +107,42 @@ def read_top(path: str, dialect: Dialect) -> bytes:
 
 
 def detect_dialect(
-    path: str, given: Dialect, settings: CsvSettings, expected: Collection[str], warnings: list[str]
+    path: str,
+    given: Dialect,
+    settings: CsvSettings,
+    expected: Collection[str],
+    warnings: list[str],
+    usual: Dialect | None = None,
 ) -> Dialect:
-    """Fill in what the settings leave open. ``expected`` holds column names that are known from elsewhere."""
+    """Fill in what the settings leave open. ``expected`` holds column names that are known from elsewhere, and
+    ``usual`` is the dialect of the fit or of another file, which settles only what this file leaves open too.
+    """
     top = read_top(path, given)
     dialect = given if settings.delimiter else replace(given, delimiter=_delimiter(top, given))
-    dialect = replace(dialect, padded=_is_padded(cut_records(top, dialect)))
+    was_padded = usual is not None and usual.padded and usual.delimiter == dialect.delimiter
+    dialect = replace(dialect, padded=_is_padded(cut_records(top, replace(dialect, padded=True)), was_padded))
     if settings.quote is None:
         dialect = replace(dialect, quote=_quote(top, dialect))
     records = cut_records(top, dialect, given.skip_rows + 1)
     if not len(records):
         return dialect
     check_width(int(records.widths[:_TOP_ROWS].max()), path)
-    count = min(len(records), _TOP_ROWS, max(12, _TOP_CELLS // _usual_width(records)[0]))
-    rows = [_row(records, index) for index in range(count)]
+    rows = _rows(records)
     names = set(dialect.column_names or expected)
     if settings.skip_rows is None and settings.header is not False and (titles := _title_rows(rows, names)):
         warnings.append(
-            f"{path}: the header is taken from line {rows[titles].line}, and what is above it is skipped, starting "
-            f"with {shown(''.join(rows[0].filled[:1]))}. Set input.csv.skip_rows to confirm or change that."
+            f"{path}: the table is taken to start at line {rows[titles].line}, and what is above it is skipped, "
+            f"starting with {shown(''.join(rows[0].filled[:1]))}. Set input.csv.skip_rows to confirm or change that."
         )
         dialect, rows = replace(dialect, skip_rows=rows[titles].line - 1), rows[titles:]
-    header = _has_header(rows, names, dialect) if settings.header is None else settings.header
+    header = settings.header
+    if header is None:
+        header = _has_header(rows, names, dialect, usual is not None and usual.header)
+        if header and not _are_known(rows[0], names) and _may_be_data(rows):
+            warnings.append(
+                f"{path}: line {rows[0].line} is taken as the header, though it could be data. "
+                "Set input.csv.header to true or false."
+            )
     if not header and not dialect.column_names:
         width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
         dialect = replace(dialect, column_names=tuple(f"column_{position + 1}" for position in range(width)))
@@ -138,6 +154,40 @@ def detect_dialect(
     if len(rows[0].cells) == 1 and not settings.delimiter and re.search(r"\S[ :~^¦]+\S", rows[0].cells[0]):
         warnings.append(f"{path} is read as one column. If it has more, set input.csv.delimiter.")
     return replace(dialect, header=header)
+
+
+def shared_layout(
+    path: str, usual: Dialect, names: Collection[str], optional: Collection[str], warnings: list[str]
+) -> dict[str, Any]:
+    """The settings of another file's dialect that hold for this file too; none when it is laid out otherwise."""
+    rows = _rows(cut_records(read_top(path, usual), replace(usual, padded=usual.delimiter != " ")))
+    layout = {
+        "delimiter": usual.delimiter,
+        "quote": usual.quote or "none",
+        "skip_rows": usual.skip_rows,
+        "header": usual.header,
+    }
+    given = {key: value for key, value in layout.items() if key not in usual.guessed}
+    if not usual.column_names:
+        needed = set(names) - set(optional)
+        is_same = rows and (_are_known(rows[0], names) or (needed and needed <= set(rows[0].cells)))
+        return given | {"skip_rows": usual.skip_rows, "header": True} if is_same else {}
+    widths = len(usual.column_names), len(set(usual.column_names) - set(optional))
+    if not any(len(row.cells) in widths for row in rows):
+        return {}
+    if given.get("skip_rows") or given.get("header"):
+        top = _rows(cut_records(read_top(path, replace(usual, skip_rows=0)), usual))
+        if len(top[0].cells) in widths and _value_columns(top) and not _names_over_values(top):
+            warnings.append(
+                f"{path}: line 1 looks like data, but is skipped as it was at the fit. "
+                "Set input.csv.skip_rows and input.csv.header for this input."
+            )
+    return {key: value for key, value in given.items() if value is not False}
+
+
+def _rows(records: Records) -> list[_Row]:
+    count = min(len(records), _TOP_ROWS, max(12, _TOP_CELLS // _usual_width(records)[0]))
+    return [_row(records, index) for index in range(count)]
 
 
 def _row(records: Records, index: int) -> _Row:
@@ -167,14 +217,21 @@ def _delimiter(top: bytes, given: Dialect) -> str:
     return max(scores, key=lambda one: scores[one]) if scores else ";" if given.secondary_delimiter == "," else ","
 
 
-def _is_padded(records: Records) -> bool:
-    """Whether a space follows every delimiter below the first line, as in ``39, State-gov, 77516``."""
-    if records.dialect.delimiter == " " or len(records) < 2:
+def _is_padded(records: Records, usual: bool) -> bool:
+    """Whether a space follows every delimiter below the first line, as in ``39, State-gov, 77516``.
+
+    One such space is too few to tell by, unless the first line or the ``usual`` dialect has them too.
+    """
+    if records.dialect.delimiter == " " or not len(records):
         return False
     following = np.frombuffer(records.data + b"\n", np.uint8)[records.delimiters + 1]
     telling = ~np.isin(following, list(f"\r\n{records.dialect.quote or ''}".encode()))
-    following = following[telling & (records.delimiters > records.stops[0])]
-    return len(following) > 1 and bool((following == ord(" ")).all())
+    if not telling.any():
+        return False
+    first_end = records.stops[int((records.widths >= _usual_width(records)[0]).argmax())]  # below any title
+    below = following[telling & (records.delimiters > first_end)] == ord(" ")
+    first = following[telling & (records.delimiters <= first_end)] == ord(" ")
+    return bool(below.all() and (len(below) > 1 or (len(first) and first.all()) or (usual and len(below))))
 
 
 def _quote(top: bytes, dialect: Dialect) -> str | None:
@@ -194,15 +251,21 @@ def _title_rows(rows: Sequence[_Row], names: Collection[str]) -> int:
     width = max(Counter(len(row.cells) for row in rows).items(), key=lambda pair: pair[::-1])[0]
     fullest = max((len(row.filled) for row in rows if len(row.cells) == width), default=0)
     for index, row in enumerate(rows[:_MOST_TITLE_ROWS]):
-        if row.filled and sum(cell in names for cell in row.filled) > len(row.filled) / 2:
+        if _are_known(row, names):
             return index
         short = len(row.cells) < width - 1 or len(row.cells) == 1 < width
         sparse = len(row.filled) <= fullest / 2 and bool(row.cells[0] or not row.filled)
         prose = len(row.cells) != width and index + 2 < len(rows) and _names_over_values(rows[index + 1 :], every=True)
         if not (short or sparse or prose or row.cells[0].startswith("sep=")):
             are_names = len(set(row.filled)) > len(row.filled) / 2 and not any(map(_VALUE.fullmatch, row.filled))
-            return index if are_names or _names_over_values(rows[index:]) or _counts_up(row.filled) else 0
+            is_one_number = re.fullmatch(r"[-+]?[\d.]+(,\d{3})*(,\d+)?", ",".join(row.cells))  # then they are its name
+            are_notes = all(len(one.cells) == 1 for one in rows[:index]) and not is_one_number
+            return index if are_names or are_notes or _names_over_values(rows[index:]) or _counts_up(row.filled) else 0
     return 0
+
+
+def _are_known(row: _Row, names: Collection[str]) -> bool:
+    return sum(cell.lstrip("\ufeff") in names for cell in row.filled) > len(row.filled) / 2
 
 
 def _value_columns(rows: Sequence[_Row]) -> list[str]:
@@ -234,17 +297,31 @@ def _counts_up(values: Sequence[str]) -> bool:
     return (numbers[0] == 0 and steps == {1}) or (1900 <= numbers[0] <= 2100 and steps in ({1}, {5}, {10}))
 
 
-def _has_header(rows: Sequence[_Row], names: Collection[str], dialect: Dialect) -> bool:
-    first = rows[0]
-    if sum(cell in names for cell in first.filled) > len(first.filled) / 2:
+def _has_header(rows: Sequence[_Row], names: Collection[str], dialect: Dialect, usual: bool) -> bool:
+    if _are_known(rows[0], names):
         return True
     if dialect.column_names:
-        return _names_over_values(rows, every=True)
+        is_open = not any(map(_VALUE.fullmatch, rows[0].filled)) and not _value_columns(rows)
+        return _names_over_values(rows, every=True) or (usual and is_open)
     if _names_over_values(rows) or len(rows) == 1:
         return True
     if values := [cell for cell in _value_columns(rows) if _VALUE.fullmatch(cell)]:
         return _counts_up(values)
-    # All text: a header's names do not come back as values of their own columns.
-    others = [row.cells for row in rows[1:] if row.cells != first.cells and len(row.cells) == len(first.cells)]
-    recurring = sum(bool(cell) and cell in below for cell, *below in zip(first.cells, *others, strict=True))
-    return recurring < max(2, len(first.cells) / 2)
+    return _recurring(rows) < max(2, len(rows[0].cells) / 2)
+
+
+def _recurring(rows: Sequence[_Row]) -> int:
+    """A header's names do not come back as values of their own columns."""
+    first = rows[0].cells
+    others = [row.cells for row in rows[1:] if (row.cells != first or len(first) == 1) and len(row.cells) == len(first)]
+    return sum(bool(cell) and cell in below for cell, *below in zip(first, *others, strict=True))
+
+
+def _may_be_data(rows: Sequence[_Row]) -> bool:
+    """Whether anything speaks against the first row as a header."""
+    above = _value_columns(rows)
+    if not above:
+        return _recurring(rows) > 0
+    is_index = above == [""] == rows[0].cells[:1] and [row.cells[0] for row in rows[1:3]] in (["0", "1"], ["1", "2"])
+    names = sum(_is_present(cell) and not _VALUE.fullmatch(cell) for cell in above)
+    return not is_index and names <= len(above) / 2 - (above[0] == "" == rows[0].cells[0] and names > 0)

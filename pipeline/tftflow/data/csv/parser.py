@@ -27,13 +27,12 @@ _WIDE = 200  # columns; beyond this, the work for each column of a batch counts
 _FEW = 2  # columns; with so few, a row of empty cells is likelier data than a spreadsheet's padding
 
 
-def read_part(part: Part, reading: Reading) -> Iterator[Parsed]:
-    assert reading.dialect
-    path, dialect = part.file.path, reading.dialect
+def read_part(part: Part, dialect: Dialect, reading: Reading) -> Iterator[Parsed]:
+    path = part.file.path
     header = read_header(path, dialect)
     if not header.names:
         return
-    require_columns(path, header, reading.names)
+    require_columns(path, header, [name for name in reading.names if name not in reading.unused])
     parser = Parser(path, header, dialect, frozenset(reading.names), keeps_empty_rows=reading.schema is not None)
     # Each column of a batch costs some Python, which worker threads cannot share, so more columns get larger batches.
     size = limits.BATCH_BYTES * min(4, 1 + len(header.names) // 10)
@@ -78,7 +77,7 @@ class Parser:
             table = self._table(data, block_size=len(data) + 1)
         if table.num_rows != len(kept):
             raise TftflowError(f"{self.path}: the quoting after line {records.lines[0]:,} cannot be read. Check it.")
-        arrays = {name: column.combine_chunks() for name, column in zip(self._read, table.columns, strict=True)}
+        arrays = {name: column.combine_chunks() for name, column in zip(self._read, table.columns, strict=False)}
         empty = self._empty_rows(records, kept)
         repeats = self._repeated_headers(arrays, len(kept))
         broken += [self._bad(records, index, "it repeats the header") for index in kept[repeats].tolist()]
@@ -98,7 +97,11 @@ class Parser:
         return [name for name in self.header.names if name in self.wanted]
 
     def _needs_care(self, records: Records) -> bool:
-        return bool(records.flawed.any()) or b"\0" in records.data
+        return bool(records.flawed.any()) or any(byte in records.data for byte in self._odd_bytes)
+
+    @property
+    def _odd_bytes(self) -> bytes:
+        return b"\0" + (self.dialect.escape or "").encode()
 
     def _try_table(self, records: Records) -> pa.Table | None:
         data = _unpadded(records) if self.dialect.padded else records.data
@@ -140,8 +143,8 @@ class Parser:
     def _sift(self, records: Records) -> tuple[bytes, np.ndarray, list[BadRow]]:
         """Text that Arrow reads as we do, the records that are in it, and the others as bad rows."""
         odd = records.flawed | (records.widths != len(self.header.names))
-        if b"\0" in records.data:
-            odd |= records.holding(np.flatnonzero(np.frombuffer(records.data, np.uint8) == 0))
+        for byte in self._odd_bytes:
+            odd |= records.holding(np.flatnonzero(np.frombuffer(records.data, np.uint8) == byte))
         raws = [records.data[a:b] for a, b in zip(records.starts.tolist(), records.stops.tolist(), strict=True)]
         if not text.is_utf8(records.data):
             odd |= np.array([not text.is_utf8(raw) for raw in raws])
@@ -159,18 +162,19 @@ class Parser:
 
     def _faults(self, records: Records, index: int) -> list[BadRow]:
         raw, width = records.raw(index), len(self.header.names)
+        has_escape = not self.dialect.escape and f"\\{self.dialect.quote}".encode() in raw
         if records.flawed[index] and (records.spans[index] > 1 or (records.unclosed and index == len(records) - 1)):
             # Each swallowed line counts, so that one allowed bad row cannot hide thousands.
-            first = int(records.lines[index])
-            reason = f"a quote in the row at line {first} is not closed at the end of its cell (see input.csv.quote)"
+            first, setting = int(records.lines[index]), f"input.csv.{'escape' if has_escape else 'quote'}"
+            reason = f"a quote in the row at line {first} is not closed at the end of its cell (see {setting})"
             lines = enumerate(raw.splitlines(), first)
             return [BadRow(self.path, line, None, reason, _readable(one)) for line, one in lines if one]
         if b"\0" in raw:
             reason = "it holds a NUL byte"
         elif not text.is_utf8(raw):
             reason = f"it is not {self.header.encoding} text (see input.csv.encoding)"
-        elif records.flawed[index] and f"\\{self.dialect.quote}".encode() in raw:
-            reason = "it escapes a quote with a backslash, where CSV doubles the quote"
+        elif records.flawed[index] and has_escape:
+            reason = "it escapes a quote with a backslash, where CSV doubles the quote (set input.csv.escape to '\\')"
         elif (found := int(records.widths[index])) != width and not self._has_only_padding(records, index):
             reason = f"it has {found} cell{'s' * (found != 1)}, and there are {width} columns"
         else:

@@ -34,6 +34,8 @@ class Quotes:
 def find_quotes(data: bytes, dialect: Dialect, inside: bool = False) -> Quotes:
     if not dialect.quote or dialect.quote.encode() not in data:
         return Quotes(buffers.NO_ROWS, np.array([inside]), buffers.NO_ROWS)
+    if dialect.escape and dialect.escape.encode() in data:
+        data = _escapes(dialect).sub(b"__", data)
     array = np.frombuffer(b"\n\n" + data + b"\n", np.uint8)
     before2, before, here = array, array[1:], array[2:]
     runs = np.flatnonzero(here == ord(dialect.quote))
@@ -51,6 +53,11 @@ def find_quotes(data: bytes, dialect: Dialect, inside: bool = False) -> Quotes:
         states = (switches ^ switches[resets])[1:]
     closes = ~states[1:] & (states[:-1] | opens)
     return Quotes(runs, states, runs[closes & ~_is_boundary(here[stops], dialect)])
+
+
+def _escapes(dialect: Dialect) -> re.Pattern[bytes]:
+    escape, quote = (re.escape(one or "") for one in (dialect.escape, dialect.quote))
+    return re.compile(f"{escape}({escape}|{quote})".encode())
 
 
 def _is_boundary(found: np.ndarray, dialect: Dialect) -> np.ndarray:
@@ -105,11 +112,13 @@ class Records:
         found = [self.data[left + 1 : right] for left, right in zip([start - 1, *cuts], [*cuts, stop], strict=True)]
         if self.dialect.padded:
             found[1:] = [cell.removeprefix(b" ") for cell in found[1:]]
-        return [_unquoted(cell, self.dialect.quote.encode()) for cell in found] if self.dialect.quote else found
+        return [_unquoted(cell, self.dialect) for cell in found] if self.dialect.quote else found
 
 
-def _unquoted(cell: bytes, quote: bytes) -> bytes:
-    inner = cell.rstrip(b" ")[1:]
+def _unquoted(cell: bytes, dialect: Dialect) -> bytes:
+    quote, inner = (dialect.quote or "").encode(), cell.rstrip(b" ")[1:]
+    if dialect.escape and cell.startswith(quote):  # as CSV writes it
+        inner = _escapes(dialect).sub(lambda found: found[1] * (1 + (found[1] == quote)), inner)
     if cell.startswith(quote) and inner.endswith(quote) and quote not in inner[:-1].replace(quote * 2, b""):
         return inner[:-1].replace(quote * 2, quote)
     return cell

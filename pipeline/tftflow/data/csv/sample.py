@@ -1,4 +1,4 @@
-"""The dialect of some CSV files, and a bounded sample of their rows as text."""
+"""Each CSV file's own dialect, and a bounded sample of its rows as text."""
 
 from __future__ import annotations
 
@@ -8,20 +8,22 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
 from tftflow.config.settings import CsvSettings
-from tftflow.data import limits, streams
+from tftflow.data import inference, limits, streams
+from tftflow.data.csv import parser as csv_parser
 from tftflow.data.csv import text
-from tftflow.data.csv.dialect import detect_dialect, given_dialect
+from tftflow.data.csv.dialect import detect_dialect, given_dialect, shared_layout
 from tftflow.data.csv.header import Header, read_header
 from tftflow.data.csv.parser import Parser, part_records, require_columns
 from tftflow.data.csv.records import Records, cut_records, find_quotes
-from tftflow.data.parsed import Cells, Parsed, Sample, shown
-from tftflow.data.reading import Dialect, InputFile, Part
+from tftflow.data.parsed import Cells, Parsed, Sample, joined, lacking_columns, shown
+from tftflow.data.reading import PLAIN, CellFormat, Dialect, InputFile, Part, Reading
+from tftflow.data.spelling import Precedent
 from tftflow.errors import TftflowError, listed, suggest
 
 _LEAST_WINDOW_BYTES = 512 << 10
+_LATE_SHARE = 256 << 10  # of a file that a worker is the first to open
 
 
 @dataclass(frozen=True)
@@ -36,34 +38,68 @@ class Known:
 
 def sample_csv(shares: Mapping[InputFile, int], settings: CsvSettings, known: Known) -> Sample:
     """``shares`` holds the bytes to read from each file."""
-    warnings: list[str] = []
-    dialect = _choose_dialect(shares, settings, known, warnings)
-    headers = streams.for_each_file(lambda file: read_header(file.path, dialect), shares)
+    dialects, usual, warnings = _dialects(shares, settings, known)
+    headers = streams.for_each_file(lambda file: read_header(file.path, dialects[file]), shares)
     headers = {file: header for file, header in headers.items() if header.names}
     names = list(dict.fromkeys(name for header in headers.values() for name in header.names))
-    unnamed = {name for header in headers.values() for name in header.unnamed}
-    needed = [name for name in known.names or names if name in names or name not in known.optional]
-    _check_multivalent(dialect, [*names, *known.optional])
+    _check_multivalent(usual, [*names, *known.optional])
 
     def sample(file: InputFile) -> list[Parsed]:
-        require_columns(file.path, headers[file], [name for name in needed if known.names or name not in unnamed])
-        parser = Parser(file.path, headers[file], dialect, frozenset(needed), known.has_schema)
+        require_columns(file.path, headers[file], [name for name in known.names if name not in known.optional])
+        parser = Parser(file.path, headers[file], dialects[file], frozenset(known.names or names), known.has_schema)
         return list(_sample_file(file, shares[file], parser))
 
-    parsed = [one for some in streams.for_each_file(sample, headers).values() for one in some]
-    cells = _joined([one.groups[0] for one in parsed], needed)
-    padding = [name for name in unnamed - set(known.names) if name in cells.arrays and _is_empty(cells.arrays[name])]
-    cells = Cells({name: array for name, array in cells.arrays.items() if name not in padding}, cells.rows)
+    parsed = streams.for_each_file(sample, headers)
+    unnamed = {name for header in headers.values() for name in header.unnamed} - set(known.names)
+    filled = {name for some in parsed.values() for one in some for name in unnamed if _has_values(one.groups[0], name)}
+    read = [name for name in known.names or names if name in names and name not in unnamed - filled]
+    groups = [
+        Cells({name: cells.arrays[name] for name in read if name in cells.arrays}, cells.rows, number)
+        for number, file in enumerate(shares)
+        for cells in joined([one.groups[0] for one in parsed.get(file, ())])
+    ]
+    first = next(iter(headers.values()), None)
     return Sample(
         "csv",
-        [cells],
-        list(shares),
-        dialect=dialect,
-        broken=[row for one in parsed for row in one.broken],
-        unread=tuple(name for name in names if name not in cells.arrays),
-        notes=_renamings(next(iter(headers.values())), cells) if headers and not dialect.column_names else [],
+        groups,
+        [replace(file, dialect=dialects[file]) for file in shares],
+        dialect=usual,
+        broken=[row for some in parsed.values() for one in some for row in one.broken],
+        unread=tuple(name for name in names if name not in read),
+        unnamed_first=first.names[0] if first and first.spelled[:1] in (("",), ("Unnamed: 0",)) else None,
+        lacking=lacking_columns({file.path: header.names for file, header in headers.items()}),
+        notes=_renamings(first, read) if first and not usual.column_names else [],
         warnings=warnings,
     )
+
+
+def read_part(part: Part, reading: Reading) -> Iterator[Parsed]:
+    """A file that was not sampled at launch is sampled first, the same way in every pass and for each of its parts."""
+    warnings: list[str] = []
+    dialect = dialect_of(part.file, reading, warnings)
+    formats = {} if part.file.dialect else _cell_formats(replace(part.file, dialect=dialect), reading)
+    for parsed in csv_parser.read_part(part, dialect, reading):
+        yield replace(parsed, cell_formats=formats, warnings=warnings if dialect != reading.dialect else ())
+
+
+def dialect_of(file: InputFile, reading: Reading, warnings: list[str]) -> Dialect:
+    if file.dialect:
+        return file.dialect
+    known = Known([*reading.names, *reading.ignored], {*reading.unused, *reading.ignored}, reading.dialect)
+    # Whether it is compressed is not known yet, so only its head is read.
+    return _dialect(replace(file, compressed=True), _LATE_SHARE, reading.settings, known, warnings)
+
+
+def _cell_formats(file: InputFile, reading: Reading) -> dict[str, CellFormat]:
+    assert file.dialect
+    types = {column.name: column.type for column in reading.columns if column.type not in ("string", "bool")}
+    parser = Parser(file.path, read_header(file.path, file.dialect), file.dialect, types)
+    if not types.keys() & set(parser.header.names):
+        return {}
+    groups = [one.groups[0] for one in _sample_file(replace(file, compressed=True), _LATE_SHARE, parser)]
+    sample, usual = Sample("csv", groups, [file]), Precedent.of(reading)
+    guesses = inference.guess_types(sample, list(types), types, reading.settings, reading.unused, usual)
+    return {name: (guess.formats or [PLAIN])[0] for name, guess in guesses.columns.items()}
 
 
 def _check_multivalent(dialect: Dialect, names: Sequence[str]) -> None:
@@ -75,47 +111,54 @@ def _check_multivalent(dialect: Dialect, names: Sequence[str]) -> None:
             )
 
 
-def _is_empty(array: pa.Array) -> bool:
-    return bool(array.null_count == len(array))
+def _has_values(cells: Cells, name: str) -> bool:
+    return name in cells.arrays and cells.arrays[name].null_count < cells.rows
 
 
-def _renamings(header: Header, cells: Cells) -> list[str]:
+def _renamings(header: Header, read: Collection[str]) -> list[str]:
     pairs = zip(header.names, header.spelled, strict=True)
-    made = [name for name, cell in pairs if name != cell.strip() and name in cells.arrays]
+    made = [name for name, cell in pairs if name != cell.strip() and name in read]
     return [f"Empty or repeated header names became {listed(made, 6)}."] if made else []
 
 
-def _joined(groups: Sequence[Cells], names: Sequence[str]) -> Cells:
-    arrays = {}
-    for name in names:
-        pieces = [one.arrays[name] if name in one.arrays else pa.nulls(one.rows, pa.large_string()) for one in groups]
-        if pieces:
-            arrays[name] = pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
-    return Cells(arrays, sum(group.rows for group in groups))
-
-
-def _choose_dialect(
-    shares: Mapping[InputFile, int], settings: CsvSettings, known: Known, warnings: list[str]
-) -> Dialect:
+def _dialects(
+    shares: Mapping[InputFile, int], settings: CsvSettings, known: Known
+) -> tuple[dict[InputFile, Dialect], Dialect, list[str]]:
+    """Each file's dialect, the largest one's, and the warnings of one file for each dialect."""
     # The largest file says most, and is not one with only a header.
-    path = max(shares, key=lambda file: (min(file.size, 1 << 16), file.path)).path
-    fitted = known.dialect
-    dialect = _with_encoding(given_dialect(settings, fitted or Dialect()), shares, warnings)
-    if fitted:
-        if not dialect.header and dialect.column_names:
-            return _without_absent_labels(path, dialect, known.optional)
-        if dialect.column_names or set(known.names) - set(known.optional) <= set(read_header(path, dialect).names):
-            return dialect
-        # These files are laid out otherwise than the fitted ones.
-        dialect = given_dialect(settings, replace(dialect, delimiter=",", quote='"', skip_rows=0))
-    dialect = detect_dialect(path, dialect, settings, known.names, warnings)
-    if known.names and not dialect.header and not settings.column_names:
+    largest = max(shares, key=lambda file: (min(file.size, 1 << 16), file.path))
+    warnings: dict[InputFile, list[str]] = {file: [] for file in shares}
+    usual = _dialect(largest, shares[largest], settings, known, warnings[largest])
+    if not known.dialect and len(shares) > 1:
+        names = known.names or read_header(largest.path, usual).names
+        known = replace(known, names=names, optional=known.optional if known.names else (), dialect=usual)
+    dialects = {largest: usual} | streams.for_each_file(
+        lambda file: _dialect(file, shares[file], settings, known, warnings[file]), shares.keys() - {largest}
+    )
+    examples = {dialects[file]: file for file in reversed([largest, *shares])}
+    return dialects, usual, [warning for file in examples.values() for warning in warnings[file]]
+
+
+def _dialect(file: InputFile, share: int, settings: CsvSettings, known: Known, warnings: list[str]) -> Dialect:
+    usual, guessed = known.dialect, {key for key in ("quote", "skip_rows", "header") if getattr(settings, key) is None}
+    dialect = given_dialect(settings, usual or Dialect())
+    if not settings.encoding:
+        dialect = _with_encoding(dialect, file, share, warnings)
+    if usual:
+        layout = shared_layout(file.path, dialect, known.names, known.optional, warnings)
+        guessed -= layout.keys() - set(usual.guessed)
+        settings = settings.model_copy(update={k: v for k, v in layout.items() if getattr(settings, k) is None})
+        plain = replace(dialect, delimiter=",", quote='"', skip_rows=0, header=True)
+        dialect = given_dialect(settings, plain)
+    found = detect_dialect(file.path, dialect, settings, known.names, warnings, usual)
+    if known.names and not found.header and not dialect.column_names:
         raise TftflowError(
-            f"{path} has no header with the columns {listed(known.names, 5)}. "
+            f"{file.path} has no header with the columns {listed(known.names, 5)}. "
             "List the file's columns, in order, in input.csv.column_names.",
             ("input", "csv", "column_names"),
         )
-    return dialect
+    found = replace(found, guessed=tuple(sorted(guessed)))
+    return _without_absent_labels(file.path, found, known.optional) if usual and not found.header else found
 
 
 def _without_absent_labels(path: str, dialect: Dialect, optional: Collection[str]) -> Dialect:
@@ -125,31 +168,27 @@ def _without_absent_labels(path: str, dialect: Dialect, optional: Collection[str
     return replace(dialect, column_names=fewer) if records and (records.widths == len(fewer)).all() else dialect
 
 
-def _with_encoding(dialect: Dialect, shares: Mapping[InputFile, int], warnings: list[str]) -> Dialect:
-    if not dialect.encoding_guessed:
-        return dialect
-    signs = streams.for_each_file(lambda file: _encoding_signs(file, shares[file]), shares)
-    if foreign := {file: lines for file, (_, lines) in signs.items() if lines}:
-        if dialect.encoding != "utf-8" and not text.is_wide(dialect.encoding):
-            return dialect  # the fitted run's code page
-        page = text.guess_code_page(b"\n".join(foreign.values()))
-        file, lines = next(iter(foreign.items()))
-        at = int((np.frombuffer(lines, np.uint8) > 127).argmax())
-        example = re.findall(rb"[A-Za-z\x80-\xff]*[\x80-\xff][A-Za-z\x80-\xff]*", lines[max(0, at - 20) : at + 20])[0]
-        warnings.append(
-            f"{file.path} is not UTF-8. It is read as {page}, a guess that gives text such as "
-            f"{shown(example.decode(page, 'replace'))}. Set input.csv.encoding to confirm or change it."
-        )
-        return replace(dialect, encoding=page)
-    evident = next((encoding for encoding, _ in signs.values() if encoding), None)
-    return replace(dialect, encoding=evident) if evident and dialect.encoding == "utf-8" else dialect
-
-
-def _encoding_signs(file: InputFile, share: int) -> tuple[str | None, bytes]:
-    """The encoding that the file's start shows, or else its sampled text that is not UTF-8."""
+def _with_encoding(usual: Dialect, file: InputFile, share: int, warnings: list[str]) -> Dialect:
+    """The usual code page stays only where the file does not show another encoding."""
     if evident := text.evident_encoding(streams.read_head(file.path).data):
-        return evident, b""
-    return None, b"\n".join(piece for piece in _stored_sample(file, share) if not text.is_mostly_utf8(piece))
+        return replace(usual, encoding=evident, encoding_guessed=True)
+    pieces = [piece for piece in _stored_sample(file, share) if not piece.isascii()]
+    lines = b"\n".join(piece for piece in pieces if not text.is_mostly_utf8(piece))
+    has_page = usual.encoding != "utf-8" and not text.is_wide(usual.encoding)
+    if not lines and (pieces or not has_page):
+        return replace(usual, encoding="utf-8", encoding_guessed=True)
+    if not lines or (has_page and not usual.encoding_guessed):
+        return usual
+    page = text.guess_code_page(lines)
+    if has_page and text.WESTERN not in (page, usual.encoding):  # a few words tell scripts apart poorly
+        page = usual.encoding
+    at = int((np.frombuffer(lines, np.uint8) > 127).argmax())
+    example = re.findall(rb"[A-Za-z\x80-\xff]*[\x80-\xff][A-Za-z\x80-\xff]*", lines[max(0, at - 20) : at + 20])[0]
+    warnings.append(
+        f"{file.path} is not UTF-8. It is read as {page}, a guess that gives text such as "
+        f"{shown(example.decode(page, 'replace'))}. Set input.csv.encoding to confirm or change it."
+    )
+    return replace(usual, encoding=page, encoding_guessed=True)
 
 
 def _windows(file: InputFile, share: int) -> list[tuple[int, int]]:

@@ -21,7 +21,7 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     codecs.BOM_UTF8: "utf-8",
 }
-_WESTERN = "cp1252"
+WESTERN = "cp1252"
 _WINDOWS_PAGES = [f"cp{page}" for page in (1251, 1252, 1253, 1255, 1256, 874, 932, 949, 950)] + ["gb18030"]
 
 
@@ -70,9 +70,9 @@ def guess_code_page(data: bytes) -> str:
     lines = b"\n".join(itertools.islice((line[:2000] for line in data.splitlines() if not line.isascii()), 500))
     high = np.frombuffer(lines, np.uint8) > 127
     if np.count_nonzero(high[2:] & high[1:-1] & high[:-2]) < np.count_nonzero(high) / 10:  # accents, not a script
-        return _WESTERN
+        return WESTERN
     best = charset_normalizer.from_bytes(lines, cp_isolation=_WINDOWS_PAGES).best()
-    return _WESTERN if best is None or _WESTERN in best.could_be_from_charset else codecs.lookup(best.encoding).name
+    return WESTERN if best is None or WESTERN in best.could_be_from_charset else codecs.lookup(best.encoding).name
 
 
 def line_ends(data: bytes) -> np.ndarray:
@@ -116,10 +116,8 @@ def skip_lines(pieces: Iterable[bytes], count: int) -> Iterator[bytes]:
 
 
 def file_encoding(start: bytes, dialect: Dialect) -> str:
-    """One file may show an encoding that the others do not have."""
-    lines = start.rpartition(b"\n")[0] or start
-    overruled = dialect.encoding_guessed and (is_wide(dialect.encoding) or (not lines.isascii() and is_utf8(lines)))
-    return evident_encoding(start) or ("utf-8" if overruled else dialect.encoding)
+    """A byte order mark overrules even a given encoding."""
+    return evident_encoding(start) or dialect.encoding
 
 
 def utf8_lines(pieces: Iterable[bytes], path: str, encoding: str, guessed: bool, at_start: bool) -> Iterator[bytes]:
@@ -138,7 +136,7 @@ def utf8_lines(pieces: Iterable[bytes], path: str, encoding: str, guessed: bool,
 
 def _recoded(piece: bytes, encoding: str, guessed: bool) -> bytes:
     # Western text is next to never UTF-8 by chance, so such a line was appended by another program.
-    if guessed and encoding == _WESTERN and not piece.decode(errors="ignore").isascii():
+    if guessed and encoding == WESTERN and not piece.decode(errors="ignore").isascii():
         return b"".join(line if is_utf8(line) else _recoded(line, encoding, False) for line in piece.splitlines(True))
     return piece.decode(encoding, "surrogateescape").encode(errors="surrogatepass")
 

@@ -15,6 +15,7 @@ from tftflow.errors import TftflowError
 from tftflow.results.loading.models import model_inputs
 from tftflow.results.loading.requests import from_dense, parse_examples, raw_spec
 from tftflow.results.loading.transformer import Transformer
+from tftflow.results.markers import without_null_markers
 
 
 def export_model(transformer: Transformer, model: Callable[[Any], Any], target: str | os.PathLike[str]) -> None:
@@ -33,7 +34,8 @@ def export_model(transformer: Transformer, model: Callable[[Any], Any], target: 
     call_model = tf.function(lambda features: _named(model(features)))
 
     def predict(inputs: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        features = transformer.fn.apply(inputs)
+        # The graph may lack the markers: it may be older than them, or have been fitted with others.
+        features = transformer.fn.apply(without_null_markers(inputs, transformer.reading))
         return dict(call_model(tf.nest.map_structure(features.__getitem__, structure)))
 
     def serving_default(examples: tf.Tensor) -> dict[str, tf.Tensor]:
