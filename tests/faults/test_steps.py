@@ -268,6 +268,12 @@ def test_check_refuses_what_would_fail_in_the_job(steps, message, capsys):
     assert message in refusal(capsys, {"from": "n", "steps": steps}, "--run_date=0100-01-01")
 
 
+def test_adjusted_mutual_information_refuses_negative_weights():
+    step = {VOCABULARY: {"weights": "w", "labels": "k", "use_adjusted_mutual_info": True}}
+    with pytest.raises(tftflow.TftflowError, match="negative `weights`"):
+        chain([step], list("abac"), w=[1, -3, 2, 1], k=[0, 1, 1, 0])
+
+
 def test_a_tiny_epsilon_takes_no_more_memory_than_there_is():
     assert transformed([{"bucketize": {"num_buckets": 2, "epsilon": 1e-12}}], [1, 2, 3, 4]).tolist() == [0, 0, 1, 1]
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from tftflow.errors import TftflowError
 from tftflow.preprocessing.analyzers.partial import Partial, Pile, Sample
 from tftflow.preprocessing.analyzers.tokens import Counts, TokenCounter, as_tokens
 from tftflow.preprocessing.analyzers.vocabulary import VocabularySpec
@@ -57,6 +58,10 @@ class Observer:
         sample = _sample(x, labels, weights, elementwise=False)
         label_totals = None
         if labels is not None:
+            if spec.adjusted_mutual_info and sample.weights is not None and np.any(sample.weights < 0):
+                raise TftflowError(
+                    "use_adjusted_mutual_info takes no negative `weights`. Leave them out with `filter`."
+                )
             rows = _sample(replace(labels, present=_has_values(x) & _mask(labels)), None, weights, elementwise=False)
             label_totals = Counts.of(rows.values, rows.weights)
         self.tokens.add(slot, spec, Counts.of(as_tokens(sample.values), sample.weights, sample.keys, label_totals))
