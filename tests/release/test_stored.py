@@ -50,6 +50,13 @@ def attributes(found, pinned):
     return {key: attributes(getattr(found, key), item) for key, item in pinned.items()}
 
 
+def sort_by_key(manifest):
+    """Per-key statistics are parallel lists. Each key keeps its values, but the keys may come in any order."""
+    for fit in (fit for fits in manifest["fitted"].values() for fit in fits if "keys" in fit):
+        order = sorted(range(len(fit["keys"])), key=fit["keys"].__getitem__)
+        fit |= {name: [it[i] for i in order] for name, it in fit.items() if isinstance(it, list)}
+
+
 def test_opens(stored):
     assert_same(observing.described(stored.out), stored.values["described"])
     assert_same(observing.datasets(stored.out), stored.values["datasets"])
@@ -99,6 +106,8 @@ def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
     made_in = str(Path(stored.manifest["config"]["output"]["path"]).parents[1])
     pinned = json.loads(json.dumps(stored.manifest).replace(made_in, str(job.parent)))
     pinned["config"]["output"]["overwrite"] = "true"
+    sort_by_key(manifest)
+    sort_by_key(pinned)
     assert_same(manifest, {key: pinned[key] for key in REPEATABLE}, may_grow=True)
     bad_rows = [{key: row[key] for key in ("file", "line", "column", "raw")} for row in pinned["rejected_sample"]]
     assert_same(manifest["rejected_sample"], bad_rows, may_grow=True)
