@@ -183,6 +183,9 @@ def test_a_job_that_keeps_everything_converts_the_rows(output_format, capsys):
     assert "shop (keep)" in capsys.readouterr().out and "shop" in Path("o/report.html").read_text()
     out = tftflow.load("o")
     assert out.keras_inputs() == {} and out.inverse("id", [2]).tolist() == [2]
+    assert out.transform([{"id": 1, "shop": "a"}]) == {}
+    with pytest.raises(tftflow.TftflowError, match="only kept columns"):
+        out.dataset()
 
 
 def refusal(capsys, steps, *flags):

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from tftflow import storage
 from tftflow.data.writing.examples import encode_examples
+from tftflow.errors import TftflowError
 from tftflow.results.manifest import Feature, Manifest, Split
 from tftflow.results.shards import read_records, read_shard
 from tftflow.results.stored import has_indices, stored_columns
@@ -31,6 +32,8 @@ class Batching:
 
 def make_dataset(folder: str, manifest: Manifest, split: Split, batching: Batching) -> tf.data.Dataset:
     used = {name: feature for name, feature in manifest.features.items() if feature.role != "keep"}
+    if not used:
+        raise TftflowError(f"{folder} has only kept columns, which a dataset leaves out. Read its files instead.")
     spec = {name: _parse_spec(name, feature) for name, feature in used.items()}
 
     @tf.autograph.experimental.do_not_convert

@@ -41,6 +41,8 @@ class Transformer:
         rows = _checked(rows)
         wanted = [name for name, feature in self.features.items() if feature.role == "feature"]
         wanted += [name for name in self.features if name not in wanted and self._has_label(rows, name)]
+        if not wanted:
+            return {}
         specs = self.input_specs(wanted)
         batch = rows_from_python(rows, self.reading, self._columns_of(specs))
         try:
