@@ -21,6 +21,7 @@ setup(
         "apache-beam[gcp]>=2.78,<3",
         "charset-normalizer>=3.4",
         "google-cloud-dataflow-client>=0.13",
+        "google-cloud-storage>=3,<4",
         "google-crc32c>=1.9.1,<2",
         "isal>=1.7",
         "jinja2>=3.1",

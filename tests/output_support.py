@@ -6,6 +6,8 @@ import socket
 from unittest import mock
 
 from tftflow import storage
+from tftflow.config.settings import Settings
+from tftflow.data.reading import Reading
 from tftflow.data.shards import ShardSpec
 from tftflow.results.manifest import Manifest, RowCounts
 from tftflow.results.publishing import already_published, lay_out, publish
@@ -44,10 +46,11 @@ def finish(staging, shards, overwrite="false", spec=GZIPPED, features=None):
         splits=layout.splits,
         output_format=spec.format,
         compression=spec.compression,
-        config={},
+        config=Settings().model_dump(mode="json"),
         input_files=[],
-        reading={},
+        reading=Reading("csv", ()).to_json(),
         features=features or {},
+        fitted={name: feature.steps for name, feature in (features or {}).items()},
     )
     publish(staging, layout, manifest, overwrite)
 

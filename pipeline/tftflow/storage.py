@@ -1,22 +1,31 @@
-"""Files by path, local or remote.
+"""Files by path, local or on gs://.
 
-Remote paths go through Beam's FileSystems, imported only when one is met. They never go through ``tf.io.gfile``,
-whose endpoint cannot be pointed at an emulator.
+Google's client is imported only when a gs:// path is met. None goes through ``tf.io.gfile``, whose endpoint cannot be
+pointed at an emulator.
 """
 
 from __future__ import annotations
 
 import contextlib
+import fcntl
+import functools
 import glob
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple, cast
 
-_SCHEME = re.compile(r"[a-z][a-z0-9+]*://")
-_COPY_BYTES = 8 << 20
+from tftflow.errors import TftflowError
+
+_URL = re.compile(r"[a-z][a-z0-9+.-]*://|gs:/", re.IGNORECASE)  # pathlib makes gs:/ of gs://
+_GCS = re.compile(r"gs://([a-z0-9](?:[a-z0-9._-]*[a-z0-9])?)(?:/(.*))?", re.DOTALL)
+_CHUNK_BYTES = 16 << 20
+_MAX_PATH = 4096
+_MAX_DEPTH = 200  # os.makedirs and os.walk recurse
+_OWNER = ".tftflow-owner"
 
 
 class FileInfo(NamedTuple):
@@ -26,7 +35,7 @@ class FileInfo(NamedTuple):
 
 
 def is_remote(path: str) -> bool:
-    return _SCHEME.match(path) is not None
+    return _URL.match(path) is not None
 
 
 def join(folder: str, *parts: str) -> str:
@@ -34,21 +43,47 @@ def join(folder: str, *parts: str) -> str:
 
 
 def absolute(path: str) -> str:
-    return path if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+    """Every path that a user gives comes through here, and is refused if nothing could open it."""
+    if is_remote(path):
+        _bucket_and_name(path)
+    else:
+        path = os.path.abspath(path if "\0" in path else os.path.expanduser(path))
+    if len(path) > _MAX_PATH or path.count("/") > _MAX_DEPTH:
+        raise TftflowError(
+            f"The path {path[:60]}… passes {_MAX_PATH:,} characters or {_MAX_DEPTH} folders. Shorten it."
+        )
+    if re.search("[\0\ud800-\udfff]", path):
+        raise TftflowError(f"The path {path!a} holds a NUL or is not UTF-8. Correct it, or rename the file.")
+    return path
 
 
 def parent(path: str) -> str:
-    return path.rstrip("/").rpartition("/")[0] if is_remote(path) else os.path.dirname(absolute(path))
+    return path.rstrip("/").rpartition("/")[0] if is_remote(path) else os.path.dirname(os.path.abspath(path))
 
 
 def relative(path: str, folder: str) -> str:
     return path.removeprefix(folder.rstrip("/") + "/")
 
 
-def _remote() -> Any:
-    from apache_beam.io.filesystems import FileSystems
+def _bucket_and_name(path: str) -> tuple[str, str]:
+    if not (found := _GCS.fullmatch(path)):
+        raise TftflowError(
+            f"Cannot use {path}: a path is either local or gs://BUCKET/NAME. Correct it, or copy the files."
+        )
+    return found[1], found[2] or ""
 
-    return FileSystems
+
+@functools.cache
+def _client(process: int, emulator: str | None) -> Any:
+    """The arguments only key the cache: a client keeps its endpoint, and a fork must not share its connections."""
+    from google.cloud.storage import Client
+
+    return Client(project=None)
+
+
+def _blob(path: str) -> Any:
+    bucket, name = _bucket_and_name(path)
+    return _client(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST")).bucket(bucket).blob(name)
 
 
 @contextlib.contextmanager
@@ -57,14 +92,13 @@ def _as_os_error(path: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        code = getattr(error, "code", None)
-        if code == 404:
+        if not type(error).__module__.startswith("google."):
+            raise
+        if getattr(error, "code", None) == 404:
             raise FileNotFoundError(2, "No such file", path) from error
-        if code in (401, 403):
+        if getattr(error, "code", None) in (401, 403):
             raise PermissionError(13, f"Permission denied ({error})", path) from error
-        if type(error).__module__.startswith("google."):
-            raise OSError(f"{path}: {error}") from error
-        raise
+        raise OSError(f"{path}: {error}") from error
 
 
 def exists(path: str) -> bool:
@@ -72,16 +106,16 @@ def exists(path: str) -> bool:
     if not is_remote(path):
         return os.path.isfile(path)
     with _as_os_error(path):
-        return bool(path.rstrip("/").count("/") > 2 and _remote().exists(path))
+        return bool((blob := _blob(path)).name and not path.endswith("/") and blob.exists())
 
 
 def stat(path: str) -> FileInfo:
     if not is_remote(path):
         status = os.stat(path)
         return FileInfo(path, status.st_size, f"{status.st_mtime_ns}-{status.st_ctime_ns}")
-    if not (found := match(glob.escape(path))):
-        raise FileNotFoundError(2, "No such file", path)
-    return found[0]
+    with _as_os_error(path):
+        (blob := _blob(path)).reload()
+    return FileInfo(path, blob.size, str(blob.generation))
 
 
 def open_read(path: str) -> BinaryIO:
@@ -90,8 +124,9 @@ def open_read(path: str) -> BinaryIO:
         return open(path, "rb")
     if not exists(path):
         raise FileNotFoundError(2, "No such file", path)
-    with _as_os_error(path):
-        return cast(BinaryIO, _remote().open(path, compression_type="uncompressed"))
+    file = _blob(path).open("rb", _CHUNK_BYTES, raw_download=True)
+    file.read, file.seek = _as_os_error(path)(file.read), _as_os_error(path)(file.seek)
+    return cast(BinaryIO, file)
 
 
 @contextlib.contextmanager
@@ -99,13 +134,15 @@ def open_write(path: str) -> Iterator[BinaryIO]:
     """Write a file that appears whole or not at all. Local parent folders are made."""
     if is_remote(path):
         with _as_os_error(path):
-            upload = _remote().create(path, compression_type="uncompressed")
+            upload = _blob(path).open("wb", _CHUNK_BYTES, ignore_flush=True)
             try:
                 yield upload
+                upload.close()
             except BaseException:
-                upload.terminate()
+                upload._buffer.close()  # if cancelling fails too, garbage collection would finish the upload
+                with contextlib.suppress(Exception):
+                    upload.terminate()
                 raise
-            upload.close()
         return
     os.makedirs(parent(path), exist_ok=True)
     partial = f"{path}.{uuid.uuid4().hex[:8]}.partial"
@@ -119,7 +156,7 @@ def open_write(path: str) -> Iterator[BinaryIO]:
 
 
 def read_bytes(path: str, limit: int = -1) -> bytes:
-    with open_read(path) as file, _as_os_error(path):
+    with open_read(path) as file:
         return file.read(limit)
 
 
@@ -133,16 +170,26 @@ def match(pattern: str) -> list[FileInfo]:
     if not is_remote(pattern):
         paths = sorted(set(glob.glob(pattern, recursive=True)))
         return [stat(path) for path in paths if os.path.isfile(path)]
-    with _as_os_error(pattern):
-        found = _remote().match([pattern])[0].metadata_list
-    files = (item for item in found if not item.path.endswith("/"))
-    return sorted(FileInfo(item.path, item.size_in_bytes, str(item.last_updated_in_seconds)) for item in files)
+    from apache_beam.io.filesystem import FileSystem
+
+    matches = re.compile(FileSystem.translate_pattern(pattern + "*" * pattern.endswith("/"))).match
+    return [file for file in _objects(re.split(r"[*?[]", pattern)[0]) if matches(file.path)]
+
+
+def _objects(prefix: str) -> list[FileInfo]:
+    with contextlib.suppress(FileNotFoundError), _as_os_error(prefix):
+        start = _blob(prefix)
+        blobs = (blob for blob in start.bucket.list_blobs(prefix=start.name) if not blob.name.endswith("/"))
+        return sorted(
+            FileInfo(f"gs://{blob.bucket.name}/{blob.name}", blob.size, str(blob.generation)) for blob in blobs
+        )
+    return []
 
 
 def list_files(folder: str) -> list[FileInfo]:
     """Every file below ``folder``, hidden ones too, by name; none when there is no such folder."""
     if is_remote(folder):
-        return match(join(glob.escape(folder), "**"))
+        return _objects(join(folder, ""))
     found = []
     for root, _, names in os.walk(folder):
         for name in names:
@@ -154,13 +201,15 @@ def list_files(folder: str) -> list[FileInfo]:
 
 def copy(source: str, target: str) -> None:
     with open_read(source) as reader, open_write(target) as writer:
-        shutil.copyfileobj(reader, writer, _COPY_BYTES)
+        shutil.copyfileobj(reader, writer, _CHUNK_BYTES)
 
 
 def duplicate(source: str, target: str) -> None:
     """Copy within one file system without moving the bytes through this process, where that can be done."""
     if is_remote(source):
-        _remote().copy([source], [target])
+        with _as_os_error(source):
+            original, twin = _blob(source), _blob(target)
+            original.bucket.copy_blob(original, twin.bucket, twin.name)
         return
     os.makedirs(parent(target), exist_ok=True)
     try:
@@ -176,22 +225,12 @@ def copy_tree(source: str, target: str) -> None:
         copy(file.path, join(target, relative(file.path, source)))
 
 
-def rename(moves: Sequence[tuple[str, str]]) -> None:
-    """Move files within one file system, replacing the targets."""
-    if moves and is_remote(moves[0][0]):
-        _remote().rename([source for source, _ in moves], [target for _, target in moves])
-        return
-    for source, target in moves:
-        os.makedirs(parent(target), exist_ok=True)
-        os.replace(source, target)
-
-
 def delete(paths: Sequence[str]) -> None:
     """Delete files; one that is already gone is no error."""
     for path in paths:
         with contextlib.suppress(FileNotFoundError), _as_os_error(path):
             if is_remote(path):
-                _remote().delete([glob.escape(path)])  # Beam takes these as patterns
+                _blob(path).delete()
             else:
                 os.remove(path)
 
@@ -201,3 +240,21 @@ def delete_tree(folder: str) -> None:
         delete([file.path for file in list_files(folder)])
     else:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def working_folder(base: str) -> Iterator[str]:
+    """A new folder in the local ``base``, for the length of the block. Those of dead processes are removed."""
+    for mark in glob.glob(join(glob.escape(base), "tftflow-*", _OWNER)):
+        with contextlib.suppress(OSError), open(mark, "r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            delete_tree(os.path.dirname(mark))
+    os.makedirs(base, exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(prefix="tftflow-", dir=base, ignore_cleanup_errors=True) as folder,
+        open(join(folder, "lock"), "w") as file,
+    ):
+        with contextlib.suppress(OSError):  # a folder that cannot be locked gets no mark, and is never taken for dead
+            fcntl.flock(file, fcntl.LOCK_EX)
+            os.rename(file.name, join(folder, _OWNER))
+        yield folder

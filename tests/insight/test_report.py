@@ -13,6 +13,7 @@ from pyarrow import parquet
 from rich.console import Console
 
 from tftflow.cli.show import show
+from tftflow.config.settings import Settings
 from tftflow.data.statistics import TableSketch
 from tftflow.errors import TftflowError
 from tftflow.results.manifest import Manifest
@@ -42,9 +43,9 @@ def manifest_of(features, **fields):
         "analyzed_splits": ["train"],
         "output_format": "parquet",
         "compression": "snappy",
-        "config": {},
+        "config": Settings().model_dump(mode="json"),
         "input_files": [{"path": HOSTILE, "size": 10, "split": None}],
-        "reading": {"columns": [{"name": "when", "type": "timestamp"}]},
+        "reading": {"format": "csv", "columns": [{"name": "when", "type": "timestamp"}]},
     }
     return Manifest(features=features, **defaults | fields)
 

@@ -184,11 +184,11 @@ def test_overwrite_modes(output):
 
 
 def test_kills_on_gcs(bucket, monkeypatch):
-    from apache_beam.io.filesystems import FileSystems
+    from google.cloud.storage import Blob, Bucket
 
     # A dead holder's lease has lapsed by the time that the next run looks at it.
     monkeypatch.setattr(locking, "_expiry", lambda path: 0.0)
-    operations = [(FileSystems, "create"), (FileSystems, "copy"), (FileSystems, "delete")]
+    operations = [(storage, "open_write"), (Bucket, "copy_blob"), (Blob, "delete")]
     left = [recover(output) for output, _ in interrupted_runs(f"{bucket}/kills", True, Killed(), operations, stride=7)]
     assert phases(left) == ["old", None, "new"]
 
@@ -238,7 +238,7 @@ def test_a_cleared_run_cannot_publish_what_its_workers_write_afterwards(tmp_path
     run(tmp_path, "new")
     run(tmp_path, "next", "true")
     stale = stage(tmp_path, "old", blocks_of("old"))
-    with pytest.raises(JobFailure, match="cleared this one's files"):
+    with pytest.raises(JobFailure, match="Another run finished first"):
         finish(*stale, "true", features=FEATURES)
     assert whole_result(tmp_path) == "next"
 

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator, Sequence
 
 from tftflow.cli import terminal
-from tftflow.cli.main import COMMANDS, DONE, FAILED
-from tftflow.cli.process import quiet_libraries, quiet_workers, relaxed_gc
+from tftflow.cli.main import COMMANDS, DONE, FAILED, INTERRUPTED
+from tftflow.cli.process import own_temporary_folder, quiet_libraries, quiet_workers, relaxed_gc
 from tftflow.config.request import Parser, Request, add_run_flags, parse_request, under_launcher
 from tftflow.errors import TftflowError
 
@@ -68,18 +68,22 @@ def run(argv: Sequence[str]) -> int:
                 return DONE
             from tftflow.job.running import JobError, prepared_job
 
+            stack.enter_context(own_temporary_folder())
             job = stack.enter_context(prepared_job(plan, request.beam_args))
         try:
             with out.watching(job.progress), quiet_workers():
                 job.run()
+            if job.execution.only_stages:
+                out.say("The job's graph is staged. Dataflow runs it from here.")
+            else:
+                print_summary(read_manifest(plan.staging.output), plan, time.monotonic() - started, out)
         except JobError as error:
             preface = "The job failed. " if error.is_explained else "The job failed, and tftflow cannot tell why:\n"
             out.error(f"{preface}{error}")
             return FAILED
-        if job.execution.only_stages:
-            out.say("The job's graph is staged. Dataflow runs it from here.")
-        else:
-            print_summary(read_manifest(plan.staging.output), plan, time.monotonic() - started, out)
+        except KeyboardInterrupt:
+            out.error(f"Interrupted. {job.interrupt()}")
+            return INTERRUPTED
     return DONE
 
 

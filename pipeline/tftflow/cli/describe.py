@@ -65,6 +65,9 @@ def _print_preprocessing(plan: Plan, work: Work, out: Terminal, most: int | None
 
 
 def print_summary(manifest: Manifest, plan: Plan, seconds: float, out: Terminal) -> None:
+    if manifest.run_id != plan.run_id:
+        out.say(f"Another run published to {plan.staging.output} meanwhile, and its result stands.")
+        return
     _warn(out, [warning for warning in manifest.warnings if warning not in plan.warnings])
     rows, output = manifest.rows, plan.staging.output
     out.say(f"Done in {seconds:.1f} s: {output}", "bold green")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import gc
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -48,15 +49,22 @@ def main(argv: Sequence[str]) -> int:
     try:
         if argv[0] not in COMMANDS:
             raise TftflowError(f"Unknown command {argv[0]!r}. {suggest(argv[0], COMMANDS)}")
+        if odd := [arg for arg in argv if re.search("[\0\ud800-\udfff]", arg)]:
+            raise TftflowError(f"{odd[0]!a} holds a NUL or is not UTF-8. Correct it, or rename what it names.")
         status: int = getattr(commands, argv[0])(argv[1:])
         return status
     except TftflowError as error:
         terminal.for_args(argv).error(error.message)
         return REFUSED
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        terminal.for_args(argv).error(f"{error}. Check the path and its permissions.")
+        return REFUSED
     except SystemExit as stop:  # argparse, after --help
         return stop.code if isinstance(stop.code, int) else FAILED
     except KeyboardInterrupt:
-        terminal.for_args(argv).error("Interrupted. Nothing was published; the same command starts afresh.")
+        terminal.for_args(argv).error("Interrupted.")
         return INTERRUPTED
     finally:
         gc.unfreeze()  # see process.relaxed_gc

@@ -9,8 +9,11 @@ import io
 import logging
 import os
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
+
+from tftflow import storage
 
 LOG_VARIABLE = "TFTFLOW_LOG"
 
@@ -46,6 +49,18 @@ def quiet_libraries() -> Iterator[None]:
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.CRITICAL)
         yield
+
+
+@contextlib.contextmanager
+def own_temporary_folder() -> Iterator[None]:
+    """Gather the temporary files of every library and worker, so that the next run can remove a killed one's."""
+    usual = tempfile.gettempdir()
+    with storage.working_folder(usual) as folder:
+        tempfile.tempdir = os.environ["TMPDIR"] = folder
+        try:
+            yield
+        finally:
+            tempfile.tempdir = os.environ["TMPDIR"] = usual
 
 
 def quiet_workers() -> contextlib.AbstractContextManager[object]:

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from tftflow import storage
 from tftflow.data.reading import Reading
 from tftflow.errors import TftflowError
-from tftflow.results.manifest import MANIFEST, Manifest, read_manifest
+from tftflow.results.manifest import MANIFEST, SUCCESS, Manifest, read_manifest
 from tftflow.results.ownership import RUNS
 
 _KEY = ("transform_fn",)
+_GRAPH = ("transform_fn/saved_model.pb", "transformed_metadata/schema.pbtxt")
 
 
 @dataclass(frozen=True)
 class Earlier:
     folder: str
     manifest: Manifest | None  # None for a graph that TFT or TFX wrote
+    pins: tuple[storage.FileInfo, ...] = ()  # these change when the folder is written again
 
     @property
     def reading(self) -> Reading | None:
@@ -54,12 +56,19 @@ def find_earlier(path: str) -> Earlier:
         storage.join(folder, RUNS)
     ):
         try:
-            return Earlier(folder, read_manifest(folder))
+            pins = _pins(folder, SUCCESS)
+            return Earlier(folder, read_manifest(folder), pins)
         except TftflowError as error:
             raise TftflowError(error.message, _KEY) from None
-    for part in ("transform_fn/saved_model.pb", "transformed_metadata/schema.pbtxt"):
+    for part in _GRAPH:
         if not storage.exists(storage.join(folder, part)):
             raise TftflowError(
                 f"{folder} has no {part}. Give the output folder of a run, or a TFT transform graph.", _KEY
             )
-    return Earlier(folder, None)
+    return Earlier(folder, None, _pins(folder, *_GRAPH))
+
+
+def _pins(folder: str, *names: str) -> tuple[storage.FileInfo, ...]:
+    paths = [storage.join(folder, name) for name in names]
+    files = [storage.stat(path) for path in paths if storage.exists(path)]
+    return (*files, *storage.list_files(storage.join(folder, "transform_fn")))

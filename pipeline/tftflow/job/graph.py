@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import apache_beam as beam
 
 from tftflow import storage
 from tftflow.data.rows import Block
+from tftflow.job.earlier import Earlier
 from tftflow.job.finishing import Finisher
 from tftflow.job.options import Execution
 from tftflow.job.plan import Plan, Work
 from tftflow.preprocessing.applying import ApplyAndWrite, ApplySpec
 from tftflow.preprocessing.fitting import FitRecipe, FitSpec
 from tftflow.preprocessing.loading import adopt_saved
+from tftflow.preprocessing.outputs import Fit
 from tftflow.preprocessing.vocabularies import Sharding
 from tftflow.stages.merge import MergeAll
+from tftflow.stages.pins import Pinned, check_unchanged, unchanged
 from tftflow.stages.progress import Progress
 from tftflow.stages.read import FindBlocks
 from tftflow.stages.replay import Replay
@@ -43,7 +47,20 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
         tally = tallies | "MergeTallies" >> MergeAll() if tally is None else tally
         written = beam.pvalue.AsSingleton(merged)
     finisher = Finisher.of(plan, limits, scratch)
-    fit | "Publish" >> beam.Map(finisher.finish, beam.pvalue.AsSingleton(tally), written)
+    pins: list[Pinned] = [file for file in work.source.files if not file.size]  # no block checks these
+    pins += [storage.stat(path) for _, path in work.recipe.files] if work.recipe else []
+    pins += work.earlier.pins if work.earlier and finisher.fitted_run else []  # drift reads its statistics last
+    fit | "Publish" >> beam.Map(_finish, finisher, pins, beam.pvalue.AsSingleton(tally), written)
+
+
+def _finish(fit: Fit, finisher: Finisher, pins: Sequence[Pinned], *results: Any) -> None:
+    check_unchanged(pins)
+    finisher.finish(fit, *results)
+
+
+def _adopt(_: bytes, earlier: Earlier, spec: FitSpec) -> Fit:
+    with unchanged(*earlier.pins):
+        return adopt_saved(earlier.folder, earlier.manifest, spec.scan.staging, spec.scan.reading, spec.labels)
 
 
 def _fit(
@@ -57,6 +74,5 @@ def _fit(
 
         return blocks | "Fit" >> FitUserCode(work.code, keep, spec, scratch)
     assert work.earlier is not None
-    folder = blocks.pipeline | "SavedFit" >> beam.Create([work.earlier.folder], reshuffle=False)
-    adopt = beam.Map(adopt_saved, work.earlier.manifest, spec.scan.staging, spec.scan.reading, spec.labels)
-    return folder | "Adopt" >> adopt, None
+    once = blocks.pipeline | "SavedFit" >> beam.Impulse()
+    return once | "Adopt" >> beam.Map(_adopt, work.earlier, spec), None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,9 @@ from tftflow import storage
 from tftflow.errors import ConfigKey, JobFailure, TftflowError, raise_all
 from tftflow.job.options import Execution, plan_execution
 from tftflow.job.plan import Plan
+from tftflow.results.ownership import read_claims
+from tftflow.results.publishing import withdraw
+from tftflow.results.staging import overtaken
 from tftflow.stages.progress import Progress
 
 
@@ -39,9 +41,39 @@ class Job:
             result = self.pipeline.run()
             state = "DONE" if self.execution.only_stages else result.wait_until_finish()
         except Exception as error:
+            if isinstance(error.__context__, KeyboardInterrupt):  # Beam wraps one that strikes inside a step
+                raise KeyboardInterrupt from None
+            if self._has_result():
+                return
             raise self._failure(error) from error
         if state != "DONE":
             raise JobError(f"The job ended as {state}. See the runner's log.", is_explained=True)
+
+    def interrupt(self) -> str:
+        """What became of the output, for a user who has stopped the job."""
+        output = self.plan.staging.output
+        if not self.execution.is_local:
+            return f"The runner may go on with the job, and publish to {output}. Cancel it there."
+        claims = withdraw(self.plan.staging)
+        if claims.finished_run == self.plan.run_id:
+            return f"The job had finished, and its result is in {output}."
+        if claims.files and not claims.finished_run:
+            return f"Publishing had begun, so {output} holds no result, not even an earlier one. Run the job again."
+        return "Nothing was published; the same command starts afresh."
+
+    def _has_result(self) -> bool:
+        """Despite a failure: only clearing up failed, or a rival that finished first removed this run's files."""
+        staging, overwrite = self.plan.staging, self.plan.settings.output.overwrite
+        with contextlib.suppress(OSError):
+            claims = read_claims(staging.output)
+            if claims.finished_run == staging.run_id:
+                return True
+            if self.plan.work and claims.finished_run and (overwrite != "true" or staging.run_id in claims.ended_runs):
+                withdraw(staging)
+                if overwrite == "skip":
+                    return True
+                raise JobError(overtaken(staging.output), is_explained=True)
+        return False
 
     def _failure(self, error: Exception) -> JobError:
         text = "".join(traceback.format_exception(error))
@@ -50,6 +82,10 @@ class Job:
         code = self.plan.work and self.plan.work.code
         if code and (message := code.failure_in(text)):
             return JobError(message, is_explained=True)
+        if "[while running" not in text:  # Beam's mark on whatever a step raises
+            return JobError(
+                f"The runner stopped it: {type(error).__name__}: {error}. Check Beam's flags.", is_explained=True
+            )
         return JobError(text, is_explained=False)
 
 
@@ -60,7 +96,7 @@ def prepared_job(plan: Plan, beam_args: Sequence[str]) -> Iterator[Job]:
     _check_reach(plan, execution)
     try:
         pipeline = beam.Pipeline(options=execution.options)
-    except (ValueError, ImportError) as error:
+    except Exception as error:  # --runner may name anything that can be imported
         raise TftflowError(f"Beam refuses its options: {error}") from None
     if plan.work is None:
         pipeline | "AlreadyFinished" >> beam.Impulse() | "Skip" >> beam.Map(bool)
@@ -71,16 +107,22 @@ def prepared_job(plan: Plan, beam_args: Sequence[str]) -> Iterator[Job]:
     from tftflow.preprocessing.runtime import limit_threads
 
     limit_threads(execution.workers)
-    with tempfile.TemporaryDirectory(prefix="tftflow-") as local:
+    with contextlib.ExitStack() as stack:
+        base = local = stack.enter_context(tempfile.TemporaryDirectory(prefix="tftflow-", ignore_cleanup_errors=True))
+        if not execution.is_local:
+            base = plan.scratch_dir or execution.temp_location or local
+        elif plan.scratch_dir:
+            base = _scratch_in(plan.scratch_dir, stack)
         progress = Progress(os.path.join(local, "progress") if execution.is_local else None)
-        base = plan.scratch_dir or (None if execution.is_local else execution.temp_location) or local
-        scratch = storage.join(base, f"tftflow-{plan.run_id}")
-        try:
-            build_graph(pipeline, plan, execution, scratch, progress)
-            yield Job(plan, execution, pipeline, progress)
-        finally:
-            if execution.is_local:  # the graph clears it too, but only when it succeeds
-                shutil.rmtree(scratch, ignore_errors=True)
+        build_graph(pipeline, plan, execution, storage.join(base, f"tftflow-{plan.run_id}"), progress)
+        yield Job(plan, execution, pipeline, progress)
+
+
+def _scratch_in(folder: str, stack: contextlib.ExitStack) -> str:
+    try:
+        return folder if storage.is_remote(folder) else stack.enter_context(storage.working_folder(folder))
+    except OSError as error:
+        raise TftflowError(f"Cannot work in {folder}: {error.strerror}. Give another.", ("scratch_dir",)) from None
 
 
 def _check_reach(plan: Plan, execution: Execution) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import re
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 import tensorflow_transform as tft
+from pydantic import TypeAdapter
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tftflow import storage
@@ -20,7 +20,8 @@ from tftflow.errors import TftflowError, listed
 from tftflow.preprocessing.outputs import ASSET_MAP, SCHEMA_FILE, TRANSFORMED_METADATA, Fit, features_in
 from tftflow.preprocessing.runtime import limit_threads, shared
 from tftflow.results.manifest import Manifest
-from tftflow.results.staging import Staging
+from tftflow.results.ownership import RUNS, read_claims, staging_run
+from tftflow.results.staging import Staging, overtaken
 from tftflow.results.tensors import tensor_specs
 from tftflow.results.transform_fn import TRANSFORM_FN, Tf1GraphError, TransformFn
 from tftflow.stages.scan import failing_clearly
@@ -61,7 +62,12 @@ def open_transform_fn(folder: str, reading: Reading) -> TransformFn | Tf1Transfo
 
 
 def staged_transform_fn(staging: Staging, reading: Reading) -> TransformFn | Tf1TransformFn:
-    return shared(staging, lambda: open_transform_fn(staging.folder, reading))
+    try:
+        return shared(staging, lambda: open_transform_fn(staging.folder, reading))
+    except TftflowError:
+        if staging.run_id in read_claims(staging.output).ended_runs:
+            raise TftflowError(overtaken(staging.output)) from None
+        raise
 
 
 def adopt_graph(
@@ -101,11 +107,19 @@ def adopt_saved(
     """The fit in an earlier output, or with no manifest in any folder that TFT or TFX wrote."""
     with failing_clearly(), staging.explaining_errors():
         schema = read_schema(storage.join(folder, TRANSFORMED_METADATA, SCHEMA_FILE))
-        map_path = storage.join(folder, TRANSFORMED_METADATA, ASSET_MAP)
-        asset_map = json.loads(storage.read_bytes(map_path)) if storage.exists(map_path) else {}
-        if manifest is None:
-            return adopt_graph(storage.join(folder, TRANSFORM_FN), schema, asset_map, staging, reading, labels)
-        _stage(storage.join(folder, TRANSFORM_FN), staging)
+        asset_map = _read_asset_map(storage.join(folder, TRANSFORMED_METADATA, ASSET_MAP))
+        try:
+            if manifest is None:
+                return adopt_graph(storage.join(folder, TRANSFORM_FN), schema, asset_map, staging, reading, labels)
+            limit_threads()
+            _stage(storage.join(folder, TRANSFORM_FN), staging)
+            outputs = staged_transform_fn(staging, reading).sources
+        except TftflowError as error:  # the copy is as damaged as the original, which is the one to restore
+            raise TftflowError(error.message.replace(staging.folder, folder)) from None
+        if any(name not in outputs for name, feature in manifest.features.items() if feature.role != "keep"):
+            raise TftflowError(
+                f"The transform_fn in {folder} is not the one of its manifest. Restore it, or fit again."
+            )
     absent = set(labels) - {column.name for column in reading.columns}
     features = {
         name: feature.model_copy(update={"role": "label" if set(feature.sources) & set(labels) else "feature"})
@@ -115,10 +129,17 @@ def adopt_saved(
     return Fit(features, schema, asset_map, manifest.fitted)
 
 
+def _read_asset_map(path: str) -> dict[str, str]:
+    try:
+        return TypeAdapter(dict[str, str]).validate_json(storage.read_bytes(path)) if storage.exists(path) else {}
+    except ValueError:
+        raise TftflowError(f"{path} is damaged. Restore it, or fit again.") from None
+
+
 def _stage(saved_model: str, staging: Staging) -> None:
     for file in storage.list_files(saved_model):
         name = storage.relative(file.path, saved_model)
-        if "/" not in name or name.startswith(("assets/", "assets.extra/", "variables/")):
+        if staging_run(f"{RUNS}/{staging.run_id}/{TRANSFORM_FN}/{name}"):  # any other could never be cleared
             storage.copy(file.path, storage.join(staging.folder, TRANSFORM_FN, name))
 
 

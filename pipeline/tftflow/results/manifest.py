@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import functools
 import json
+from collections.abc import Iterator
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from tftflow import storage
-from tftflow.config.settings import Mode, OutputFormat
+from tftflow.config.settings import DriftSettings, Mode, OutputFormat
 from tftflow.errors import TftflowError
 
 FORMAT_VERSION = 1
@@ -81,8 +85,63 @@ class Manifest(Record):
         return json.dumps(self.model_dump(mode="json"), indent=1, allow_nan=False).encode()
 
 
+class _Step(Record):
+    step: str
+    params: dict[str, Any] = {}
+
+
+class _Output(Record):
+    statistics: bool
+
+
+class _Config(Record):
+    label_columns: list[str]
+    keep: list[str]
+    output: _Output
+    drift: DriftSettings
+
+
+def _validated(content: Any) -> Manifest:
+    """Users get `config`, `reading` and `steps` as plain data, but tftflow relies on their parts too."""
+    from tftflow.data.reading import Reading
+
+    manifest = Manifest.model_validate(content)
+    _Config.model_validate(manifest.config)
+    TypeAdapter(Reading).validate_python(dataclasses.asdict(Reading.from_json(manifest.reading)))
+    for name, feature in manifest.features.items():
+        for step, _ in zip(feature.steps, manifest.fitted[name] if feature.steps else (), strict=True):
+            _Step.model_validate(step)
+    return manifest
+
+
 def is_finished(folder: str) -> bool:
     return storage.exists(storage.join(folder, SUCCESS))
+
+
+def replaced(folder: str) -> str:
+    return f"{folder} was replaced or removed after it was loaded. Call tftflow.load again for what is there now."
+
+
+def check_same_run(folder: str, run_id: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if _run_in(folder, storage.stat(storage.join(folder, SUCCESS))) == run_id:
+            return
+    raise TftflowError(replaced(folder))
+
+
+@functools.lru_cache
+def _run_in(folder: str, success: storage.FileInfo) -> str:
+    """``success`` only keys the cache: an overwrite removes that file before any other."""
+    return read_manifest(folder).run_id
+
+
+@contextlib.contextmanager
+def same_run(folder: str, run_id: str) -> Iterator[None]:
+    """Whatever the block gives or raises counts only if the folder still holds this run afterwards."""
+    try:
+        yield
+    finally:
+        check_same_run(folder, run_id)
 
 
 def read_manifest(folder: str) -> Manifest:
@@ -100,8 +159,10 @@ def read_manifest(folder: str) -> Manifest:
             raise TftflowError(
                 f"{path} has format_version {version}, and this tftflow reads up to {FORMAT_VERSION}. Upgrade tftflow."
             )
-        return Manifest.model_validate(content)
+        return _validated(content)
     except FileNotFoundError:
         raise TftflowError(f"{folder} has no {MANIFEST}, so tftflow did not write it. Check the path.") from None
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
-        raise TftflowError(f"{path} is damaged ({error}). Restore it, or run the job again.") from None
+    except OSError as error:
+        raise TftflowError(f"Cannot read {path}: {error.strerror or error}. Check its permissions.") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise TftflowError(f"{path} is damaged ({error!s:.300}). Restore it, or run the job again.") from None

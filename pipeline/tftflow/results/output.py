@@ -13,7 +13,7 @@ import numpy as np
 from tftflow import storage
 from tftflow.errors import TftflowError, suggest
 from tftflow.results.inverse import invert_steps, invert_vocabulary
-from tftflow.results.manifest import Feature, Split, read_manifest
+from tftflow.results.manifest import Feature, Split, read_manifest, same_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,6 +35,9 @@ class Output:
     def __repr__(self) -> str:
         rows = {name: split.rows for name, split in self.splits.items()}
         return f"<tftflow output {self.path!r}: {len(self.features)} features, rows {rows}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_transformer"}
 
     def keras_inputs(self, keras: ModuleType | None = None) -> dict[str, Any]:
         """A `keras.Input` for each feature that is neither a label nor kept, keyed as `dataset` keys its features.
@@ -79,10 +82,11 @@ class Output:
     def inverse(self, feature: str, values: ArrayLike) -> np.ndarray:
         """Scaled values in raw units, as float64; or ids as their tokens, with None for an unseen one."""
         described = self.features[feature]
-        if described.steps or described.role == "keep":
-            return invert_steps(self.path, self.manifest, feature, values)
-        if described.vocabulary:
-            return invert_vocabulary(self.path, feature, described.vocabulary, values)
+        with same_run(self.path, self.manifest.run_id):
+            if described.steps or described.role == "keep":
+                return invert_steps(self.path, self.manifest, feature, values)
+            if described.vocabulary:
+                return invert_vocabulary(self.path, feature, described.vocabulary, values)
         from tftflow.results.loading.probing import invert_by_probing
 
         return invert_by_probing(self._transformer, feature, values)
@@ -97,7 +101,8 @@ class Output:
     def _transformer(self) -> Transformer:
         from tftflow.results.loading.transformer import Transformer
 
-        return Transformer(self.path, self.manifest)
+        with same_run(self.path, self.manifest.run_id):
+            return Transformer(self.path, self.manifest)
 
 
 class UnknownName(TftflowError, KeyError):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,6 +72,10 @@ def staging_run(name: str) -> str | None:
     return found["run"] if found else None
 
 
+def parents(names: Iterable[str]) -> set[str]:
+    return {name[:end] for name in names for end, character in enumerate(name) if character == "/"}
+
+
 def walk(output: str) -> Iterator[str]:
     """The names of everything below the output but its folders. A symbolic link is named and not followed."""
     if storage.is_remote(output):
@@ -102,6 +106,7 @@ def _read_record(path: str) -> dict[str, Any]:
     try:
         record = json.loads(storage.read_bytes(path))
         ours = "format_version" in record and record["run_id"] and SUCCESS in record["files"]
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError):
+        "".join([record["run_id"]] + record["files"] + record.get("ended_runs", []))  # raises unless all are names
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError, RecursionError):
         return {}
     return dict(record) if ours else {}

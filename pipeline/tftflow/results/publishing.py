@@ -20,7 +20,7 @@ from tftflow.results import ownership
 from tftflow.results.locking import publishing_lock
 from tftflow.results.manifest import MANIFEST, SUCCESS, Feature, Manifest, Split
 from tftflow.results.ownership import EXAMPLES, JOURNAL, RUNS, SCRATCH, Claims, read_claims, staging_run, walk
-from tftflow.results.staging import Staging, already_finished
+from tftflow.results.staging import Staging, check_writable, overtaken
 from tftflow.results.tfds import write_tfds_files
 
 _REMOTE_THREADS = 16
@@ -30,7 +30,7 @@ _ENDED_RUNS_KEPT = 100
 @dataclass(frozen=True)
 class Layout:
     splits: dict[str, Split]
-    staged: dict[str, str]  # each shard's final name, relative to the output -> where it is now
+    staged: dict[str, Shard]  # by final name, relative to the output
 
 
 class _PublishedManifest(Manifest):
@@ -49,14 +49,14 @@ def lay_out(
     for shard in sorted({shard.path: shard for shard in shards}.values(), key=lambda shard: shard.index):
         by_split[shard.split].append(shard)
     splits = {}
-    staged: dict[str, str] = {}
+    staged: dict[str, Shard] = {}
     for split, members in by_split.items():
         names = [
             f"{EXAMPLES}/Split-{split}/{EXAMPLES}-{number:05d}-of-{len(members):05d}{spec.suffix}"
             for number in range(len(members))
         ]
         splits[split] = Split(rows=sum(shard.rows for shard in members), files=names)
-        staged.update(zip(names, (shard.path for shard in members), strict=True))
+        staged.update(zip(names, members, strict=True))
     if spec.format == "tfds" and staged:
         with staging.explaining_errors():
             write_tfds_files(staging.folder, by_split, features)
@@ -84,10 +84,18 @@ def publish(staging: Staging, layout: Layout, manifest: Manifest, overwrite: str
         elif claims.finished_run and overwrite != "true":
             publisher.clear_runs({staging.run_id})
             if overwrite != "skip":
-                raise JobFailure.of(f"Another run finished first: {already_finished(staging.output)}")
+                raise JobFailure.of(overtaken(staging.output))
         else:
             publisher.replace(claims, layout, manifest)
             publisher.clear_up(read_claims(staging.output))
+
+
+def withdraw(staging: Staging) -> Claims:
+    """Wait out a publication that is under way, make sure that this run starts none, and say how things stand."""
+    if storage.list_files(staging.folder):
+        with publishing_lock(staging.output) as confirm:
+            _Publisher(staging, confirm).clear_runs({staging.run_id})
+    return read_claims(staging.output)
 
 
 @dataclass(frozen=True)
@@ -105,6 +113,7 @@ class _Publisher:
                 f"While the job ran, files that tftflow did not write appeared in {output} under names that it needs: "
                 f"{listed(taken, 3)}. Move them away and run it again."
             )
+        check_writable(output, claims.files | new)
         ended = (*claims.ended_runs[-_ENDED_RUNS_KEPT:], *filter(None, [claims.finished_run]))
         # The runs that are about to be cleared go on record, so that one which is still alive cannot publish the rest.
         others = sorted({run for run in map(staging_run, present) if run} - {run_id, *ended})
@@ -124,13 +133,10 @@ class _Publisher:
         folder = self.staging.folder
         prefix = f"{RUNS}/{self.staging.run_id}/"
         staged = {name.removeprefix(prefix) for name in present if staging_run(name) == self.staging.run_id}
-        needed = [storage.relative(path, folder) for path in layout.staged.values()]
+        needed = [storage.relative(shard.path, folder) for shard in layout.staged.values()]
         needed.append("transform_fn/saved_model.pb")
         if self.staging.run_id in claims.ended_runs:
-            raise JobFailure.of(
-                f"Another run published to {self.staging.output} while this one ran, and cleared this one's files. "
-                "Run it again if its result should replace that one."
-            )
+            raise JobFailure.of(overtaken(self.staging.output))
         missing = [name for name in needed if name not in staged]
         if manifest.rows.rejected and not any(name.startswith("rejected/") for name in staged):
             missing.append("rejected/")
@@ -138,9 +144,12 @@ class _Publisher:
             raise JobFailure.of(
                 f"Files were removed from {folder} while the job ran: {listed(missing, 3)}. Run it again."
             )
+        sizes = {file.path: file.size for file in storage.list_files(storage.join(folder, EXAMPLES))}
+        if spoilt := [shard.path for shard in layout.staged.values() if sizes.get(shard.path) != shard.size]:
+            raise JobFailure.of(f"{listed(spoilt, 3)} changed after the job wrote it. Run the job again.")
         rest = (name for name in staged if not name.startswith((f"{EXAMPLES}/", f"{SCRATCH}/")))
         sources = {name: storage.join(folder, name) for name in [*rest, MANIFEST] if not ownership.is_partial(name)}
-        return sources | layout.staged
+        return sources | {name: shard.path for name, shard in layout.staged.items()}
 
     def clear_up(self, claims: Claims) -> None:
         self._prune(claims.files)
@@ -162,7 +171,7 @@ class _Publisher:
         """Remove the local folders of these files, where they are left empty."""
         if storage.is_remote(self.staging.output):
             return
-        parents = {name[:end] for name in names for end, character in enumerate(name) if character == "/"}
+        parents = ownership.parents(names)
         for folder, _, _ in os.walk(self.staging.output, topdown=False):
             if os.path.relpath(folder, self.staging.output) in parents:
                 with contextlib.suppress(OSError):

@@ -6,12 +6,12 @@ import contextlib
 import errno
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tftflow import storage
 from tftflow.errors import JobFailure, TftflowError, listed
-from tftflow.results.ownership import EXAMPLES, RUNS, SCRATCH, read_claims, walk
+from tftflow.results.ownership import EXAMPLES, JOURNAL, RUNS, SCRATCH, parents, read_claims, walk
 
 _OUTPUT_KEY = ("output", "path")
 
@@ -59,6 +59,13 @@ def already_finished(output: str) -> str:
     )
 
 
+def overtaken(output: str) -> str:
+    return (
+        f"Another run finished first, and its result is in {output}. "
+        "Run this one again with --overwrite=true to replace that, or with another --output."
+    )
+
+
 def check_output(output: str, overwrite: str) -> bool:
     """Whether there is anything to do; refuses a folder that the run could not publish to. Writes nothing."""
     try:
@@ -78,16 +85,22 @@ def check_output(output: str, overwrite: str) -> bool:
         )
     if claims.finished_run and overwrite == "false":
         raise TftflowError(already_finished(output), _OUTPUT_KEY)
-    if not storage.is_remote(output):
-        _check_writable(output)
+    check_writable(output, [JOURNAL, *claims.files])
     return True
 
 
-def _check_writable(output: str) -> None:
+def check_writable(output: str, names: Iterable[str]) -> None:
+    """Whether files of these names can be made and deleted. GCS tells only when it is tried."""
+    if storage.is_remote(output):
+        return
     nearest = storage.absolute(output)
     while not os.path.lexists(nearest):
         nearest = os.path.dirname(nearest)
     if not os.path.isdir(nearest):
         raise TftflowError(f"The output must be a folder, but {nearest} is a file. Choose another path.", _OUTPUT_KEY)
-    if not os.access(nearest, os.W_OK | os.X_OK):
-        raise TftflowError(f"There is no permission to write in {nearest}. Choose another path.", _OUTPUT_KEY)
+    below = (storage.join(output, name) for name in sorted(parents(names)))
+    for folder in [nearest, *filter(os.path.isdir, below)]:
+        if not os.access(folder, os.W_OK | os.X_OK | (os.R_OK if folder.startswith(output) else 0)):
+            raise TftflowError(
+                f"There is no permission to write in {folder}. Allow it, or choose another path.", _OUTPUT_KEY
+            )

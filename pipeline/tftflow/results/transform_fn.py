@@ -22,16 +22,13 @@ class Tf1GraphError(TftflowError):
 
 class TransformFn:
     def __init__(self, folder: str) -> None:
-        """``folder`` holds ``transform_fn/``. A remote one is copied to a local folder that lives as long as this."""
-        self.path = storage.join(folder, TRANSFORM_FN)
-        if storage.is_remote(folder):
-            self._copy = tempfile.TemporaryDirectory(prefix="tftflow-")
-            local = os.path.join(self._copy.name, TRANSFORM_FN)
-            storage.copy_tree(self.path, local)
-            self.path = local
+        """``folder`` holds ``transform_fn/``. It is copied, since a graph goes on reading its assets from disk."""
+        self._copy = tempfile.TemporaryDirectory(prefix="tftflow-")
+        self.path = os.path.join(self._copy.name, TRANSFORM_FN)
         try:
+            storage.copy_tree(storage.join(folder, TRANSFORM_FN), self.path)
             self.module = tf.saved_model.load(self.path)
-        except (OSError, ValueError, RuntimeError, tf.errors.OpError) as error:
+        except Exception as error:  # a damaged graph fails with any type
             raise TftflowError(f"Cannot load {folder}/{TRANSFORM_FN}: {error}. Restore it, or fit again.") from None
         if not hasattr(self.module, TRANSFORM_FN):
             raise Tf1GraphError(f"{folder} holds a TensorFlow 1 graph. Open it with tft.TFTransformOutput.")

@@ -11,7 +11,8 @@ import apache_beam as beam
 from tftflow.data import blocks
 from tftflow.data.blocks import Block, LargeFile
 from tftflow.data.reading import InputFile, Reading
-from tftflow.errors import JobFailure, TftflowError
+from tftflow.stages.pins import unchanged
+from tftflow.stages.scan import failing_clearly
 
 _Scanned = tuple[LargeFile, int, Any]
 
@@ -73,15 +74,11 @@ def _ranges(large: LargeFile) -> Iterator[_Range]:
 
 def _scan(work: _Range, reading: Reading) -> tuple[int, _Scanned]:
     large, number = work.large, work.index - work.large.first_index
-    try:
+    with unchanged(large.file), failing_clearly():
         return large.first_index, (large, number, blocks.scan_range(large, number, reading))
-    except TftflowError as error:
-        raise JobFailure.of(error.message) from None
 
 
 def _cut(group: tuple[int, Iterable[_Scanned]], reading: Reading) -> list[Block]:
     scans = list(group[1])
-    try:
+    with unchanged(scans[0][0].file), failing_clearly():
         return blocks.join_scans(scans[0][0], [(number, scan) for _, number, scan in scans], reading)
-    except TftflowError as error:
-        raise JobFailure.of(error.message) from None

@@ -20,6 +20,7 @@ from tftflow.data.source import Reading
 from tftflow.data.statistics import TableSketch
 from tftflow.errors import JobFailure, TftflowError
 from tftflow.results.staging import Staging
+from tftflow.stages.pins import unchanged
 from tftflow.stages.progress import Progress
 from tftflow.stages.replay import Replay, SplitBatch
 from tftflow.stages.write import RejectWriter
@@ -105,14 +106,15 @@ class Scan:
     def __iter__(self) -> Iterator[SplitBatch]:
         replay, index = self._spec.replay, self._block.index
         self._spec.progress.report(self._label, 0)
-        if replay and self._tally is not None:
-            yield from replay.record(index, self._read())
-        elif replay and replay.has(index):
-            for split, batch in replay.play(index):
-                yield split, batch
-                self._spec.progress.report(self._label, batch.num_rows)
-        else:
-            yield from self._read()
+        with unchanged(*(part.file for part in self._block.parts)):
+            if replay and self._tally is not None:
+                yield from replay.record(index, self._read())
+            elif replay and replay.has(index):
+                for split, batch in replay.play(index):
+                    yield split, batch
+                    self._spec.progress.report(self._label, batch.num_rows)
+            else:
+                yield from self._read()
 
     def _read(self) -> Iterator[SplitBatch]:
         spec = self._spec

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ import tensorflow as tf
 from tftflow import storage
 from tftflow.data.writing.examples import encode_examples
 from tftflow.errors import TftflowError
-from tftflow.results.manifest import Feature, Manifest, Split
+from tftflow.results.manifest import MANIFEST, Feature, Manifest, Split, check_same_run, replaced, same_run
 from tftflow.results.shards import read_records, read_shard
 from tftflow.results.stored import has_indices, stored_columns
 
@@ -28,6 +29,25 @@ class Batching:
     shuffle: bool
     seed: int | None
     drop_remainder: bool
+
+
+class _Checked(tf.data.Dataset):
+    """An error inside tf.data loses its type, so an epoch that Python starts is checked in Python first."""
+
+    def __init__(self, dataset: tf.data.Dataset, check: Callable[[], None]) -> None:
+        self._dataset, self._check = dataset, check
+        super().__init__(dataset._variant_tensor)
+
+    def _inputs(self) -> list[tf.data.Dataset]:
+        return [self._dataset]
+
+    @property
+    def element_spec(self) -> Any:
+        return self._dataset.element_spec
+
+    def __iter__(self) -> Any:
+        self._check()
+        return super().__iter__()
 
 
 def make_dataset(folder: str, manifest: Manifest, split: Split, batching: Batching) -> tf.data.Dataset:
@@ -47,7 +67,7 @@ def make_dataset(folder: str, manifest: Manifest, split: Split, batching: Batchi
 
     @tf.autograph.experimental.do_not_convert
     def read(path: tf.Tensor) -> tf.data.Dataset:
-        return _examples(path, manifest, storage.is_remote(folder))
+        return _examples(path, folder, manifest)
 
     files = tf.data.Dataset.from_tensor_slices([storage.join(folder, name) for name in split.files])
     if batching.shuffle:
@@ -58,25 +78,31 @@ def make_dataset(folder: str, manifest: Manifest, split: Split, batching: Batchi
         )
     else:
         examples = files.flat_map(read)
-    return (
+    batches = (
         examples.apply(tf.data.experimental.assert_cardinality(split.rows))
         .batch(batching.size, drop_remainder=batching.drop_remainder)
         .map(parse, num_parallel_calls=tf.data.AUTOTUNE)
         .prefetch(tf.data.AUTOTUNE)
     )
+    return _Checked(batches, lambda: check_same_run(folder, manifest.run_id))
 
 
-def _examples(path: tf.Tensor, manifest: Manifest, remote: bool) -> tf.data.Dataset:
+def _examples(path: tf.Tensor, folder: str, manifest: Manifest) -> tf.data.Dataset:
     is_tfrecord = manifest.output_format in ("tfrecord", "tfds")
-    if is_tfrecord and not remote:
-        return tf.data.TFRecordDataset(path, "GZIP" if manifest.compression == "gzip" else "")
+    if is_tfrecord and not storage.is_remote(folder):  # no Python in this graph, so that it can be serialized
+        run = rf'(?s).*"run_id":\s*"{re.escape(manifest.run_id)}".*'
+        is_same = tf.strings.regex_full_match(tf.io.read_file(storage.join(folder, MANIFEST)), run)
+        with tf.control_dependencies([tf.debugging.Assert(is_same, [replaced(folder)])]):
+            return tf.data.TFRecordDataset(tf.identity(path), "GZIP" if manifest.compression == "gzip" else "")
 
     def lists(encoded: bytes) -> Iterator[np.ndarray]:
         file = encoded.decode()
-        for records in (
-            read_records(file, manifest) if is_tfrecord else map(encode_examples, read_shard(file, manifest))
-        ):
+        shard = read_records(file, manifest) if is_tfrecord else map(encode_examples, read_shard(file, manifest))
+        with same_run(folder, manifest.run_id):
+            records = next(shard, None)  # once the file is open, it stays the same one
+        while records is not None:
             yield np.array(records, object)
+            records = next(shard, None)
 
     signature = tf.TensorSpec([None], tf.string)
     return tf.data.Dataset.from_generator(lists, output_signature=signature, args=[path]).prefetch(2).unbatch()
