@@ -19,4 +19,4 @@ def load(path: str | os.PathLike[str]) -> Output:
     """Open a finished run's folder, local or on gs://."""
     from tftflow.results.output import Output
 
-    return Output(os.fspath(path))
+    return Output(os.fsdecode(path))

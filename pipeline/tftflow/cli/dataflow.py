@@ -22,7 +22,7 @@ RETRY_SECONDS: tuple[float, ...] = (1, 2, 4, 8, 16, 32, 60, 60)
 _TIMEOUT_SECONDS = 60
 _FINAL_STATES = ("DONE", "FAILED", "CANCELLED", "DRAINED", "UPDATED")
 _NO_ANSWER = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError, TransportError)
-_CALL_ERRORS = (GoogleAPICallError, GoogleAuthError, *_NO_ANSWER)
+_CALL_ERRORS = (GoogleAPICallError, GoogleAuthError, requests.RequestException)
 # Google's rule (AIP-194) is to retry only UNAVAILABLE. A read is harmless to repeat, and giving up on one would
 # abandon a healthy job, so reads also outlast rate limits and the other server errors.
 _TRANSIENT_LAUNCH = (503,)

@@ -75,7 +75,8 @@ def launch_parser() -> Parser:
         help="Only one job of a name can be active. Default: tftflow- and the time.",
     )
     add("--wait", choices=("true", "false"), default="true", help="With false, exit once the job is accepted.")
-    add("--dataflow_endpoint", metavar="URL", help="Another address of the Dataflow API.")
+    url = _matching(r"(https?://)?([\w-]+(\.[\w-]+)*|\[[0-9a-f:]+\])(:[0-9]+)?(/[!-~]*)?|", "a URL")
+    add("--dataflow_endpoint", type=url, metavar="URL", help="Another address of the Dataflow API.")
     add = parser.add_argument_group("machines", "What is not given comes from the template file.").add_argument
     for option in _OPTIONS:
         add(*option.names, dest=option.field, type=option.parse, default=option.default, help=option.help, metavar="X")

@@ -40,7 +40,7 @@ class Document:
 
 def read_document(path: str) -> Document:
     try:
-        raw = storage.read_bytes(path, MAX_BYTES + 1)
+        raw = storage.read_bytes(storage.absolute(path), MAX_BYTES + 1)
     except OSError as error:
         raise TftflowError(f"Cannot read the config {path}: {error.strerror or error}. Check --config.") from None
     if len(raw) > MAX_BYTES:

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar, cast
 from pydantic import BaseModel, ValidationError
 
 from tftflow import storage
-from tftflow.config.document import Document, read_document
+from tftflow.config.document import Document, parse_document, read_document
 from tftflow.config.flags import FLAGS, Flag
 from tftflow.config.settings import FilterRule, RunSettings, Settings
 from tftflow.errors import ConfigKey, ManyErrors, TftflowError, suggest
@@ -48,14 +48,15 @@ class Request:
     def explain(self, error: TftflowError) -> str:
         """The error's message, one line a mistake, each led by the flag or config line at fault."""
         errors = error.errors if isinstance(error, ManyErrors) else [error]
-        return "\n".join(dict.fromkeys(self._where(single.key) + single.message for single in errors))
+        return "\n".join(dict.fromkeys(_where(one.key, self.flags, self.document) + one.message for one in errors))
 
-    def _where(self, key: ConfigKey) -> str:
-        for flag in FLAGS:
-            if flag.name in self.flags and key[: len(_key_of(flag))] == _key_of(flag):
-                return f"--{flag.name}: "
-        line = self.document.line_of(key)
-        return f"{self.document.path}:{line}: " if line else ""
+
+def _where(key: ConfigKey, flags: Mapping[str, str], document: Document) -> str:
+    for flag in FLAGS:
+        if flag.name in flags and key[: len(_key_of(flag))] == _key_of(flag):
+            return f"--{flag.name}: "
+    line = document.line_of(key)
+    return f"{document.path}:{line}: " if line else ""
 
 
 def add_run_flags(parser: argparse.ArgumentParser, only: Sequence[str] = ()) -> None:
@@ -78,10 +79,13 @@ def parse_request(argv: Sequence[str]) -> Request:
     content, run = copy.deepcopy(document.content), dict[str, Any]()
     for flag in FLAGS:
         target, key = content if flag.key else run, _key_of(flag)
-        if flag.name in flags:
-            _put(target, key, _flag_value(flag, flags[flag.name]))
-        elif flag.kind in _PATH_KINDS and (value := _get(target, key)):
-            _put(target, key, _anchored(value, storage.parent(document.path), flag.kind == "files"))
+        try:
+            if flag.name in flags:
+                _put(target, key, _flag_value(flag, flags[flag.name]))
+            elif flag.kind in _PATH_KINDS and (value := _get(target, key)):
+                _put(target, key, _anchored(value, storage.parent(document.path), flag.kind == "files"))
+        except TftflowError as error:
+            raise TftflowError(_where(key, flags, document) + error.message) from None
     if content.get("transform_fn") and ("mode" not in content or ("transform_fn" in flags and "mode" not in flags)):
         content["mode"] = "transform"
     settings = _validated(Settings, content, problems)
@@ -95,10 +99,10 @@ def under_launcher(argv: Sequence[str]) -> bool:
 
 def anchor_path(path: str, folder: str) -> str:
     """``path`` as seen from ``folder``, which may be remote."""
-    if storage.is_remote(path) or os.path.isabs(os.path.expanduser(path)):
+    if storage.is_remote(path) or "\0" in path or os.path.isabs(os.path.expanduser(path)):
         return storage.absolute(path)
     scheme, separator, rest = folder.rpartition("://")
-    return scheme + separator + posixpath.normpath(posixpath.join(rest, path))
+    return storage.absolute(scheme + separator + posixpath.normpath(posixpath.join(rest, path)))
 
 
 def _key_of(flag: Flag) -> ConfigKey:
@@ -112,9 +116,11 @@ def _flag_value(flag: Flag, text: str) -> Any:
         return [name.strip() for name in text.split(",") if name.strip()]
     if flag.kind == "json":
         try:
-            return json.loads(text)
-        except ValueError as error:
-            raise TftflowError(f"--{flag.name} is not JSON: {error}. Write it like '{{\"top_k\": 10}}'.") from None
+            value = json.loads(text)
+            parse_document(json.dumps({flag.name: value}), "JSON")  # for a config's limits
+            return value
+        except (ValueError, RecursionError) as error:
+            raise TftflowError(f"this is not JSON: {error}. Write it like '{{\"top_k\": 10}}'.") from None
     return text
 
 

@@ -56,7 +56,7 @@ class CsvSettings(Section):
     delimiter: str | None = None
     encoding: str | None = None
     quote: str | None = None  # one character, or "none"
-    skip_rows: Annotated[int, Field(ge=0)] | None = None
+    skip_rows: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     header: bool | None = None
     column_names: Names | None = None
     null_values: Names | None = None
@@ -152,5 +152,5 @@ class RunSettings(Section):
     """What belongs to one launch and so has a flag but no config key."""
 
     config: str | None = None
-    run_date: datetime.date | None = None
+    run_date: Annotated[datetime.date, Field(ge=datetime.date(1000, 1, 1))] | None = None  # room for any {date-N}
     scratch_dir: str | None = None

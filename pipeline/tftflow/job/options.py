@@ -14,14 +14,17 @@ from apache_beam.options.pipeline_options import (
     GoogleCloudOptions,
     PipelineOptions,
     StandardOptions,
+    TypeOptions,
     WorkerOptions,
 )
 
 from tftflow.config.request import Parser
+from tftflow.errors import TftflowError
 
 IMAGE_VARIABLE = "TFTFLOW_IMAGE"
 
-_LOCAL_RUNNERS = ("direct", "switchingdirect", "bundlebaseddirect", "fnapi")
+_LOCAL_RUNNERS = ("direct", "switchingdirect", "testdirect", "bundlebaseddirect", "fnapi")
+_MAX_LOCAL_WORKERS = 1024
 _MIN_BYTES_A_WORKER = 8 << 20  # below this, another local worker costs more than it saves
 _MAX_LOCAL_BLOCK = 128 << 20
 _REMOTE_BLOCKS = (32 << 20, 256 << 20)
@@ -82,6 +85,8 @@ class Execution:
 def plan_execution(args: Sequence[str], input_bytes: int) -> Execution:
     unknown = unknown_args(args)
     options = PipelineOptions([arg for arg in args if arg not in unknown])
+    if options.view_as(TypeOptions).performance_runtime_type_check:
+        raise TftflowError("--performance_runtime_type_check misjudges steps that have several outputs. Leave it out.")
     standard = options.view_as(StandardOptions)
     if (standard.runner or "direct").rpartition(".")[2].lower().removesuffix("runner") not in _LOCAL_RUNNERS:
         worker = options.view_as(WorkerOptions)
@@ -95,6 +100,8 @@ def plan_execution(args: Sequence[str], input_bytes: int) -> Execution:
     if "--direct_num_workers" not in given:
         direct.direct_num_workers = max(1, min(usable_cores(), input_bytes // _MIN_BYTES_A_WORKER))
     workers = direct.direct_num_workers = direct.direct_num_workers or usable_cores()
+    if not 0 < workers <= _MAX_LOCAL_WORKERS:
+        raise TftflowError(f"--direct_num_workers is {workers}. Give 1 to {_MAX_LOCAL_WORKERS}, or 0 for one a core.")
     if "--direct_running_mode" not in given and workers > 1:
         # The heavy work is in Arrow, NumPy, TensorFlow and isal, outside the GIL. Threads share one TensorFlow.
         direct.direct_running_mode = "multi_threading"
