@@ -42,7 +42,7 @@ RUN if [ -f /template/requirements-extra.txt ]; then \
         pip install --no-cache-dir -c /template/requirements.lock -r /template/requirements-extra.txt; \
     fi
 
-COPY setup.py pyproject.toml README.md /tmp/source/
+COPY LICENSE setup.py pyproject.toml README.md /tmp/source/
 COPY pipeline /tmp/source/pipeline
 # The smoke test looks for what only a job on Dataflow would use, then runs a job through the template's entry point.
 RUN pip install --no-cache-dir --no-deps --no-build-isolation /tmp/source \

@@ -29,7 +29,8 @@ def test_one_table_in_two_dialects_is_clean_or_refused(tmp_path_factory, rows, f
         fitted = read(paths[0])
     except TftflowError as refusal:
         assert "input.csv." in refusal.message
-        return event("the first is ambiguous")
+        event("the first is ambiguous")
+        return
     # Alone, "1,125" after a comma is a thousand and 1.125 after a tab is not, as the docs say.
     assume(fitted.rows == clean(rows) or first.decimal == ".")
     assert (fitted.rows, fitted.bad) == (clean(rows), [])

@@ -286,3 +286,10 @@ def test_a_parquet_row_beyond_the_limit_is_refused(tmp_path, monkeypatch, cells)
     pq.write_table(pa.table({"s": cells}), tmp_path / "a.parquet")
     with pytest.raises(TftflowError, match="the limit is"):
         read(tmp_path / "a.parquet")
+
+
+@pytest.mark.parametrize("token", ["Cafe\u0301", "a\xa0b", "ｎorth", "north "])
+def test_text_that_only_looks_like_a_fitted_token_is_named(tmp_path, token):
+    fitted = read(save(tmp_path / "a.csv", "id,s\n1,north\n2,Café\n"))
+    result = read(save(tmp_path / "b.csv", f"id,s\n1,{token}\n"), inherited=fitted.source.reading)
+    assert result.column("s") == [token.encode()] and result.said("another token") and not fitted.said("another token")

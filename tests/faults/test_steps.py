@@ -18,6 +18,7 @@ from serving_support import echo, echoed_rows, request_for
 from support import column, manifest_of, read_examples, run_job
 from tftflow.cli.main import main
 from tftflow.config.request import parse_request
+from tftflow.data.reading import Reading
 from tftflow.job.plan import make_plan
 from tftflow.preprocessing.compiler import CompiledRecipe
 from tftflow.preprocessing.marks import Mark, count_marks
@@ -69,7 +70,9 @@ def test_every_per_key_step_warns_of_unseen_keys_in_every_pass_that_writes():
 
 def test_unseen_keys_are_counted_from_the_manifest_when_the_graph_has_no_counter(tmp_path):
     fitted = chain([{"scale_to_z_score_per_key": "k"}], [1.0, 2.0], k=[7, 8])
-    saved = save_transform_fn(fitted.compiled.recipe, fitted.compiled.fitted, fitted.columns, (), str(tmp_path))
+    saved = save_transform_fn(
+        fitted.compiled.recipe, fitted.compiled.fitted, Reading("csv", fitted.columns), (), str(tmp_path)
+    )
     keys = tf.sparse.from_dense(tf.constant([[7], [9], [9], [0]], tf.int64))
     assert list(count_marks(tf.Module(), saved, {"k": keys})) == [(Mark("unseen_key", "'y'", "k"), 3)]
 
@@ -306,3 +309,12 @@ def test_missing_items_of_a_list_are_dropped_alike_by_the_job_and_in_serving():
         assert [row[name] for row in read_examples("o")] == values
         for found in [out.transform(rows)[name], *(echoed_rows(answer, name) for answer in answers)]:
             assert [list(row) for row in found] == values
+
+
+def test_lists_of_ids_stay_sparse_until_keras_is_asked_for():
+    assert run_job(job("text\na b\nb\n", features={"text": ["split", VOCABULARY]})) == 0
+    out = tftflow.load("o")
+    assert isinstance(out.dataset().element_spec["text"], tf.SparseTensorSpec)
+    with pytest.warns(UserWarning, match="Keras pads with 0"):
+        out.keras_inputs()
+    assert next(iter(out.dataset()))["text"].to_list() == [[1, 0], [0]]

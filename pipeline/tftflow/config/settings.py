@@ -56,6 +56,7 @@ class CsvSettings(Section):
     delimiter: str | None = None
     encoding: str | None = None
     quote: str | None = None  # one character, or "none"
+    escape: str | None = None  # not detected
     skip_rows: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     header: bool | None = None
     column_names: Names | None = None

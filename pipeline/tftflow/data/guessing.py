@@ -19,6 +19,7 @@ from tftflow.errors import TftflowError, listed
 _FLOAT32_INTS = 2**24
 _EPOCH_SECONDS = (10**9, 2**32)  # from 2001 to 2106
 _WITH_UNIT = r"^[-(]?(\p{Sc} ?-?[\d.,]+|[\d., ]+[\x{a0}\x{202f}]?(%|\p{Sc}))\)?$"
+_LOOK_ALIKE = r"[\x{300}-\x{36f}\x{a0}\x{ff10}-\x{ff19}\x{ff21}-\x{ff5a}]"
 _TYPED = r"(?i)^([-+]?(0|[1-9][\d,]*)([.,]\d*)?(e[-+]?\d+)?|true|false)$|^\d{4}-\d\d-\d\d|^\d\d?[/.]\d\d?[/.]\d{4}"
 
 
@@ -169,6 +170,16 @@ def remark_on_text(texts: Mapping[str, Text], names: Collection[str], settings: 
             f"Values such as NA and null are text in {listed(marked, 6)}. "
             "If they mean missing, list them in input.csv.null_values."
         )
+
+
+def look_alike_warning(name: str, values: pa.Array, is_fitted: bool) -> list[str]:
+    """Tokens are compared byte for byte. A vocabulary that is being fitted finds those that differ in spaces itself."""
+    odd = values.filter(pc.match_substring_regex(values, _LOOK_ALIKE + r"|^ | $" * is_fitted))
+    return [
+        f"Column {name!r} has text such as {example[:40]!a}, with a separate accent, a full-width letter or an unusual "
+        "space. It is another token than the text that looks the same; `strip` and regex_replace can change that."
+        for example in odd.slice(0, 1).to_pylist()
+    ]
 
 
 def _text_remark(values: pa.Array) -> str:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tftflow.config.settings import ColumnType, CsvSettings
 from tftflow.data import buffers, conversion
 from tftflow.data.columns import Column
-from tftflow.data.guessing import Guess, Guesses, guess_columns, remark_on_text, wide_number_guess
+from tftflow.data.guessing import Guess, Guesses, guess_columns, look_alike_warning, remark_on_text, wide_number_guess
 from tftflow.data.parsed import Sample
 from tftflow.data.spelling import Precedent, Text
 from tftflow.errors import TftflowError, listed, raise_all
@@ -85,8 +85,9 @@ def guess_types(
     guesses.columns |= {name: Guess(fixed.get(name, "string"), "not used") for name in guesses.errors}
     used = {name: guesses.columns[name] for name in names if name not in unused}
     guesses.warnings += [f"Column {name!r} {guess.warning}" for name, guess in used.items() if guess.warning]
-    guessed = [name for name, guess in used.items() if name in texts and guess.type == "string" and name not in fixed]
-    remark_on_text(texts, guessed, settings, guesses)
+    strings = [name for name, guess in used.items() if name in texts and guess.type == "string"]
+    guesses.warnings += [text for name in strings for text in look_alike_warning(name, texts[name].values, bool(fit))]
+    remark_on_text(texts, [name for name in strings if name not in fixed], settings, guesses)
     if empty := [name for name in names if guesses.columns[name].reason == "no values" and name not in unused]:
         guesses.warnings.append(
             f"No sampled row has a value in {listed(empty, 6)}, so the type is string. Set another in input.types."

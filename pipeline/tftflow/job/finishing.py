@@ -156,6 +156,8 @@ class Finisher:
                 yield f"The split {name!r} has no rows."
         if tally.rejected:
             yield f"{tally.rejected:,} bad rows were left out; they are in rejected/."
+        for name, count in sorted(tally.gaps.items()):
+            yield f"{count:,} missing values in the lists of {name!r} were left out, so the later ones moved up."
         for name in self._inputs(fit) if self.selection.analyze else ():
             if not tally.present[name] and not any(text.startswith(f"{name!r} is wholly") for text in fit.warnings):
                 yield f"{name!r} is wholly missing in the fitted rows."

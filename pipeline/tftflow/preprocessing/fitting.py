@@ -103,4 +103,4 @@ def _save(_impulse: bytes, recipe: Recipe, spec: FitSpec, *earlier: Any) -> Fit:
     limit_threads()
     staging = spec.scan.staging
     with failing_clearly(), staging.explaining_errors():
-        return save_transform_fn(recipe, _gathered(earlier), spec.scan.reading.columns, spec.labels, staging.folder)
+        return save_transform_fn(recipe, _gathered(earlier), spec.scan.reading, spec.labels, staging.folder)

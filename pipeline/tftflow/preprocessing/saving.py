@@ -13,23 +13,24 @@ import tensorflow as tf
 from tftflow import storage
 from tftflow.config.features import Chain, Recipe
 from tftflow.config.names import safe_names
-from tftflow.data.columns import Column
+from tftflow.data.reading import Reading
 from tftflow.preprocessing.compiler import CompiledRecipe
 from tftflow.preprocessing.context import Slot
 from tftflow.preprocessing.outputs import Fit, feature_of, schema_of
 from tftflow.preprocessing.tables import Tables
 from tftflow.results.manifest import Feature
+from tftflow.results.markers import without_null_markers
 from tftflow.results.stored import stored_columns
 from tftflow.results.tensors import spec_of
 from tftflow.results.transform_fn import TRANSFORM_FN
 
 
 def save_transform_fn(
-    recipe: Recipe, fitted: Mapping[Hashable, Any], columns: Sequence[Column], labels: Collection[str], folder: str
+    recipe: Recipe, fitted: Mapping[Hashable, Any], reading: Reading, labels: Collection[str], folder: str
 ) -> Fit:
     """Writes ``folder``/transform_fn."""
     # Unused columns are inputs too: TFT refuses any feature of raw_feature_spec() that the graph does not take.
-    specs = {column.name: spec_of(column) for column in columns}
+    specs = {column.name: spec_of(column) for column in reading.columns}
     file_names = safe_names(name for chain in recipe.chains.values() for name, _ in chain.asset_names())
     with (
         tempfile.TemporaryDirectory(prefix="tftflow-") as assets,
@@ -38,7 +39,9 @@ def save_transform_fn(
         tables = Tables(assets, file_names)
         compiled = CompiledRecipe(recipe, fitted, tables)
         module = tf.Module()
-        traced = tf.function(lambda inputs: compiled.preprocessing_fn(inputs), autograph=False)
+        traced = tf.function(
+            lambda inputs: compiled.preprocessing_fn(without_null_markers(inputs, reading)), autograph=False
+        )
         module.transform_fn = traced.get_concrete_function(specs)
         module.mark_counters = [
             tf.function(functools.partial(compiled.count_marks, chain), autograph=False).get_concrete_function(

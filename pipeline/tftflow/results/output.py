@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tftflow import storage
-from tftflow.errors import TftflowError, suggest
+from tftflow.errors import TftflowError, listed, suggest
 from tftflow.results.inverse import invert_steps, invert_vocabulary
 from tftflow.results.manifest import Feature, Split, read_manifest, same_run
 
@@ -31,6 +32,7 @@ class Output:
         self.manifest = read_manifest(self.path)
         self.features: Mapping[str, Feature] = _Named("feature", self.manifest.features)
         self.splits: Mapping[str, Split] = _Named("split", self.manifest.splits)
+        self._ragged = self._gave_sparse = False  # how lists of ids have been asked for
 
     def __repr__(self) -> str:
         rows = {name: split.rows for name, split in self.splits.items()}
@@ -42,10 +44,18 @@ class Output:
     def keras_inputs(self, keras: ModuleType | None = None) -> dict[str, Any]:
         """A `keras.Input` for each feature that is neither a label nor kept, keyed as `dataset` keys its features.
 
-        They belong to `tf.keras`, unless ``keras`` is another module such as `tf_keras`.
+        They belong to `tf.keras`, unless ``keras`` is another module such as `tf_keras`. Lists of ids are ragged, and
+        from here on `dataset` gives them so.
         """
-        from tftflow.results.loading.models import keras_inputs
+        from tftflow.results.loading.models import id_lists, keras_inputs
 
+        if self._gave_sparse and (lists := id_lists(self.features)):
+            warnings.warn(
+                f"An earlier dataset() gave {listed(sorted(lists))} as sparse tensors, which Keras pads with 0, the id "
+                "of a real token. Call it again, or with ragged=True.",
+                stacklevel=2,
+            )
+        self._ragged = True
         return keras_inputs(self.features, keras)
 
     def dataset(
@@ -56,11 +66,12 @@ class Output:
         *,
         seed: int | None = None,
         drop_remainder: bool = False,
+        ragged: bool | None = None,
     ) -> tf.data.Dataset:
         """Batches of ``(features, labels)``, or of features alone when the run has no label.
 
         ``features`` is a dict; ``labels`` is a tensor, or a dict when there are several. Without ``shuffle`` the rows
-        come in the order of the files.
+        come in the order of the files. ``ragged`` makes lists of ids ragged, by default once `keras_inputs` was called.
         """
         entry = self.splits[split]
         if self.manifest.mode == "analyze":
@@ -73,7 +84,10 @@ class Output:
             raise TftflowError(f"batch_size must be a whole number above 0, not {batch_size!r}.")
         from tftflow.results.loading.datasets import Batching, make_dataset
 
-        return make_dataset(self.path, self.manifest, entry, Batching(batch_size, shuffle, seed, drop_remainder))
+        self._gave_sparse |= ragged is None and not self._ragged
+        self._ragged |= bool(ragged)
+        batching = Batching(batch_size, shuffle, seed, drop_remainder, self._ragged if ragged is None else ragged)
+        return make_dataset(self.path, self.manifest, entry, batching)
 
     def transform(self, rows: Sequence[Mapping[str, Any]] | pd.DataFrame) -> dict[str, np.ndarray]:
         """Raw rows as the job would have written them. A label is included when the rows give one."""
@@ -95,7 +109,7 @@ class Output:
         """Save raw input -> transform -> model as one SavedModel, in a folder that is new or empty."""
         from tftflow.results.loading.export import export_model
 
-        export_model(self._transformer, model, path)
+        export_model(self._transformer, model, path, self._ragged)
 
     @functools.cached_property
     def _transformer(self) -> Transformer:

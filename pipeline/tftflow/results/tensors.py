@@ -13,7 +13,7 @@ import tensorflow as tf
 from tftflow.data import buffers
 from tftflow.data.columns import Column
 from tftflow.data.source import Reading
-from tftflow.data.tfxio import adapter_config, to_tfxio
+from tftflow.data.tfxio import adapter_config, to_tfxio, without_unused_gaps
 from tftflow.errors import TftflowError
 
 _DTYPES = {"float": tf.float32, "string": tf.string}
@@ -71,7 +71,7 @@ def unnest(array: pa.Array) -> tuple[pa.Array, list[np.ndarray]]:
 
 def to_tensors(batch: pa.RecordBatch, reading: Reading, specs: Mapping[str, tf.TypeSpec]) -> dict[str, Any]:
     """The tensors in ``specs`` that the raw batch has the columns for."""
-    present = set(batch.schema.names)
+    present, batch = set(batch.schema.names), without_unused_gaps(batch, reading)
     tensors = {name: _tensor(batch.column(name), spec) for name, spec in specs.items() if name in present}
     others = [name for name in specs if tensors.get(name) is None]
     if others and reading.schema is not None:

@@ -32,7 +32,7 @@ class FindBlocks(beam.PTransform):
     def __init__(self, files: Sequence[InputFile], reading: Reading, block_bytes: int) -> None:
         super().__init__()
         self._blocks, self._large = blocks.plan_blocks(files, reading, block_bytes)
-        self._reading = Reading(reading.format, (), reading.dialect)  # all that a scan needs
+        self._reading = reading
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection[Block]:
         whole = begin | "Whole files" >> beam.Create(self._blocks, reshuffle=False)

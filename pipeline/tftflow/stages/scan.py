@@ -53,13 +53,14 @@ class Tally:
     filtered: int = 0
     rows: Counter[str] = field(default_factory=Counter)  # by split
     present: Counter[str] = field(default_factory=Counter)  # cells by column, in the splits that are fitted on
+    gaps: Counter[str] = field(default_factory=Counter)  # missing values that were taken out of lists, by column
     bad_rows: list[dict[str, Any]] = field(default_factory=list)  # the first few
     warnings: set[str] = field(default_factory=set)
     sketches: Sketches = field(default_factory=Sketches)
 
     def add(self, rows: Rows, spec: ScanSpec) -> None:
         bad = [dataclasses.asdict(row) for row in rows.bad[:_SAMPLE_ROWS]]
-        part = Tally(rows.read, len(rows.bad), rows.filtered, warnings=set(rows.warnings))
+        part = Tally(rows.read, len(rows.bad), rows.filtered, gaps=rows.gaps, warnings=set(rows.warnings))
         part.bad_rows = [{**row, "raw": row["raw"][:_SAMPLE_CHARACTERS]} for row in bad]
         for split, batch in rows.splits.items():
             part.rows[split] = batch.num_rows
@@ -76,6 +77,7 @@ class Tally:
         self.filtered += other.filtered
         self.rows.update(other.rows)
         self.present.update(other.present)
+        self.gaps.update(other.gaps)
         self.bad_rows = sorted(self.bad_rows + other.bad_rows, key=lambda row: (row["file"], row["line"]))[
             :_SAMPLE_ROWS
         ]

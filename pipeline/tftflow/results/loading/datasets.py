@@ -14,6 +14,7 @@ import tensorflow as tf
 from tftflow import storage
 from tftflow.data.writing.examples import encode_examples
 from tftflow.errors import TftflowError
+from tftflow.results.loading.models import as_ragged, id_lists
 from tftflow.results.manifest import MANIFEST, Feature, Manifest, Split, check_same_run, replaced, same_run
 from tftflow.results.shards import read_records, read_shard
 from tftflow.results.stored import has_indices, stored_columns
@@ -29,6 +30,7 @@ class Batching:
     shuffle: bool
     seed: int | None
     drop_remainder: bool
+    ragged: bool  # whether lists of ids are
 
 
 class _Checked(tf.data.Dataset):
@@ -58,7 +60,7 @@ def make_dataset(folder: str, manifest: Manifest, split: Split, batching: Batchi
 
     @tf.autograph.experimental.do_not_convert
     def parse(examples: tf.Tensor) -> Any:
-        tensors = tf.io.parse_example(examples, spec)
+        tensors = as_ragged(tf.io.parse_example(examples, spec), id_lists(used) if batching.ragged else ())
         features = {name: tensors[name] for name in used if used[name].role == "feature"}
         labels = {name: tensors[name] for name in used if used[name].role == "label"}
         if not labels:

@@ -12,13 +12,15 @@ import tensorflow as tf
 from tftflow import storage
 from tftflow.config.names import safe_names
 from tftflow.errors import TftflowError
-from tftflow.results.loading.models import model_inputs
+from tftflow.results.loading.models import as_ragged, id_lists, model_inputs, takes_ragged_ids
 from tftflow.results.loading.requests import from_dense, parse_examples, raw_spec
 from tftflow.results.loading.transformer import Transformer
 from tftflow.results.markers import without_null_markers
 
 
-def export_model(transformer: Transformer, model: Callable[[Any], Any], target: str | os.PathLike[str]) -> None:
+def export_model(
+    transformer: Transformer, model: Callable[[Any], Any], target: str | os.PathLike[str], ragged: bool
+) -> None:
     if not callable(model):
         raise TftflowError(f"export takes a model and then a path, and a {type(model).__name__} is no model.")
     path = storage.absolute(os.fspath(target))
@@ -27,6 +29,7 @@ def export_model(transformer: Transformer, model: Callable[[Any], Any], target: 
             f"{path} is not empty, and export replaces nothing. Give a new folder, such as the next version."
         )
     structure = model_inputs(model, transformer.manifest.features)
+    lists = id_lists(transformer.features) if takes_ragged_ids(model, transformer.features, ragged) else ()
     specs = transformer.input_specs(tf.nest.flatten(structure))
     names = safe_names(specs) | transformer.manifest.input_names
 
@@ -35,7 +38,7 @@ def export_model(transformer: Transformer, model: Callable[[Any], Any], target: 
 
     def predict(inputs: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         # The graph may lack the markers: it may be older than them, or have been fitted with others.
-        features = transformer.fn.apply(without_null_markers(inputs, transformer.reading))
+        features = as_ragged(transformer.fn.apply(without_null_markers(inputs, transformer.reading)), lists)
         return dict(call_model(tf.nest.map_structure(features.__getitem__, structure)))
 
     def serving_default(examples: tf.Tensor) -> dict[str, tf.Tensor]:
