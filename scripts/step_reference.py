@@ -3,8 +3,8 @@
 import itertools
 import json
 
-from tftflow.config.step_types import REQUIRED, Param, StepType
-from tftflow.config.steps import ANY, NUMBERS, STEPS
+from tftflow.steps.step_types import REQUIRED, Param, StepType
+from tftflow.steps.table import ANY, NUMBERS, STEPS
 
 HEAD = """\
 # Steps

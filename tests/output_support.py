@@ -6,13 +6,13 @@ import socket
 from unittest import mock
 
 from tftflow import storage
+from tftflow.columns.read_spec import ReadSpec
 from tftflow.config.settings import Settings
-from tftflow.data.reading import Reading
-from tftflow.data.shards import ShardSpec
-from tftflow.results.manifest import Manifest, RowCounts
-from tftflow.results.publishing import already_published, lay_out, publish
-from tftflow.results.staging import Staging
-from tftflow.stages.write import ShardWriter
+from tftflow.formats.shards import ShardSpec
+from tftflow.output.manifest import Manifest, RowCounts
+from tftflow.output.publishing import already_published, lay_out, publish
+from tftflow.output.staging import Staging
+from tftflow.pipeline.write import ShardWriter
 
 GZIPPED = ShardSpec("tfrecord", "gzip")
 
@@ -48,7 +48,7 @@ def finish(staging, shards, overwrite="false", spec=GZIPPED, features=None):
         compression=spec.compression,
         config=Settings().model_dump(mode="json"),
         input_files=[],
-        reading=Reading("csv", ()).to_json(),
+        reading=ReadSpec("csv", ()).to_json(),
         features=features or {},
         fitted={name: feature.steps for name, feature in (features or {}).items()},
     )

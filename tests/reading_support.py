@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import google_crc32c
 
 from tftflow.config.settings import Settings
-from tftflow.data.blocks import find_blocks
-from tftflow.data.rows import plan_selection, read_block
-from tftflow.data.source import Source, inspect_input
+from tftflow.input.blocks import find_blocks
+from tftflow.input.rows import plan_selection, read_block
+from tftflow.input.source import Source, inspect_input
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Result:
 
     @property
     def types(self):
-        return {column.name: column.type for column in self.source.reading.columns}
+        return {column.name: column.type for column in self.source.read_spec.columns}
 
     def column(self, name):
         return [row[name] for row in self.rows]
@@ -44,14 +44,14 @@ def read(files, *, block_bytes=1 << 30, user_code=False, inherited=None, optiona
     settings = Settings(input={"files": files, **given}, **(config or {}))
     source = inspect_input(settings.input, user_code=user_code, inherited=inherited, optional=optional, unused=unused)
     selection = plan_selection(settings, source, settings.label_columns)
-    blocks = find_blocks(source.files, source.reading, block_bytes)
+    blocks = find_blocks(source.files, source.read_spec, block_bytes)
     assert len({block.index for block in blocks}) == len(blocks)
     result = Result(source, {}, [], 0, [], len(blocks))
-    for rows in (rows for block in blocks for rows in read_block(block, source.reading, selection)):
+    for rows in (rows for block in blocks for rows in read_block(block, source.read_spec, selection)):
         assert rows.read == sum(map(len, rows.splits.values())) + len(rows.bad) + rows.filtered
         for name, batch in rows.splits.items():
             batch.validate(full=True)
-            assert batch.schema.types == [column.arrow_type for column in source.reading.columns]
+            assert batch.schema.types == [column.arrow_type for column in source.read_spec.columns]
             result.splits.setdefault(name, []).extend(batch.to_pylist())
         result.bad += rows.bad
         result.gaps += rows.gaps

@@ -7,15 +7,15 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tftflow.config.features import make_recipe
+from tftflow.backend.tensors import spec_of, to_tensors
+from tftflow.columns.read_spec import ReadSpec
 from tftflow.config.settings import Settings
-from tftflow.config.step_types import Kind
-from tftflow.data.columns import Column
-from tftflow.data.reading import Reading
-from tftflow.preprocessing.compiler import CompiledRecipe
-from tftflow.preprocessing.observing import Observer, Summaries
-from tftflow.preprocessing.vocabularies import Sharding
-from tftflow.results.tensors import spec_of, to_tensors
+from tftflow.engine.evaluation import CompiledRecipe
+from tftflow.pipeline.vocabularies import Sharding
+from tftflow.recipe.building import make_recipe
+from tftflow.steps.sampling import Observer, Summaries
+from tftflow.steps.step_types import Kind
+from tftflow.types import Column
 
 
 def _column(name, cells, types):
@@ -48,7 +48,7 @@ class Fitted:
         """Each output as an array, or as lists where its rows differ in length."""
         columns = [column for column in self.columns if column.name in self.compiled.recipe.inputs]
         specs = {column.name: spec_of(column) for column in columns}
-        outputs = self.function(to_tensors(_batch(columns, data or self.data), Reading("csv", self.columns), specs))
+        outputs = self.function(to_tensors(_batch(columns, data or self.data), ReadSpec("csv", self.columns), specs))
         outputs = {
             name: tf.RaggedTensor.from_sparse(t) if isinstance(t, tf.SparseTensor) else t for name, t in outputs.items()
         }

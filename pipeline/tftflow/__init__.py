@@ -10,13 +10,13 @@ from tftflow.preprocessor import Preprocessor
 from tftflow.version import __version__
 
 if TYPE_CHECKING:
-    from tftflow.results.output import Output
+    from tftflow.serving.output import Output
 
 __all__ = ["Preprocessor", "TftflowError", "__version__", "load"]
 
 
 def load(path: str | os.PathLike[str]) -> Output:
     """Open a finished run's folder, local or on gs://."""
-    from tftflow.results.output import Output
+    from tftflow.serving.output import Output
 
     return Output(os.fsdecode(path))

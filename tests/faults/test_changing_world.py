@@ -22,11 +22,11 @@ from output_support import emulated_bucket, finish, stage, stage_and_publish
 from support import column, manifest_of, read_examples, run_job
 from tftflow import TftflowError, storage
 from tftflow.errors import JobFailure
-from tftflow.preprocessing import applying
-from tftflow.results.manifest import read_manifest
-from tftflow.results.staging import check_output
-from tftflow.stages.progress import Progress
-from tftflow.stages.replay import Replay
+from tftflow.output.manifest import read_manifest
+from tftflow.output.staging import check_output
+from tftflow.pipeline import apply as applying
+from tftflow.pipeline.batch_cache import BatchCache
+from tftflow.pipeline.progress import Progress
 
 OLD, NEW = "x,word\n1,a\n3,a\n5,b\n", "x,word\n7,c\n8,d\n9,d\n"
 ONE_ROW = [{"train": pa.record_batch({"n": [1]})}]
@@ -108,12 +108,12 @@ def test_an_input_that_changes_fails_the_job_by_name(capsys, label, has_read, ch
 
 
 def test_replayed_rows_are_checked_too(capsys):
-    with mock.patch.object(Replay, "pays_for", return_value=True), at("Transforming", False, append):
+    with mock.patch.object(BatchCache, "pays_for", return_value=True), at("Transforming", False, append):
         assert run_job("--input=old.csv", "--output=o") == 1
     assert "old.csv changed" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("reader", ["tftflow.stages.scan.read_block", "tftflow.data.blocks.scan_range"])
+@pytest.mark.parametrize("reader", ["tftflow.pipeline.passes.read_block", "tftflow.input.blocks.scan_range"])
 def test_a_change_that_breaks_the_reader_is_named_instead(capsys, reader):
     def read(*_):
         append()
@@ -214,13 +214,13 @@ def signalled(number, event, path_part, *flags):
     [("os.rename", "/part-", 1), ("os.link", "/part-", 1), ("os.remove", "journal.json", 2), ("os.link", "/part-", 2)],
 )
 def test_ctrl_c_tells_what_became_of_the_output(o, event, path_part, workers):
-    earlier = manifest_of(o)["run_id"]
+    saved_fit = manifest_of(o)["run_id"]
     flags = ["--input=new.csv", "--output=o", "--overwrite=true", f"--direct_num_workers={workers}"]
     done = signalled(signal.SIGINT, event, path_part, *flags)
     if not (o / "_SUCCESS").exists():
         truth = "holds no result"
     else:
-        truth = "Nothing was published" if manifest_of(o)["run_id"] == earlier else "had finished"
+        truth = "Nothing was published" if manifest_of(o)["run_id"] == saved_fit else "had finished"
     assert done.returncode == 130 and truth in done.stderr, done.stderr
 
 

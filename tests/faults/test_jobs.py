@@ -10,7 +10,7 @@ import tftflow
 from serving_support import example_of
 from support import column, manifest_of, read_examples, run_job
 from tftflow.cli.main import main
-from tftflow.data import limits
+from tftflow.columns import limits
 
 Z_SCORE = "import tensorflow_transform as tft\ndef preprocessing_fn(i): return {'x': tft.scale_to_z_score(i['x'])}\n"
 

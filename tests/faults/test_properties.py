@@ -34,7 +34,7 @@ def test_one_table_in_two_dialects_is_clean_or_refused(tmp_path_factory, rows, f
     # Alone, "1,125" after a comma is a thousand and 1.125 after a tab is not, as the docs say.
     assume(fitted.rows == clean(rows) or first.decimal == ".")
     assert (fitted.rows, fitted.bad) == (clean(rows), [])
-    for files, inherited, copies in ((paths[1], fitted.source.reading, 1), (paths, None, 2)):
+    for files, inherited, copies in ((paths[1], fitted.source.read_spec, 1), (paths, None, 2)):
         try:
             result = read(files, inherited=inherited)
         except TftflowError as refusal:

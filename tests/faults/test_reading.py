@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from reading_support import read, save
-from tftflow.data import limits
-from tftflow.data.rows import rows_from_python
+from tftflow.columns import limits
 from tftflow.errors import JobFailure, TftflowError
+from tftflow.input.rows import rows_from_python
 
 
 def day(*parts):
@@ -27,7 +27,7 @@ def after(request, tmp_path, monkeypatch):
         alone = read(save(tmp_path / "in/a.csv", first), **fit_settings)
         path = save(tmp_path / "in/b.csv", content)
         if request.param == "transform mode":
-            result, before = read(path, inherited=alone.source.reading), 0
+            result, before = read(path, inherited=alone.source.read_spec), 0
         else:
             if fit_settings:
                 pytest.skip("settings hold for a whole folder")
@@ -118,7 +118,7 @@ def test_what_nothing_settles_is_refused(after, first, second, setting):
     ],
 )
 def test_the_fits_settings_settle_only_what_a_file_leaves_open(tmp_path, first, settings, second, expected):
-    fitted = read(save(tmp_path / "a.csv", first), csv=settings).source.reading
+    fitted = read(save(tmp_path / "a.csv", first), csv=settings).source.read_spec
     result = read(save(tmp_path / "b.csv", second), inherited=fitted)
     assert ([list(row.values())[-1] for row in result.rows], result.bad) == (expected, [])
 
@@ -129,14 +129,14 @@ def test_a_fit_on_files_that_disagree_settles_nothing(tmp_path):
     both = read(tmp_path / "in")
     assert both.column("d") == [day(2024, 1, 31)] * 2
     with pytest.raises(TftflowError, match="timestamp_formats"):
-        read(save(tmp_path / "c.csv", "id,d\n3,01/02/2024\n"), inherited=both.source.reading)
+        read(save(tmp_path / "c.csv", "id,d\n3,01/02/2024\n"), inherited=both.source.read_spec)
 
 
 def test_text_from_python_is_not_forced_into_thousands(tmp_path):
-    fitted = read(save(tmp_path / "a.csv", COMMAS)).source.reading
+    fitted = read(save(tmp_path / "a.csv", COMMAS)).source.read_spec
     with pytest.raises(TftflowError, match="give it as a number"):
         rows_from_python([{"w": "1.125"}], fitted, ["w"])
-    grouped = read(save(tmp_path / "a.csv", GROUPED)).source.reading
+    grouped = read(save(tmp_path / "a.csv", GROUPED)).source.read_spec
     assert rows_from_python([{"w": "1.125"}], grouped, ["w"]).to_pydict() == {"w": [1125]}
 
 
@@ -291,5 +291,5 @@ def test_a_parquet_row_beyond_the_limit_is_refused(tmp_path, monkeypatch, cells)
 @pytest.mark.parametrize("token", ["Cafe\u0301", "a\xa0b", "ｎorth", "north "])
 def test_text_that_only_looks_like_a_fitted_token_is_named(tmp_path, token):
     fitted = read(save(tmp_path / "a.csv", "id,s\n1,north\n2,Café\n"))
-    result = read(save(tmp_path / "b.csv", f"id,s\n1,{token}\n"), inherited=fitted.source.reading)
+    result = read(save(tmp_path / "b.csv", f"id,s\n1,{token}\n"), inherited=fitted.source.read_spec)
     assert result.column("s") == [token.encode()] and result.said("another token") and not fitted.said("another token")

@@ -17,12 +17,12 @@ from recipes import chain, fit, transformed
 from serving_support import echo, echoed_rows, request_for
 from support import column, manifest_of, read_examples, run_job
 from tftflow.cli.main import main
+from tftflow.columns.read_spec import ReadSpec
 from tftflow.config.request import parse_request
-from tftflow.data.reading import Reading
+from tftflow.engine.evaluation import CompiledRecipe
+from tftflow.engine.marks import Mark, count_marks
+from tftflow.engine.saving import save_transform_fn
 from tftflow.job.plan import make_plan
-from tftflow.preprocessing.compiler import CompiledRecipe
-from tftflow.preprocessing.marks import Mark, count_marks
-from tftflow.preprocessing.saving import save_transform_fn
 
 VOCABULARY = "compute_and_apply_vocabulary"
 NAN = float("nan")
@@ -71,7 +71,7 @@ def test_every_per_key_step_warns_of_unseen_keys_in_every_pass_that_writes():
 def test_unseen_keys_are_counted_from_the_manifest_when_the_graph_has_no_counter(tmp_path):
     fitted = chain([{"scale_to_z_score_per_key": "k"}], [1.0, 2.0], k=[7, 8])
     saved = save_transform_fn(
-        fitted.compiled.recipe, fitted.compiled.fitted, Reading("csv", fitted.columns), (), str(tmp_path)
+        fitted.compiled.recipe, fitted.compiled.fitted, ReadSpec("csv", fitted.columns), (), str(tmp_path)
     )
     keys = tf.sparse.from_dense(tf.constant([[7], [9], [9], [0]], tf.int64))
     assert list(count_marks(tf.Module(), saved, {"k": keys})) == [(Mark("unseen_key", "'y'", "k"), 3)]
@@ -220,7 +220,9 @@ def test_a_given_vocabulary_takes_placeholders_and_warns_when_it_matches_nothing
 @pytest.mark.parametrize("change", [lambda file: file.write_text("b\na\n"), Path.unlink])
 def test_a_vocabulary_that_changes_after_launch_fails_the_run(change):
     Path("v.txt").write_text("a\nb\n")
-    recipe = make_plan(parse_request([job("x\na\nb\n", features={"x": [{"apply_vocabulary": "v.txt"}]})])).work.recipe
+    recipe = make_plan(
+        parse_request([job("x\na\nb\n", features={"x": [{"apply_vocabulary": "v.txt"}]})])
+    ).job_spec.recipe
     change(Path("v.txt"))
     with pytest.raises(tftflow.TftflowError, match=r"vocabulary .*v\.txt"):
         CompiledRecipe(recipe, {}).preprocessing_fn({"x": tf.constant(["a"])})
@@ -318,3 +320,22 @@ def test_lists_of_ids_stay_sparse_until_keras_is_asked_for():
     with pytest.warns(UserWarning, match="Keras pads with 0"):
         out.keras_inputs()
     assert next(iter(out.dataset()))["text"].to_list() == [[1, 0], [0]]
+
+
+@pytest.mark.parametrize("module", ["keras", "tf_keras"])
+def test_keras_sees_no_padding_in_a_list_of_ids(module):
+    keras = pytest.importorskip(module)
+    assert (
+        run_job(job("text,y\na b c,1\nb,2\na a,3\n", features={"text": ["split", VOCABULARY]}, label_columns=["y"]))
+        == 0
+    )
+    out = tftflow.load("o")
+    inputs = out.keras_inputs(keras)
+    weights = keras.initializers.Constant([[1.0], [10.0], [100.0]])
+    embedded = keras.layers.Embedding(3, 1, embeddings_initializer=weights)(inputs["text"])
+    model = keras.Model(inputs, keras.layers.GlobalAveragePooling1D()(embedded))
+    model.compile(keras.optimizers.SGD(0.0), "mae")
+    assert model.fit(out.dataset(), verbose=0).history["loss"] == pytest.approx([(36 + 8 + 2) / 3])
+    out.export(model, "served")
+    served = tf.saved_model.load("served").signatures["serving_raw"](text=tf.constant(["a b c", "b"]))
+    assert_allclose(served["output_0"], [[37], [10]])

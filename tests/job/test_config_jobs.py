@@ -18,7 +18,7 @@ from support import column, manifest_of, read_examples, read_records, run_job
 from tftflow.config.request import parse_request
 from tftflow.job.plan import make_plan
 from tftflow.job.running import prepared_job
-from tftflow.stages.replay import Replay
+from tftflow.pipeline.batch_cache import BatchCache
 
 NAMES = ["a.b", "a/b", "a b", "цена", "価格"]
 
@@ -187,9 +187,9 @@ def test_a_job_that_fails_says_why_and_leaves_no_result(tmp_path, capsys, conten
 
 
 def test_later_passes_replay_the_rows_that_the_first_one_parsed(tmp_path, monkeypatch):
-    played, play = [], Replay.play
-    monkeypatch.setattr(Replay, "pays_for", lambda source: True)
-    monkeypatch.setattr(Replay, "play", lambda self, block: played.append(block) or play(self, block))
+    played, play = [], BatchCache.play
+    monkeypatch.setattr(BatchCache, "pays_for", lambda source: True)
+    monkeypatch.setattr(BatchCache, "play", lambda self, block: played.append(block) or play(self, block))
     rows = [[n, "eval" if n % 5 == 0 else "train"] for n in range(1, 60)]
     config = write_config(
         tmp_path,

@@ -5,6 +5,7 @@ Nothing here may import an inner module of tftflow: those move, and these tests 
 
 import base64
 import contextlib
+import copy
 import csv
 import gzip
 import json
@@ -72,7 +73,7 @@ def described(out):
         "splits": {name: split.rows for name, split in out.splits.items()},
         "keras_inputs": {
             name: [it.name, list(it.shape), tf.as_dtype(it.dtype).name] if None not in out.features[name].shape else []
-            for name, it in out.keras_inputs().items()
+            for name, it in copy.copy(out).keras_inputs().items()
         },
     }
 

@@ -58,13 +58,13 @@ def run(argv: Sequence[str]) -> int:
     with _request("run", argv) as request, quiet_libraries(), contextlib.ExitStack() as stack:
         from tftflow.cli.describe import print_plan, print_summary
         from tftflow.job.plan import make_plan
-        from tftflow.results.manifest import read_manifest
+        from tftflow.output.manifest import read_manifest
 
         out = terminal.for_args(argv)
         with relaxed_gc():
             plan = make_plan(request, load_user_code=False)  # building the graph traces it
             print_plan(plan, out)
-            if plan.work is None and not under_launcher(argv):
+            if plan.job_spec is None and not under_launcher(argv):
                 return DONE
             from tftflow.job.running import JobError, prepared_job
 

@@ -6,42 +6,46 @@ from collections.abc import Sequence
 
 from tftflow import storage
 from tftflow.cli.terminal import Terminal
-from tftflow.config.step_types import Kind
-from tftflow.data.columns import Column
-from tftflow.job.plan import Plan, Work
-from tftflow.results.manifest import Manifest
+from tftflow.job.plan import JobSpec, Plan
+from tftflow.output.manifest import Manifest
+from tftflow.steps.step_types import Kind
+from tftflow.types import Column
 
 _MOST_COLUMNS = 60
 _MOST_WARNINGS = 20
 
 
 def print_plan(plan: Plan, out: Terminal, most_columns: int | None = _MOST_COLUMNS) -> None:
-    work, settings = plan.work, plan.settings
-    if work is None:
+    job_spec, settings = plan.job_spec, plan.settings
+    if job_spec is None:
         out.say(f"{settings.output.path} already holds a finished result, and --overwrite=skip accepts it.")
         return
-    files = work.source.files
+    files = job_spec.source.files
     named = files[0].path if len(files) == 1 else f"{len(files):,} files"
     out.say(f"Input: {named}, {_size(sum(file.size for file in files))}", "bold")
-    for line in [*work.source.reading.describe(), *work.source.notes]:
+    for line in [*job_spec.source.read_spec.describe(), *job_spec.source.notes]:
         out.say(f"  {line}")
-    columns = [(c.name, str(Kind(c.type, c.shape)), _tensor(c), c.reason) for c in work.source.reading.columns]
+    columns = [(c.name, str(Kind(c.type, c.shape)), _tensor(c), c.reason) for c in job_spec.source.read_spec.columns]
     _table(out, ("column", "type", "tensor", "why"), columns, most_columns)
-    if work.recipe and not work.source.reading.schema:
+    if job_spec.recipe and not job_spec.source.read_spec.schema:
         out.say("  A config's steps take every column as sparse, so that any cell may be missing.")
-    _print_preprocessing(plan, work, out, most_columns)
-    fitted = f"; fitted on {', '.join(work.selection.analyze)}" if work.selection.analyze else ""
-    rows = f"{work.shards.format}, compression {work.shards.compression}" if settings.mode != "analyze" else "no rows"
+    _print_preprocessing(plan, job_spec, out, most_columns)
+    fitted = f"; fitted on {', '.join(job_spec.selection.analyze)}" if job_spec.selection.analyze else ""
+    rows = (
+        f"{job_spec.shards.format}, compression {job_spec.shards.compression}"
+        if settings.mode != "analyze"
+        else "no rows"
+    )
     out.say(f"Output: {settings.output.path or 'not given'}", "bold")
-    out.say(f"  {rows}; splits {', '.join(work.selection.split_names)}{fitted}")
+    out.say(f"  {rows}; splits {', '.join(job_spec.selection.split_names)}{fitted}")
     _warn(out, plan.warnings)
 
 
-def _print_preprocessing(plan: Plan, work: Work, out: Terminal, most: int | None) -> None:
+def _print_preprocessing(plan: Plan, job_spec: JobSpec, out: Terminal, most: int | None) -> None:
     labels = plan.settings.label_columns
-    if work.recipe:
-        passes = max(work.recipe.passes, 1)
-        out.say(f"Features: {len(work.recipe.chains):,}, fitted in {passes} pass{'es' * (passes > 1)}", "bold")
+    if job_spec.recipe:
+        passes = max(job_spec.recipe.passes, 1)
+        out.say(f"Features: {len(job_spec.recipe.chains):,}, fitted in {passes} pass{'es' * (passes > 1)}", "bold")
         rows = [
             (
                 ", ".join(chain.outputs) + " (label)" * any(name in labels for name in chain.inputs),
@@ -49,16 +53,16 @@ def _print_preprocessing(plan: Plan, work: Work, out: Terminal, most: int | None
                 " > ".join([", ".join(chain.sources)] * (chain.sources != (chain.name,)) + [*map(str, chain.steps)])
                 or "unchanged",
             )
-            for chain in work.recipe.chains.values()
+            for chain in job_spec.recipe.chains.values()
         ]
         _table(out, ("feature", "type", "steps"), rows, most)
-    elif work.code:
-        where = f" in {storage.join(work.code.root, work.code.sources[0][0])}" if work.code.sources else ""
-        out.say(f"Preprocessing: {work.code.name}{where}", "bold")
-    elif work.earlier:
-        out.say(f"Applying: {work.earlier.folder}", "bold")
+    elif job_spec.code:
+        where = f" in {storage.join(job_spec.code.root, job_spec.code.sources[0][0])}" if job_spec.code.sources else ""
+        out.say(f"Preprocessing: {job_spec.code.name}{where}", "bold")
+    elif job_spec.saved_fit:
+        out.say(f"Applying: {job_spec.saved_fit.folder}", "bold")
         for name in labels:
-            if name not in work.source.reading.names:
+            if name not in job_spec.source.read_spec.names:
                 out.say(f"  The label {name!r} is absent, so its outputs are left out.")
     if plan.settings.keep:
         out.say(f"  Kept unchanged: {', '.join(plan.settings.keep)}")

@@ -20,7 +20,7 @@ from tftflow.cli.launch_flags import launch_parser, runtime_environment
 from tftflow.config.request import Request, parse_request
 from tftflow.errors import JobFailure, TftflowError
 from tftflow.job.plan import Plan, make_plan
-from tftflow.results.report_text import inert
+from tftflow.report.text import inert
 
 _INTERRUPTED = 130
 _MAX_TEMPLATE_BYTES = 4 << 20
@@ -33,7 +33,7 @@ def launch(argv: Sequence[str], console: Console) -> int:
     environment = runtime_environment(options, request.beam_args)
     dataflow = Dataflow(options.dataflow_endpoint, notify=lambda text: _say(console, text))
     plan, uploads = _check(request)
-    if plan.work is None:
+    if plan.job_spec is None:
         _say(console, f"{plan.settings.output.path} is already finished, so nothing was launched.")
         return 0
     defaults = _template_defaults(options.template)

@@ -9,8 +9,8 @@ from typing import Any
 
 from tftflow import storage
 from tftflow.config.request import Request, anchor_path
-from tftflow.config.sources import module_sources
 from tftflow.errors import ConfigKey, TftflowError, raise_all
+from tftflow.user_code.sources import module_sources
 
 _MODULE_KEY = ("preprocessing", "module_file")
 _FLAG_OF_KEY: dict[ConfigKey, str] = {("input", "schema"): "schema", _MODULE_KEY: "module_file"}

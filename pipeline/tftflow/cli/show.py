@@ -12,10 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from tftflow import storage
-from tftflow.results.manifest import MANIFEST, Manifest, read_manifest
-from tftflow.results.report import drift_limit
-from tftflow.results.report_text import brief, feature_type, inert, other_fitted, share, step_texts
-from tftflow.results.shards import read_shard
+from tftflow.output.manifest import MANIFEST, Manifest, read_manifest
+from tftflow.output.shards import read_shard
+from tftflow.report.page import drift_limit
+from tftflow.report.text import brief, feature_type, inert, other_fitted, share, step_texts
 
 _FEATURES = 50
 _LINES = 20  # of warnings, and of drift

@@ -11,17 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import yaml
 
-from tftflow.config.chains import ChainReader
-from tftflow.config.features import check_lists
 from tftflow.config.paths import Placeholders, expand_paths
 from tftflow.config.request import Request
-from tftflow.config.step_types import Kind
-from tftflow.config.steps import DEFAULT_STEPS, LABEL_STEPS, VOCABULARY, default_group
-from tftflow.data.columns import Column
-from tftflow.data.source import inspect_input
 from tftflow.errors import listed, raise_all
+from tftflow.input.source import inspect_input
 from tftflow.job.checks import check_settings
-from tftflow.results.report_text import inert
+from tftflow.recipe.building import check_lists
+from tftflow.recipe.parsing import ChainReader
+from tftflow.report.text import inert
+from tftflow.steps.step_types import Kind
+from tftflow.steps.table import DEFAULT_STEPS, LABEL_STEPS, VOCABULARY, default_group
+from tftflow.types import Column
 
 _ENOUGH_TO_TELL = 20
 _NEARLY_ALL = 0.9
@@ -34,7 +34,7 @@ def starter_config(request: Request) -> str:
     today = request.run.run_date or datetime.datetime.now(datetime.UTC).date()
     settings = expand_paths(request.settings, Placeholders(today, "init"), [])
     source = inspect_input(settings.input, user_code=False)
-    columns = source.reading.columns
+    columns = source.read_spec.columns
     reader = ChainReader({column.name: Kind(column.type, column.shape) for column in columns}, "", [])
     check_lists(settings, reader)
     raise_all(reader.errors)
@@ -43,7 +43,7 @@ def starter_config(request: Request) -> str:
     lines = [
         "# Run it with: tftflow run --config=THIS_FILE --output=FOLDER",
         f"# From a sample of {source.sample.num_rows:,} rows.",
-        *(f"# {inert(line)}" for line in [*source.reading.describe(), *source.notes, *source.warnings]),
+        *(f"# {inert(line)}" for line in [*source.read_spec.describe(), *source.notes, *source.warnings]),
         "input:",
         *(f"  {key}: {_flow(value)}" for key, value in given.items()),
     ]

@@ -14,10 +14,10 @@ from rich.console import Console
 from rich.text import Text
 
 from tftflow.config.request import under_launcher
-from tftflow.results.report_text import inert
+from tftflow.report.text import inert
 
 if TYPE_CHECKING:
-    from tftflow.stages.progress import Progress
+    from tftflow.pipeline.progress import Progress
 
 _REDRAW_SECONDS = 0.25
 _LOG_SECONDS = 15  # between progress lines where they cannot be redrawn

@@ -11,16 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow import storage
-from tftflow.config.features import Recipe
 from tftflow.config.flags import FLAGS
 from tftflow.config.request import Request, under_launcher
 from tftflow.config.settings import Settings
-from tftflow.config.step_rules import check_width, least_vocabulary_ids
-from tftflow.config.step_types import Unfit
-from tftflow.data.source import Source
-from tftflow.data.vocabulary_file import read_vocabulary
 from tftflow.errors import TftflowError, raise_all, suggest
-from tftflow.job.earlier import Earlier
+from tftflow.input.source import Source
+from tftflow.job.saved_fit import SavedFit
+from tftflow.recipe.building import Recipe
+from tftflow.steps.rules import check_width, least_vocabulary_ids
+from tftflow.steps.step_types import StepError
+from tftflow.steps.vocabulary_file import read_vocabulary
 
 
 def check_settings(settings: Settings, needs_output: bool) -> Iterator[TftflowError]:
@@ -71,17 +71,17 @@ def check_beam_labels(request: Request, source: Source) -> Iterator[TftflowError
     args = [part for arg in request.beam_args for part in (arg.split("=", 1) if arg.startswith("-") else [arg])]
     for flag, value in itertools.pairwise(args):
         if flag in ("-l", "--label", "--labels") and any(
-            name.strip() in source.reading.names for name in value.split(",")
+            name.strip() in source.read_spec.names for name in value.split(",")
         ):
             yield TftflowError(
                 f"{flag} is Beam's, for tagging a job, but {value!r} names a column. Use --label_columns."
             )
 
 
-def check_overlap(settings: Settings, source: Source, earlier: Earlier | None) -> Iterator[TftflowError]:
+def check_overlap(settings: Settings, source: Source, saved_fit: SavedFit | None) -> Iterator[TftflowError]:
     """Replacing the output must not destroy what the job was made from."""
     output = settings.output.path
-    used = [file.path for file in source.files] + ([storage.join(earlier.folder, "")] if earlier else [])
+    used = [file.path for file in source.files] + ([storage.join(saved_fit.folder, "")] if saved_fit else [])
     inside = [path for path in used if output and path.startswith(output + "/")]
     if inside:
         yield TftflowError(f"the job reads {inside[0]}, which is in its output. Choose another.", ("output", "path"))
@@ -110,7 +110,7 @@ def check_files(recipe: Recipe) -> Iterator[TftflowError]:
                     ids = least_vocabulary_ids(len(read(file, step.params["file_format"])), step.params)
                 elif step.name not in ("pad", "stack", "deduplicate_tensor_per_row"):
                     ids = 0
-            except Unfit as unfit:
-                yield TftflowError(f"in {chain.name!r}, {step.name} {unfit}.", step.key)
+            except StepError as error:
+                yield TftflowError(f"in {chain.name!r}, {step.name} {error}.", step.key)
             except TftflowError as error:
                 yield TftflowError(error.message, step.key)

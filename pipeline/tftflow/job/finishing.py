@@ -14,27 +14,27 @@ from typing import Any
 import pyarrow as pa
 
 from tftflow import storage
+from tftflow.columns.read_spec import InputFile, ReadSpec
+from tftflow.columns.schema import raw_schema
+from tftflow.columns.tfxio import tensor_columns
 from tftflow.config.names import safe_names
 from tftflow.config.settings import Settings
-from tftflow.data.columns import Column
-from tftflow.data.reading import InputFile, Reading
-from tftflow.data.rows import Selection
-from tftflow.data.schema import raw_schema
-from tftflow.data.shards import ShardSpec
-from tftflow.data.tfxio import tensor_columns
-from tftflow.data.writing.csv_lines import count_formulas
+from tftflow.engine.schemas import TRANSFORMED_METADATA, GraphInfo, schema_of, write_schema
 from tftflow.errors import JobFailure
+from tftflow.formats.csv.writer import count_formulas
+from tftflow.formats.shards import ShardSpec
+from tftflow.input.rows import Selection
 from tftflow.job.plan import Plan
-from tftflow.preprocessing.applying import Written
-from tftflow.preprocessing.outputs import TRANSFORMED_METADATA, Fit, schema_of, write_schema
-from tftflow.results.drift import DEFAULT_MAX_DRIFT, drift_message, measure_drift
-from tftflow.results.manifest import ColumnDrift, Feature, Manifest, RowCounts, Split
-from tftflow.results.publishing import already_published, lay_out, publish
-from tftflow.results.report import render_report
-from tftflow.results.staging import Staging
-from tftflow.results.statistics import Statistics, read_statistics, write_statistics
-from tftflow.stages.scan import Tally, failing_clearly
-from tftflow.stages.verdict import Limits
+from tftflow.output.manifest import ColumnDrift, Feature, Manifest, RowCounts, Split
+from tftflow.output.publishing import already_published, lay_out, publish
+from tftflow.output.staging import Staging
+from tftflow.pipeline.apply import Written
+from tftflow.pipeline.passes import RowAccount, failing_clearly
+from tftflow.pipeline.row_limits import RowLimits
+from tftflow.report.page import render_report
+from tftflow.statistics.drift import DEFAULT_MAX_DRIFT, drift_message, measure_drift
+from tftflow.statistics.files import Statistics, read_statistics, write_statistics
+from tftflow.types import Column
 from tftflow.version import __version__
 
 _LIBRARIES = ("apache-beam", "tensorflow", "tensorflow-cpu", "tensorflow-transform", "tfx-bsl", "pyarrow", "numpy")
@@ -48,24 +48,24 @@ class Finisher:
     settings: Settings
     run_date: datetime.date
     files: tuple[InputFile, ...]
-    reading: Reading
+    read_spec: ReadSpec
     selection: Selection
     shards: ShardSpec
-    limits: Limits
+    limits: RowLimits
     scratch: str
     warnings: tuple[str, ...]
     fitted_run: tuple[str, tuple[str, ...]] | None  # for drift: its folder, and the splits that it was fitted on
 
     @classmethod
-    def of(cls, plan: Plan, limits: Limits, scratch: str) -> Finisher:
-        work = plan.work
-        assert work is not None
-        earlier, fitted_run = work.earlier, None
-        if earlier and earlier.manifest and earlier.has_statistics and plan.settings.output.statistics:
-            fitted_run = earlier.folder, tuple(earlier.manifest.analyzed_splits)
-        source, warnings = work.source, tuple(plan.warnings)
+    def of(cls, plan: Plan, limits: RowLimits, scratch: str) -> Finisher:
+        job_spec = plan.job_spec
+        assert job_spec is not None
+        saved_fit, fitted_run = job_spec.saved_fit, None
+        if saved_fit and saved_fit.manifest and saved_fit.has_statistics and plan.settings.output.statistics:
+            fitted_run = saved_fit.folder, tuple(saved_fit.manifest.analyzed_splits)
+        source, warnings = job_spec.source, tuple(plan.warnings)
         return cls(
-            plan.settings, plan.run_date, source.files, source.reading, work.selection, work.shards,
+            plan.settings, plan.run_date, source.files, source.read_spec, job_spec.selection, job_spec.shards,
             limits, scratch, warnings, fitted_run,
         )  # fmt: skip
 
@@ -73,14 +73,14 @@ class Finisher:
     def _staging(self) -> Staging:
         return self.limits.staging
 
-    def finish(self, fit: Fit, tally: Tally, written: Written | None) -> None:
+    def finish(self, fit: GraphInfo, account: RowAccount, written: Written | None) -> None:
         if not already_published(self._staging):
-            self.limits.check(tally)
+            self.limits.check(account)
             with failing_clearly(), self._staging.explaining_errors():
-                self._publish(fit, tally, written)
+                self._publish(fit, account, written)
         storage.delete_tree(self.scratch)
 
-    def _publish(self, fit: Fit, tally: Tally, written: Written | None) -> None:
+    def _publish(self, fit: GraphInfo, account: RowAccount, written: Written | None) -> None:
         folder = self._staging.folder
         features = self._features(fit, written)
         write_schema(storage.join(folder, TRANSFORMED_METADATA), schema_of(features, fit.schema), fit.asset_map)
@@ -89,13 +89,13 @@ class Finisher:
         layout = lay_out(
             self._staging, self.shards, written.shards if written else [], names if written else (), features
         )
-        splits = layout.splits if written else {name: Split(rows=tally.rows[name]) for name in names}
-        if Counter({name: split.rows for name, split in splits.items()}) != tally.rows:
+        splits = layout.splits if written else {name: Split(rows=account.rows[name]) for name in names}
+        if Counter({name: split.rows for name, split in splits.items()}) != account.rows:
             raise JobFailure.of("The input changed while the job was reading it. Run it again once it is complete.")
 
         statistics = fitted = drift = None
         if self.settings.output.statistics:
-            statistics = Statistics(tally.sketches.protos(), written.sketches.protos() if written else {})
+            statistics = Statistics(account.sketches.protos(), written.sketches.protos() if written else {})
             write_statistics(folder, statistics)
             if written and self.fitted_run and (fitted := read_statistics(self.fitted_run[0])):
                 fitted = Statistics(
@@ -107,8 +107,8 @@ class Finisher:
                 drift = self._drift(fit, written, fitted, statistics)
         limit = DEFAULT_MAX_DRIFT if self.settings.drift.max is None else self.settings.drift.max
         drifted = drift_message(drift or {}, limit)
-        warnings = [*self.warnings, *sorted(tally.warnings), *fit.warnings, *self._warnings(fit, tally, written)]
-        manifest = self._manifest(fit, tally, features, splits, drift, [*warnings, *filter(None, [drifted])])
+        warnings = [*self.warnings, *sorted(account.warnings), *fit.warnings, *self._warnings(fit, account, written)]
+        manifest = self._manifest(fit, account, features, splits, drift, [*warnings, *filter(None, [drifted])])
         report = storage.join(folder, "report.html")
         storage.write_bytes(report, render_report(manifest, statistics, fitted).encode(errors="backslashreplace"))
         if drifted:
@@ -119,8 +119,8 @@ class Finisher:
                 )
         publish(self._staging, layout, manifest, self.settings.output.overwrite)
 
-    def _features(self, fit: Fit, written: Written | None) -> dict[str, Feature]:
-        columns = {column.name: column for column in self.reading.columns}
+    def _features(self, fit: GraphInfo, written: Written | None) -> dict[str, Feature]:
+        columns = {column.name: column for column in self.read_spec.columns}
         kept = {
             name: _kept(columns[name], written is not None and not written.gaps[name]) for name in self.settings.keep
         }
@@ -128,20 +128,22 @@ class Finisher:
         safe = safe_names(features)
         return {name: feature.model_copy(update={"safe_name": safe[name]}) for name, feature in features.items()}
 
-    def _inputs(self, fit: Fit) -> list[str]:
+    def _inputs(self, fit: GraphInfo) -> list[str]:
         """The raw columns that the outputs are computed from."""
-        made_of = tensor_columns(self.reading) if self.reading.schema else {}
+        made_of = tensor_columns(self.read_spec) if self.read_spec.schema else {}
         tensors = dict.fromkeys(source for feature in fit.features.values() for source in feature.sources)
         used = {column for tensor in tensors for column in made_of.get(tensor, [tensor])}
-        return [name for name in self.reading.names if name in used]
+        return [name for name in self.read_spec.names if name in used]
 
-    def _raw_schema(self, fit: Fit) -> Any:
+    def _raw_schema(self, fit: GraphInfo) -> Any:
         """A config takes plain columns, even those that a given schema joins into one tensor."""
         sources = {source for feature in fit.features.values() for source in feature.sources}
-        is_described = self.reading.schema is None or sources <= tensor_columns(self.reading).keys()
-        return raw_schema(self.reading if is_described else replace(self.reading, schema=None))
+        is_described = self.read_spec.schema is None or sources <= tensor_columns(self.read_spec).keys()
+        return raw_schema(self.read_spec if is_described else replace(self.read_spec, schema=None))
 
-    def _drift(self, fit: Fit, written: Written, fitted: Statistics, current: Statistics) -> dict[str, ColumnDrift]:
+    def _drift(
+        self, fit: GraphInfo, written: Written, fitted: Statistics, current: Statistics
+    ) -> dict[str, ColumnDrift]:
         unseen: dict[str, float] = {}
         for name, count in written.looked_up.items():
             at_fit = (fit.fitted.get(name) or [{}])[-1].get("unseen_share")
@@ -150,16 +152,16 @@ class Finisher:
                 unseen[column] = max(unseen.get(column, 0), written.unseen[name] / count - at_fit)
         return measure_drift(list(fitted.before.values()), list(current.before.values()), self._inputs(fit), unseen)
 
-    def _warnings(self, fit: Fit, tally: Tally, written: Written | None) -> Iterator[str]:
+    def _warnings(self, fit: GraphInfo, account: RowAccount, written: Written | None) -> Iterator[str]:
         for name in self.selection.split_names:
-            if not tally.rows[name]:
+            if not account.rows[name]:
                 yield f"The split {name!r} has no rows."
-        if tally.rejected:
-            yield f"{tally.rejected:,} bad rows were left out; they are in rejected/."
-        for name, count in sorted(tally.gaps.items()):
+        if account.rejected:
+            yield f"{account.rejected:,} bad rows were left out; they are in rejected/."
+        for name, count in sorted(account.gaps.items()):
             yield f"{count:,} missing values in the lists of {name!r} were left out, so the later ones moved up."
         for name in self._inputs(fit) if self.selection.analyze else ():
-            if not tally.present[name] and not any(text.startswith(f"{name!r} is wholly") for text in fit.warnings):
+            if not account.present[name] and not any(text.startswith(f"{name!r} is wholly") for text in fit.warnings):
                 yield f"{name!r} is wholly missing in the fitted rows."
         for name, count in written.unseen.items() if written else ():
             if count and fit.features[name].role == "label":
@@ -178,8 +180,8 @@ class Finisher:
 
     def _manifest(
         self,
-        fit: Fit,
-        tally: Tally,
+        fit: GraphInfo,
+        account: RowAccount,
         features: Mapping[str, Feature],
         splits: Mapping[str, Split],
         drift: dict[str, ColumnDrift] | None,
@@ -191,7 +193,7 @@ class Finisher:
             run_date=self.run_date.isoformat(),
             mode=self.settings.mode,
             rows=RowCounts(
-                read=tally.read, written=tally.rows.total(), rejected=tally.rejected, filtered=tally.filtered
+                read=account.read, written=account.rows.total(), rejected=account.rejected, filtered=account.filtered
             ),
             splits=dict(splits),
             analyzed_splits=list(self.selection.analyze),
@@ -199,12 +201,12 @@ class Finisher:
             compression=self.shards.compression,
             config=self.settings.model_dump(mode="json", by_alias=True),
             input_files=[{"path": file.path, "size": file.size, "split": file.split} for file in self.files],
-            reading=self.reading.to_json(),
+            reading=self.read_spec.to_json(),
             input_names=safe_names(self._inputs(fit)),
             features=dict(features),
             fitted=fit.fitted,
             drift=drift,
-            rejected_sample=tally.bad_rows,
+            rejected_sample=account.bad_rows,
             warnings=list(dict.fromkeys(warnings)),
             versions=_versions(),
         )

@@ -8,71 +8,75 @@ from typing import Any
 import apache_beam as beam
 
 from tftflow import storage
-from tftflow.data.rows import Block
-from tftflow.job.earlier import Earlier
+from tftflow.engine.schemas import GraphInfo
+from tftflow.input.rows import Block
 from tftflow.job.finishing import Finisher
 from tftflow.job.options import Execution
-from tftflow.job.plan import Plan, Work
-from tftflow.preprocessing.applying import ApplyAndWrite, ApplySpec
-from tftflow.preprocessing.fitting import FitRecipe, FitSpec
-from tftflow.preprocessing.loading import adopt_saved
-from tftflow.preprocessing.outputs import Fit
-from tftflow.preprocessing.vocabularies import Sharding
-from tftflow.stages.merge import MergeAll
-from tftflow.stages.pins import Pinned, check_unchanged, unchanged
-from tftflow.stages.progress import Progress
-from tftflow.stages.read import FindBlocks
-from tftflow.stages.replay import Replay
-from tftflow.stages.scan import ScanSpec
-from tftflow.stages.verdict import Limits
+from tftflow.job.plan import JobSpec, Plan
+from tftflow.job.saved_fit import SavedFit
+from tftflow.pipeline.adopt import adopt_saved
+from tftflow.pipeline.apply import ApplyAndWrite, ApplySpec
+from tftflow.pipeline.batch_cache import BatchCache
+from tftflow.pipeline.blocks import FindBlocks
+from tftflow.pipeline.fit import FitRecipe, FitSpec
+from tftflow.pipeline.merge import MergeAll
+from tftflow.pipeline.passes import PassSpec
+from tftflow.pipeline.pins import Pinned, check_unchanged, unchanged
+from tftflow.pipeline.progress import Progress
+from tftflow.pipeline.row_limits import RowLimits
+from tftflow.pipeline.vocabularies import Sharding
 
 
 def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scratch: str, progress: Progress) -> None:
-    work, settings = plan.work, plan.settings
-    assert work is not None
+    job_spec, settings = plan.job_spec, plan.settings
+    assert job_spec is not None
     has_disk = execution.is_local and not storage.is_remote(scratch)
-    replays = has_disk and settings.mode == "analyze_and_transform" and Replay.pays_for(work.source)
-    replay = Replay(storage.join(scratch, "rows")) if replays else None
-    scan = ScanSpec(work.source.reading, work.selection, plan.staging, settings.output.statistics, progress, replay)
-    limits = Limits(settings.input, plan.staging, work.selection.analyze)
-    parcels = storage.join(scratch, "counts") if has_disk else None
-    spec = FitSpec(scan, limits, settings.label_columns, Sharding.for_input(work.source.estimated_bytes, parcels))
+    caches = has_disk and settings.mode == "analyze_and_transform" and BatchCache.pays_for(job_spec.source)
+    cache = BatchCache(storage.join(scratch, "rows")) if caches else None
+    scan = PassSpec(
+        job_spec.source.read_spec, job_spec.selection, plan.staging, settings.output.statistics, progress, cache
+    )
+    limits = RowLimits(settings.input, plan.staging, job_spec.selection.analyze)
+    spill = storage.join(scratch, "counts") if has_disk else None
+    spec = FitSpec(scan, limits, settings.label_columns, Sharding.for_input(job_spec.source.estimated_bytes, spill))
 
-    blocks = pipeline | "Read" >> FindBlocks(work.source.files, work.source.reading, execution.block_bytes)
-    fit, tally = _fit(blocks, work, spec, settings.keep, scratch)
+    blocks = pipeline | "Read" >> FindBlocks(job_spec.source.files, job_spec.source.read_spec, execution.block_bytes)
+    fit, account = _fit(blocks, job_spec, spec, settings.keep, scratch)
     written: Any = None
     if settings.mode != "analyze":
-        apply = ApplySpec(scan, work.shards, settings.output.num_shards, settings.keep, accounts=tally is None)
-        merged, tallies = blocks | "Transform" >> ApplyAndWrite(apply, fit)
-        tally = tallies | "MergeTallies" >> MergeAll() if tally is None else tally
+        apply = ApplySpec(scan, job_spec.shards, settings.output.num_shards, settings.keep, accounts=account is None)
+        merged, accounts = blocks | "Transform" >> ApplyAndWrite(apply, fit)
+        account = accounts | "MergeTallies" >> MergeAll() if account is None else account
         written = beam.pvalue.AsSingleton(merged)
     finisher = Finisher.of(plan, limits, scratch)
-    pins: list[Pinned] = [file for file in work.source.files if not file.size]  # no block checks these
-    pins += [storage.stat(path) for _, path in work.recipe.files] if work.recipe else []
-    pins += work.earlier.pins if work.earlier and finisher.fitted_run else []  # drift reads its statistics last
-    fit | "Publish" >> beam.Map(_finish, finisher, pins, beam.pvalue.AsSingleton(tally), written)
+    pins: list[Pinned] = [file for file in job_spec.source.files if not file.size]  # no block checks these
+    pins += [storage.stat(path) for _, path in job_spec.recipe.files] if job_spec.recipe else []
+    pins += (
+        job_spec.saved_fit.pins if job_spec.saved_fit and finisher.fitted_run else []
+    )  # drift reads its statistics last
+    fit | "Publish" >> beam.Map(_finish, finisher, pins, beam.pvalue.AsSingleton(account), written)
 
 
-def _finish(fit: Fit, finisher: Finisher, pins: Sequence[Pinned], *results: Any) -> None:
+def _finish(fit: GraphInfo, finisher: Finisher, pins: Sequence[Pinned], *results: Any) -> None:
     check_unchanged(pins)
     finisher.finish(fit, *results)
 
 
-def _adopt(_: bytes, earlier: Earlier, spec: FitSpec) -> Fit:
-    with unchanged(*earlier.pins):
-        return adopt_saved(earlier.folder, earlier.manifest, spec.scan.staging, spec.scan.reading, spec.labels)
+def _adopt(_: bytes, saved_fit: SavedFit, spec: FitSpec) -> GraphInfo:
+    with unchanged(*saved_fit.pins):
+        return adopt_saved(saved_fit.folder, saved_fit.manifest, spec.scan.staging, spec.scan.read_spec, spec.labels)
 
 
 def _fit(
-    blocks: beam.PCollection[Block], work: Work, spec: FitSpec, keep: tuple[str, ...], scratch: str
+    blocks: beam.PCollection[Block], job_spec: JobSpec, spec: FitSpec, keep: tuple[str, ...], scratch: str
 ) -> tuple[beam.PCollection, beam.PCollection | None]:
     """The Fit, and the Tally if the rows were read for it."""
-    if work.recipe:
-        return blocks | "Fit" >> FitRecipe(work.recipe, spec)
-    if work.code:
-        from tftflow.preprocessing.user_fitting import FitUserCode
+    if job_spec.recipe:
+        return blocks | "Fit" >> FitRecipe(job_spec.recipe, spec)
+    if job_spec.code:
+        from tftflow.pipeline.fit_user_code import FitUserCode
 
-        return blocks | "Fit" >> FitUserCode(work.code, keep, spec, scratch)
-    assert work.earlier is not None
+        return blocks | "Fit" >> FitUserCode(job_spec.code, keep, spec, scratch)
+    assert job_spec.saved_fit is not None
     once = blocks.pipeline | "SavedFit" >> beam.Impulse()
-    return once | "Adopt" >> beam.Map(_adopt, work.earlier, spec), None
+    return once | "Adopt" >> beam.Map(_adopt, job_spec.saved_fit, spec), None

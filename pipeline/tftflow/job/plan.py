@@ -9,20 +9,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from tftflow import storage
-from tftflow.config.chains import ChainReader
-from tftflow.config.features import Recipe, check_lists, labels_without_fill, make_recipe
+from tftflow.columns.read_spec import ReadSpec
+from tftflow.columns.schema import raw_schema, read_schema, schema_columns
+from tftflow.columns.tfxio import tensor_columns
 from tftflow.config.paths import Placeholders, expand_paths
 from tftflow.config.request import Request
 from tftflow.config.settings import Settings
-from tftflow.config.step_types import Kind
-from tftflow.data.column_plan import is_misspelt
-from tftflow.data.reading import Reading
-from tftflow.data.rows import Selection, plan_selection
-from tftflow.data.schema import raw_schema, read_schema, schema_columns
-from tftflow.data.shards import ShardSpec, shard_spec
-from tftflow.data.source import Source, inspect_input
-from tftflow.data.tfxio import tensor_columns
 from tftflow.errors import ConfigKey, TftflowError, raise_all
+from tftflow.formats.shards import ShardSpec, shard_spec
+from tftflow.input.column_plan import is_misspelt
+from tftflow.input.rows import Selection, plan_selection
+from tftflow.input.source import Source, inspect_input
 from tftflow.job.checks import (
     check_beam_args,
     check_beam_labels,
@@ -31,15 +28,18 @@ from tftflow.job.checks import (
     check_patterns,
     check_settings,
 )
-from tftflow.job.earlier import Earlier, find_earlier
-from tftflow.preprocessing.user_code import UserCode
-from tftflow.results.staging import Staging, check_output
+from tftflow.job.saved_fit import SavedFit, find_saved_fit
+from tftflow.output.staging import Staging, check_output
+from tftflow.recipe.building import Recipe, check_lists, labels_without_fill, make_recipe
+from tftflow.recipe.parsing import ChainReader
+from tftflow.steps.step_types import Kind
+from tftflow.user_code.code import UserCode
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Work:
+class JobSpec:
     """What a job reads and computes. It has one of a recipe, user code and an earlier fit."""
 
     source: Source
@@ -47,7 +47,7 @@ class Work:
     shards: ShardSpec
     recipe: Recipe | None = None
     code: UserCode | None = None
-    earlier: Earlier | None = None
+    saved_fit: SavedFit | None = None
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Plan:
     run_id: str
     run_date: datetime.date
     scratch_dir: str | None
-    work: Work | None = None  # None when --overwrite=skip found a finished output
+    job_spec: JobSpec | None = None  # None when --overwrite=skip found a finished output
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -70,8 +70,8 @@ class Plan:
             (("input", "schema"), self.settings.input.schema_file),
             (("preprocessing", "module_file"), self.settings.preprocessing.module_file),
         ]
-        if self.work and self.work.recipe:
-            named += self.work.recipe.files
+        if self.job_spec and self.job_spec.recipe:
+            named += self.job_spec.recipe.files
         return [(key, path) for key, path in named if path]
 
 
@@ -115,28 +115,28 @@ def _plan(
     if not request.settings.input.files or (request.settings.mode == "transform" and not request.settings.transform_fn):
         return None
     settings = expand_paths(request.settings, placeholders, warnings)
-    earlier = find_earlier(settings.transform_fn) if settings.transform_fn else None
-    settings = _inheriting(settings, earlier) if earlier else settings
+    saved_fit = find_saved_fit(settings.transform_fn) if settings.transform_fn else None
+    settings = _inheriting(settings, saved_fit) if saved_fit else settings
     code = None
-    if settings.preprocessing.is_user_code and not earlier:
+    if settings.preprocessing.is_user_code and not saved_fit:
         code = mistakes.attempt(lambda: UserCode.find(settings.preprocessing))
-    source = _inspect(settings, earlier, code if load_user_code else None, mistakes)
+    source = _inspect(settings, saved_fit, code if load_user_code else None, mistakes)
     settings = _without_gone_columns(settings, source, warnings)
-    mistakes += [*check_overlap(settings, source, earlier), *check_beam_labels(request, source)]
+    mistakes += [*check_overlap(settings, source, saved_fit), *check_beam_labels(request, source)]
     warnings += source.warnings
-    if earlier and settings.drift.max is not None and not earlier.has_statistics:
+    if saved_fit and settings.drift.max is not None and not saved_fit.has_statistics:
         message = (
-            f"{earlier.folder} has no statistics of its fitted data. Name the run that fitted, with statistics on."
+            f"{saved_fit.folder} has no statistics of its fitted data. Name the run that fitted, with statistics on."
         )
         mistakes.append(TftflowError(message, ("drift", "max")))
 
-    columns = {column.name: Kind(column.type, column.shape) for column in source.reading.columns}
+    columns = {column.name: Kind(column.type, column.shape) for column in source.read_spec.columns}
     recipe = None
-    if earlier or settings.preprocessing.is_user_code:
-        absent = _absent_labels(settings, earlier, source) if earlier else {}
+    if saved_fit or settings.preprocessing.is_user_code:
+        absent = _absent_labels(settings, saved_fit, source) if saved_fit else {}
         settings = _without_labels(settings, absent, warnings)
         check_lists(settings, ChainReader(columns | absent, "", mistakes))
-        mistakes += _kept_over_outputs(settings, earlier) if earlier else ()
+        mistakes += _kept_over_outputs(settings, saved_fit) if saved_fit else ()
     else:
         folder = storage.parent(request.document.path)
         consumed = [settings.splits.column] if settings.splits.column and settings.splits.names else []
@@ -147,24 +147,26 @@ def _plan(
         if recipe := mistakes.attempt(lambda: make_recipe(settings, columns, folder, consumed)):
             mistakes += [*check_patterns(recipe), *check_files(recipe)]
             settings = settings.model_copy(update={"keep": recipe.keep})
-    required = labels_without_fill(settings.label_columns, list(_steps_by_source(recipe, earlier)))
+    required = labels_without_fill(settings.label_columns, list(_steps_by_source(recipe, saved_fit)))
     selection = plan_selection(settings, source, [name for name in required if name in columns])
     text = [
-        name for name in settings.keep if source.reading.dialect and name in columns and columns[name].type == "string"
+        name
+        for name in settings.keep
+        if source.read_spec.dialect and name in columns and columns[name].type == "string"
     ]
     shards = shard_spec(settings.output, selection.split_names, text)
-    return replace(plan, settings=settings, work=Work(source, selection, shards, recipe, code, earlier))
+    return replace(plan, settings=settings, job_spec=JobSpec(source, selection, shards, recipe, code, saved_fit))
 
 
-def _inheriting(settings: Settings, earlier: Earlier) -> Settings:
-    inherited = {"label_columns": settings.label_columns or earlier.labels, "keep": settings.keep or earlier.keep}
+def _inheriting(settings: Settings, saved_fit: SavedFit) -> Settings:
+    inherited = {"label_columns": settings.label_columns or saved_fit.labels, "keep": settings.keep or saved_fit.keep}
     return settings.model_copy(update={**inherited, "drop": (), "features": {}, "defaults": {}})
 
 
-def _absent_labels(settings: Settings, earlier: Earlier, source: Source) -> dict[str, Kind]:
+def _absent_labels(settings: Settings, saved_fit: SavedFit, source: Source) -> dict[str, Kind]:
     """Labels that the fit had and this input lacks."""
-    fitted = earlier.reading.columns if earlier.reading else schema_columns(raw_schema(source.reading))
-    absent = set(settings.label_columns) - set(source.reading.names)
+    fitted = saved_fit.read_spec.columns if saved_fit.read_spec else schema_columns(raw_schema(source.read_spec))
+    absent = set(settings.label_columns) - set(source.read_spec.names)
     return {column.name: Kind(column.type, column.shape) for column in fitted if column.name in absent}
 
 
@@ -178,22 +180,22 @@ def _without_labels(settings: Settings, absent: Collection[str], warnings: list[
 
 def _without_gone_columns(settings: Settings, source: Source, warnings: list[str]) -> Settings:
     """A dropped column may be absent. A misspelt one is still refused, since the real one would become a feature."""
-    others = set(source.reading.names) - {*settings.drop, *_named(settings)}
-    gone = [name for name in settings.drop if name not in source.reading.names and not is_misspelt(name, others)]
+    others = set(source.read_spec.names) - {*settings.drop, *_named(settings)}
+    gone = [name for name in settings.drop if name not in source.read_spec.names and not is_misspelt(name, others)]
     warnings += [f"`drop` names {name!r}, which the input does not have." for name in gone]
     return settings.model_copy(update={"drop": tuple(name for name in settings.drop if name not in gone)})
 
 
-def _kept_over_outputs(settings: Settings, earlier: Earlier) -> Iterator[TftflowError]:
-    if earlier.manifest:
-        outputs = {name for name, feature in earlier.manifest.features.items() if feature.role != "keep"}
+def _kept_over_outputs(settings: Settings, saved_fit: SavedFit) -> Iterator[TftflowError]:
+    if saved_fit.manifest:
+        outputs = {name for name, feature in saved_fit.manifest.features.items() if feature.role != "keep"}
     else:
-        schema = read_schema(storage.join(earlier.folder, "transformed_metadata"))
+        schema = read_schema(storage.join(saved_fit.folder, "transformed_metadata"))
         outputs = {feature.name.partition("$")[0] for feature in schema.feature}
     for index, name in enumerate(settings.keep):
         if name in outputs:
             yield TftflowError(
-                f"two outputs are named {name!r}: the kept column, and a feature of {earlier.folder}. "
+                f"two outputs are named {name!r}: the kept column, and a feature of {saved_fit.folder}. "
                 "Take it out of `keep`, or fit again with another name for the feature.",
                 ("keep", index),
             )
@@ -207,36 +209,36 @@ class _AllBut:
         return name not in self.names
 
 
-def _inspect(settings: Settings, earlier: Earlier | None, code: UserCode | None, mistakes: _Mistakes) -> Source:
+def _inspect(settings: Settings, saved_fit: SavedFit | None, code: UserCode | None, mistakes: _Mistakes) -> Source:
     """A column that the job does not need may hold anything, and may come and go."""
     named = _named(settings)
     dropped = set(settings.drop) - named
-    if earlier is None and not settings.preprocessing.is_user_code:
+    if saved_fit is None and not settings.preprocessing.is_user_code:
         unused = _AllBut(named) if settings.other_columns == "drop" else dropped
         return inspect_input(settings.input, user_code=False, unused=unused)
-    if earlier is None:
+    if saved_fit is None:
 
-        def unread(reading: Reading) -> set[str]:
+        def unread(read_spec: ReadSpec) -> set[str]:
             """Code that is not traced here is given the benefit of the doubt."""
-            read = (code and mistakes.attempt(lambda: _columns_read(code, reading, settings.keep))) or ()
-            return set(reading.names) - {*named, *read}
+            read = (code and mistakes.attempt(lambda: _columns_read(code, read_spec, settings.keep))) or ()
+            return set(read_spec.names) - {*named, *read}
 
         return inspect_input(settings.input, user_code=True, unused=dropped, unread_by_code=unread)
-    if earlier.manifest is None or earlier.reading is None:
-        given = settings.input.model_copy(update={"schema_file": settings.input.schema_file or earlier.schema_file()})
+    if saved_fit.manifest is None or saved_fit.read_spec is None:
+        given = settings.input.model_copy(update={"schema_file": settings.input.schema_file or saved_fit.schema_file()})
         return inspect_input(given, user_code=True, optional=settings.label_columns)
-    needed = {*earlier.manifest.input_names, *named}
-    optional = [name for name in earlier.reading.names if name not in needed or name in settings.label_columns]
+    needed = {*saved_fit.manifest.input_names, *named}
+    optional = [name for name in saved_fit.read_spec.names if name not in needed or name in settings.label_columns]
     return inspect_input(
-        settings.input, user_code=False, inherited=earlier.reading, optional=optional, unused=_AllBut(needed)
+        settings.input, user_code=False, inherited=saved_fit.read_spec, optional=optional, unused=_AllBut(needed)
     )
 
 
-def _columns_read(code: UserCode, reading: Reading, keep: Collection[str]) -> set[str]:
-    from tftflow.preprocessing.user_fitting import trace
+def _columns_read(code: UserCode, read_spec: ReadSpec, keep: Collection[str]) -> set[str]:
+    from tftflow.pipeline.fit_user_code import trace
 
-    made_of = tensor_columns(reading)
-    return {column for tensor in trace(code, reading, keep) for column in made_of[tensor]}
+    made_of = tensor_columns(read_spec)
+    return {column for tensor in trace(code, read_spec, keep) for column in made_of[tensor]}
 
 
 def _named(settings: Settings) -> set[str]:
@@ -255,8 +257,8 @@ def _named(settings: Settings) -> set[str]:
     return set(words([*lists, settings.features, settings.defaults]))
 
 
-def _steps_by_source(recipe: Recipe | None, earlier: Earlier | None) -> Iterator[tuple[list[str], list[str]]]:
+def _steps_by_source(recipe: Recipe | None, saved_fit: SavedFit | None) -> Iterator[tuple[list[str], list[str]]]:
     for chain in recipe.chains.values() if recipe else ():
         yield list(chain.sources), [step.name for step in chain.steps]
-    for feature in earlier.manifest.features.values() if earlier and earlier.manifest else ():
+    for feature in saved_fit.manifest.features.values() if saved_fit and saved_fit.manifest else ():
         yield feature.sources, [step["step"] for step in feature.steps]

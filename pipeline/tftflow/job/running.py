@@ -15,10 +15,10 @@ from tftflow import storage
 from tftflow.errors import ConfigKey, JobFailure, TftflowError, raise_all
 from tftflow.job.options import Execution, plan_execution
 from tftflow.job.plan import Plan
-from tftflow.results.ownership import read_claims
-from tftflow.results.publishing import withdraw
-from tftflow.results.staging import overtaken
-from tftflow.stages.progress import Progress
+from tftflow.output.ownership import read_claims
+from tftflow.output.publishing import withdraw
+from tftflow.output.staging import overtaken
+from tftflow.pipeline.progress import Progress
 
 
 class JobError(Exception):
@@ -68,7 +68,11 @@ class Job:
             claims = read_claims(staging.output)
             if claims.finished_run == staging.run_id:
                 return True
-            if self.plan.work and claims.finished_run and (overwrite != "true" or staging.run_id in claims.ended_runs):
+            if (
+                self.plan.job_spec
+                and claims.finished_run
+                and (overwrite != "true" or staging.run_id in claims.ended_runs)
+            ):
                 withdraw(staging)
                 if overwrite == "skip":
                     return True
@@ -79,7 +83,7 @@ class Job:
         text = "".join(traceback.format_exception(error))
         if message := JobFailure.message_in(text):
             return JobError(message, is_explained=True)
-        code = self.plan.work and self.plan.work.code
+        code = self.plan.job_spec and self.plan.job_spec.code
         if code and (message := code.failure_in(text)):
             return JobError(message, is_explained=True)
         if "[while running" not in text:  # Beam's mark on whatever a step raises
@@ -92,19 +96,19 @@ class Job:
 @contextlib.contextmanager
 def prepared_job(plan: Plan, beam_args: Sequence[str]) -> Iterator[Job]:
     """A job whose graph is built. A mistake up to here is still a refusal, and has left nothing behind."""
-    execution = plan_execution(beam_args, plan.work.source.estimated_bytes if plan.work else 0)
+    execution = plan_execution(beam_args, plan.job_spec.source.estimated_bytes if plan.job_spec else 0)
     _check_reach(plan, execution)
     try:
         pipeline = beam.Pipeline(options=execution.options)
     except Exception as error:  # --runner may name anything that can be imported
         raise TftflowError(f"Beam refuses its options: {error}") from None
-    if plan.work is None:
+    if plan.job_spec is None:
         pipeline | "AlreadyFinished" >> beam.Impulse() | "Skip" >> beam.Map(bool)
         yield Job(plan, execution, pipeline, Progress())
         return
 
     from tftflow.job.graph import build_graph
-    from tftflow.preprocessing.runtime import limit_threads
+    from tftflow.pipeline.runtime import limit_threads
 
     limit_threads(execution.workers)
     with contextlib.ExitStack() as stack:
@@ -130,13 +134,13 @@ def _check_reach(plan: Plan, execution: Execution) -> None:
     if not execution.is_dataflow:
         return
     paths: list[tuple[ConfigKey, str | None]] = [(("output", "path"), plan.settings.output.path)]
-    if plan.work:
+    if plan.job_spec:
         paths += [
-            (("input", "files"), file.path) for file in plan.work.source.files if not storage.is_remote(file.path)
+            (("input", "files"), file.path) for file in plan.job_spec.source.files if not storage.is_remote(file.path)
         ][:1]
         paths += [
             (("transform_fn",), plan.settings.transform_fn),
-            *(plan.work.recipe.files if plan.work.recipe else ()),
+            *(plan.job_spec.recipe.files if plan.job_spec.recipe else ()),
         ]
     if not execution.has_loopback_endpoint:
         paths.append((("scratch_dir",), plan.scratch_dir))

@@ -1,0 +1,1 @@
+"""Batches as tensors, and a saved transform_fn that takes them."""

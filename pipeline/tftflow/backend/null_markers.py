@@ -1,0 +1,65 @@
+"""The run's null values, for input that is tensors already and so has not been through the reader."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tftflow.columns import cells
+from tftflow.columns.read_spec import ReadSpec
+from tftflow.columns.schema_rules import SchemaRules
+from tftflow.types import Column
+
+_SPACE = r"[\t-\r\x1c-\x1f\x{85}\p{Z}]+"  # what the reader trims
+
+
+def without_null_markers(inputs: Mapping[str, Any], read_spec: ReadSpec) -> dict[str, Any]:
+    """The inputs of a transform_fn, with a value such as -999 missing wherever the reader would have made it so."""
+    result = dict(inputs)
+    rules = SchemaRules(read_spec)
+    for column in read_spec.columns if read_spec.null_values else ():
+        markers = cells.null_markers(read_spec.null_values, column.type, read_spec.cell_format(column.name))
+        if markers and column.name in inputs and column.name not in rules.aligned:
+            result[column.name] = _without(inputs[column.name], column, markers, rules.default_of(column.name))
+    return result
+
+
+def _without(tensor: Any, column: Column, markers: Sequence[Any], default: Any) -> Any:
+    if isinstance(tensor, tf.Tensor):
+        marked = _is_marker(tensor, markers)
+        if default is not None and column.is_scalar:
+            return tf.where(marked, tf.constant(default, tensor.dtype), tensor)
+        return _blanked(tensor, marked) if column.shape else _refusing(tensor, marked, column.name)
+    if isinstance(tensor, tf.RaggedTensor):
+        return tf.ragged.boolean_mask(tensor, tensor.with_flat_values(~_is_marker(tensor.flat_values, markers)))
+    marked = _is_marker(tensor.values, markers)
+    if column.shape and not column.is_variable:  # a vector's values keep their places
+        return tensor.with_values(_blanked(tensor.values, marked))
+    kept = tf.sparse.retain(tensor, ~marked)
+    if column.is_scalar:
+        return kept
+    rows = kept.indices[:, 0]
+    places = tf.range(tf.size(rows, tf.int64)) - tf.searchsorted(rows, rows, out_type=tf.int64)
+    return tf.SparseTensor(tf.stack([rows, places], 1), kept.values, kept.dense_shape)
+
+
+def _is_marker(values: tf.Tensor, markers: Sequence[Any]) -> tf.Tensor:
+    if values.dtype == tf.string:
+        values = tf.strings.regex_replace(values, f"^{_SPACE}|{_SPACE}$", "")
+    return tf.reduce_any(tf.equal(values[..., None], tf.constant(markers, values.dtype)), -1)
+
+
+def _blanked(values: tf.Tensor, marked: tf.Tensor) -> tf.Tensor:
+    if values.dtype == tf.int64:
+        return _refusing(values, marked, "a vector of ints")
+    return tf.where(marked, b"" if values.dtype == tf.string else math.nan, values)
+
+
+def _refusing(values: tf.Tensor, marked: tf.Tensor, what: str) -> tf.Tensor:
+    """To the job such a row is a bad row."""
+    message = f"{what} holds one of input.csv.null_values, and cannot be missing"
+    with tf.control_dependencies([tf.debugging.Assert(~tf.reduce_any(marked), [message])]):
+        return tf.identity(values)

@@ -1,0 +1,190 @@
+"""Arrow batches to tensors and back, with no Python object for a cell."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from tftflow import buffers
+from tftflow.columns.tfxio import adapter_config, to_tfxio, without_unused_gaps
+from tftflow.errors import TftflowError
+from tftflow.input.source import ReadSpec
+from tftflow.types import Column
+
+_DTYPES = {"float": tf.float32, "string": tf.string}
+
+
+def spec_of(column: Column) -> tf.TypeSpec:
+    dtype = _DTYPES.get(column.type, tf.int64)
+    if column.tensor == "dense":
+        return tf.TensorSpec([None, *column.shape], dtype)
+    if column.tensor == "sparse":
+        return tf.SparseTensorSpec([None, None], dtype)
+    depth = len(column.shape) if column.is_variable else 1
+    return tf.RaggedTensorSpec([None] * (depth + 1), dtype, ragged_rank=depth)
+
+
+def _adapter(config: Any) -> Any:
+    from tfx_bsl.tfxio.tensor_adapter import TensorAdapter
+
+    return TensorAdapter(config)
+
+
+def tensor_specs(read_spec: ReadSpec) -> dict[str, tf.TypeSpec]:
+    """What user code gets from this input."""
+    return dict(_adapter(adapter_config(read_spec)).TypeSpecs())
+
+
+def flat_tensor(array: pa.Array) -> tf.Tensor:
+    """The values of a flat array. A null string becomes empty; numbers must have no nulls."""
+    if not pa.types.is_large_binary(array.type):
+        return tf.constant(array.to_numpy())
+    if len(array) == 0:
+        return tf.constant([], tf.string)
+    array = array.fill_null(b"") if array.null_count else array
+    _, offsets_buffer, data = array.buffers()
+    offsets = np.frombuffer(offsets_buffer, np.int64, len(array) + 1, array.offset * 8)
+    text = data[offsets[0] : offsets[-1]].to_pybytes() if data else b""
+    # Cutting one string up inside TensorFlow is quicker than making bytes objects, and does not hold the GIL.
+    return tf.raw_ops.Substr(input=text, pos=offsets[:-1] - offsets[0], len=np.diff(offsets))
+
+
+def flat_array(tensor: tf.Tensor) -> pa.Array:
+    if tensor.dtype != tf.string:
+        return pa.array(tensor.numpy().ravel())
+    tensor = tf.reshape(tensor, [-1])
+    offsets = buffers.starts(tf.strings.length(tensor).numpy())
+    data = tf.strings.reduce_join(tensor, axis=0).numpy()
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def unnest(array: pa.Array) -> tuple[pa.Array, list[np.ndarray]]:
+    """The innermost values, and the row splits of each level of lists."""
+    levels, values = buffers.unnest(array)
+    return values, [buffers.starts(lengths) for lengths in levels]
+
+
+def to_tensors(batch: pa.RecordBatch, read_spec: ReadSpec, specs: Mapping[str, tf.TypeSpec]) -> dict[str, Any]:
+    """The tensors in ``specs`` that the raw batch has the columns for."""
+    present, batch = set(batch.schema.names), without_unused_gaps(batch, read_spec)
+    tensors = {name: _tensor(batch.column(name), spec) for name, spec in specs.items() if name in present}
+    others = [name for name in specs if tensors.get(name) is None]
+    if others and read_spec.schema is not None:
+        # A schema can build a tensor from several columns. tfx-bsl knows how.
+        given = replace(read_spec, columns=tuple(column for column in read_spec.columns if column.name in present))
+        config = adapter_config(given)
+        if wanted := {
+            name: config.tensor_representations[name] for name in others if name in config.tensor_representations
+        }:
+            adapter = _adapter(type(config)(config.arrow_schema, wanted))
+            tensors |= adapter.ToBatchTensors(to_tfxio(batch, given), produce_eager_tensors=True)
+    for name, tensor in tensors.items():
+        if tensor is None:
+            raise TftflowError(f"The transform_fn needs {name!r} as {specs[name]}, which the rows given do not fit.")
+    return tensors
+
+
+def _tensor(array: pa.Array, spec: tf.TypeSpec) -> Any:
+    rows = len(array)
+    values, splits = unnest(array)
+    if isinstance(spec, tf.TensorSpec):
+        shape = [rows, *spec.shape[1:]]
+        if array.null_count or None in shape or (splits and np.any(np.diff(splits[0]) != np.prod(shape[1:]))):
+            return None
+        tensor = flat_tensor(values)
+        return tensor if len(shape) == 1 else tf.reshape(tensor, shape)
+    if not splits:
+        kept = np.flatnonzero(array.is_valid().to_numpy(zero_copy_only=False)) if array.null_count else np.arange(rows)
+        values = array.drop_null() if array.null_count else array
+        if isinstance(spec, tf.SparseTensorSpec) and spec.shape.as_list() == [None, None]:
+            indices = np.zeros((len(kept), 2), np.int64)
+            indices[:, 0] = kept
+            return tf.SparseTensor(indices, flat_tensor(values), np.array([rows, 1]))
+        splits = [buffers.starts(np.bincount(kept, minlength=rows))]
+    if isinstance(spec, tf.RaggedTensorSpec):
+        if spec.ragged_rank != len(splits) or spec.shape.rank != len(splits) + 1:
+            return None
+        typed = [level.astype(spec.row_splits_dtype.as_numpy_dtype) for level in splits]
+        return tf.RaggedTensor.from_nested_row_splits(flat_tensor(values), typed, validate=False)
+    if spec.shape.as_list() != [None, None] or len(splits) > 1:
+        return None
+    lengths = np.diff(splits[0])
+    row_ids = np.repeat(np.arange(rows), lengths)
+    indices = np.stack([row_ids, np.arange(len(values)) - splits[0][row_ids]], axis=1)
+    return tf.SparseTensor(indices, flat_tensor(values), np.array([rows, lengths.max(initial=0)]))
+
+
+def to_arrow(outputs: Mapping[str, Any], rows: int, indexed: Collection[str] = ()) -> pa.RecordBatch:
+    """A transformed batch. ``indexed`` names the 2-D sparse outputs whose indices are stored too."""
+    columns: dict[str, pa.Array] = {}
+    for name, tensor in outputs.items():
+        if isinstance(tensor, tf.SparseTensor):
+            _check_rows(name, int(tensor.dense_shape.numpy()[0]), rows)
+            columns |= _sparse_columns(name, tensor, rows, name in indexed)
+        elif isinstance(tensor, tf.RaggedTensor):
+            _check_rows(name, int(tensor.nrows()), rows)
+            columns |= ragged_columns(name, flat_array(tensor.flat_values), *_ragged_layout(tensor))
+        else:
+            shape = tensor.shape.as_list()
+            _check_rows(name, shape[0] if shape else 1, rows)
+            values = flat_array(tensor)
+            columns[name] = values if len(shape) == 1 else _lists(np.arange(rows + 1) * int(np.prod(shape[1:])), values)
+    return pa.RecordBatch.from_pydict(columns)
+
+
+def _check_rows(name: str, found: int, rows: int) -> None:
+    if found != rows:
+        raise TftflowError(
+            f"The output {name!r} has {found:,} rows for a batch of {rows:,}. "
+            "Every output of preprocessing_fn needs one row for each input row; to drop rows, use `filter`."
+        )
+
+
+def _lists(offsets: np.ndarray, values: pa.Array) -> pa.Array:
+    return pa.LargeListArray.from_arrays(pa.array(offsets, pa.int64()), values)
+
+
+def _sparse_columns(name: str, tensor: tf.SparseTensor, rows: int, indexed: bool) -> dict[str, pa.Array]:
+    indices = tensor.indices.numpy()
+    if np.any(np.diff(indices[:, 0]) < 0):
+        return _sparse_columns(name, tf.sparse.reorder(tensor), rows, indexed)
+    offsets = buffers.starts(np.bincount(indices[:, 0], minlength=rows))
+    values = _lists(offsets, flat_array(tensor.values))
+    if indexed or indices.shape[1] > 2:
+        axes = enumerate(np.ascontiguousarray(indices.T[1:]))
+        index_columns = {f"{name}$sparse_indices_{axis}": _lists(offsets, pa.array(index)) for axis, index in axes}
+        return {**index_columns, f"{name}$sparse_values": values}
+    if indices.shape[1] == 2 and np.any(indices[:, 1] != np.arange(len(indices)) - offsets[indices[:, 0]]):
+        raise TftflowError(
+            f"The sparse output {name!r} has gaps in its rows, which a list of values would lose. "
+            "Pass it through tft.sparse_tensor_left_align, or keep its indices with "
+            "tft.experimental.annotate_true_sparse_output."
+        )
+    return {name: values}
+
+
+def _ragged_layout(tensor: tf.RaggedTensor) -> tuple[list[np.ndarray], int, list[bool]]:
+    splits, uniform, level = [], [], tensor
+    while isinstance(level, tf.RaggedTensor):
+        splits.append(level.row_splits.numpy().astype(np.int64))
+        uniform.append(level.uniform_row_length is not None)
+        level = level.values
+    return splits, int(np.prod(level.shape[1:])), uniform
+
+
+def ragged_columns(
+    name: str, values: pa.Array, splits: list[np.ndarray], width: int = 1, uniform: list[bool] | None = None
+) -> dict[str, pa.Array]:
+    """TFT's layout: per row, all of its values, and the lengths of each inner dimension that is not uniform."""
+    columns: dict[str, pa.Array] = {}
+    offsets = splits[0]
+    for depth, level in enumerate(splits[1:], 1):
+        if not (uniform and uniform[depth]):
+            columns[f"{name}$row_lengths_{len(columns) + 1}"] = _lists(offsets, pa.array(np.diff(level)))
+        offsets = level[offsets]
+    return {f"{name}$ragged_values": _lists(offsets * width, values), **columns}

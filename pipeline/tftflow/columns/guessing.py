@@ -1,0 +1,199 @@
+"""The type of a column of text or of wide numbers, and what to tell the user where that is a guess."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tftflow import buffers
+from tftflow.columns import cells, dates, format_choice
+from tftflow.columns.format_choice import Candidate, Formats, Precedent, Text
+from tftflow.columns.parsed import shown
+from tftflow.columns.read_spec import PLAIN, CellFormat
+from tftflow.config.settings import ColumnType, CsvSettings
+from tftflow.errors import TftflowError, listed
+
+_FLOAT32_INTS = 2**24
+_EPOCH_SECONDS = (10**9, 2**32)  # from 2001 to 2106
+_WITH_UNIT = r"^[-(]?(\p{Sc} ?-?[\d.,]+|[\d., ]+[\x{a0}\x{202f}]?(%|\p{Sc}))\)?$"
+_LOOK_ALIKE = r"[\x{300}-\x{36f}\x{a0}\x{ff10}-\x{ff19}\x{ff21}-\x{ff5a}]"
+_TYPED = r"(?i)^([-+]?(0|[1-9][\d,]*)([.,]\d*)?(e[-+]?\d+)?|true|false)$|^\d{4}-\d\d-\d\d|^\d\d?[/.]\d\d?[/.]\d{4}"
+
+
+@dataclass(frozen=True)
+class Guess:
+    type: ColumnType
+    reason: str
+    formats: Sequence[CellFormat] = ()  # one for each file; none when all are PLAIN
+    warning: str = ""  # follows the column's name
+
+
+@dataclass
+class Guesses:
+    columns: dict[str, Guess] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    errors: dict[str, TftflowError] = field(default_factory=dict)
+
+
+def guess_columns(
+    texts: Mapping[str, Text],
+    files: Sequence[tuple[str, str]],
+    fixed: Mapping[str, ColumnType],
+    settings: CsvSettings,
+    fit: Precedent | None,
+) -> Guesses:
+    """A type for each column, and its format in each of the files, which are given by path and delimiter."""
+    guesses = Guesses()
+    candidates: dict[str, Candidate] = {}
+    for name, text in texts.items():
+        found = format_choice.examine(text, len(files), fixed.get(name), settings, fit.dates.get(name) if fit else None)
+        if isinstance(found, Candidate):
+            candidates[name] = found
+        else:
+            guesses.columns[name] = Guess(*found)
+    choices = Formats(candidates, files, settings, fit)
+    for name, candidate in candidates.items():
+        try:
+            formats = choices.of(name)
+        except TftflowError as error:
+            guesses.errors[name] = error
+            continue
+        if candidate.is_date:
+            guesses.columns[name] = Guess("timestamp", "dates", formats, _date_warning(formats, settings))
+            continue
+        guess = Guess(fixed[name], "") if name in fixed else _number_guess(candidate.text, formats)
+        warning = guess.warning or ("" if settings.decimal or fit else _comma_warning(candidate, formats, files))
+        formats = formats if guess.type in ("int", "float") else [*guess.formats] * len(files)
+        guesses.columns[name] = Guess(guess.type, guess.reason, formats, warning)
+    return guesses
+
+
+def _date_warning(formats: Sequence[CellFormat], settings: CsvSettings) -> str:
+    if settings.timestamp_formats or not any("%y" in each for one in formats for each in one.dates):
+        return ""
+    return (
+        f"has years of two digits, which are read as {dates.FIRST_YEAR} to {dates.FIRST_YEAR + 99}. Export it with "
+        "four if some are earlier, or confirm the format in input.csv.timestamp_formats."
+    )
+
+
+def _comma_warning(candidate: Candidate, formats: Sequence[CellFormat], files: Sequence[tuple[str, str]]) -> str:
+    """A comma in a number may as well separate the ids of a list."""
+    for file, (one, marks) in enumerate(zip(formats, candidate.marks, strict=True)):
+        if marks == "," and (one.decimal == "." or files[file][1] != ";"):
+            values, numbers = candidate.text
+            example = values.filter(pc.and_(pa.array(numbers == file), pc.match_substring(values, ",")))[0].as_py()
+            return (
+                f"is read as numbers, with the comma in {shown(example)} as a "
+                f"{'decimal mark' if one.decimal == ',' else 'thousands separator'}. Confirm or change that with "
+                "input.csv.decimal or, if these are lists, name it in input.csv.multivalent_columns."
+            )
+    return ""
+
+
+def _number_guess(text: Text, formats: Sequence[CellFormat]) -> Guess:
+    values = text.values
+    floats = cells.parse_quickly(values, "float", PLAIN) if all(one.decimal == "." for one in formats) else None
+    if floats is None:
+        own = {one: np.array([each == one for each in formats])[text.files] for one in formats}
+        values = pa.concat_arrays([cells.plain_numbers(values.filter(own[one]), one).drop_null() for one in own])
+        floats = values.cast(pa.float64())
+    data, numbers = buffers.bytes_of(values), floats.to_numpy()
+    largest = np.abs(numbers).max(initial=0)
+    has_exponent, has_point = (data > ord("9")).any(), (data == ord(".")).any()
+    if has_exponent or (has_point and (largest <= _FLOAT32_INTS or (numbers != np.floor(numbers)).any())):
+        # 1.23e12 is a measure, which a float32 holds to all of the digits that are given.
+        is_rounded = buffers.flags(pc.match_substring_regex(values, r"^[-+]?\d(\.\d{0,6})?[eE]")) if has_exponent else 0
+        guess = wide_number_guess(numbers, is_rounded)
+        unread = guess.type == "timestamp" and dates.parse_dates(text.values, [dates.EPOCH]).null_count > (
+            len(text.values) - len(values)
+        )
+        return Guess("float", "numbers") if unread else guess
+    offsets = buffers.offsets_of(values)
+    if not has_point and (padded := (data[offsets[:-1] - offsets[0]] == ord("0")) & (np.diff(offsets) > 1)).any():
+        return Guess("string", f"{shown(values[int(padded.argmax())].as_py())} has a leading zero")
+    if largest >= 2**62 and (ints := cells.exact_ints(pc.ascii_ltrim(values, "+"))).null_count:
+        if has_point:
+            return wide_number_guess(numbers)
+        return Guess("string", f"{shown(values.filter(ints.is_null())[0].as_py())} is beyond int64")
+    return Guess("int", "whole numbers")
+
+
+def wide_number_guess(numbers: np.ndarray, is_rounded: np.ndarray | int = 0) -> Guess:
+    """Float, unless float32 would change ids or times. ``is_rounded`` marks values that were given to few digits."""
+    with np.errstate(over="ignore"):
+        changed = (np.abs(numbers) > _FLOAT32_INTS) & (numbers.astype(np.float32) != numbers)
+    if not (changed & ~np.asarray(is_rounded, bool)).any():
+        return Guess("float", "numbers")
+    if (numbers == np.floor(numbers)).all() and np.abs(numbers).max() < 2**63:
+        return Guess("int", "whole numbers that float32 would round")
+    if _EPOCH_SECONDS[0] <= numbers.min() <= numbers.max() < _EPOCH_SECONDS[1]:
+        warning = (
+            "is read as epoch seconds, without their fractions, since float32 would move them by up to a minute. "
+            "If it holds no times, make it a float in input.types."
+        )
+        return Guess("timestamp", "epoch seconds", [CellFormat(dates=(dates.EPOCH,))], warning)
+    large = np.unique(numbers[np.abs(numbers) > _FLOAT32_INTS])
+    with np.errstate(over="ignore"):
+        merged = np.flatnonzero(np.diff(large.astype(np.float32)) == 0)
+    warning = (
+        f"is read as float32, which cannot tell {large[merged[0]]:.17g} from {large[merged[0] + 1]:.17g}. "
+        "If it holds ids, make it a string in input.types."
+        if len(merged)
+        else ""
+    )
+    return Guess("float", "numbers", warning=warning)
+
+
+def remark_on_text(texts: Mapping[str, Text], names: Collection[str], settings: CsvSettings, guesses: Guesses) -> None:
+    """Say where one of these columns, which are read as text, may not be meant as text."""
+    marked = []
+    words = [one for word in cells.DEFAULT_NULLS for one in (word, word.upper(), word.title())]
+    marks = pa.array([*words, "NaN", "NaT"], pa.large_string())
+    for name in names:
+        distinct = pc.unique(texts[name].values)
+        if settings.null_values is None and pc.is_in(distinct, marks).true_count:
+            marked.append(name)
+        # One odd word may fill most of the cells, so the distinct values have a say too.
+        for values in (texts[name].values, distinct) if guesses.columns[name].reason == "text" else ():
+            some = format_choice.probe(values.drop_null())
+            some = cells.cleaned(cells.without(some, settings.null_values or ()), settings.null_values).drop_null()
+            if remark := len(some) and _text_remark(some):
+                guesses.warnings.append(f"Column {name!r} is read as text, {remark}")
+                break
+    if marked:
+        guesses.notes.append(
+            f"Values such as NA and null are text in {listed(marked, 6)}. "
+            "If they mean missing, list them in input.csv.null_values."
+        )
+
+
+def look_alike_warning(name: str, values: pa.Array, is_fitted: bool) -> list[str]:
+    """Tokens are compared byte for byte. A vocabulary that is being fitted finds those that differ in spaces itself."""
+    odd = values.filter(pc.match_substring_regex(values, _LOOK_ALIKE + r"|^ | $" * is_fitted))
+    return [
+        f"Column {name!r} has text such as {example[:40]!a}, with a separate accent, a full-width letter or an unusual "
+        "space. It is another token than the text that looks the same; `strip` and regex_replace can change that."
+        for example in odd.slice(0, 1).to_pylist()
+    ]
+
+
+def _text_remark(values: pa.Array) -> str:
+    if format_choice.matches(values, _WITH_UNIT) > len(values) / 2:
+        return (
+            f"because values such as {shown(values[0].as_py())} carry a unit. "
+            "Export it without the unit to have numbers."
+        )
+    typed = pc.match_substring_regex(values, _TYPED)
+    if typed.true_count < len(values) / 2:
+        return ""
+    odd = values.filter(pc.invert(typed)).slice(0, 1).to_pylist()
+    return (
+        f"though many of its values are numbers, dates or bools{f' ({shown(odd[0])} is not)' if odd else ''}. "
+        "If it holds those, set its type in input.types and list what means missing in input.csv.null_values."
+    )

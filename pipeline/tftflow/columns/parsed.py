@@ -1,0 +1,125 @@
+"""What each format's parser hands on, before cells are given their columns' types."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from tftflow.columns import limits
+from tftflow.columns.read_spec import CellFormat, Dialect, Format, InputFile
+from tftflow.errors import listed
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class BadRow:
+    file: str
+    line: int  # from 1: the physical line where a CSV row starts, or the record's number
+    column: str | None
+    reason: str
+    raw: str  # CSV text, a record in base64, or a Parquet row as JSON
+
+    def __post_init__(self) -> None:
+        if (extra := len(self.raw) - limits.MAX_RAW_CHARACTERS) > 0:
+            object.__setattr__(self, "raw", f"{self.raw[:-extra]}... ({extra:,} more characters)")
+
+
+class Fault(NamedTuple):
+    """Why one row of a batch is bad."""
+
+    row: int
+    column: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Rows as the file holds them. A column that none of them has is absent."""
+
+    arrays: dict[str, pa.Array]
+    rows: int
+    file: int = 0  # in a sample: the place of the rows' file in Sample.files
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """One batch of one file. It has several groups only when Examples disagree on a feature's type."""
+
+    groups: list[Cells]
+    locate: Callable[[int], tuple[int, str]]  # a row, counted through the groups -> its line and raw content
+    order: np.ndarray | None = None  # the rows in the file's order, if the groups are not
+    broken: list[BadRow] = field(default_factory=list)  # records that could not be cut into cells
+    empty: int = 0  # CSV rows of delimiters only, left out
+    unread: tuple[str, ...] = ()  # names in the file that are not among the arrays
+    cell_formats: Mapping[str, CellFormat] = field(default_factory=dict)  # the file's, where unlike the ReadSpec's
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The part of the input that types are inferred from."""
+
+    format: Format
+    groups: list[Cells]
+    files: list[InputFile]  # those that were opened, with what was learnt about them
+    expansion: float = 1.0  # uncompressed bytes for each stored one
+    dialect: Dialect | None = None
+    broken: list[BadRow] = field(default_factory=list)
+    unread: tuple[str, ...] = ()
+    unnamed_first: str | None = None  # the first column, if the header has no name of its own for it
+    lacking: dict[str, str] = field(default_factory=dict)  # a column that only some files have -> what to say of it
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> int:
+        return sum(group.rows for group in self.groups)
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(name for group in self.groups for name in group.arrays))
+
+    def arrays(self, name: str) -> list[pa.Array]:
+        return [group.arrays[name] for group in self.groups if name in group.arrays]
+
+
+def joined(groups: Sequence[Cells]) -> list[Cells]:
+    """Fewer groups with the same rows: neighbours with the same columns and types become one."""
+    runs = itertools.groupby(groups, lambda group: {name: array.type for name, array in group.arrays.items()})
+    result = []
+    for names, run in runs:
+        some = list(run)
+        arrays = {name: pa.concat_arrays([one.arrays[name] for one in some]) for name in names} if some[1:] else None
+        result.append(Cells(arrays or some[0].arrays, sum(one.rows for one in some), some[0].file))
+    return result
+
+
+def lacking_columns(names_by_path: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """For Sample.lacking. Either file may be the odd one, so both are named."""
+    holders = {name: path for path, names in names_by_path.items() for name in names}
+    return {
+        name: f"{path} has no column {name!r}, which {holders[name]} has; its columns are {listed(names)}"
+        for path, names in names_by_path.items()
+        for name in holders.keys() - set(names)
+    }
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """At most so many items, evenly spaced, with the first and the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[i * (len(items) - 1) // max(most - 1, 1)] for i in range(most)]
+
+
+def shown(value: object) -> str:
+    """A cell as a message quotes it."""
+    if isinstance(value, bytes):
+        value = value[:200].decode(errors="backslashreplace")
+    text = repr(value[:200] if isinstance(value, str) else value)
+    return text if len(text) <= 60 else text[:57] + "..."

@@ -1,0 +1,192 @@
+"""TFMD schemas: reading a given one as columns, and writing one for inferred columns.
+
+tfx-bsl has the rules that turn a schema into tensors, but importing them loads TensorFlow. They are restated in
+`representations`, and a test compares the two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from google.protobuf import message, text_format
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+from tftflow import storage
+from tftflow.columns.read_spec import ReadSpec
+from tftflow.config.settings import ColumnType
+from tftflow.errors import TftflowError
+from tftflow.formats import streams
+from tftflow.types import Column, TensorKind
+
+Representation: TypeAlias = schema_pb2.TensorRepresentation
+
+SCHEMA_KEY = ("input", "schema")
+SEQUENCE_FEATURE = "##SEQUENCE##"  # as TFX calls it
+
+_MAX_BYTES = 256 << 20
+_TYPES: dict[int, ColumnType] = {schema_pb2.INT: "int", schema_pb2.FLOAT: "float", schema_pb2.BYTES: "string"}
+_UNUSED_STAGES = ("PLANNED", "ALPHA", "DEPRECATED", "DEBUG_ONLY", "DISABLED", "VALIDATION_DERIVED")
+
+
+def read_schema(path: str) -> schema_pb2.Schema:
+    """A schema in text or binary form, or the schema.pbtxt in a folder."""
+    with streams.explained(path):
+        inner = storage.join(path, "schema.pbtxt")
+        content = storage.read_bytes(inner if storage.exists(inner) else path, _MAX_BYTES)
+    schema = schema_pb2.Schema()
+    try:
+        if path.endswith(".pb"):
+            schema.ParseFromString(content)
+        else:
+            # Schemas from older TFX releases have this field, which the public proto lacks.
+            text_format.Parse(content.decode("utf-8-sig").replace("generate_legacy_feature_spec: false", ""), schema)
+    except (text_format.ParseError, message.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise TftflowError(f"{path} is not a TFMD schema: {str(error)[:300]}. Correct it.", SCHEMA_KEY) from None
+    if not schema.feature:
+        raise TftflowError(f"{path} has no features. Give a schema.pbtxt that lists them.", SCHEMA_KEY)
+    return schema
+
+
+def _refusal(problem: str) -> TftflowError:
+    return TftflowError(f"In the schema, {problem}", SCHEMA_KEY)
+
+
+def leaf_features(schema: schema_pb2.Schema) -> dict[tuple[str, ...], schema_pb2.Feature]:
+    """The features that hold values, by path."""
+    found: dict[tuple[str, ...], schema_pb2.Feature] = {}
+    for feature in schema.feature:
+        if feature.type == schema_pb2.STRUCT:
+            found |= {(feature.name, child.name): child for child in feature.struct_domain.feature}
+        else:
+            found[feature.name,] = feature
+    return found
+
+
+def source_paths(representation: Representation) -> list[tuple[str, ...]]:
+    """The features that a tensor is made of, that of its values first."""
+    kind = representation.WhichOneof("kind")
+    if kind == "sparse_tensor":
+        sparse = representation.sparse_tensor
+        return [(name,) for name in (sparse.value_column_name, *sparse.index_column_names)]
+    if kind == "ragged_tensor":
+        path = tuple(representation.ragged_tensor.feature_path.step)
+        return [path] + [
+            (*path[:-1], one.row_length) for one in representation.ragged_tensor.partition if one.row_length
+        ]
+    return [(getattr(representation, kind).column_name,)] if kind else [()]
+
+
+def representations(schema: schema_pb2.Schema) -> dict[str, Representation]:
+    """The tensors that a schema describes, by name."""
+    group = schema.tensor_representation_group.get("")
+    stated = dict(sorted(group.tensor_representation.items())) if group is not None else {}
+    for sparse in schema.sparse_feature:
+        if _is_used(sparse):
+            stated.setdefault(sparse.name, _sparse_representation(sparse, schema))
+    taken = {path for one in stated.values() for path in source_paths(one)}
+    unused = {feature.name for feature in schema.feature if not _is_used(feature)}
+    implied = {
+        ".".join(path): _implied_representation(path, feature, schema.represent_variable_length_as_ragged)
+        for path, feature in leaf_features(schema).items()
+        if path not in taken and path[0] not in unused
+    }
+    return implied | stated
+
+
+def _is_used(feature: Any) -> bool:
+    return not feature.deprecated and schema_pb2.LifecycleStage.Name(feature.lifecycle_stage) not in _UNUSED_STAGES
+
+
+def _implied_representation(path: tuple[str, ...], feature: schema_pb2.Feature, as_ragged: bool) -> Representation:
+    if len(path) == 1 and feature.HasField("shape"):
+        if feature.presence.min_fraction != 1:
+            raise _refusal(
+                f"{feature.name!r} has a shape but may be absent. "
+                "Add `presence { min_fraction: 1 }`, or remove the shape."
+            )
+        return Representation(dense_tensor={"column_name": feature.name, "shape": feature.shape})
+    if len(path) > 1 or as_ragged:
+        return Representation(ragged_tensor={"feature_path": {"step": path}})
+    return Representation(varlen_sparse_tensor={"column_name": feature.name})
+
+
+def _sparse_representation(sparse: schema_pb2.SparseFeature, schema: schema_pb2.Schema) -> Representation:
+    domains = {feature.name: feature.int_domain for feature in schema.feature if feature.HasField("int_domain")}
+    indices = [index.name for index in sparse.index_feature]
+    for name in indices:
+        if name in domains and not (domains[name].HasField("max") and domains[name].min == 0):
+            raise _refusal(f"the index {name!r} of {sparse.name!r} needs an int_domain with min 0 and a max.")
+    return Representation(
+        sparse_tensor={
+            "dense_shape": {"dim": [{"size": domains[name].max + 1 if name in domains else -1} for name in indices]},
+            "index_column_names": indices,
+            "value_column_name": sparse.value_feature.name,
+            "already_sorted": sparse.is_sorted or None,
+        }
+    )
+
+
+def schema_columns(schema: schema_pb2.Schema) -> list[Column]:
+    """The columns that the schema's tensors are made of, in its order."""
+    features = leaf_features(schema)
+    found: dict[tuple[str, ...], Column] = {}
+    for name, representation in representations(schema).items():
+        for path in source_paths(representation):
+            if path not in features:
+                raise _refusal(f"{name!r} is made of {'.'.join(path)!r}, which is no feature. Add it.")
+            if features[path].type not in _TYPES:
+                raise _refusal(f"{path[-1]!r} needs a type: INT, FLOAT or BYTES.")
+            found.setdefault(path, _column(path, _TYPES[features[path].type], name, representation))
+    columns = [found[path] for path in features if path in found]
+    if len({column.name for column in columns}) < len(columns) or not columns:
+        raise _refusal("a context feature and a feature list share a name, or no feature is in use. Correct it.")
+    return columns
+
+
+def _column(path: tuple[str, ...], kind: ColumnType, tensor_name: str, representation: Representation) -> Column:
+    tensor: TensorKind
+    shape: tuple[int | None, ...] = (None,) * len(path)
+    if representation.HasField("dense_tensor"):
+        tensor, why = "dense", "it has a shape"
+        shape = tuple(dim.size for dim in representation.dense_tensor.shape.dim)
+        if any(not size or size < 0 for size in shape):
+            raise _refusal(f"the shape of {tensor_name!r} has a size below 1. Remove the shape, or give each size.")
+    elif representation.HasField("varlen_sparse_tensor"):
+        tensor, why = "sparse", "it has no shape"
+    else:
+        tensor = "ragged" if representation.HasField("ragged_tensor") else "sparse"
+        why = f"it is in the {tensor} tensor {tensor_name!r}"
+    return Column(path[-1], kind, shape, tensor, f"from the schema; {tensor}: {why} there")
+
+
+def raw_schema(read_spec: ReadSpec) -> schema_pb2.Schema:
+    """The schema of the raw data: the given one, or one that states the columns."""
+    if read_spec.schema is not None:
+        return schema_pb2.Schema.FromString(read_spec.schema)
+    schema = schema_pb2.Schema()
+    nested = [column for column in read_spec.columns if len(column.shape) > 1 and column.is_variable]
+    schema.feature.extend(_feature(column) for column in read_spec.columns if column not in nested)
+    if nested:
+        lists = schema.feature.add(name=SEQUENCE_FEATURE, type=schema_pb2.STRUCT)
+        lists.struct_domain.feature.extend(map(_feature, nested))
+    if any(column.tensor == "ragged" for column in read_spec.columns):
+        stated = schema.tensor_representation_group[""].tensor_representation
+        for name, representation in _stated_representations(read_spec):
+            stated[name].CopyFrom(representation)
+    return schema
+
+
+def _stated_representations(read_spec: ReadSpec) -> Iterator[tuple[str, Representation]]:
+    for column in read_spec.columns:
+        path = (SEQUENCE_FEATURE, column.name) if column.shape == (None, None) else (column.name,)
+        yield column.name, _implied_representation(path, _feature(column), column.tensor == "ragged")
+
+
+def _feature(column: Column) -> schema_pb2.Feature:
+    kind = {"float": schema_pb2.FLOAT, "string": schema_pb2.BYTES}.get(column.type, schema_pb2.INT)
+    feature = schema_pb2.Feature(name=column.name, type=kind)
+    if column.tensor == "dense":
+        feature.shape.CopyFrom(schema_pb2.FixedShape(dim=[{"size": size} for size in column.shape]))
+        feature.presence.min_fraction = 1
+    return feature

@@ -1,0 +1,79 @@
+"""Raw batches in the layout that tfx-bsl's TensorAdapter turns into tensors."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tftflow import buffers
+from tftflow.columns.read_spec import ReadSpec
+from tftflow.columns.schema import Representation, leaf_features, raw_schema, representations, source_paths
+
+
+def tensor_representations(read_spec: ReadSpec) -> dict[str, Representation]:
+    """The tensors that the reading's columns are enough for."""
+    names = set(read_spec.names)
+    return {
+        name: representation
+        for name, representation in representations(raw_schema(read_spec)).items()
+        if all(path[-1] in names for path in source_paths(representation))
+    }
+
+
+def tensor_columns(read_spec: ReadSpec) -> dict[str, list[str]]:
+    """For each tensor, the columns that it is made of."""
+    return {name: [path[-1] for path in source_paths(one)] for name, one in tensor_representations(read_spec).items()}
+
+
+def adapter_config(read_spec: ReadSpec) -> Any:
+    """The TensorAdapterConfig for what `to_tfxio` returns."""
+    from tfx_bsl.tfxio import tensor_adapter
+
+    empty = pa.record_batch({column.name: pa.nulls(0, column.arrow_type) for column in read_spec.columns})
+    return tensor_adapter.TensorAdapterConfig(to_tfxio(empty, read_spec).schema, tensor_representations(read_spec))
+
+
+def to_tfxio(batch: pa.RecordBatch, read_spec: ReadSpec) -> pa.RecordBatch:
+    """Each of the reading's columns that the batch has, as lists; lists of lists go inside a struct."""
+    held = dict(zip(batch.schema.names, without_unused_gaps(batch, read_spec).columns, strict=True))
+    arrays = {name: _as_lists(held[name]) for name in read_spec.names if name in held}
+    structs: dict[str, dict[str, pa.Array]] = {}
+    for name, parent in _parents(read_spec).items():
+        if name in arrays:
+            structs.setdefault(parent, {})[name] = arrays.pop(name)
+    for parent, fields in structs.items():
+        arrays[parent] = pa.StructArray.from_arrays(list(fields.values()), list(fields))
+    return pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
+
+
+def without_unused_gaps(batch: pa.RecordBatch, read_spec: ReadSpec) -> pa.RecordBatch:
+    """A dense tensor needs a value in every row, even where nothing reads it."""
+    for column in (one for one in read_spec.columns if one.tensor == "dense" and one.name in read_spec.unused):
+        if (index := batch.schema.get_field_index(column.name)) >= 0 and batch[index].null_count:
+            value = b"0" if column.type == "string" else 0
+            blank = pa.scalar([value] * math.prod(n or 0 for n in column.shape) if column.shape else value)
+            batch = batch.set_column(index, column.name, pc.coalesce(batch[index], blank.cast(column.arrow_type)))
+    return batch
+
+
+def _parents(read_spec: ReadSpec) -> Mapping[str, str]:
+    if not any(column.shape == (None, None) for column in read_spec.columns):
+        return {}
+    return {path[1]: path[0] for path in leaf_features(raw_schema(read_spec)) if len(path) > 1}
+
+
+def _as_lists(array: pa.Array) -> pa.Array:
+    """Built anew, since the adapter refuses slices and reads a list's values without regard to its offsets."""
+    levels, values = buffers.unnest(array)
+    if not levels:
+        levels, values = [buffers.flags(array.is_valid()).astype(np.int64)], array.drop_null()
+    if values.offset:
+        values = pa.concat_arrays([values])
+    for lengths in reversed(levels[1:]):
+        values = buffers.nest(lengths, values, empty_is_null=False)
+    return buffers.nest(levels[0], values)

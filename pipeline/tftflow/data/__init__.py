@@ -1,1 +1,0 @@
-"""Plain functions on Arrow and protos: formats, inference, schemas and statistics."""

@@ -1,1 +1,0 @@
-"""Reading TFRecord files of Examples and SequenceExamples."""

@@ -1,1 +1,0 @@
-"""Transformed batches into the bytes of each output format."""

@@ -1,0 +1,57 @@
+"""What a step finds out about rows and no output shows, such as an unseen key. The last pass counts it, to warn."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tftflow.engine.schemas import GraphInfo
+from tftflow.steps.step_types import Kind
+from tftflow.steps.values import Values
+
+
+class Mark(NamedTuple):
+    """Saved graphs name their counts by this, as JSON."""
+
+    kind: Literal["unseen_key", "known_token"]
+    subject: str
+    table: str  # the key's column, or the vocabulary
+
+    def warnings(self, rows: int) -> Iterator[str]:
+        if self.kind == "unseen_key" and rows:
+            yield (
+                f"The key {self.table!r} is missing, or was never seen by the fit, in {rows:,} row{'s' * (rows > 1)}. "
+                f"There {self.subject} is not scaled or bucketed like the others. Fit on data that has those keys."
+            )
+        if self.kind == "known_token" and not rows:
+            yield (
+                f"No token of {self.subject} is in the vocabulary {self.table}, so all count as unseen. "
+                "Check that it is the right one, and its case and white space."
+            )
+
+
+def count_marks(module: Any, fit: GraphInfo, tensors: Mapping[str, Any]) -> Iterator[tuple[Mark, int]]:
+    """``module`` is the saved graph of a config."""
+    if not hasattr(module, "mark_counters"):
+        yield from _unseen_keys(fit, tensors)
+    for counter in getattr(module, "mark_counters", ()):
+        names = counter.structured_input_signature[0][0]
+        if names.keys() <= tensors.keys():  # a label may be absent
+            for mark, rows in counter({name: tensors[name] for name in names}).items():
+                yield Mark(*json.loads(mark)), int(rows)
+
+
+def _unseen_keys(fit: GraphInfo, tensors: Mapping[str, Any]) -> Iterator[tuple[Mark, int]]:
+    """A graph from 0.1.0 counts nothing, but its manifest lists up to 1,000 keys."""
+    for name, feature in fit.features.items():
+        for step, record in zip(feature.steps, fit.fitted[name], strict=True):
+            if keys := next(iter(record.get("columns", {}).values()), record).get("keys"):
+                key = step["params"]["key"]
+                text = Values.from_tensor(tensors[key], Kind("int")).as_text().values
+                tokens, _, counts = map(np.asarray, tf.unique_with_counts(text))
+                known = np.isin([token.decode(errors="backslashreplace") for token in tokens], keys)
+                yield Mark("unseen_key", repr(name), key), int(counts[~known].sum())

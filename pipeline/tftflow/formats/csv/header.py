@@ -1,0 +1,86 @@
+"""The top of one CSV file: its encoding, its column names, and where its rows start."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tftflow.columns import limits
+from tftflow.columns.read_spec import Dialect
+from tftflow.errors import TftflowError
+from tftflow.formats import streams
+from tftflow.formats.csv import text
+from tftflow.formats.csv.records import read_records
+
+_PIECE_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class Header:
+    encoding: str
+    compressed: bool
+    names: tuple[str, ...]  # none when the file has no lines
+    first_line: int  # of the rows
+    unnamed: tuple[str, ...] = ()  # the names that stand in for empty ones
+    spelled: tuple[str, ...] = ()  # the header's cells as they are
+
+
+def read_header(path: str, dialect: Dialect) -> Header:
+    head = streams.read_head(path)
+    encoding = text.file_encoding(head.data, dialect)
+    if not dialect.header:
+        return Header(encoding, head.compressed, dialect.column_names or (), dialect.skip_rows + 1)
+    with contextlib.closing(streams.read_pieces(path, _PIECE_BYTES)) as stored:
+        lines = text.utf8_lines(stored, path, encoding, dialect.encoding_guessed, at_start=True)
+        found = read_records(text.skip_lines(lines, dialect.skip_rows), dialect, path, dialect.skip_rows + 1)
+        records = next(found, None)
+    if records is None:
+        return Header(encoding, head.compressed, (), dialect.skip_rows + 1)
+    where = f"{path}, line {records.lines[0]}"
+    check_width(records.raw(0).count(dialect.delimiter.encode()) + 1, where)
+    if records.flawed[0] and (records.spans[0] > 1 or (records.unclosed and len(records) == 1)):
+        raise TftflowError(
+            f"{where}: a quote in the header is not closed. Close it, or set input.csv.quote to none.",
+            ("input", "csv", "quote"),
+        )
+    try:
+        spelled = tuple(cell.decode() for cell in records.cells(0))
+    except UnicodeDecodeError:
+        raise TftflowError(f"{where} is not {encoding} text. Set input.csv.encoding.", text.ENCODING_KEY) from None
+    names, unnamed = unique_names(spelled)
+    first_line = int(records.lines[0] + records.spans[0])
+    if dialect.column_names is None:
+        return Header(encoding, head.compressed, names, first_line, unnamed, spelled)
+    if len(dialect.column_names) != len(names):
+        raise TftflowError(
+            f"{where} has {len(names)} cells, and input.csv.column_names has {len(dialect.column_names)} names. "
+            "Give one name for each column.",
+            ("input", "csv", "column_names"),
+        )
+    if set(dialect.column_names) != set(names):  # the same names in another order are still matched by name
+        names = dialect.column_names
+    return Header(encoding, head.compressed, names, first_line, (), spelled)
+
+
+def check_width(width: int, where: str) -> None:
+    if width > limits.MAX_COLUMNS:
+        raise TftflowError(
+            f"{where} has more than {limits.MAX_COLUMNS:,} columns, which is the limit. "
+            "Store wide vectors as one column of lists."
+        )
+
+
+def unique_names(cells: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """A name for each cell (``column_3`` for an empty third, ``a_2`` for a second ``a``), and those made for empty."""
+    trimmed = [cell.lstrip("\ufeff").strip() for cell in cells]
+    taken = set(trimmed)
+    names: dict[str, bool] = {}
+    counts: dict[str, int] = {}
+    for position, cell in enumerate(trimmed, 1):
+        name = stem = cell or f"column_{position}"
+        while name in names or (name != cell and name in taken):
+            counts[stem] = counts.get(stem, 1) + 1
+            name = f"{stem}_{counts[stem]}"
+        names[name] = not cell
+    return tuple(names), tuple(name for name, was_empty in names.items() if was_empty)

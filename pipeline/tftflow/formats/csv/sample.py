@@ -1,0 +1,244 @@
+"""Each CSV file's own dialect, and a bounded sample of its rows as text."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tftflow.columns import inference, limits
+from tftflow.columns.format_choice import Precedent
+from tftflow.columns.parsed import Cells, Parsed, Sample, joined, lacking_columns, shown
+from tftflow.columns.read_spec import PLAIN, CellFormat, Dialect, InputFile, Part, ReadSpec
+from tftflow.config.settings import CsvSettings
+from tftflow.errors import TftflowError, listed, suggest
+from tftflow.formats import streams
+from tftflow.formats.csv import parser as csv_parser
+from tftflow.formats.csv import text
+from tftflow.formats.csv.dialect import detect_dialect, given_dialect, shared_layout
+from tftflow.formats.csv.header import Header, read_header
+from tftflow.formats.csv.parser import Parser, part_records, require_columns
+from tftflow.formats.csv.records import Records, cut_records, find_quotes
+
+_LEAST_WINDOW_BYTES = 512 << 10
+_LATE_SHARE = 256 << 10  # of a file that a worker is the first to open
+
+
+@dataclass(frozen=True)
+class Known:
+    """What a schema or a fitted run says before any file is opened."""
+
+    names: Sequence[str] = ()
+    optional: Collection[str] = ()
+    dialect: Dialect | None = None
+    has_schema: bool = False
+
+
+def sample_csv(shares: Mapping[InputFile, int], settings: CsvSettings, known: Known) -> Sample:
+    """``shares`` holds the bytes to read from each file."""
+    dialects, usual, warnings = _dialects(shares, settings, known)
+    headers = streams.for_each_file(lambda file: read_header(file.path, dialects[file]), shares)
+    headers = {file: header for file, header in headers.items() if header.names}
+    names = list(dict.fromkeys(name for header in headers.values() for name in header.names))
+    _check_multivalent(usual, [*names, *known.optional])
+
+    def sample(file: InputFile) -> list[Parsed]:
+        require_columns(file.path, headers[file], [name for name in known.names if name not in known.optional])
+        parser = Parser(file.path, headers[file], dialects[file], frozenset(known.names or names), known.has_schema)
+        return list(_sample_file(file, shares[file], parser))
+
+    parsed = streams.for_each_file(sample, headers)
+    unnamed = {name for header in headers.values() for name in header.unnamed} - set(known.names)
+    filled = {name for some in parsed.values() for one in some for name in unnamed if _has_values(one.groups[0], name)}
+    read = [name for name in known.names or names if name in names and name not in unnamed - filled]
+    groups = [
+        Cells({name: cells.arrays[name] for name in read if name in cells.arrays}, cells.rows, number)
+        for number, file in enumerate(shares)
+        for cells in joined([one.groups[0] for one in parsed.get(file, ())])
+    ]
+    first = next(iter(headers.values()), None)
+    return Sample(
+        "csv",
+        groups,
+        [replace(file, dialect=dialects[file]) for file in shares],
+        dialect=usual,
+        broken=[row for some in parsed.values() for one in some for row in one.broken],
+        unread=tuple(name for name in names if name not in read),
+        unnamed_first=first.names[0] if first and first.spelled[:1] in (("",), ("Unnamed: 0",)) else None,
+        lacking=lacking_columns({file.path: header.names for file, header in headers.items()}),
+        notes=_renamings(first, read) if first and not usual.column_names else [],
+        warnings=warnings,
+    )
+
+
+def read_part(part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
+    """A file that was not sampled at launch is sampled first, the same way in every pass and for each of its parts."""
+    warnings: list[str] = []
+    dialect = dialect_of(part.file, read_spec, warnings)
+    formats = {} if part.file.dialect else _cell_formats(replace(part.file, dialect=dialect), read_spec)
+    for parsed in csv_parser.read_part(part, dialect, read_spec):
+        yield replace(parsed, cell_formats=formats, warnings=warnings if dialect != read_spec.dialect else ())
+
+
+def dialect_of(file: InputFile, read_spec: ReadSpec, warnings: list[str]) -> Dialect:
+    if file.dialect:
+        return file.dialect
+    known = Known([*read_spec.names, *read_spec.ignored], {*read_spec.unused, *read_spec.ignored}, read_spec.dialect)
+    # Whether it is compressed is not known yet, so only its head is read.
+    return _dialect(replace(file, compressed=True), _LATE_SHARE, read_spec.settings, known, warnings)
+
+
+def _cell_formats(file: InputFile, read_spec: ReadSpec) -> dict[str, CellFormat]:
+    assert file.dialect
+    types = {column.name: column.type for column in read_spec.columns if column.type not in ("string", "bool")}
+    parser = Parser(file.path, read_header(file.path, file.dialect), file.dialect, types)
+    if not types.keys() & set(parser.header.names):
+        return {}
+    groups = [one.groups[0] for one in _sample_file(replace(file, compressed=True), _LATE_SHARE, parser)]
+    sample, usual = Sample("csv", groups, [file]), Precedent.of(read_spec)
+    guesses = inference.guess_types(sample, list(types), types, read_spec.settings, read_spec.unused, usual)
+    return {name: (guess.formats or [PLAIN])[0] for name, guess in guesses.columns.items()}
+
+
+def _check_multivalent(dialect: Dialect, names: Sequence[str]) -> None:
+    for name in dialect.multivalent_columns:
+        if names and name not in names:
+            raise TftflowError(
+                f"input.csv.multivalent_columns names {name!r}, which is no column. {suggest(name, names)}",
+                ("input", "csv", "multivalent_columns"),
+            )
+
+
+def _has_values(cells: Cells, name: str) -> bool:
+    return name in cells.arrays and cells.arrays[name].null_count < cells.rows
+
+
+def _renamings(header: Header, read: Collection[str]) -> list[str]:
+    pairs = zip(header.names, header.spelled, strict=True)
+    made = [name for name, cell in pairs if name != cell.strip() and name in read]
+    return [f"Empty or repeated header names became {listed(made, 6)}."] if made else []
+
+
+def _dialects(
+    shares: Mapping[InputFile, int], settings: CsvSettings, known: Known
+) -> tuple[dict[InputFile, Dialect], Dialect, list[str]]:
+    """Each file's dialect, the largest one's, and the warnings of one file for each dialect."""
+    # The largest file says most, and is not one with only a header.
+    largest = max(shares, key=lambda file: (min(file.size, 1 << 16), file.path))
+    warnings: dict[InputFile, list[str]] = {file: [] for file in shares}
+    usual = _dialect(largest, shares[largest], settings, known, warnings[largest])
+    if not known.dialect and len(shares) > 1:
+        names = known.names or read_header(largest.path, usual).names
+        known = replace(known, names=names, optional=known.optional if known.names else (), dialect=usual)
+    dialects = {largest: usual} | streams.for_each_file(
+        lambda file: _dialect(file, shares[file], settings, known, warnings[file]), shares.keys() - {largest}
+    )
+    examples = {dialects[file]: file for file in reversed([largest, *shares])}
+    return dialects, usual, [warning for file in examples.values() for warning in warnings[file]]
+
+
+def _dialect(file: InputFile, share: int, settings: CsvSettings, known: Known, warnings: list[str]) -> Dialect:
+    usual, guessed = known.dialect, {key for key in ("quote", "skip_rows", "header") if getattr(settings, key) is None}
+    dialect = given_dialect(settings, usual or Dialect())
+    if not settings.encoding:
+        dialect = _with_encoding(dialect, file, share, warnings)
+    if usual:
+        layout = shared_layout(file.path, dialect, known.names, known.optional, warnings)
+        guessed -= layout.keys() - set(usual.guessed)
+        settings = settings.model_copy(update={k: v for k, v in layout.items() if getattr(settings, k) is None})
+        plain = replace(dialect, delimiter=",", quote='"', skip_rows=0, header=True)
+        dialect = given_dialect(settings, plain)
+    found = detect_dialect(file.path, dialect, settings, known.names, warnings, usual)
+    if known.names and not found.header and not dialect.column_names:
+        raise TftflowError(
+            f"{file.path} has no header with the columns {listed(known.names, 5)}. "
+            "List the file's columns, in order, in input.csv.column_names.",
+            ("input", "csv", "column_names"),
+        )
+    found = replace(found, guessed=tuple(sorted(guessed)))
+    return _without_absent_labels(file.path, found, known.optional) if usual and not found.header else found
+
+
+def _without_absent_labels(path: str, dialect: Dialect, optional: Collection[str]) -> Dialect:
+    """Files with no header show by their width whether they hold the optional columns."""
+    fewer = tuple(name for name in dialect.column_names or () if name not in optional)
+    records = next(part_records(Part(InputFile(path, 0)), read_header(path, dialect), dialect, 1 << 16), None)
+    return replace(dialect, column_names=fewer) if records and (records.widths == len(fewer)).all() else dialect
+
+
+def _with_encoding(usual: Dialect, file: InputFile, share: int, warnings: list[str]) -> Dialect:
+    """The usual code page stays only where the file does not show another encoding."""
+    if evident := text.evident_encoding(streams.read_head(file.path).data):
+        return replace(usual, encoding=evident, encoding_guessed=True)
+    pieces = [piece for piece in _stored_sample(file, share) if not piece.isascii()]
+    lines = b"\n".join(piece for piece in pieces if not text.is_mostly_utf8(piece))
+    has_page = usual.encoding != "utf-8" and not text.is_wide(usual.encoding)
+    if not lines and (pieces or not has_page):
+        return replace(usual, encoding="utf-8", encoding_guessed=True)
+    if not lines or (has_page and not usual.encoding_guessed):
+        return usual
+    page = text.guess_code_page(lines)
+    if has_page and text.WESTERN not in (page, usual.encoding):  # a few words tell scripts apart poorly
+        page = usual.encoding
+    at = int((np.frombuffer(lines, np.uint8) > 127).argmax())
+    example = re.findall(rb"[A-Za-z\x80-\xff]*[\x80-\xff][A-Za-z\x80-\xff]*", lines[max(0, at - 20) : at + 20])[0]
+    warnings.append(
+        f"{file.path} is not UTF-8. It is read as {page}, a guess that gives text such as "
+        f"{shown(example.decode(page, 'replace'))}. Set input.csv.encoding to confirm or change it."
+    )
+    return replace(usual, encoding=page, encoding_guessed=True)
+
+
+def _windows(file: InputFile, share: int) -> list[tuple[int, int]]:
+    """Ranges of a large plain file after its head, the last at its end; none for a file that is read from the top."""
+    count = min(limits.SAMPLE_WINDOWS, max(2, share // _LEAST_WINDOW_BYTES))
+    if file.compressed or file.size <= share:
+        return []
+    size = share // count
+    return [(start, start + size) for start in np.linspace(0, file.size - size, count).astype(int).tolist()[1:]]
+
+
+def _stored_sample(file: InputFile, share: int) -> Iterator[bytes]:
+    windows = _windows(file, share)
+    head = next(streams.read_pieces(file.path, share // (len(windows) + 1) + 1), b"")
+    yield head if len(head) <= share // (len(windows) + 1) else _inner_lines(b"\n" + head)
+    for start, end in windows:
+        yield _inner_lines(b"".join(streams.read_pieces(file.path, share, start, end)), end == file.size)
+
+
+def _inner_lines(data: bytes, at_end: bool = False) -> bytes:
+    """Without the lines that the edges cut."""
+    ends = text.line_ends(data)
+    return data[ends[0] : len(data) if at_end else ends[-1]] if len(ends) else b""
+
+
+def _sample_file(file: InputFile, share: int, parser: Parser) -> Iterator[Parsed]:
+    windows = _windows(file, share) if text.can_be_split(parser.header.encoding) else []
+    share //= len(windows) + 1
+    size = min(share + 1, limits.BATCH_BYTES)
+    for records in part_records(Part(file), parser.header, parser.dialect, size):
+        yield parser.parse(records)
+        share -= len(records.data)
+        if share < size / 2 and (windows or file.compressed or share < 0):
+            break
+    for start, end in windows:
+        stored = _inner_lines(b"".join(streams.read_pieces(file.path, size, start, end)), end == file.size)
+        lines = text.utf8_lines([stored], file.path, parser.header.encoding, parser.dialect.encoding_guessed, False)
+        if found := _resynchronized(b"".join(lines), parser):
+            yield replace(parser.parse(found), broken=[])  # their line numbers are not known
+
+
+def _resynchronized(data: bytes, parser: Parser) -> Records | None:
+    """The records of lines from the middle of a file, which may start inside a quoted cell; None when unsure."""
+    ends = text.line_ends(data)
+    after_open_cell = ends[~find_quotes(data, parser.dialect, inside=True).covers(ends)][:1].tolist()
+    for start in itertools.chain([0], after_open_cell):
+        records = cut_records(data[start:], parser.dialect, final=False)
+        if len(records) and not len(records.quotes.runs):
+            return records
+        if len(records) and not (records.flawed | (records.widths != len(parser.header.names)))[:20].any():
+            return records
+    return None

@@ -1,0 +1,177 @@
+"""Reading Parquet files, and cutting them at row groups."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tftflow import buffers
+from tftflow.columns import limits
+from tftflow.columns.inference import value_type
+from tftflow.columns.parsed import Cells, Parsed, Sample, lacking_columns, spread
+from tftflow.columns.read_spec import InputFile, Part, ReadSpec
+from tftflow.errors import TftflowError, listed
+from tftflow.formats import streams
+
+_LEAST_CELL_BYTES = 8  # in memory, however well it is encoded in the file
+_MOST_ROWS = 65_536
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator[pq.ParquetFile]:
+    with streams.explained(path):
+        stored = streams.open_input(path, 1 << 20)
+    try:
+        with stored:
+            yield pq.ParquetFile(stored, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise TftflowError(
+            f"{path} is not Parquet, or is damaged ({str(error).strip()!r}). Copy or write the file again."
+        ) from None
+
+
+def _flattened(table: pa.Table) -> pa.Table:
+    """A struct's fields become columns called ``struct.field``."""
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
+
+
+def _columns(file: pq.ParquetFile, path: str) -> dict[str, pa.DataType]:
+    schema = _flattened(file.schema_arrow.empty_table()).schema
+    if len(set(schema.names)) < len(schema.names):
+        raise TftflowError(f"{path} has two columns of the same name. Rename one.")
+    return {one.name: one.type for one in schema if not one.name.startswith("__index_level_")}
+
+
+def _row_bytes(file: pq.ParquetFile, group: int) -> int:
+    facts = file.metadata.row_group(group)
+    return int(max(facts.total_byte_size // max(1, facts.num_rows), _LEAST_CELL_BYTES * facts.num_columns, 1))
+
+
+def _tables(file: pq.ParquetFile, path: str, group: int, size: int) -> Iterator[pa.Table]:
+    _check_row_size(path, group, _row_bytes(file, group))
+    rows = min(_MOST_ROWS, max(1, size // _row_bytes(file, group)))
+    for batch in file.iter_batches(rows, row_groups=[group], use_threads=False):
+        table = _flattened(pa.Table.from_batches([batch]))
+        if table.nbytes > limits.MAX_RECORD_BYTES:
+            _check_row_size(path, group, int(np.sum([*map(_cell_bytes, table.columns)], axis=0).max()))
+        batch.validate(full=True)
+        yield table
+
+
+def _cell_bytes(column: pa.ChunkedArray) -> np.ndarray:
+    levels, values = buffers.unnest(column.combine_chunks())
+    if _is_readable(values.type) and value_type(values.type) == "string":
+        sizes = buffers.numbers(pc.binary_length(values.cast(pa.large_binary()))).astype(np.int64)
+    else:
+        sizes = np.full(len(values), values.nbytes // max(len(values), 1))
+    for lengths in reversed(levels):
+        sizes = buffers.run_sums(sizes, lengths)
+    return sizes
+
+
+def _check_row_size(path: str, group: int, size: int) -> None:
+    if size > limits.MAX_RECORD_BYTES:
+        raise TftflowError(
+            f"{path}: a row in row group {group} has {size:,} bytes, and the limit is "
+            f"{limits.MAX_RECORD_BYTES >> 20} MiB. Write it as several rows, or leave it out."
+        )
+
+
+def _cells(table: pa.Table, names: Collection[str], file: int = 0) -> Cells:
+    return Cells({name: table[name].combine_chunks() for name in names}, table.num_rows, file)
+
+
+def _require(path: str, columns: dict[str, pa.DataType], names: Collection[str]) -> None:
+    if absent := [name for name in names if name not in columns or not _is_readable(columns[name])]:
+        raise TftflowError(
+            f"{path} has no readable column {listed(absent)}; its columns are {listed(columns)}. "
+            "Add what is missing, or leave the file out.",
+            ("input", "files"),
+        )
+
+
+def _is_readable(kind: pa.DataType) -> bool:
+    try:
+        value_type(kind)
+    except TypeError:
+        return False
+    return True
+
+
+def read_part(part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
+    if not part.file.size:
+        return
+    with _opened(part.file.path) as file:
+        columns = _columns(file, part.file.path)
+        _require(part.file.path, columns, [name for name in read_spec.names if name not in read_spec.unused])
+        names = [name for name in read_spec.names if name in columns and _is_readable(columns[name])]
+        unread, number = tuple(sorted(columns.keys() - set(read_spec.names))), part.first_line
+        for group in range(part.start, file.num_row_groups if part.end is None else part.end):
+            for table in _tables(file, part.file.path, group, limits.BATCH_BYTES):
+                yield _parsed(table, names, number, unread)
+                number += table.num_rows
+
+
+def _parsed(table: pa.Table, names: Sequence[str], first_number: int, unread: tuple[str, ...]) -> Parsed:
+    def locate(row: int) -> tuple[int, str]:
+        content = {name: _printable(table[name][row]) for name in table.column_names}
+        return first_number + row, json.dumps(content, default=str, ensure_ascii=False)
+
+    return Parsed([_cells(table, names)], locate, unread=unread)
+
+
+def _printable(cell: pa.Scalar) -> object:
+    try:
+        return cell.as_py()
+    except (OverflowError, ValueError):  # a time beyond Python's calendar
+        return getattr(cell, "value", None)
+
+
+def cut_file(file: InputFile, count: int) -> list[Part]:
+    """At most ``count`` parts of whole row groups, with about as many rows each."""
+    with _opened(file.path) as opened:
+        sizes = [opened.metadata.row_group(group).num_rows for group in range(opened.num_row_groups)]
+    cuts: dict[int, tuple[int, int]] = {}  # a part -> its first row group and row
+    before, total = 0, sum(sizes) + 1
+    for group, size in enumerate(sizes):
+        cuts.setdefault(before * count // total, (group, before + 1))
+        before += size
+    ends = [*(group for group, _ in cuts.values()), len(sizes)][1:]
+    return [Part(file, group, end, row) for (group, row), end in zip(cuts.values(), ends, strict=False)]
+
+
+def sample_parquet(shares: Mapping[InputFile, int], known: Collection[str], optional: Collection[str]) -> Sample:
+    """``shares`` holds the bytes to read from each file."""
+    groups: list[Cells] = []
+    schemas: dict[str, dict[str, pa.DataType]] = {}
+    in_memory = 0
+    for number, (file, share) in enumerate(shares.items()):
+        with _opened(file.path) as opened:
+            schemas[file.path] = columns = _columns(opened, file.path)
+            readable = [name for name, kind in columns.items() if _is_readable(kind)]
+            every = range(opened.num_row_groups)
+            size = sum(_row_bytes(opened, group) * opened.metadata.row_group(group).num_rows for group in every)
+            in_memory += size
+            chosen = every if size <= share else spread(every, max(1, limits.SAMPLE_WINDOWS // len(shares)))
+            for group in chosen:
+                for table in _tables(opened, file.path, group, share // len(chosen) if size > share else share):
+                    groups.append(_cells(table, readable, number))
+                    if size > share:
+                        break
+    kinds = {name: kind for columns in schemas.values() for name, kind in columns.items()}
+    unread = [name for name, kind in kinds.items() if not _is_readable(kind)]
+    for path, columns in schemas.items():
+        _require(path, columns, [name for name in known if name not in optional])
+    lacking = lacking_columns({path: [n for n in one if _is_readable(one[n])] for path, one in schemas.items()})
+    warnings = [f"Column {name!r} is not read: no tensor holds its type, {kinds[name]}." for name in unread]
+    files = list(shares)
+    expansion = in_memory / sum(file.size for file in files)
+    return Sample("parquet", groups, files, expansion, unread=tuple(unread), lacking=lacking, warnings=warnings)

@@ -1,0 +1,153 @@
+"""A file's bytes in pieces, decompressed when its content is gzip."""
+
+from __future__ import annotations
+
+import contextlib
+import gzip
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO, NamedTuple, TypeVar
+
+import google_crc32c
+from isal import igzip, isal_zlib
+
+from tftflow import storage
+from tftflow.columns.read_spec import InputFile
+from tftflow.errors import TftflowError
+
+T = TypeVar("T")
+
+_HEAD_BYTES = 64 << 10
+_REMOTE_THREADS = 16
+_InflateError: Any = isal_zlib.error  # its stub does not call it a class
+
+
+class Head(NamedTuple):
+    data: bytes  # uncompressed
+    compressed: bool
+
+
+def mask_crc(crc: Any) -> Any:
+    """TFRecord's masking of a CRC32C, for an int or an array of uint64."""
+    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def is_record_header(data: bytes) -> bool:
+    """Whether these bytes start with a TFRecord length and its checksum."""
+    return len(data) >= 12 and mask_crc(google_crc32c.value(data[:8])) == int.from_bytes(data[8:12], "little")
+
+
+def _is_gzip(start: bytes) -> bool:
+    # A plain TFRecord file starts with gzip's magic when its first record has 559,903 bytes.
+    return bool(start) and b"\x1f\x8b\x08".startswith(start[:3]) and not is_record_header(start)
+
+
+@contextlib.contextmanager
+def explained(path: str) -> Iterator[None]:
+    """Turn the system's failures to read a file into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise TftflowError(f"Cannot read {path}: {error.strerror or error}. Check the path and its access.") from None
+
+
+def open_input(path: str, fetch_bytes: int) -> BinaryIO:
+    """The stored bytes. Beam fetches 16 MiB of a remote file for the smallest read, and has no argument for that."""
+    file = storage.open_read(path)
+    if hasattr(file, "_chunk_size"):
+        file._chunk_size = max(fetch_bytes, _HEAD_BYTES)
+    return file
+
+
+def read_pieces(path: str, size: int, start: int = 0, end: int | None = None) -> Generator[bytes, None, None]:
+    """The whole file uncompressed or, given an ``end``, that range of its stored bytes."""
+    with explained(path), open_input(path, size) as file:
+        if end is None:
+            compressed = _is_gzip(file.read(12))
+            file.seek(0)
+            yield from _inflate(file, path, size) if compressed else iter(lambda: file.read(size), b"")
+            return
+        file.seek(start)
+        while start < end:
+            piece = file.read(min(size, end - start))
+            if not piece:
+                raise TftflowError(f"{path} ends at byte {start:,}: it shrank while it was read. Run the job again.")
+            start += len(piece)
+            yield piece
+
+
+def _inflate(file: Any, path: str, size: int) -> Iterator[bytes]:
+    done = 0
+    try:
+        with igzip.IGzipFile(fileobj=file, mode="rb") as stream:
+            while piece := stream.read(size):
+                done += len(piece)
+                yield piece
+    except (EOFError, gzip.BadGzipFile, igzip.BadGzipFile, _InflateError) as error:
+        problem = "is cut short" if isinstance(error, EOFError) else f"is damaged ({error})"
+        raise TftflowError(
+            f"{path}: the gzip stream {problem}, between uncompressed bytes {done:,} and {done + size:,}. "
+            "Copy or export the file again."
+        ) from None
+
+
+def read_head(path: str) -> Head:
+    with explained(path), open_input(path, _HEAD_BYTES) as file:
+        stored = file.read(_HEAD_BYTES)
+        if not _is_gzip(stored):
+            return Head(stored, False)
+        file.seek(0)
+        return Head(next(_inflate(file, path, _HEAD_BYTES), b""), True)
+
+
+def gzip_expansion(path: str) -> float:
+    """Uncompressed bytes for each stored one, at the start of a gzip file."""
+    with explained(path), open_input(path, _HEAD_BYTES) as file:
+        stored = file.read(4 * _HEAD_BYTES)
+    inflater = isal_zlib.decompressobj(wbits=31)
+    try:
+        inflated = len(inflater.decompress(stored, 64 * len(stored)))
+    except _InflateError:
+        return 1.0  # reading the file reports the damage
+    return max(1.0, inflated / max(1, len(stored) - len(inflater.unused_data) - len(inflater.unconsumed_tail)))
+
+
+def for_each_file(function: Callable[[InputFile], T], files: Iterable[InputFile]) -> dict[InputFile, T]:
+    """Remote files are opened several at a time, as most of that is waiting."""
+    files = list(files)
+    if not any(storage.is_remote(file.path) for file in files):
+        return {file: function(file) for file in files}
+    with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
+        return dict(zip(files, pool.map(function, files), strict=True))
+
+
+def read_ahead(items: Generator[T, None, None], depth: int = 2) -> Iterator[T]:
+    """The same items, made in another thread that stays at most ``depth`` ahead."""
+    ready: queue.Queue[tuple[T] | BaseException | None] = queue.Queue(depth)
+    abandoned = threading.Event()
+
+    def produce() -> None:
+        last: BaseException | None = None
+        try:
+            with contextlib.closing(items):
+                for item in items:
+                    ready.put((item,))
+                    if abandoned.is_set():
+                        break
+        except BaseException as error:
+            last = error
+        if not abandoned.is_set():
+            ready.put(last)
+
+    threading.Thread(target=produce, name="tftflow-read-ahead", daemon=True).start()
+    try:
+        while (entry := ready.get()) is not None:
+            if isinstance(entry, BaseException):
+                raise entry
+            yield entry[0]
+    finally:
+        abandoned.set()
+        with contextlib.suppress(queue.Empty):  # frees the producer from its one pending put
+            ready.get_nowait()

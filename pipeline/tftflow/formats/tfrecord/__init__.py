@@ -1,0 +1,1 @@
+"""TFRecord files of Examples and SequenceExamples."""

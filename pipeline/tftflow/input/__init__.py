@@ -1,0 +1,1 @@
+"""From a path to checked batches: files, types, blocks, the filter and the splits."""

@@ -1,0 +1,272 @@
+"""The columns to read: inferred from the sample, fixed by a schema, or inherited from a fitted run."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Callable, Collection, Container
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+from tftflow.columns import conversion, format_choice, inference
+from tftflow.columns.guessing import Guesses
+from tftflow.columns.parsed import Fault, Sample, joined
+from tftflow.columns.read_spec import PLAIN, CellFormat, InputFile, ReadSpec
+from tftflow.columns.schema import representations, schema_columns, source_paths
+from tftflow.columns.schema_rules import SchemaRules
+from tftflow.config.settings import CsvSettings, InputSettings
+from tftflow.errors import TftflowError, listed, raise_all, suggest
+from tftflow.types import VALUE_TYPES, Column
+
+
+@dataclass(frozen=True)
+class ColumnDemands:
+    """What the caller says about the columns, before any file is opened."""
+
+    settings: InputSettings
+    user_code: bool
+    schema: schema_pb2.Schema | None
+    inherited: ReadSpec | None
+    optional: Collection[str]
+    unused: Container[str]
+    unread_by_code: Callable[[ReadSpec], Collection[str]] | None = None
+
+    @functools.cached_property
+    def columns(self) -> list[Column]:
+        """None when they are to be inferred."""
+        if self.inherited:
+            return list(self.inherited.columns)
+        return [] if self.schema is None else schema_columns(self.schema)
+
+    @functools.cached_property
+    def schema_bytes(self) -> bytes | None:
+        if self.inherited:
+            return self.inherited.schema
+        return None if self.schema is None else bytes(self.schema.SerializeToString(deterministic=True))
+
+    @property
+    def csv_settings(self) -> CsvSettings:
+        """CsvCoder's multivalent columns may name a sparse feature, which stands for its index and value columns."""
+        tensors = representations(schema_pb2.Schema.FromString(self.schema_bytes or b""))
+        names = [
+            column
+            for name in self.settings.csv.multivalent_columns
+            for column in ([path[-1] for path in source_paths(tensors[name])] if name in tensors else [name])
+        ]
+        nulls = self.settings.csv.null_values
+        nulls = self.inherited.null_values if nulls is None and self.inherited else nulls
+        return self.settings.csv.model_copy(update={"multivalent_columns": tuple(names), "null_values": nulls})
+
+
+@dataclass
+class ColumnPlan:
+    read_spec: ReadSpec
+    files: list[InputFile]  # the sampled ones, each with its own formats
+    batch: pa.RecordBatch = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def plan_read_spec(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
+    known = [column.name for column in demands.columns] or sample.names
+    raise_all(
+        [
+            TftflowError(f"input.types names {name!r}, which is no column. {suggest(name, known)}", _type_key(name))
+            for name in demands.settings.types
+            if name not in {*known, *sample.names, *sample.unread} and not demands.inherited
+            if name not in demands.unused or is_misspelt(name, set(known) - set(demands.settings.types))
+        ]
+    )
+    plan = _with_known_columns(sample, demands) if demands.columns else _with_inferred_columns(sample, demands)
+    read = set(plan.read_spec.names)
+    ignored = tuple(name for name in (*sample.names, *sample.unread) if name not in read)
+    unused = {name for name in read if name in demands.unused}
+    plan.read_spec = replace(plan.read_spec, ignored=ignored, unused=tuple(sorted(unused)))
+    if ignored:
+        why = "the fitted run did not read them" if demands.inherited else "the schema does not use them"
+        plan.notes.append(f"Columns that are not read{f', as {why}' if demands.columns else ''}: {listed(ignored, 6)}.")
+    batch, faults = _convert(sample, plan)
+    if demands.user_code and not demands.columns:
+        batch, faults = _choose_tensors(plan, sample, batch, faults, demands.settings.infer_feature_shape)
+    if demands.unread_by_code:
+        unused.update(demands.unread_by_code(plan.read_spec))
+        plan.read_spec = replace(plan.read_spec, unused=tuple(sorted(unused)))
+    if lacking := sorted(read.intersection(sample.lacking) - unused):
+        raise TftflowError(
+            f"{sample.lacking[lacking[0]]}. Add what is missing, leave one of the files out, or `drop` the column.",
+            ("input", "files"),
+        )
+    faults = [fault for fault in faults if fault.column not in unused]
+    sound = np.ones(batch.num_rows, bool)
+    sound[[fault.row for fault in faults]] = False
+    plan.batch = batch.filter(pa.array(sound)) if faults else batch
+    plan.warnings += _bad_row_warnings(sample, faults)
+    return plan
+
+
+def is_misspelt(name: str, others: Collection[str]) -> bool:
+    """Whether a name that the input lacks is likelier a slip for one of these than a column that has gone."""
+    return bool(difflib.get_close_matches(name.casefold(), [other.casefold() for other in others], cutoff=0.7))
+
+
+def _type_key(name: str) -> tuple[str, ...]:
+    return ("input", "types", name)
+
+
+def _convert(sample: Sample, plan: ColumnPlan) -> tuple[pa.RecordBatch, list[Fault]]:
+    rules = SchemaRules(plan.read_spec)
+    targets = conversion.targets_of(plan.read_spec, rules.aligned)
+    batches: list[pa.RecordBatch] = []
+    faults: list[Fault] = []
+    for formats, groups in itertools.groupby(sample.groups, lambda group: plan.files[group.file].cell_formats):
+        batch, found = conversion.convert_groups(joined(list(groups)), conversion.for_file(targets, formats))
+        first = sum(map(len, batches))
+        faults += [fault._replace(row=fault.row + first) for fault in found]
+        batches.append(batch)
+    batch = pa.concat_batches(batches)
+    return rules.with_defaults(batch), faults + rules.faults(batch)
+
+
+def _choose_tensors(
+    plan: ColumnPlan, sample: Sample, batch: pa.RecordBatch, faults: list[Fault], infer_shape: bool
+) -> tuple[pa.RecordBatch, list[Fault]]:
+    bad_cells = Counter(column for _, column in {fault[:2] for fault in faults})
+    columns = tuple(
+        replace(column, reason=f"{column.reason}; {column.tensor}: not used")
+        if column.name in plan.read_spec.unused
+        else inference.for_user_code(column, max(0, array.null_count - bad_cells[column.name]), sample, infer_shape)
+        for column, array in zip(plan.read_spec.columns, batch.columns, strict=True)
+    )
+    plan.read_spec = replace(plan.read_spec, columns=columns)
+    return (batch, faults) if _is_flat_text(sample) else _convert(sample, plan)
+
+
+def _is_flat_text(sample: Sample) -> bool:
+    """Then the kind of tensor changes nothing in a batch."""
+    return sample.dialect is not None and not sample.dialect.multivalent_columns
+
+
+def _with_inferred_columns(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
+    given = demands.settings.types
+    names = sorted(sample.names) if sample.format in ("tfrecord", "sequence_example") else sample.names
+    guesses = inference.guess_types(sample, names, given, demands.csv_settings, demands.unused)
+    columns = []
+    for name in names:
+        why = "from input.types" if name in given else guesses.columns[name].reason
+        columns.append(inference.inferred_column(name, guesses.columns[name], sample, why))
+    return _plan(sample, demands, columns, guesses)
+
+
+def _with_known_columns(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
+    columns, warnings = _present_columns(sample, demands)
+    columns = [_retyped(column, demands) for column in columns]
+    types = {column.name: column.type for column in columns}
+    fit = format_choice.Precedent.of(demands.inherited) if demands.inherited else None
+    guesses = inference.guess_types(sample, list(types), types, demands.csv_settings, demands.unused, fit)
+    guesses.warnings += warnings
+    return _plan(sample, demands, columns if fit else _reshaped(columns, sample, demands), guesses)
+
+
+def _plan(sample: Sample, demands: ColumnDemands, columns: list[Column], guesses: Guesses) -> ColumnPlan:
+    """The ReadSpec has the formats of the files that are like the largest, and each file those in which it differs."""
+    delimiter = sample.dialect and sample.dialect.delimiter
+    alike = [(file.dialect and file.dialect.delimiter) == delimiter for file in sample.files]
+    usual: dict[str, CellFormat] = {}
+    own: list[dict[str, CellFormat]] = [{} for _ in sample.files]
+    mixed = False
+    for column in (column for column in columns if guesses.columns[column.name].formats):
+        formats = guesses.columns[column.name].formats
+        found = format_choice.pooled(formats if column.type == "timestamp" else itertools.compress(formats, alike))
+        mixed |= found is None
+        usual[column.name] = found or formats[alike.index(True)]
+        for file, one in zip(own, formats, strict=True):
+            file.update({} if one == usual[column.name] else {column.name: one})
+    read_spec = ReadSpec(
+        sample.format,
+        tuple(columns),
+        sample.dialect,
+        {name: one for name, one in usual.items() if one != PLAIN},
+        demands.schema_bytes,
+        null_values=demands.csv_settings.null_values,
+        mixed=mixed,
+        settings=demands.csv_settings,
+    )
+    files = [replace(file, cell_formats=formats) for file, formats in zip(sample.files, own, strict=True)]
+    return ColumnPlan(read_spec, files, notes=guesses.notes, warnings=guesses.warnings)
+
+
+def _present_columns(sample: Sample, demands: ColumnDemands) -> tuple[list[Column], list[str]]:
+    """Only Examples can lack a column here: the other formats have refused a file that does.
+
+    An optional column without any value counts as absent.
+    """
+    seen = set(sample.names) - {name for name in demands.optional if _is_empty(sample, name, demands)}
+    columns = [column for column in demands.columns if column.name in seen or column.name not in demands.optional]
+    absent = [column for column in columns if column.name not in seen]
+    defaulted = SchemaRules(ReadSpec(sample.format, tuple(columns), schema=demands.schema_bytes)).defaulted
+    lenient = demands.schema_bytes is not None and len(absent) < len(columns)
+    if refused := [one.name for one in absent if one.name not in defaulted and (one.tensor == "dense" or not lenient)]:
+        raise TftflowError(
+            f"No sampled record has {listed(refused)}, which the {'fitted run' if demands.inherited else 'schema'} "
+            f"needs. The records have {listed(sample.names)}. Check the input.",
+            ("input", "files"),
+        )
+    if not columns:
+        raise TftflowError("The input has none of the columns that are to be read. Check it.", ("input", "files"))
+    return columns, [f"No sampled record has {listed([one.name for one in absent], 6)}."] if absent else []
+
+
+def _is_empty(sample: Sample, name: str, demands: ColumnDemands) -> bool:
+    column = next((column for column in demands.columns if column.name == name), None)
+    if column is None or (sample.dialect and not demands.inherited):
+        return False
+    target = conversion.Target(replace(column, tensor="sparse"), null_values=demands.csv_settings.null_values)
+    batch, faults = conversion.convert_groups(sample.groups, [target])
+    return not faults and not inference.has_values(batch.column(0))
+
+
+def _retyped(column: Column, demands: ColumnDemands) -> Column:
+    """input.types may say that an int is a bool or a timestamp, but cannot change a tensor's type."""
+    kind = demands.settings.types.get(column.name, column.type)
+    if VALUE_TYPES[kind] != VALUE_TYPES[column.type]:
+        raise TftflowError(
+            f"input.types makes {column.name!r} {kind}, but it is {column.type} in the "
+            f"{'fitted run' if demands.inherited else 'schema'}. Remove the entry"
+            f"{', or fit again with it' if demands.inherited else ''}.",
+            _type_key(column.name),
+        )
+    return replace(column, type=kind)
+
+
+def _reshaped(columns: list[Column], sample: Sample, demands: ColumnDemands) -> list[Column]:
+    """A schema's variable-length features, in the shapes that inferred ones would have."""
+    tensors = representations(demands.schema).values()
+    plain = {one.varlen_sparse_tensor.column_name for one in tensors if one.HasField("varlen_sparse_tensor")}
+    return [
+        replace(column, shape=inference.profile_of(sample.arrays(column.name)).shape[:1])
+        if column.name in plain and not (demands.user_code and inference.holds_lists(sample, column.name))
+        else column
+        for column in columns
+    ]
+
+
+def _bad_row_warnings(sample: Sample, faults: list[Fault]) -> list[str]:
+    warnings = []
+    if sample.broken:
+        row = sample.broken[0]
+        warnings.append(
+            f"{len(sample.broken):,} sampled row(s) will be bad rows. "
+            f"{row.file}, {'line' if sample.dialect else 'record'} {row.line}: {row.reason}."
+        )
+    first = {fault.column: fault for fault in reversed(faults)}
+    for name, count in Counter(fault.column for fault in faults).most_common(5):
+        warnings.append(
+            f"{count:,} sampled cell(s) of {name!r} will make bad rows: {first[name].reason}. "
+            f"See input.types{', input.csv.null_values' if sample.dialect else ''} and --max_bad_rows."
+        )
+    return warnings

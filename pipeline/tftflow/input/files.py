@@ -1,0 +1,156 @@
+"""Which files an input names, which split each is in, and what format each holds."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tftflow import storage
+from tftflow.columns.parsed import spread
+from tftflow.columns.read_spec import Format, InputFile
+from tftflow.errors import TftflowError, listed
+from tftflow.formats import streams
+from tftflow.formats.tfds import reader as tfds_input
+
+_KEY = ("input", "files")
+_HIDDEN = re.compile(r"(^|/)([._]|~\$)|(_\$folder\$|\.crc|\.partial|(^|/)(Thumbs\.db|desktop\.ini))$")
+_NOT_DATA = re.compile(r"\.(md|json|pbtxt|ya?ml|html|py|ipynb|pdf)$|(^|/)(README|LICENSE)(\.txt)?$", re.IGNORECASE)
+_SPLIT_FOLDER = re.compile(r"(?:transformed_examples/)?Split-([A-Za-z0-9][A-Za-z0-9_-]*)/")
+_LONGEST_BY_CHANCE = 4096  # bytes of text that inflate without an error
+# What a table keeps beside its files, as a glob.
+_TABLE_LOGS = {"Delta Lake": "_delta_log/*.json", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie/hoodie.*"}
+_FOREIGN = {
+    rb"PK\x03\x04": "a zip archive or an Excel workbook",
+    rb"\xd0\xcf\x11\xe0": "an Excel workbook",
+    rb"BZh[1-9]1AY": "compressed with bzip2",
+    rb"\xfd7zXZ": "compressed with xz",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd",
+    rb"\x1f\x8b\x08": "compressed twice",
+    rb"(?s).{257}ustar[\x00 ][0 ]": "a tar archive",
+    rb"(?s)Obj\x01.{0,20000}avro\.schema": "Avro",
+    rb"ARROW1\x00": "an Arrow file",
+    rb"SQLite format 3\x00": "an SQLite database",
+    rb"%PDF-": "a PDF",
+    rb"\s*(\[\s*)?\{\s*\"[^\"\n]*\"\s*:": "JSON",
+    rb"(?i)\s*<(\?xml|!doctype|html)": "XML or HTML",
+}
+
+
+def find_files(patterns: Mapping[str, Sequence[str]] | Sequence[str]) -> tuple[list[InputFile], list[str]]:
+    """Each named file once, and notes on what was left out."""
+    by_split: Mapping[str | None, Sequence[str]]
+    by_split = dict(patterns.items()) if isinstance(patterns, Mapping) else {None: patterns}
+    if not by_split or not all(by_split.values()):
+        raise TftflowError("No input is given. Pass --input, or set input.files in the config.", _KEY)
+    found: dict[str, InputFile] = {}
+    notes: list[str] = []
+    checked: set[str] = set()
+    for split, some in by_split.items():
+        for file in (file for pattern in some for file in _expand(pattern, notes, checked)):
+            file = replace(file, split=split or file.split)
+            if (other := found.setdefault(file.path, file)).split != file.split:
+                raise TftflowError(
+                    f"{file.path} is in both split {other.split!r} and split {file.split!r}. Name it in one.", _KEY
+                )
+    files = list(found.values())
+    if (loose := [file.path for file in files if file.split is None]) and len(loose) < len(files):
+        raise TftflowError(
+            f"The input has ready splits, but {loose[0]} is in none. List the files by split: "
+            "input.files: {train: ..., eval: ...}.",
+            _KEY,
+        )
+    return files, notes
+
+
+def _expand(pattern: str, notes: list[str], checked: set[str]) -> list[InputFile]:
+    with streams.explained(pattern):
+        if storage.exists(pattern):
+            return [InputFile(*storage.stat(pattern))]
+        below = storage.list_files(pattern)
+        files = _folder_files(pattern, below, notes) if below else _glob_files(pattern)
+    for file in spread([file for file in files if file.path.endswith(".parquet")], 8):
+        _refuse_table(storage.parent(file.path), checked)
+    if not files:
+        raise TftflowError(
+            f"No data file matches {pattern}. Check the path; in a folder or a glob, names that start with "
+            "'.' or '_' are left out.",
+            _KEY,
+        )
+    return files
+
+
+def _refuse_table(folder: str, checked: set[str]) -> None:
+    """A table's folder also holds the files that it has deleted or rewritten, and only its log tells which."""
+    while folder not in checked and folder.count("/") > storage.is_remote(folder):
+        checked.add(folder)
+        for table, log in _TABLE_LOGS.items():
+            with contextlib.suppress(PermissionError):  # access may start further down
+                if storage.match(storage.join(glob.escape(folder), log)):
+                    raise TftflowError(
+                        f"{folder} is a table of {table} (it has {log.partition('/')[0]}/), so some of its files may "
+                        "hold rows that it has deleted. Export the table to plain Parquet, or list its live files by "
+                        "name in input.files.",
+                        _KEY,
+                    )
+        folder = storage.parent(folder)
+
+
+def _glob_files(pattern: str) -> list[InputFile]:
+    if not re.search(r"[*?[]", pattern):
+        return []
+    fixed = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
+    asks_for_hidden = _HIDDEN.search(storage.relative(pattern, fixed))
+
+    def visible(wanted: str) -> list[InputFile]:
+        files = [InputFile(*file) for file in storage.match(wanted)]
+        return [file for file in files if asks_for_hidden or not _HIDDEN.search(storage.relative(file.path, fixed))]
+
+    return visible(pattern) or visible(storage.join(pattern, "**"))  # a glob of folders
+
+
+def _folder_files(folder: str, below: list[storage.FileInfo], notes: list[str]) -> list[InputFile]:
+    named = {storage.relative(file.path, folder): file for file in below}
+    visible = {name: file for name, file in named.items() if not _HIDDEN.search(name)}
+    if "_SUCCESS" not in named and any(name.startswith("_runs/") for name in named):
+        raise TftflowError(f"{folder} is the output of a run that has not finished. Run that job to its end.", _KEY)
+    ready = {name: found[1] for name in visible if (found := _SPLIT_FOLDER.match(name))}
+    if not ready and (prepared := tfds_input.prepared_files(list(visible.values()), notes)) is not None:
+        return prepared
+    data = [name for name in ready or visible if not _NOT_DATA.search(name)]
+    if (others := sorted(visible.keys() - set(data))) and "transform_fn/saved_model.pb" not in visible:
+        notes.append(f"Not read as data in {folder}: {listed(others, 5)}.")
+    return [InputFile(*visible[name], ready.get(name)) for name in data]
+
+
+def detect_format(path: str, head: streams.Head) -> Format | None:
+    """The format that a file's first bytes show; None when it is empty. SequenceExamples count as tfrecord."""
+    data = head.data
+    if not data:
+        return None
+    if streams.is_record_header(data):
+        return "tfrecord"
+    if data.startswith(b"PAR1\x15"):
+        if head.compressed:
+            raise TftflowError(f"{path} is Parquet inside gzip. Decompress it: Parquet has its own compression.", _KEY)
+        return "parquet"
+    foreign = [what for magic, what in _FOREIGN.items() if re.match(magic, data)]
+    for what in foreign + ["compressed with zlib"] * _is_zlib(data):
+        raise TftflowError(
+            f"{path} is {what}. tftflow reads CSV and TFRecord files, plain or gzip, and Parquet: convert the file, "
+            "or leave it out of the input. If it is CSV after all, give --input_format=csv.",
+            _KEY,
+        )
+    return "csv"
+
+
+def _is_zlib(start: bytes) -> bool:
+    """Its two bytes of magic also start text, such as a column x in Hive's files."""
+    stream = zlib.decompressobj()
+    try:
+        return bool(stream.decompress(start, 1 << 20)) and (stream.eof or len(start) > _LONGEST_BY_CHANCE)
+    except zlib.error:
+        return False

@@ -1,0 +1,236 @@
+"""Which rows are kept, and which split each goes to."""
+
+from __future__ import annotations
+
+import datetime
+import itertools
+import math
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tftflow import buffers
+from tftflow.columns import cells
+from tftflow.columns.parsed import Fault, shown
+from tftflow.columns.read_spec import CellFormat, ReadSpec
+from tftflow.config.settings import DEFAULT_SPLIT, FilterOp, FilterRule, Settings, SplitSettings
+from tftflow.errors import ConfigKey, TftflowError, listed, raise_all, suggest
+from tftflow.input.row_hash import hash_rows
+from tftflow.input.source import Source
+from tftflow.types import Column
+
+Value = int | float | bytes
+
+_COMPARISONS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: str
+    op: FilterOp
+    values: tuple[Value, ...] = ()
+
+    def holds(self, batch: pa.RecordBatch) -> np.ndarray:
+        """A missing value equals nothing and has no order."""
+        array = batch.column(self.column)
+        if self.op in ("present", "missing"):
+            return buffers.flags(array.is_valid() if self.op == "present" else array.is_null())
+        array = _single(array)
+        if self.op in _COMPARISONS:
+            return buffers.flags(
+                pc.call_function(_COMPARISONS[self.op], [array, pa.scalar(self.values[0], array.type)])
+            )
+        found = _positions(array, self.values) >= 0
+        return found if self.op in ("==", "in") else ~found
+
+
+@dataclass(frozen=True)
+class Selection:
+    split_names: tuple[str, ...] = (DEFAULT_SPLIT,)
+    analyze: tuple[str, ...] = (DEFAULT_SPLIT,)
+    consumed: tuple[str, ...] = ()  # a column that only names the split
+    required: tuple[str, ...] = ()  # a row that passes the filter without one of these is bad
+    conditions: tuple[Condition, ...] = ()
+    hashed: tuple[str, ...] = ()  # for ratios: the columns to hash
+    column: str | None = None  # for names and times: the column to look at
+    marks: tuple[Value, ...] = ()  # each split's name as a value, or where each but the last ends
+
+    def passes(self, batch: pa.RecordBatch) -> np.ndarray:
+        kept = np.ones(batch.num_rows, bool)
+        for condition in self.conditions:
+            kept &= condition.holds(batch)
+        return kept
+
+    def assign(self, batch: pa.RecordBatch, ready: str | None, rows: np.ndarray) -> tuple[np.ndarray, list[Fault]]:
+        """Each row's place in ``split_names``, and a fault for each of the flagged ``rows`` that has none."""
+        if self.hashed:
+            shares = (hash_rows(batch, self.hashed) >> np.uint64(11)) / 2.0**53
+            return np.searchsorted(np.array(self.marks), shares, side="right"), []
+        if self.column is None:
+            return np.full(batch.num_rows, self.split_names.index(ready) if ready else 0), []
+        array = _single(batch.column(self.column))
+        if self.consumed:
+            places = _positions(array, self.marks)
+        else:
+            values = buffers.numbers(array)
+            places = np.searchsorted(np.array(self.marks, values.dtype), values, side="right")
+            places[buffers.flags(array.is_null())] = -1
+        return places, [self._fault(row, array[row].as_py()) for row in np.flatnonzero(rows & (places < 0)).tolist()]
+
+    def _fault(self, row: int, value: Value | None) -> Fault:
+        reason = "it is missing, and decides the split"
+        if value is not None:
+            reason = f"{shown(value)} is none of the splits {listed(self.split_names)}"
+        return Fault(row, self.column or "", reason)
+
+
+def _single(array: pa.Array) -> pa.Array:
+    """A column that is held as lists, for user code, but has one value a row: each row's first value."""
+    if not buffers.is_list(array.type):
+        return array
+    lengths = buffers.list_lengths(array)
+    return array.flatten().take(pa.array(buffers.starts(lengths)[:-1], mask=lengths == 0))
+
+
+def _positions(array: pa.Array, values: Sequence[Value]) -> np.ndarray:
+    if array.type == pa.float32():
+        array = pc.add(array, pa.scalar(0, array.type))  # -0 is 0
+    return np.asarray(pc.index_in(array, pa.array(values, array.type)).fill_null(-1).to_numpy())
+
+
+def plan_selection(settings: Settings, source: Source, required: Sequence[str]) -> Selection:
+    """Check the filter and the splits against the input's columns."""
+    errors: list[TftflowError] = []
+
+    def attempt(plan: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return plan(*arguments)
+        except TftflowError as error:
+            errors.append(error)
+            return None
+
+    conditions = [attempt(_condition, rule, source, ("filter", index)) for index, rule in enumerate(settings.filter)]
+    split = attempt(_split, settings.splits, source)
+    analyze = split and settings.mode != "transform" and attempt(_analyzed, settings.splits, split.split_names)
+    raise_all(errors)
+    present = set(source.read_spec.names)
+    needed = tuple(name for name in required if name in present)
+    return replace(split, analyze=analyze or (), required=needed, conditions=tuple(conditions))
+
+
+def _column(name: str, source: Source, key: ConfigKey, single: bool = True) -> Column:
+    columns = {column.name: column for column in source.read_spec.columns}
+    if name not in columns:
+        raise TftflowError(f"{name!r} is no column of the input. {suggest(name, columns)}", key)
+    if single and not columns[name].is_scalar:
+        levels = buffers.unnest(source.sample.column(name))[0]
+        if len(levels) > 1 or (levels[0] > 1).any():
+            raise TftflowError(f"{name!r} holds lists, and this needs a column with one value a row.", key)
+    return columns[name]
+
+
+def _value(given: Any, column: Column, read_spec: ReadSpec, key: ConfigKey) -> Value:
+    """A value from the config, as the column holds it."""
+    if isinstance(given, str | int | float | datetime.date):
+        if column.type == "string" and isinstance(given, bool):
+            raise TftflowError(f"{column.name!r} is text, and YAML read this value as {given}. Put it in quotes.", key)
+        text = pa.array([str(given)], pa.large_string())
+        own = read_spec.cell_format(column.name)
+        for cell_format in (CellFormat(), own) if isinstance(given, str) else (CellFormat(),):
+            if column.type == "timestamp" and isinstance(given, int) and abs(given) < 10**8 and given:
+                break  # a year or 20240131, not seconds
+            if (value := cells.parse_cells(text, column.type, cell_format, ()).values[0].as_py()) is not None:
+                return value + 0.0 if isinstance(value, float) else value
+    example = {"timestamp": "a date such as 2024-06-01", "bool": "true or false", "int": "a whole number"}
+    expected = example.get(column.type, "a number" if column.type == "float" else "text")
+    raise TftflowError(f"{given!r} does not suit the {column.type} column {column.name!r}. Give {expected}.", key)
+
+
+def _bound(given: Any, op: str, column: Column, read_spec: ReadSpec, key: ConfigKey) -> Value:
+    """The value to compare with. Between whole numbers, ``> 2.5`` is ``> 2`` and ``>= 2.5`` is ``>= 3``."""
+    if column.type == "int" and isinstance(given, float) and math.isfinite(given):
+        given = math.floor(given) if op in (">", "<=") else math.ceil(given)
+    return _value(given, column, read_spec, key)
+
+
+def _condition(rule: FilterRule, source: Source, key: ConfigKey) -> Condition:
+    takes_value = rule.op not in ("present", "missing")
+    column = _column(rule.column, source, (*key, "column"), single=takes_value)
+    if takes_value == (rule.value is None):
+        problem = "needs a value; to test for none, use the op missing" if takes_value else "takes no value"
+        raise TftflowError(f"The op {rule.op} {problem}.", key)
+    key = (*key, "value")
+    if takes_value and isinstance(rule.value, list | tuple) != (rule.op in ("in", "not_in")):
+        raise TftflowError(f"The op {rule.op} takes {'a list' if 'in' in rule.op else 'one value'}.", key)
+    if rule.op in _COMPARISONS:
+        return Condition(rule.column, rule.op, (_bound(rule.value, rule.op, column, source.read_spec, key),))
+    given = rule.value if rule.op in ("in", "not_in") else [rule.value] * takes_value
+    return Condition(rule.column, rule.op, tuple(_value(one, column, source.read_spec, key) for one in given))
+
+
+def _split(splits: SplitSettings, source: Source) -> Selection:
+    ready = tuple(dict.fromkeys(file.split for file in source.files if file.split))
+    if ready and (splits.ratios or splits.column):
+        raise TftflowError(
+            f"The input is already split into {listed(ready)}. Remove this, or name the files with a glob "
+            "to split them anew.",
+            ("splits", "ratios" if splits.ratios else "column"),
+        )
+    if splits.ratios:
+        selection = _by_ratios(splits.ratios, splits.by, source)
+    elif splits.column is not None:
+        column = _column(splits.column, source, ("splits", "column"))
+        selection = _by_names(splits, column, source) if splits.names else _by_time(splits, column, source)
+    else:
+        selection = Selection(ready or (DEFAULT_SPLIT,))
+    if len({name.lower() for name in selection.split_names}) < len(selection.split_names):
+        raise TftflowError(f"Two of the splits {listed(selection.split_names)} have one name. Rename one.", ("splits",))
+    return selection
+
+
+def _by_ratios(ratios: Mapping[str, float], by: Sequence[str], source: Source) -> Selection:
+    for index, name in enumerate(by):
+        _column(name, source, ("splits", "by", index), single=False)
+    ends = list(itertools.accumulate(ratios.values()))
+    marks = tuple(end / ends[-1] for end in ends[:-1])
+    return Selection(tuple(ratios), hashed=tuple(dict.fromkeys(by or source.read_spec.names)), marks=marks)
+
+
+def _by_names(splits: SplitSettings, column: Column, source: Source) -> Selection:
+    marks = [_value(name, column, source.read_spec, ("splits", "names", i)) for i, name in enumerate(splits.names)]
+    return Selection(splits.names, consumed=(column.name,), column=column.name, marks=tuple(marks))
+
+
+def _by_time(splits: SplitSettings, column: Column, source: Source) -> Selection:
+    if column.type in ("string", "bool"):
+        raise TftflowError(
+            f"`before` needs a column of dates or numbers, and {column.name!r} is {column.type}. If it holds dates, "
+            "make it a timestamp in input.types and give input.csv.timestamp_formats.",
+            ("splits", "column"),
+        )
+    marks = {
+        name: _bound(given, "<", column, source.read_spec, ("splits", "before", name))
+        for name, given in splits.before.items()
+    }
+    ordered = sorted(marks.items(), key=operator.itemgetter(1))
+    if len(set(marks.values())) < len(marks):
+        raise TftflowError("Two splits end at the same value, so one would be empty. Change one.", ("splits", "before"))
+    names = (*(name for name, _ in ordered), splits.rest or "")
+    return Selection(names, column=column.name, marks=tuple(mark for _, mark in ordered))
+
+
+def _analyzed(splits: SplitSettings, names: Sequence[str]) -> tuple[str, ...]:
+    if not splits.analyze and DEFAULT_SPLIT not in names:
+        raise TftflowError(
+            f"No split is called {DEFAULT_SPLIT!r}. Say in splits.analyze which of {listed(names)} to fit on.",
+            ("splits",),
+        )
+    for index, name in enumerate(splits.analyze):
+        if name not in names:
+            raise TftflowError(f"{name!r} is no split. {suggest(name, names)}", ("splits", "analyze", index))
+    return tuple(dict.fromkeys(splits.analyze)) or (DEFAULT_SPLIT,)

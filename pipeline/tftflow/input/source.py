@@ -1,0 +1,152 @@
+"""An input as it is known at launch: its files, how to read them, and a sample of its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Container, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from tftflow.columns import dates, limits
+from tftflow.columns.parsed import Sample, spread
+from tftflow.columns.read_spec import FORMAT_NAMES, Format, InputFile, ReadSpec
+from tftflow.columns.schema import read_schema
+from tftflow.config.settings import InputSettings
+from tftflow.errors import TftflowError, listed
+from tftflow.formats import streams
+from tftflow.formats.csv.header import check_width
+from tftflow.formats.csv.sample import Known, sample_csv
+from tftflow.input.column_plan import ColumnDemands, plan_read_spec
+from tftflow.input.files import detect_format, find_files
+
+__all__ = ["InputFile", "ReadSpec", "Source", "inspect_input"]
+
+_FILES_KEY = ("input", "files")
+
+
+@dataclass(frozen=True)
+class Source:
+    read_spec: ReadSpec
+    files: tuple[InputFile, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    sample: pa.RecordBatch  # a raw batch of the rows that inference saw; not for workers
+    estimated_bytes: int  # uncompressed
+    row_numbers: str | None = None  # the column in which pandas or R numbered the rows
+
+
+def inspect_input(
+    settings: InputSettings,
+    *,
+    user_code: bool,
+    inherited: ReadSpec | None = None,
+    optional: Collection[str] = (),
+    unused: Container[str] = (),
+    unread_by_code: Callable[[ReadSpec], Collection[str]] | None = None,
+) -> Source:
+    """Find the files and settle how to read them, from a bounded sample.
+
+    With ``inherited`` no type is inferred. Columns that it or a given schema names must be in the files, unless they
+    are ``optional``. Nothing that an ``unused`` column holds is refused, and a file may lack it. ``unread_by_code``
+    names more such columns, once the tensors are known.
+    """
+    _check_date_formats(settings.csv.timestamp_formats or ())
+    schema = read_schema(settings.schema_file) if settings.schema_file and not inherited else None
+    demands = ColumnDemands(settings, user_code, schema, inherited, optional, unused, unread_by_code)
+    files, notes = find_files(settings.files)
+    sample = _take_sample(files, demands)
+    _check_sample(sample, files)
+    plan = plan_read_spec(sample, demands)
+    opened = {file.path: file for file in plan.files}
+    return Source(
+        read_spec=plan.read_spec,
+        files=tuple(opened.get(file.path, file) for file in files),
+        notes=(*notes, *sample.notes, *plan.notes),
+        warnings=(*sample.warnings, *plan.warnings),
+        sample=plan.batch,
+        estimated_bytes=int(sum(file.size for file in files) * sample.expansion),
+        row_numbers=_row_numbers(sample, plan.read_spec),
+    )
+
+
+def _row_numbers(sample: Sample, read_spec: ReadSpec) -> str | None:
+    return next((one.name for one in read_spec.columns if one.name == sample.unnamed_first and one.type == "int"), None)
+
+
+def _check_date_formats(date_formats: Sequence[str]) -> None:
+    for date_format in date_formats:
+        try:
+            if date_format != dates.EPOCH:
+                dates.pattern_of(date_format)
+        except ValueError as error:
+            key = ("input", "csv", "timestamp_formats")
+            raise TftflowError(f"The date format {date_format!r} cannot be used: {error}.", key) from None
+
+
+def _take_sample(files: Sequence[InputFile], demands: ColumnDemands) -> Sample:
+    chosen = spread(sorted((file for file in files if file.size), key=lambda file: file.path), limits.SAMPLE_FILES)
+    if chosen and (largest := max(files, key=lambda file: (file.size, file.path))) not in chosen:
+        chosen.append(largest)  # the others may all be headers without rows
+    heads = streams.for_each_file(lambda file: streams.read_head(file.path), chosen)
+    filled = [(replace(file, compressed=head.compressed), head) for file, head in heads.items() if head.data]
+    if not filled:
+        raise _no_rows(files)
+    asked = demands.settings.format
+    kind = _common_format(filled) if asked == "auto" else asked
+    packed = [file for file, _ in filled if file.compressed]
+    ratio = streams.gzip_expansion(max(packed, key=lambda file: file.size).path) if packed else 1.0
+    sizes = {file: int(file.size * (ratio if file.compressed else 1)) for file, _ in filled}
+    shares, names = _shares(sizes), [column.name for column in demands.columns]
+    optional = {name for name in names if name in demands.optional or name in demands.unused}
+    if kind == "parquet":
+        from tftflow.formats.parquet.reader import sample_parquet
+
+        return sample_parquet(shares, names, optional)
+    if kind == "csv":
+        fitted = demands.inherited.dialect if demands.inherited else None
+        known = Known(names, optional, fitted, demands.schema_bytes is not None)
+        sample = sample_csv(shares, demands.csv_settings, known)
+    else:
+        from tftflow.formats.tfrecord.examples import sample_examples
+
+        sample = sample_examples(shares, None if asked == "auto" else kind)
+    return replace(sample, expansion=sum(sizes.values()) / sum(file.size for file in sizes))
+
+
+def _common_format(heads: Sequence[tuple[InputFile, streams.Head]]) -> Format:
+    found = {kind: file.path for file, head in heads if (kind := detect_format(file.path, head))}
+    if len(found) > 1:
+        examples = " and ".join(f"{path} looks like {FORMAT_NAMES[kind]}" for kind, path in found.items())
+        raise TftflowError(
+            f"The input mixes formats: {examples}. Name the files of one, with a glob such as *.csv.", _FILES_KEY
+        )
+    return next(iter(found))
+
+
+def _shares(sizes: dict[InputFile, int]) -> dict[InputFile, int]:
+    """The sample's bytes, shared evenly among the files; what a small one does not need goes to the others."""
+    shares, left = {}, limits.SAMPLE_BYTES
+    for done, file in enumerate(sorted(sizes, key=lambda file: sizes[file])):
+        shares[file] = max(1, left // (len(sizes) - done))
+        left -= min(shares[file], sizes[file])
+    return {file: shares[file] for file in sizes}
+
+
+def _no_rows(files: Sequence[InputFile]) -> TftflowError:
+    return TftflowError(f"The input has no rows: {listed([file.path for file in files], 3)}. Check it.", _FILES_KEY)
+
+
+def _check_sample(sample: Sample, files: Sequence[InputFile]) -> None:
+    check_width(len(sample.names), files[0].path)
+    if sample.broken and not sample.rows:
+        row = sample.broken[0]
+        settings = "input.csv.delimiter, skip_rows and column_names" if sample.dialect else "--input_format"
+        raise TftflowError(
+            f"No row of the input can be read. {row.file}, {'line' if sample.dialect else 'record'} {row.line}: "
+            f"{row.reason}. Check the file, and {settings}.",
+            _FILES_KEY,
+        )
+    if not sample.rows:
+        raise _no_rows(files)
+    if not sample.names:
+        raise TftflowError(f"The rows of {files[0].path} have no columns. Check the file.", _FILES_KEY)

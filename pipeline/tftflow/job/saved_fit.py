@@ -1,0 +1,74 @@
+"""The saved transform_fn that a run in transform mode applies, as far as it can be known without TensorFlow."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tftflow import storage
+from tftflow.columns.read_spec import ReadSpec
+from tftflow.errors import TftflowError
+from tftflow.output.manifest import MANIFEST, SUCCESS, Manifest, read_manifest
+from tftflow.output.ownership import RUNS
+
+_KEY = ("transform_fn",)
+_GRAPH = ("transform_fn/saved_model.pb", "transformed_metadata/schema.pbtxt")
+
+
+@dataclass(frozen=True)
+class SavedFit:
+    folder: str
+    manifest: Manifest | None  # None for a graph that TFT or TFX wrote
+    pins: tuple[storage.FileInfo, ...] = ()  # these change when the folder is written again
+
+    @property
+    def read_spec(self) -> ReadSpec | None:
+        return ReadSpec.from_json(self.manifest.reading) if self.manifest else None
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(self.manifest.config["label_columns"]) if self.manifest else ()
+
+    @property
+    def keep(self) -> tuple[str, ...]:
+        return tuple(self.manifest.config["keep"]) if self.manifest else ()
+
+    @property
+    def has_statistics(self) -> bool:
+        """Of the data that was fitted on."""
+        manifest = self.manifest
+        return bool(manifest and manifest.analyzed_splits and manifest.config["output"]["statistics"])
+
+    def schema_file(self) -> str:
+        path = storage.join(self.folder, "metadata", "schema.pbtxt")
+        if not storage.exists(path):
+            raise TftflowError(
+                f"{self.folder} has no metadata/schema.pbtxt to say what its graph takes. Give that as --schema.", _KEY
+            )
+        return path
+
+
+def find_saved_fit(path: str) -> SavedFit:
+    folder = path.rstrip("/")
+    if storage.exists(storage.join(folder, "saved_model.pb")) and folder.endswith("/transform_fn"):
+        folder = storage.parent(folder)
+    marks = (MANIFEST, "report.html")
+    if any(storage.exists(storage.join(folder, mark)) for mark in marks) or storage.list_files(
+        storage.join(folder, RUNS)
+    ):
+        try:
+            pins = _pins(folder, SUCCESS)
+            return SavedFit(folder, read_manifest(folder), pins)
+        except TftflowError as error:
+            raise TftflowError(error.message, _KEY) from None
+    for part in _GRAPH:
+        if not storage.exists(storage.join(folder, part)):
+            raise TftflowError(
+                f"{folder} has no {part}. Give the output folder of a run, or a TFT transform graph.", _KEY
+            )
+    return SavedFit(folder, None, _pins(folder, *_GRAPH))
+
+
+def _pins(folder: str, *names: str) -> tuple[storage.FileInfo, ...]:
+    paths = [storage.join(folder, name) for name in names]
+    files = [storage.stat(path) for path in paths if storage.exists(path)]
+    return (*files, *storage.list_files(storage.join(folder, "transform_fn")))

@@ -1,0 +1,168 @@
+"""manifest.json: the record of a finished run. Later releases must keep reading every format_version written."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import json
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+from tftflow import storage
+from tftflow.config.settings import DriftSettings, Mode, OutputFormat
+from tftflow.errors import TftflowError
+
+FORMAT_VERSION = 1
+
+MANIFEST = "manifest.json"
+SUCCESS = "_SUCCESS"
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
+
+
+class RowCounts(Record):
+    read: int
+    written: int  # in analyze mode: the rows that would have been
+    rejected: int
+    filtered: int
+
+
+class Split(Record):
+    rows: int
+    files: list[str] = []  # relative to the output
+
+
+class Feature(Record):
+    dtype: Literal["int64", "float32", "string"]
+    shape: list[int | None]  # of one row; None is a dimension of varying length
+    tensor: Literal["dense", "sparse", "ragged"]
+    cardinality: int | None = None  # ids lie in range(cardinality); -1 marks unseen where there is no OOV bucket
+    role: Literal["feature", "label", "keep"] = "feature"
+    sources: list[str] = []  # the raw columns that it is computed from
+    safe_name: str  # for keras.Input and signatures
+    vocabulary: str | None = None  # the file in transform_fn/assets whose lines its ids number
+    steps: list[dict[str, Any]] = []  # [{"step": name, "params": {...}}]; empty for user code
+
+
+class ColumnDrift(Record):
+    """Each measure runs from 0 (none) to 1; None where it does not apply."""
+
+    score: float  # the largest of the three
+    distribution: float | None = None
+    missing: float | None = None
+    unseen: float | None = None
+
+
+class Manifest(Record):
+    format_version: int = FORMAT_VERSION
+    run_id: str
+    created: str  # ISO 8601, UTC
+    run_date: str = ""  # what {date} meant
+    mode: Mode
+    rows: RowCounts
+    splits: dict[str, Split]
+    analyzed_splits: list[str] = []  # empty in transform mode
+    output_format: OutputFormat
+    compression: str  # as written: gzip, none, snappy
+    config: dict[str, Any]  # the resolved settings
+    input_files: list[dict[str, Any]]  # path, size, split
+    reading: dict[str, Any]  # the format, dialect and columns: what a later run reads new data with
+    input_names: dict[str, str] = {}  # each raw column that the transform_fn takes -> its safe name
+    features: dict[str, Feature]
+    fitted: dict[str, list[dict[str, Any]]] = {}  # per feature, one {"step": name, **values} for each of its steps
+    drift: dict[str, ColumnDrift] | None = None
+    rejected_sample: list[dict[str, Any]] = []  # the first few entries of rejected/
+    warnings: list[str] = []
+    versions: dict[str, str] = {}
+    files: list[str] = []  # every file that the run published; an overwrite deletes these and no others
+
+    def to_json(self) -> bytes:
+        return json.dumps(self.model_dump(mode="json"), indent=1, allow_nan=False).encode()
+
+
+class _Step(Record):
+    step: str
+    params: dict[str, Any] = {}
+
+
+class _Output(Record):
+    statistics: bool
+
+
+class _Config(Record):
+    label_columns: list[str]
+    keep: list[str]
+    output: _Output
+    drift: DriftSettings
+
+
+def _validated(content: Any) -> Manifest:
+    """Users get `config`, `reading` and `steps` as plain data, but tftflow relies on their parts too."""
+    from tftflow.columns.read_spec import ReadSpec
+
+    manifest = Manifest.model_validate(content)
+    _Config.model_validate(manifest.config)
+    TypeAdapter(ReadSpec).validate_python(dataclasses.asdict(ReadSpec.from_json(manifest.reading)))
+    for name, feature in manifest.features.items():
+        for step, _ in zip(feature.steps, manifest.fitted[name] if feature.steps else (), strict=True):
+            _Step.model_validate(step)
+    return manifest
+
+
+def is_finished(folder: str) -> bool:
+    return storage.exists(storage.join(folder, SUCCESS))
+
+
+def replaced(folder: str) -> str:
+    return f"{folder} was replaced or removed after it was loaded. Call tftflow.load again for what is there now."
+
+
+def check_same_run(folder: str, run_id: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        if _run_in(folder, storage.stat(storage.join(folder, SUCCESS))) == run_id:
+            return
+    raise TftflowError(replaced(folder))
+
+
+@functools.lru_cache
+def _run_in(folder: str, success: storage.FileInfo) -> str:
+    """``success`` only keys the cache: an overwrite removes that file before any other."""
+    return read_manifest(folder).run_id
+
+
+@contextlib.contextmanager
+def same_run(folder: str, run_id: str) -> Iterator[None]:
+    """Whatever the block gives or raises counts only if the folder still holds this run afterwards."""
+    try:
+        yield
+    finally:
+        check_same_run(folder, run_id)
+
+
+def read_manifest(folder: str) -> Manifest:
+    """The manifest of a finished run; anything else is refused."""
+    if not is_finished(folder):
+        raise TftflowError(
+            f"{folder} has no {SUCCESS}, so it is not a finished result. "
+            "Check the path; if a run there failed or was killed, run it again."
+        )
+    path = storage.join(folder, MANIFEST)
+    try:
+        content = json.loads(storage.read_bytes(path))
+        version = content["format_version"]
+        if version > FORMAT_VERSION:
+            raise TftflowError(
+                f"{path} has format_version {version}, and this tftflow reads up to {FORMAT_VERSION}. Upgrade tftflow."
+            )
+        return _validated(content)
+    except FileNotFoundError:
+        raise TftflowError(f"{folder} has no {MANIFEST}, so tftflow did not write it. Check the path.") from None
+    except OSError as error:
+        raise TftflowError(f"Cannot read {path}: {error.strerror or error}. Check its permissions.") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise TftflowError(f"{path} is damaged ({error!s:.300}). Restore it, or run the job again.") from None

@@ -1,0 +1,112 @@
+"""Which files under an output folder are tftflow's. No other file is ever replaced or deleted.
+
+A published file is ours when the manifest lists it, or the journal of a publication that did not finish. A staged
+file is ours when it lies in a run's folder and has a name that runs use.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tftflow import storage
+from tftflow.output.manifest import MANIFEST, SUCCESS, is_finished
+
+EXAMPLES = "transformed_examples"
+RUNS = "_runs"
+SCRATCH = "scratch"
+JOURNAL = f"{RUNS}/tftflow-journal.json"
+LEASES = f"{RUNS}/tftflow-leases"
+
+_PARTIAL = re.compile(r"\.[0-9a-f]{8}\.partial\Z")  # what storage.open_write leaves when it is killed
+_LEASE = re.compile(rf"{LEASES}/[0-9a-f]{{32}}")
+_STAGED = re.compile(
+    rf"""{RUNS}/(?P<run>[^/]+)/(
+        {EXAMPLES}/Split-[^/]+/part-\d+(\.(gz|tfrecord|parquet|csv))+
+      | rejected/rejected-\d+\.jsonl
+      | transform_fn/(\w+\.pb(txt)? | variables/variables\.[^/]+ | (assets|assets\.extra|debug)/.+)
+      | (transformed_)?metadata/(schema\.pbtxt | asset_map | v1-json/schema\.json)
+      | statistics/.+\.(pb|pbtxt|binpb|json|tfrecord)
+      | report\.html | manifest\.json | features\.json | dataset_info\.json
+      | {SCRATCH}/.+
+    )""",
+    re.VERBOSE | re.DOTALL,
+)
+# A file browser leaves these in any folder that it shows. They are neither ours nor a reason to refuse.
+_DESKTOP_FILES = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
+
+
+@dataclass(frozen=True)
+class Claims:
+    files: frozenset[str]  # published, or being published or deleted; relative to the output
+    finished_run: str | None  # the run whose result the folder holds, if it is finished
+    ended_runs: tuple[str, ...]  # runs whose staged files may be gone, oldest first: they must not publish
+
+    def published(self, name: str) -> bool:
+        return _PARTIAL.sub("", name) in self.files
+
+    def tolerates(self, name: str) -> bool:
+        return self.published(name) or is_bookkeeping(name) or bool(staging_run(name)) or is_desktop_file(name)
+
+
+def is_partial(name: str) -> bool:
+    return _PARTIAL.search(name) is not None
+
+
+def is_desktop_file(name: str) -> bool:
+    return name.rpartition("/")[2] in _DESKTOP_FILES
+
+
+def is_bookkeeping(name: str) -> bool:
+    whole = _PARTIAL.sub("", name)
+    return whole == JOURNAL or _LEASE.fullmatch(whole) is not None
+
+
+def staging_run(name: str) -> str | None:
+    """The run that staged this file, if one did."""
+    found = _STAGED.fullmatch(_PARTIAL.sub("", name))
+    return found["run"] if found else None
+
+
+def parents(names: Iterable[str]) -> set[str]:
+    return {name[:end] for name in names for end, character in enumerate(name) if character == "/"}
+
+
+def walk(output: str) -> Iterator[str]:
+    """The names of everything below the output but its folders. A symbolic link is named and not followed."""
+    if storage.is_remote(output):
+        yield from (storage.relative(file.path, output) for file in storage.list_files(output))
+        return
+    for root, folders, files in os.walk(output):
+        links = [name for name in folders if os.path.islink(os.path.join(root, name))]
+        yield from (os.path.relpath(os.path.join(root, name), output) for name in sorted(files + links))
+
+
+def read_claims(output: str) -> Claims:
+    manifest = _read_record(storage.join(output, MANIFEST))
+    journal = _read_record(storage.join(output, JOURNAL))
+    return Claims(
+        files=frozenset([*manifest.get("files", ()), *journal.get("files", ())]),
+        finished_run=manifest["run_id"] if manifest and is_finished(output) else None,
+        ended_runs=tuple(dict.fromkeys([*journal.get("ended_runs", ()), *manifest.get("ended_runs", ())])),
+    )
+
+
+def write_journal(output: str, run_id: str, files: frozenset[str], ended_runs: tuple[str, ...]) -> None:
+    journal = {"format_version": 1, "run_id": run_id, "files": sorted(files), "ended_runs": ended_runs}
+    storage.write_bytes(storage.join(output, JOURNAL), json.dumps(journal).encode())
+
+
+def _read_record(path: str) -> dict[str, Any]:
+    """A manifest or journal of any format_version; empty when the file is absent or someone else's."""
+    try:
+        record = json.loads(storage.read_bytes(path))
+        ours = "format_version" in record and record["run_id"] and SUCCESS in record["files"]
+        "".join([record["run_id"]] + record["files"] + record.get("ended_runs", []))  # raises unless all are names
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError, RecursionError):
+        return {}
+    return dict(record) if ours else {}

@@ -1,0 +1,193 @@
+"""From a staging folder to a finished output.
+
+Under the lock, a publication writes a journal that claims the old and the new names, removes _SUCCESS, deletes the
+old files, links or copies the new ones into place, and writes _SUCCESS. The staging folder stays whole until then, so
+after a death at any point a retry, or another run, simply starts again from the top.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from tftflow import storage
+from tftflow.errors import JobFailure, listed
+from tftflow.formats.shards import Shard, ShardSpec
+from tftflow.output import ownership
+from tftflow.output.locking import publishing_lock
+from tftflow.output.manifest import MANIFEST, SUCCESS, Feature, Manifest, Split
+from tftflow.output.ownership import EXAMPLES, JOURNAL, RUNS, SCRATCH, Claims, read_claims, staging_run, walk
+from tftflow.output.staging import Staging, check_writable, overtaken
+from tftflow.output.tfds import write_tfds_files
+
+_REMOTE_THREADS = 16
+_ENDED_RUNS_KEPT = 100
+
+
+@dataclass(frozen=True)
+class Layout:
+    splits: dict[str, Split]
+    staged: dict[str, Shard]  # by final name, relative to the output
+
+
+class _PublishedManifest(Manifest):
+    ended_runs: list[str]  # see Claims
+
+
+def lay_out(
+    staging: Staging,
+    spec: ShardSpec,
+    shards: Iterable[Shard],
+    split_names: Sequence[str],
+    features: Mapping[str, Feature],
+) -> Layout:
+    """Give the shards their final names, and stage the files that describe them to tensorflow-datasets."""
+    by_split: dict[str, list[Shard]] = {name: [] for name in split_names}
+    for shard in sorted({shard.path: shard for shard in shards}.values(), key=lambda shard: shard.index):
+        by_split[shard.split].append(shard)
+    splits = {}
+    staged: dict[str, Shard] = {}
+    for split, members in by_split.items():
+        names = [
+            f"{EXAMPLES}/Split-{split}/{EXAMPLES}-{number:05d}-of-{len(members):05d}{spec.suffix}"
+            for number in range(len(members))
+        ]
+        splits[split] = Split(rows=sum(shard.rows for shard in members), files=names)
+        staged.update(zip(names, members, strict=True))
+    if spec.format == "tfds" and staged:
+        with staging.explaining_errors():
+            write_tfds_files(staging.folder, by_split, features)
+    return Layout(splits, staged)
+
+
+def already_published(staging: Staging) -> bool:
+    """Whether an earlier attempt got as far as _SUCCESS. If so, this finishes its clearing up."""
+    with staging.explaining_errors():
+        if read_claims(staging.output).finished_run != staging.run_id:
+            return False
+        with publishing_lock(staging.output) as confirm:
+            claims = read_claims(staging.output)
+            if claims.finished_run == staging.run_id:
+                _Publisher(staging, confirm).clear_up(claims)
+    return True
+
+
+def publish(staging: Staging, layout: Layout, manifest: Manifest, overwrite: str) -> None:
+    with staging.explaining_errors(), publishing_lock(staging.output) as confirm:
+        publisher = _Publisher(staging, confirm)
+        claims = read_claims(staging.output)
+        if claims.finished_run == staging.run_id:
+            publisher.clear_up(claims)
+        elif claims.finished_run and overwrite != "true":
+            publisher.clear_runs({staging.run_id})
+            if overwrite != "skip":
+                raise JobFailure.of(overtaken(staging.output))
+        else:
+            publisher.replace(claims, layout, manifest)
+            publisher.clear_up(read_claims(staging.output))
+
+
+def withdraw(staging: Staging) -> Claims:
+    """Wait out a publication that is under way, make sure that this run starts none, and say how things stand."""
+    if storage.list_files(staging.folder):
+        with publishing_lock(staging.output) as confirm:
+            _Publisher(staging, confirm).clear_runs({staging.run_id})
+    return read_claims(staging.output)
+
+
+@dataclass(frozen=True)
+class _Publisher:
+    staging: Staging
+    confirm_lock: Callable[[], None]
+
+    def replace(self, claims: Claims, layout: Layout, manifest: Manifest) -> None:
+        output, run_id = self.staging.output, self.staging.run_id
+        present = set(walk(output))
+        sources = self._sources(present, claims, layout, manifest)
+        new = frozenset([*sources, SUCCESS])
+        if taken := sorted(name for name in new & present if not claims.published(name)):
+            raise JobFailure.of(
+                f"While the job ran, files that tftflow did not write appeared in {output} under names that it needs: "
+                f"{listed(taken, 3)}. Move them away and run it again."
+            )
+        check_writable(output, claims.files | new)
+        ended = (*claims.ended_runs[-_ENDED_RUNS_KEPT:], *filter(None, [claims.finished_run]))
+        # The runs that are about to be cleared go on record, so that one which is still alive cannot publish the rest.
+        others = sorted({run for run in map(staging_run, present) if run} - {run_id, *ended})
+        update = {"run_id": run_id, "files": sorted(new), "ended_runs": [*ended, *others]}
+        storage.write_bytes(sources[MANIFEST], _PublishedManifest.model_validate(dict(manifest) | update).to_json())
+
+        self.confirm_lock()
+        ownership.write_journal(output, run_id, claims.files | new, ended)
+        self._delete([SUCCESS])
+        self._delete(name for name in present if claims.published(name) and name != SUCCESS)
+        self._each(lambda name: storage.duplicate(sources[name], storage.join(output, name)), sorted(sources))
+        self.confirm_lock()
+        storage.write_bytes(storage.join(output, SUCCESS), b"")
+
+    def _sources(self, present: set[str], claims: Claims, layout: Layout, manifest: Manifest) -> dict[str, str]:
+        """Each file to publish -> its staged path, once it is certain that none is missing."""
+        folder = self.staging.folder
+        prefix = f"{RUNS}/{self.staging.run_id}/"
+        staged = {name.removeprefix(prefix) for name in present if staging_run(name) == self.staging.run_id}
+        needed = [storage.relative(shard.path, folder) for shard in layout.staged.values()]
+        needed.append("transform_fn/saved_model.pb")
+        if self.staging.run_id in claims.ended_runs:
+            raise JobFailure.of(overtaken(self.staging.output))
+        missing = [name for name in needed if name not in staged]
+        if manifest.rows.rejected and not any(name.startswith("rejected/") for name in staged):
+            missing.append("rejected/")
+        if missing:
+            raise JobFailure.of(
+                f"Files were removed from {folder} while the job ran: {listed(missing, 3)}. Run it again."
+            )
+        sizes = {file.path: file.size for file in storage.list_files(storage.join(folder, EXAMPLES))}
+        if spoilt := [shard.path for shard in layout.staged.values() if sizes.get(shard.path) != shard.size]:
+            raise JobFailure.of(f"{listed(spoilt, 3)} changed after the job wrote it. Run the job again.")
+        rest = (name for name in staged if not name.startswith((f"{EXAMPLES}/", f"{SCRATCH}/")))
+        sources = {name: storage.join(folder, name) for name in [*rest, MANIFEST] if not ownership.is_partial(name)}
+        return sources | {name: shard.path for name, shard in layout.staged.items()}
+
+    def clear_up(self, claims: Claims) -> None:
+        self._prune(claims.files)
+        self.clear_runs({self.staging.run_id, *claims.ended_runs})
+        self._delete(name for name in self._below_runs() if name.startswith(JOURNAL) and ownership.is_bookkeeping(name))
+        self._prune([JOURNAL])
+
+    def clear_runs(self, run_ids: set[str]) -> None:
+        self._delete(name for name in self._below_runs() if staging_run(name) in run_ids)
+        if not storage.is_remote(self.staging.output):
+            for folder, _, _ in os.walk(storage.join(self.staging.output, RUNS), topdown=False):
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+
+    def _below_runs(self) -> list[str]:
+        return [f"{RUNS}/{name}" for name in walk(storage.join(self.staging.output, RUNS))]
+
+    def _prune(self, names: Iterable[str]) -> None:
+        """Remove the local folders of these files, where they are left empty."""
+        if storage.is_remote(self.staging.output):
+            return
+        parents = ownership.parents(names)
+        for folder, _, _ in os.walk(self.staging.output, topdown=False):
+            if os.path.relpath(folder, self.staging.output) in parents:
+                with contextlib.suppress(OSError):
+                    os.rmdir(folder)
+
+    def _delete(self, names: Iterable[str]) -> None:
+        self._each(lambda name: storage.delete([storage.join(self.staging.output, name)]), sorted(names))
+
+    def _each(self, change: Callable[[str], None], names: Sequence[str]) -> None:
+        def change_if_locked(name: str) -> None:
+            self.confirm_lock()
+            change(name)
+
+        if storage.is_remote(self.staging.output):
+            with ThreadPoolExecutor(_REMOTE_THREADS) as threads:
+                list(threads.map(change_if_locked, names))
+        else:
+            for name in names:
+                change_if_locked(name)

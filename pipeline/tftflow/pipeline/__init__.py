@@ -1,0 +1,1 @@
+"""The Beam transforms, which spread the engine's functions over workers."""

@@ -1,0 +1,67 @@
+"""The Beam side of counting tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import apache_beam as beam
+
+from tftflow.pipeline.spill import Spill
+from tftflow.summaries.base import Accumulator
+from tftflow.summaries.tokens import TokenCounter
+from tftflow.summaries.vocabulary import Vocabulary
+
+_INPUT_BYTES_A_SHARD = 16 << 20
+_MAX_SHARDS = 512
+
+
+@dataclass(frozen=True)
+class Sharding:
+    """How counts travel: cut by the tokens' hashes, then gathered by vocabulary."""
+
+    count: int
+    spill: Spill = field(default_factory=Spill)
+
+    @classmethod
+    def for_input(cls, input_bytes: int, local_folder: str | None) -> Sharding:
+        count = min(_MAX_SHARDS, 1 + input_bytes // _INPUT_BYTES_A_SHARD)
+        return cls(count, Spill(local_folder if count > 1 else None))
+
+    def drain(self, counter: TokenCounter) -> Iterator[tuple[int, Any]]:
+        return ((number, self.spill.wrap(shard)) for number, shard in counter.drain(self.count))
+
+    def prune(self, shard: tuple[int, Iterable[Any]]) -> Iterator[tuple[str, tuple[Hashable, Any]]]:
+        """A shard has all counts of its tokens, so it can apply the threshold and top_k."""
+        counter = TokenCounter()
+        for spilled in shard[1]:
+            for slot, (spec, counts) in self.spill.unwrap(spilled).items():
+                counter.add(slot, spec, counts)
+        for slot, spec, counts in counter.totals():
+            # A key must encode alike on every worker.
+            yield repr(slot), (slot, self.spill.wrap(Vocabulary.of(spec, counts)))
+
+    def order(self, pruned: tuple[str, Iterable[tuple[Hashable, Any]]]) -> tuple[Hashable, Vocabulary]:
+        accumulator, slots = Accumulator(), set()
+        for slot, spilled in pruned[1]:
+            slots.add(slot)
+            accumulator.add(self.spill.unwrap(spilled))
+        return slots.pop(), accumulator.total().ordered()
+
+
+class BuildVocabularies(beam.PTransform):
+    """PCollection[what Sharding.drain gives] -> PCollection[(slot, Vocabulary)]."""
+
+    def __init__(self, sharding: Sharding) -> None:
+        super().__init__()
+        self._sharding = sharding
+
+    def expand(self, shards: beam.PCollection) -> beam.PCollection:
+        return (
+            shards
+            | "ByShard" >> beam.GroupByKey()
+            | "Prune" >> beam.FlatMap(self._sharding.prune)
+            | "ByVocabulary" >> beam.GroupByKey()
+            | "Order" >> beam.Map(self._sharding.order)
+        )

@@ -1,1 +1,0 @@
-"""TensorFlow: the steps, their fused analyzers, user code, fitting and applying."""

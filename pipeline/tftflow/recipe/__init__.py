@@ -1,0 +1,1 @@
+"""Features as chains of steps: parsed from a config, checked, and fitted."""

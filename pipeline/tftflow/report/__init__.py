@@ -1,0 +1,1 @@
+"""A finished run as a page, or as text."""

@@ -1,1 +1,0 @@
-"""A finished output: its manifest, loaders, export and report."""

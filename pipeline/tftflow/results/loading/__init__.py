@@ -1,1 +1,0 @@
-"""The TensorFlow side of `tftflow.load`. Nothing here imports TFT, which would switch tf.keras to Keras 2."""

@@ -1,0 +1,135 @@
+"""What `tftflow.load` returns. TensorFlow is imported only by the methods that need it."""
+
+from __future__ import annotations
+
+import functools
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tftflow import storage
+from tftflow.errors import TftflowError, listed, suggest
+from tftflow.output.manifest import Feature, Split, read_manifest, same_run
+from tftflow.serving.inverse import invert_steps, invert_vocabulary
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import tensorflow as tf
+    from numpy.typing import ArrayLike
+
+    from tftflow.serving.transformer import Transformer
+
+
+class Output:
+    """A finished run: its rows for training, and its fitted transform for new data and for serving."""
+
+    def __init__(self, path: str) -> None:
+        self.path = storage.absolute(path)
+        self.manifest = read_manifest(self.path)
+        self.features: Mapping[str, Feature] = _Named("feature", self.manifest.features)
+        self.splits: Mapping[str, Split] = _Named("split", self.manifest.splits)
+        self._ragged = self._gave_sparse = False  # how lists of ids have been asked for
+
+    def __repr__(self) -> str:
+        rows = {name: split.rows for name, split in self.splits.items()}
+        return f"<tftflow output {self.path!r}: {len(self.features)} features, rows {rows}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_transformer"}
+
+    def keras_inputs(self, keras: ModuleType | None = None) -> dict[str, Any]:
+        """A `keras.Input` for each feature that is neither a label nor kept, keyed as `dataset` keys its features.
+
+        They belong to `tf.keras`, unless ``keras`` is another module such as `tf_keras`. Lists of ids are ragged, and
+        from here on `dataset` gives them so.
+        """
+        from tftflow.serving.models import id_lists, keras_inputs
+
+        if self._gave_sparse and (lists := id_lists(self.features)):
+            warnings.warn(
+                f"An earlier dataset() gave {listed(sorted(lists))} as sparse tensors, which Keras pads with 0, the id "
+                "of a real token. Call it again, or with ragged=True.",
+                stacklevel=2,
+            )
+        self._ragged = True
+        return keras_inputs(self.features, keras)
+
+    def dataset(
+        self,
+        split: str = "train",
+        batch_size: int = 256,
+        shuffle: bool = False,
+        *,
+        seed: int | None = None,
+        drop_remainder: bool = False,
+        ragged: bool | None = None,
+    ) -> tf.data.Dataset:
+        """Batches of ``(features, labels)``, or of features alone when the run has no label.
+
+        ``features`` is a dict; ``labels`` is a tensor, or a dict when there are several. Without ``shuffle`` the rows
+        come in the order of the files. ``ragged`` makes lists of ids ragged, by default once `keras_inputs` was called.
+        """
+        entry = self.splits[split]
+        if self.manifest.mode == "analyze":
+            raise TftflowError(f"{self.path} has no rows, as it was run with --mode=analyze. Run it without that.")
+        if not entry.rows:
+            raise TftflowError(
+                f"The split {split!r} of {self.path} has no rows. Check the run's `splits` and `filter`."
+            )
+        if not isinstance(batch_size, int | np.integer) or batch_size < 1:
+            raise TftflowError(f"batch_size must be a whole number above 0, not {batch_size!r}.")
+        from tftflow.serving.datasets import Batching, make_dataset
+
+        self._gave_sparse |= ragged is None and not self._ragged
+        self._ragged |= bool(ragged)
+        batching = Batching(batch_size, shuffle, seed, drop_remainder, self._ragged if ragged is None else ragged)
+        return make_dataset(self.path, self.manifest, entry, batching)
+
+    def transform(self, rows: Sequence[Mapping[str, Any]] | pd.DataFrame) -> dict[str, np.ndarray]:
+        """Raw rows as the job would have written them. A label is included when the rows give one."""
+        return self._transformer.transform(rows)
+
+    def inverse(self, feature: str, values: ArrayLike) -> np.ndarray:
+        """Scaled values in raw units, as float64; or ids as their tokens, with None for an unseen one."""
+        described = self.features[feature]
+        with same_run(self.path, self.manifest.run_id):
+            if described.steps or described.role == "keep":
+                return invert_steps(self.path, self.manifest, feature, values)
+            if described.vocabulary:
+                return invert_vocabulary(self.path, feature, described.vocabulary, values)
+        from tftflow.serving.code_inverse import invert_user_code
+
+        return invert_user_code(self._transformer, feature, values)
+
+    def export(self, model: Callable[[Any], Any], path: str | os.PathLike[str]) -> None:
+        """Save raw input -> transform -> model as one SavedModel, in a folder that is new or empty."""
+        from tftflow.serving.export import export_model
+
+        export_model(self._transformer, model, path, self._ragged)
+
+    @functools.cached_property
+    def _transformer(self) -> Transformer:
+        from tftflow.serving.transformer import Transformer
+
+        with same_run(self.path, self.manifest.run_id):
+            return Transformer(self.path, self.manifest)
+
+
+class UnknownName(TftflowError, KeyError):
+    def __str__(self) -> str:
+        return self.message  # KeyError would put it in quotes
+
+
+class _Named(dict[str, Any]):
+    """A dict whose KeyError names the nearest key."""
+
+    def __init__(self, noun: str, entries: Mapping[str, Any]) -> None:
+        super().__init__(entries)
+        self._noun = noun
+
+    def __missing__(self, name: str) -> Any:
+        raise UnknownName(f"The output has no {self._noun} {name!r}. {suggest(name, self)}")

@@ -1,0 +1,150 @@
+"""What a serving request holds, turned into the transform_fn's inputs as the job's reader would have made them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tftflow.serving.transformer import Transformer
+from tftflow.types import Column
+
+MISSING_INT = int(np.iinfo(np.int64).min)
+
+
+def _is_present(values: tf.Tensor) -> tf.Tensor:
+    if values.dtype == tf.float32:
+        return tf.raw_ops.IsFinite(x=values)
+    return tf.raw_ops.NotEqual(x=values, y=b"" if values.dtype == tf.string else MISSING_INT)
+
+
+def _is_single(spec: tf.TypeSpec, column: Column | None) -> bool:
+    """The usual input. It is built from a few raw ops, as tracing ragged ones for 1,000 columns takes minutes."""
+    return isinstance(spec, tf.SparseTensorSpec) and column is not None and column.is_scalar
+
+
+def _is_fixed_vector(column: Column | None) -> bool:
+    return column is not None and not column.is_scalar and not column.is_variable
+
+
+def raw_spec(spec: tf.TypeSpec, column: Column | None, name: str) -> tf.TensorSpec:
+    """The one dense tensor that stands for an input in serving_raw."""
+    shape = spec.shape if column is None or isinstance(spec, tf.TensorSpec) else [None, *column.shape]
+    return tf.TensorSpec(shape, spec.dtype, name)
+
+
+def from_dense(dense: tf.Tensor, name: str, transformer: Transformer) -> Any:
+    """One input of the transform_fn, from its tensor in serving_raw."""
+    spec, column = transformer.fn.input_specs[name], transformer.columns.get(name)
+    if isinstance(spec, tf.TensorSpec):
+        return _with_default(dense, transformer.representations.get(name))
+    if _is_single(spec, column):
+        matrix = tf.raw_ops.ExpandDims(input=dense, axis=1)
+        places = tf.raw_ops.Where(condition=_is_present(matrix))
+        shape = tf.raw_ops.Shape(input=matrix, out_type=tf.int64)
+        return tf.SparseTensor(places, tf.raw_ops.GatherNd(params=matrix, indices=places), shape)
+    if column is not None and not column.is_variable:
+        dense = tf.reshape(dense, [-1, math.prod(size or 0 for size in column.shape)])
+    present = _is_present(dense)
+    if _is_fixed_vector(column):  # it is there whole or not at all, so that no value changes place
+        present = tf.broadcast_to(tf.reduce_any(present, 1, keepdims=True), tf.shape(dense))
+    if isinstance(spec, tf.SparseTensorSpec) and column is None:  # a schema's sparse_feature: places matter
+        places = tf.where(present)
+        return tf.SparseTensor(places, tf.gather_nd(dense, places), tf.shape(dense, tf.int64))
+    lists = tf.ragged.boolean_mask(dense, present)
+    if lists.ragged_rank == 2:
+        lists = _without_trailing_empty_lists(lists)
+    return _as_spec(lists, spec, column)
+
+
+def _with_default(dense: tf.Tensor, representation: Any) -> tf.Tensor:
+    """A dense input with the schema's default, if it has one, in the rows that are marked as missing."""
+    default = _default(representation, dense.dtype)
+    if default is None:
+        return dense
+    return tf.where(tf.reduce_any(_is_present(dense), list(range(1, dense.shape.rank)), keepdims=True), dense, default)
+
+
+def _default(representation: Any, dtype: tf.DType) -> tf.Tensor | None:
+    kind = representation and representation.dense_tensor.default_value.WhichOneof("kind")
+    return tf.constant(getattr(representation.dense_tensor.default_value, kind), dtype) if kind else None
+
+
+def _without_trailing_empty_lists(lists: tf.RaggedTensor) -> tf.RaggedTensor:
+    places = tf.ragged.range(lists.row_lengths())
+    filled = places.with_values(tf.where(lists.values.row_lengths() > 0, places.values + 1, 0))
+    kept = places < tf.reduce_max(filled, axis=1)[:, None]
+    return tf.ragged.boolean_mask(lists, kept)
+
+
+def _as_spec(lists: tf.RaggedTensor, spec: tf.TypeSpec, column: Column | None) -> Any:
+    if isinstance(spec, tf.RaggedTensorSpec):
+        splits = [tf.cast(level, spec.row_splits_dtype) for level in lists.nested_row_splits]
+        return tf.RaggedTensor.from_nested_row_splits(lists.flat_values, splits, validate=False)
+    sparse = lists.to_sparse()
+    width = 1 if column is not None and column.is_scalar else 0
+    return tf.SparseTensor(sparse.indices, sparse.values, tf.maximum(sparse.dense_shape, [0, width]))
+
+
+def parse_examples(examples: tf.Tensor, specs: Mapping[str, tf.TypeSpec], transformer: Transformer) -> dict[str, Any]:
+    """SequenceExamples when the run read those. Their context parses as an Example's features do."""
+    context: dict[str, Any] = {}
+    sequences: dict[str, Any] = {}
+    keys, lists, singles = {}, {}, []
+    for name, spec in specs.items():
+        column = transformer.columns.get(name)
+        if column is None or isinstance(spec, tf.TensorSpec):
+            keys[name] = column.name if column else name
+            context[keys[name]] = _from_schema(transformer.representations.get(name), spec)
+        elif _is_single(spec, column) and name == column.name:
+            keys[name], context[name] = name, tf.io.VarLenFeature(spec.dtype)
+            singles.append(name)
+        else:
+            keys[name], lists[name] = f"{name}$lists", column
+            parsed_from = sequences if column.shape == (None, None) else context
+            parsed_from[keys[name]] = tf.io.RaggedFeature(spec.dtype, column.name, row_splits_dtype=tf.int64)
+    if sequences or transformer.read_spec.format == "sequence_example":
+        in_context, in_sequences, _ = tf.io.parse_sequence_example(examples, context, sequences)
+        parsed = {**in_context, **in_sequences}
+    else:
+        parsed = tf.io.parse_example(examples, context)
+    tensors = {name: parsed[key] for name, key in keys.items()}
+    tensors |= {name: _cleaned_single(tensors[name]) for name in singles}
+    return tensors | {name: _as_spec(_cleaned(tensors[name], one), specs[name], one) for name, one in lists.items()}
+
+
+def _cleaned_single(sparse: tf.SparseTensor) -> tf.SparseTensor:
+    parts = sparse.indices, sparse.values
+    if sparse.dtype != tf.int64:
+        kept = tf.raw_ops.Where(condition=_is_present(sparse.values))
+        parts = tuple(tf.raw_ops.GatherNd(params=part, indices=kept) for part in parts)
+    return tf.SparseTensor(*parts, tf.raw_ops.Maximum(x=sparse.dense_shape, y=[0, 1]))
+
+
+def _cleaned(lists: tf.RaggedTensor, column: Column) -> tf.RaggedTensor:
+    """Without the values that the reader counts as missing."""
+    if _is_fixed_vector(column) or not (lists.dtype == tf.float32 or (lists.dtype == tf.string and column.is_scalar)):
+        return lists
+    return tf.ragged.boolean_mask(lists, lists.with_flat_values(_is_present(lists.flat_values)))
+
+
+def _from_schema(representation: Any, spec: tf.TypeSpec) -> Any:
+    """How to parse a dense tensor, or one that a schema composes from several features."""
+    if representation and representation.HasField("sparse_tensor"):
+        sparse = representation.sparse_tensor
+        size = [dimension.size for dimension in sparse.dense_shape.dim]
+        return tf.io.SparseFeature(list(sparse.index_column_names), sparse.value_column_name, spec.dtype, size)
+    if representation and representation.HasField("ragged_tensor"):
+        ragged = representation.ragged_tensor
+        partitions = [
+            tf.io.RaggedFeature.RowLengths(partition.row_length)
+            if partition.row_length
+            else tf.io.RaggedFeature.UniformRowLength(partition.uniform_row_length)
+            for partition in ragged.partition
+        ]
+        return tf.io.RaggedFeature(spec.dtype, ragged.feature_path.step[-1], partitions, spec.row_splits_dtype)
+    default, shape = _default(representation, spec.dtype), spec.shape[1:]
+    return tf.io.FixedLenFeature(shape, spec.dtype, None if default is None else tf.fill(shape, default))

@@ -1,0 +1,95 @@
+"""The fitted transform_fn together with the run's way of reading cells."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tftflow.backend.tensors import to_tensors
+from tftflow.backend.transform_fn import TransformFn
+from tftflow.columns.tfxio import tensor_columns, tensor_representations
+from tftflow.errors import TftflowError
+from tftflow.input.rows import rows_from_python
+from tftflow.input.source import ReadSpec
+from tftflow.output.manifest import Feature, Manifest
+from tftflow.output.stored import has_indices
+
+
+class Transformer:
+    def __init__(self, folder: str, manifest: Manifest) -> None:
+        self.manifest = manifest
+        self.fn = TransformFn(folder)
+        self.read_spec = ReadSpec.from_json(manifest.reading)
+        self.representations = tensor_representations(self.read_spec)
+        by_name = {column.name: column for column in self.read_spec.columns}
+        self._made_of = {name: [name] for name in by_name} | tensor_columns(self.read_spec)
+        # The column behind each input, but for those that a schema composes from several.
+        self.columns = {name: by_name[names[0]] for name, names in self._made_of.items() if len(names) == 1}
+        self.features = {name: feature for name, feature in manifest.features.items() if feature.role != "keep"}
+
+    def input_specs(self, features: Iterable[str]) -> dict[str, tf.TypeSpec]:
+        """The transform_fn's inputs that these features need."""
+        needed = frozenset().union(*(self.fn.sources[name] for name in features))
+        return {name: spec for name, spec in self.fn.input_specs.items() if name in needed}
+
+    def transform(self, rows: Any) -> dict[str, np.ndarray]:
+        rows = _checked(rows)
+        wanted = [name for name, feature in self.features.items() if feature.role == "feature"]
+        wanted += [name for name in self.features if name not in wanted and self._has_label(rows, name)]
+        if not wanted:
+            return {}
+        specs = self.input_specs(wanted)
+        batch = rows_from_python(rows, self.read_spec, self._columns_of(specs))
+        try:
+            outputs = self.fn.apply(to_tensors(batch, self.read_spec, specs))
+        except tf.errors.InvalidArgumentError as error:
+            raise TftflowError(f"The transform_fn cannot take these rows: {error.message}") from None
+        return {name: _as_array(outputs[name], self.features[name]) for name in self.features if name in wanted}
+
+    def _columns_of(self, inputs: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys(column for name in inputs for column in self._made_of.get(name, [name])))
+
+    def _has_label(self, rows: Any, label: str) -> bool:
+        """Whether the job would have written this label for every row: it rejects a row that has none to fill."""
+        names = self._columns_of(self.fn.sources[label])
+        given = [rows.columns] if hasattr(rows, "columns") else rows
+        if not all(name in row for row in given for name in names):
+            return False
+        if any(step["step"] == "fill" for step in self.features[label].steps):
+            return True
+        required = self.manifest.config.get("label_columns") or names
+        optional = tuple(dataclasses.replace(column, tensor="sparse") for column in self.read_spec.columns)
+        batch = rows_from_python(rows, dataclasses.replace(self.read_spec, columns=optional), names)
+        return not any(batch[name].null_count for name in names if name in required)
+
+
+def _checked(rows: Any) -> Any:
+    is_frame = hasattr(rows, "columns")
+    if not is_frame and not (isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows)):
+        raise TftflowError(
+            f"transform takes a list of dicts or a pandas DataFrame, not this {type(rows).__name__}. "
+            "For a single row, pass [row]."
+        )
+    if not len(rows):
+        raise TftflowError("transform was given no rows.")
+    return rows
+
+
+def _as_array(tensor: Any, feature: Feature) -> np.ndarray:
+    """Lists come as an object array that holds an array for each row."""
+    if isinstance(tensor, tf.SparseTensor):
+        if has_indices(feature):
+            return np.asarray(tf.sparse.to_dense(tf.sparse.reorder(tensor)).numpy())
+        tensor = tf.RaggedTensor.from_value_rowids(tensor.values, tensor.indices[:, 0], tensor.dense_shape[0])
+    if not isinstance(tensor, tf.RaggedTensor):
+        return np.asarray(tensor.numpy())
+    array = tensor.flat_values.numpy()
+    for splits in reversed(tensor.nested_row_splits):
+        bounds = splits.numpy()
+        array = np.fromiter((array[start:end] for start, end in itertools.pairwise(bounds)), object, len(bounds) - 1)
+    return np.asarray(array)

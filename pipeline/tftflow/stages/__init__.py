@@ -1,1 +1,0 @@
-"""Beam without TensorFlow: read, account, write and publish."""

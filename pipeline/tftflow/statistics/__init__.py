@@ -1,0 +1,1 @@
+"""Descriptions of columns, and drift."""

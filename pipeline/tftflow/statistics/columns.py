@@ -1,0 +1,203 @@
+"""The statistics of one column, and how they are laid out in a FeatureNameStatistics proto."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from tensorflow_metadata.proto.v0 import statistics_pb2
+
+from tftflow.summaries.sketches import DISTINCT_HASHES, DistinctNumbers, Histogram, Moments, Ranks, TopValues
+
+QUANTILES = 100
+BUCKETS = 24
+SHOWN_VALUES = 20
+
+# The names of custom statistics, for what the proto has no field for.
+DISTINCT = "distinct"
+UNDERCOUNT = "max_undercount"
+EXACT_MIN, EXACT_MAX = "exact_min", "exact_max"
+
+Feature = statistics_pb2.FeatureNameStatistics
+
+
+class NumberSketch:
+    def __init__(self, whole: bool) -> None:
+        self._whole = whole
+        self._moments: Moments | None = None
+        self._ranks = Ranks()
+        self._distinct = DistinctNumbers()
+        self._zeros = 0
+        self._not_finite = 0
+
+    def add(self, array: pa.Array) -> None:
+        values = (array.drop_null() if array.null_count else array).to_numpy(zero_copy_only=False)
+        if self._whole:
+            values = values.astype(np.int64, copy=False)
+        elif not (finite := np.isfinite(values)).all():
+            self._not_finite += len(values) - int(finite.sum())
+            values = values[finite]
+        if not len(values):
+            return
+        histogram = Histogram.of(values)
+        self._add_moments(Moments.of(histogram))
+        self._ranks.add(histogram)
+        self._distinct.add(histogram.values)
+        self._zeros += int(histogram.counts[histogram.values == 0].sum())
+
+    def merge(self, other: NumberSketch) -> None:
+        if other._moments:
+            self._add_moments(other._moments)
+        self._ranks.merge(other._ranks)
+        self._distinct.merge(other._distinct)
+        self._zeros += other._zeros
+        self._not_finite += other._not_finite
+
+    def _add_moments(self, moments: Moments) -> None:
+        self._moments = self._moments.merged(moments) if self._moments else moments
+
+    def describe(self, feature: Any) -> Any:
+        """Fill in the feature, and give back the place for its common statistics."""
+        feature.type = Feature.INT if self._whole else Feature.FLOAT
+        stats, moments = feature.num_stats, self._moments
+        feature.custom_stats.add(name=DISTINCT, num=min(self._distinct.estimate(), moments.count if moments else 0))
+        standard = stats.histograms.add(type=statistics_pb2.Histogram.STANDARD, num_nan=self._not_finite)
+        quantiles = stats.histograms.add(type=statistics_pb2.Histogram.QUANTILES, num_nan=self._not_finite)
+        if moments is None:
+            return stats.common_stats
+        stats.min, stats.max, stats.num_zeros = moments.min, moments.max, self._zeros
+        stats.mean, stats.std_dev = moments.min + moments.offset, math.sqrt(moments.squares / moments.count)
+        if self._whole and max(-moments.min, moments.max) > 2**53:  # more than the proto's doubles hold
+            feature.custom_stats.add(name=EXACT_MIN, str=str(moments.min))
+            feature.custom_stats.add(name=EXACT_MAX, str=str(moments.max))
+        histogram = self._ranks.histogram()
+        ranks = np.concatenate(([0], histogram.counts.cumsum()))
+        middles = ranks[1:].searchsorted([(moments.count + 1) // 2, moments.count // 2 + 1])
+        stats.median = sum(histogram.values[middles].tolist()) / 2
+        _add_buckets(standard, *_even_buckets(histogram, ranks, moments))
+        _add_buckets(quantiles, *_quantile_buckets(histogram, ranks, moments))
+        return stats.common_stats
+
+
+def _even_buckets(histogram: Histogram, ranks: Any, moments: Moments) -> tuple[list[float], Any]:
+    """Edges of equal-width buckets [low, high), and the rank at each. Integers get whole widths."""
+    span = moments.max - moments.min
+    edges: list[Any]
+    if isinstance(moments.min, int):
+        width = int(span) // BUCKETS + 1
+        edges = list(range(moments.min, int(moments.max) + width + 1, width))
+    else:
+        edges = [moments.min + span * step / BUCKETS for step in range(BUCKETS if span else 1)] + [moments.max]
+    below = histogram.values.searchsorted(np.array(edges[:-1]))
+    return edges, np.append(ranks[below], moments.count)
+
+
+def _quantile_buckets(histogram: Histogram, ranks: Any, moments: Moments) -> tuple[list[float], Any]:
+    """Edges of buckets (low, high] that end at the percentiles, and the rank at each. Tied percentiles share one."""
+    wanted = -(-np.arange(1, QUANTILES + 1) * moments.count // QUANTILES)
+    ends = np.unique(ranks.searchsorted(wanted))
+    return [moments.min, *histogram.values[ends[:-1] - 1].tolist(), moments.max], np.append(0, ranks[ends])
+
+
+def _add_buckets(histogram: Any, edges: list[float], ranks: Any) -> None:
+    add = histogram.buckets.add
+    for low, high, count in zip(edges, edges[1:], (ranks[1:] - ranks[:-1]).tolist(), strict=False):
+        add(low_value=low, high_value=high, sample_count=count)
+
+
+class StringSketch:
+    def __init__(self) -> None:
+        from tfx_bsl.sketches import KmvSketch  # a large library, which readers of finished statistics do not need
+
+        self._distinct = KmvSketch(DISTINCT_HASHES)
+        self._top = TopValues()
+        self._count = 0
+        self._bytes = 0
+
+    def add(self, array: pa.Array) -> None:
+        counted = pc.value_counts(array)
+        if array.null_count:  # cheaper here than on the whole column
+            counted = counted.filter(counted.field(0).is_valid())
+        values, counts = counted.field(0).cast(pa.large_binary()), counted.field(1).to_numpy()
+        self._distinct.AddValues(values)
+        self._top.add(values, counts)
+        self._count += len(array) - array.null_count
+        self._bytes += int((pc.binary_length(values).to_numpy() * counts).sum())
+
+    def merge(self, other: StringSketch) -> None:
+        self._distinct.Merge(other._distinct)
+        self._top.merge(other._top)
+        self._count += other._count
+        self._bytes += other._bytes
+
+    def describe(self, feature: Any) -> Any:
+        """Fill in the feature, and give back the place for its common statistics."""
+        feature.type = Feature.STRING
+        feature.custom_stats.add(name=UNDERCOUNT, num=self._top.undercount)
+        stats = feature.string_stats
+        stats.unique = min(self._distinct.Estimate(), self._count)
+        stats.avg_length = self._bytes / max(self._count, 1)
+        for rank, (value, count) in enumerate(self._top.ranked()):
+            stats.rank_histogram.buckets.add(low_rank=rank, high_rank=rank, label=value, sample_count=count)
+            if rank < SHOWN_VALUES:
+                stats.top_values.add(value=value, frequency=count)
+        return stats.common_stats
+
+
+class ColumnSketch:
+    """Counts a column's present rows, and hands its values, at whatever depth, to the sketch for their type."""
+
+    def __init__(self, arrow_type: pa.DataType) -> None:
+        while _is_list(arrow_type):
+            arrow_type = arrow_type.value_type
+        whole = pa.types.is_integer(arrow_type) or pa.types.is_boolean(arrow_type)
+        self._values: Any = NumberSketch(whole) if whole or pa.types.is_floating(arrow_type) else StringSketch()
+        self._present = 0
+        self._total = 0
+        self._fewest = 0
+        self._most = 0
+
+    def add(self, array: pa.Array) -> None:
+        if _is_list(array.type):
+            array, lengths = _flattened(array)
+            lengths = lengths[lengths > 0]
+            if len(lengths):
+                self._count(len(lengths), len(array), int(lengths.min()), int(lengths.max()))
+        elif present := len(array) - array.null_count:
+            self._count(present, present, 1, 1)
+        if len(array) > array.null_count:
+            self._values.add(array)
+
+    def merge(self, other: ColumnSketch) -> None:
+        if other._present:
+            self._count(other._present, other._total, other._fewest, other._most)
+            self._values.merge(other._values)
+
+    def _count(self, present: int, total: int, fewest: int, most: int) -> None:
+        self._fewest = min(self._fewest, fewest) if self._present else fewest
+        self._most = max(self._most, most)
+        self._present += present
+        self._total += total
+
+    def describe(self, feature: Any, rows: int) -> None:
+        common = self._values.describe(feature)
+        common.num_non_missing, common.num_missing = self._present, rows - self._present
+        common.min_num_values, common.max_num_values = self._fewest, self._most
+        common.tot_num_values, common.avg_num_values = self._total, self._total / max(self._present, 1)
+
+
+def _is_list(arrow_type: pa.DataType) -> bool:
+    return isinstance(arrow_type, pa.LargeListType | pa.ListType | pa.FixedSizeListType)
+
+
+def _flattened(array: pa.Array) -> tuple[pa.Array, Any]:
+    """The innermost values, and how many of them each row holds."""
+    bounds = np.arange(len(array) + 1)
+    while _is_list(array.type):
+        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
+        bounds = np.concatenate(([0], lengths.cumsum()))[bounds]
+        array = array.flatten()
+    return array, np.diff(bounds)

@@ -1,0 +1,80 @@
+"""Lookup tables and vocabulary files for the steps."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import tensorflow as tf
+
+from tftflow.backend.tensors import flat_tensor
+from tftflow.steps.vocabulary_file import as_lines
+
+
+@dataclass(frozen=True)
+class Asset:
+    """A file of the transform_fn that `TFTransformOutput.vocabulary_by_name` finds under ``name``."""
+
+    name: str
+    lines: pa.Array
+    file_format: str = "text"
+
+    def lists(self, tokens: pa.Array) -> bool:
+        """Whether the file is just these tokens, one a line."""
+        return self.lines is tokens and self.file_format == "text"
+
+
+class Tables:
+    """Makes each table once. With a ``folder`` it also writes the assets, for a transform_fn that will be saved."""
+
+    def __init__(self, folder: str | None = None, file_names: dict[str, str] | None = None) -> None:
+        self.tables: dict[Hashable, Any] = {}
+        self.files: dict[str, str] = {}  # an asset's name -> its file's
+        self.folder = folder
+        self._file_names = file_names or {}
+        self._derived: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        with self._lock:
+            if key not in self._derived:
+                self._derived[key] = make()
+            return self._derived[key]
+
+    def index(
+        self, key: Hashable, tokens: pa.Array, queries: tf.Tensor, default: int, asset: Asset | None = None
+    ) -> Any:
+        """Each query's place among the tokens, or ``default``."""
+        if not len(tokens):
+            return tf.zeros_like(queries, tf.int64) + default
+        with self._lock, tf.init_scope():
+            if (key, default) not in self.tables:
+                self.tables[key, default] = tf.lookup.StaticHashTable(self._initializer(tokens, asset), default)
+        return self.tables[key, default].lookup(queries)
+
+    def _initializer(self, tokens: pa.Array, asset: Asset | None) -> Any:
+        if asset is not None and self.folder is not None:
+            path = self._write(asset, self.folder)
+            if asset.lists(tokens):
+                places = tf.lookup.TextFileIndex
+                return tf.lookup.TextFileInitializer(path, tf.string, places.WHOLE_LINE, tf.int64, places.LINE_NUMBER)
+        return tf.lookup.KeyValueTensorInitializer(flat_tensor(tokens), tf.range(len(tokens), dtype=tf.int64))
+
+    def _write(self, asset: Asset, folder: str) -> str:
+        file = self._file_names[asset.name] + ("" if asset.file_format == "text" else ".tfrecord.gz")
+        path = os.path.join(folder, file)
+        if asset.name in self.files:
+            return path
+        self.files[asset.name] = file
+        if asset.file_format == "text":
+            with open(path, "wb") as text:
+                text.write(as_lines(asset.lines))
+        else:
+            with tf.io.TFRecordWriter(path, "GZIP") as records:
+                for line in asset.lines.to_pylist():
+                    records.write(line)
+        return path

@@ -1,0 +1,193 @@
+"""What flows through a feature's steps: a batch of values, and which of them are present."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from tftflow.backend.tensors import flat_tensor, unnest
+from tftflow.steps.step_types import Kind
+
+EXACT_IN_FLOAT64 = 2**52  # from here on a float64 holds no fraction, and soon not every integer
+
+_BLANK = {tf.float32: math.nan, tf.int64: 0, tf.string: b""}
+
+
+@dataclass(frozen=True)
+class Values:
+    """``values`` is ``[batch, ...]``, or with ``splits`` the flat values of lists.
+
+    Numbers are int64, float32, or float64 where integers met a fraction; nothing is narrowed before the end of the
+    chain. A missing string is empty. A missing number holds anything, unless the ids are ``coded``.
+    """
+
+    values: Any
+    present: Any = None  # a mask like values; None when nothing can be missing
+    splits: tuple[Any, ...] = ()
+    cardinality: int | None = None
+    coded: bool = False  # missing places hold the id that stands for them
+    lowest_id: int = 0
+
+    @classmethod
+    def from_tensor(cls, tensor: Any, kind: Kind) -> Values:
+        """A raw input of the transform_fn."""
+        if isinstance(tensor, tf.Tensor):
+            return _checked(tensor, None, (), kind)
+        if None in kind.shape:
+            if isinstance(tensor, tf.SparseTensor):
+                row_ids = tensor.indices[:, 0]
+                tensor = tf.RaggedTensor.from_value_rowids(
+                    tensor.values, row_ids, tensor.dense_shape[0], validate=False
+                )
+            return _without_gaps(_checked(tensor.flat_values, None, tuple(tensor.nested_row_splits), kind))
+        sparse = tensor.to_sparse() if isinstance(tensor, tf.RaggedTensor) else tensor
+        width = math.prod(size or 0 for size in kind.shape)
+        shape = tf.raw_ops.Maximum(x=sparse.dense_shape, y=np.array([0, width]))
+
+        def dense(values: Any, default: Any) -> tf.Tensor:
+            # A row with more values than the column had at the fit fails here, rather than shifting the others.
+            matrix = tf.raw_ops.SparseToDense(
+                sparse_indices=sparse.indices, output_shape=shape, sparse_values=values, default_value=default
+            )
+            if not kind.shape:
+                return tf.raw_ops.Squeeze(input=matrix, axis=[1])
+            return tf.reshape(tf.ensure_shape(matrix, [None, width]), [-1, *kind.shape])
+
+        present = dense(True, False) if sparse.dtype == tf.int64 else None
+        return _checked(dense(sparse.values, _BLANK[sparse.dtype]), present, (), kind)
+
+    @classmethod
+    def from_arrow(cls, array: pa.Array, kind: Kind) -> Values:
+        """A raw column. Its values stay in NumPy or Arrow until `as_tensors`, as analyzers want them that way."""
+        flat, splits = unnest(array)
+        if kind.shape and None not in kind.shape:
+            width = math.prod(size or 0 for size in kind.shape)
+            absent = np.repeat(np.diff(splits[0]) == 0, width)
+            flat, splits = flat.take(pa.array(np.cumsum(~absent) - 1, mask=absent)), []
+        shape = (-1,) if splits else (-1, *(size or 0 for size in kind.shape))
+        if kind.type == "string":
+            values, present = flat, pc.binary_length(flat).fill_null(0).to_numpy().reshape(shape) > 0
+        else:
+            present = flat.is_valid().to_numpy(zero_copy_only=False).reshape(shape)
+            values = (flat.fill_null(0) if flat.null_count else flat).to_numpy().reshape(shape)
+            present = present & np.isfinite(values) if kind.type == "float" else present
+        if splits and not present.all():  # as in _without_gaps
+            splits[-1] = np.append(0, np.cumsum(present))[splits[-1]]
+            values, present = flat.filter(present) if kind.type == "string" else values[present], present[present]
+        return cls(values, present, tuple(splits), 2 if kind.type == "bool" else None)
+
+    def as_tensors(self) -> Values:
+        if isinstance(self.values, tf.Tensor):
+            return self
+        splits = tuple(map(tf.constant, self.splits))
+        if isinstance(self.values, pa.Array):
+            return Values(tf.reshape(flat_tensor(self.values), self.present.shape), None, splits).strings()
+        return replace(self, values=tf.constant(self.values), present=tf.constant(self.present), splits=splits)
+
+    @property
+    def mask(self) -> tf.Tensor:
+        return tf.ones_like(self.values, tf.bool) if self.present is None else self.present
+
+    @property
+    def float64(self) -> tf.Tensor:
+        return tf.cast(self.values, tf.float64)
+
+    def floats(self, result: tf.Tensor) -> Values:
+        """The result of a computation on each value. What is not finite as a float32 is missing."""
+        result = tf.cast(result, tf.float32)
+        return Values(result, both(self.present, tf.raw_ops.IsFinite(x=result)), self.splits)
+
+    def strings(self, result: tf.Tensor | None = None) -> Values:
+        """The result of a computation on each value. What was missing stays so, and what is empty becomes so."""
+        if result is None:
+            result = self.values
+        elif self.present is not None:
+            result = tf.where(self.present, result, b"")
+        return Values(result, tf.raw_ops.NotEqual(x=result, y=b""), self.splits)
+
+    def ids(self, result: tf.Tensor, cardinality: int, lowest_id: int = 0) -> Values:
+        return Values(result, self.present, self.splits, cardinality, coded=True, lowest_id=lowest_id)
+
+    def as_text(self) -> Values:
+        if self.values.dtype == tf.string:
+            return self
+        # Nine digits tell any two float32s apart.
+        digits = {"precision": 9 if self.values.dtype == tf.float32 else 17, "shortest": True}
+        return self.strings(tf.strings.as_string(self.values, **(digits if self.values.dtype.is_floating else {})))
+
+    def beside(self, *constants: Any) -> tuple[tf.Tensor, list[np.ndarray]]:
+        """The values and the constants, in one dtype that loses nothing of the values."""
+        arrays = [np.asarray(constant) for constant in constants]
+        if self.values.dtype != tf.int64:
+            return self.values, [array.astype(self.values.dtype.as_numpy_dtype) for array in arrays]
+        if all(array.dtype.kind == "i" for array in arrays):
+            return self.values, arrays
+        return self.float64, [array.astype(np.float64) for array in arrays]
+
+    def minus(self, anchor: Any) -> tf.Tensor:
+        """values - anchor as float64. With an int64 anchor it is exact however large both are, and cannot overflow."""
+        anchor = tf.convert_to_tensor(anchor)
+        if anchor.dtype != tf.int64 or self.values.dtype != tf.int64:
+            return tf.raw_ops.Sub(x=self.float64, y=tf.cast(anchor, tf.float64))
+        high, low = self.values // 2**32 - anchor // 2**32, self.values % 2**32 - anchor % 2**32
+        return tf.cast(high, tf.float64) * 2.0**32 + tf.cast(low, tf.float64)
+
+    def row_ids(self) -> tf.Tensor:
+        """The row of each flat value of a list."""
+        ids = tf.ragged.row_splits_to_segment_ids(self.splits[0])
+        for level in self.splits[1:]:
+            ids = tf.gather(ids, tf.ragged.row_splits_to_segment_ids(level))
+        return ids
+
+    def rows(self) -> tf.Tensor:
+        return tf.size(self.splits[0], tf.int64) - 1 if self.splits else tf.shape(self.values, tf.int64)[0]
+
+    def as_list(self, keep: tf.Tensor | None = None) -> Values:
+        """One flat list a row: of the values under ``keep``, by default of the present ones."""
+        keep = self.mask if keep is None else keep
+        places = tf.where(keep)
+        row_ids = tf.gather_nd(self.row_ids(), places) if self.splits else places[:, 0]
+        splits = tf.ragged.segment_ids_to_row_splits(row_ids, self.rows(), tf.int64)
+        return replace(self, values=tf.gather_nd(self.values, places), present=None, splits=(splits,))
+
+    def ragged(self, values: tf.Tensor | None = None) -> tf.RaggedTensor:
+        flat = self.values if values is None else values
+        return tf.RaggedTensor.from_nested_row_splits(flat, self.splits, validate=False)
+
+    def finish(self, kind: Kind) -> Any:
+        """The output tensor: int64, float32 or string, with nothing missing."""
+        values = tf.cast(self.values, tf.float32) if kind.type == "float" else self.values
+        if self.present is not None and not self.coded and values.dtype != tf.string:
+            values = tf.raw_ops.SelectV2(condition=self.present, t=values, e=tf.constant(0, values.dtype))
+        if not self.splits:
+            return values
+        return self.ragged(values).to_sparse() if len(self.splits) == 1 else self.ragged(values)
+
+
+def both(first: Any, second: Any) -> Any:
+    """Two masks as one; None is all true."""
+    if first is None or second is None:
+        return second if first is None else first
+    return tf.raw_ops.LogicalAnd(x=first, y=second)
+
+
+def _without_gaps(lists: Values) -> Values:
+    """A dense request pads its lists with missing values, so those can never count as items."""
+    if lists.present is None:
+        return lists
+    kept = tf.where(lists.present)[:, 0]
+    splits = (*lists.splits[:-1], tf.searchsorted(kept, lists.splits[-1], out_type=tf.int64))
+    return Values(tf.gather(lists.values, kept), tf.gather(lists.present, kept), splits)
+
+
+def _checked(values: tf.Tensor, present: Any, splits: tuple[Any, ...], kind: Kind) -> Values:
+    raw = Values(values, present, tuple(tf.cast(level, tf.int64) for level in splits))
+    if kind.type == "float":
+        return raw.floats(values)
+    return raw.strings() if kind.type == "string" else replace(raw, cardinality=2 if kind.type == "bool" else None)

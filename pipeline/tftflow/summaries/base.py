@@ -1,0 +1,77 @@
+"""What every analyzer takes and is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_MAX_PARTS = 32
+_MAX_PENDING = 2_000_000
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The present values of one batch, flat, with what belongs to each."""
+
+    values: Any  # a NumPy array of numbers, or an Arrow array of strings
+    rows: int  # in the batch, with or without values
+    width: int = 1  # positions that are summarised apart
+    positions: np.ndarray | None = None
+    keys: pa.Array | None = None
+    weights: np.ndarray | None = None
+
+    def groups(self) -> tuple[pa.Array | None, np.ndarray | None]:
+        """The distinct keys, and each value's index into a [keys, width] table; None when there is one group."""
+        if self.keys is None:
+            return None, self.positions
+        keys, codes = encode(self.keys)
+        return keys, codes if self.positions is None else codes * self.width + self.positions
+
+
+class Summary(Protocol):
+    """A summary of some rows. Combining is associative, and changes none of the parts."""
+
+    @property
+    def size(self) -> int: ...
+
+    @classmethod
+    def combine(cls, parts: Sequence[Self]) -> Self: ...
+
+
+class Accumulator:
+    """Parts that wait to be combined, so that a large summary is not rebuilt for every small one."""
+
+    def __init__(self) -> None:
+        self._parts: list[Any] = []
+        self.size = 0
+
+    def add(self, part: Summary) -> None:
+        self._parts.append(part)
+        self.size += part.size
+        pending = self.size - self._parts[0].size
+        if pending >= self._parts[0].size and (len(self._parts) > _MAX_PARTS or pending > _MAX_PENDING):
+            self.total()
+
+    def total(self) -> Any:
+        if len(self._parts) > 1:
+            self._parts = [type(self._parts[0]).combine(self._parts)]
+            self.size = self._parts[0].size
+        return self._parts[0]
+
+
+def encode(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The distinct values, and each value's index among them."""
+    encoded = pc.dictionary_encode(array)
+    return encoded.dictionary, encoded.indices.to_numpy().astype(np.int64)
+
+
+def spans(high: np.ndarray, low: np.ndarray) -> np.ndarray:
+    """high - low as float64, where high >= low. Integers are subtracted first, so their size costs no digits."""
+    if high.dtype.kind == "i":
+        return (high.view(np.uint64) - low.view(np.uint64)).astype(np.float64)
+    return np.asarray(high.astype(np.float64) - low)

@@ -1,0 +1,163 @@
+"""Quantiles per key and position: exact for few distinct values, and from counts on a grid for more.
+
+The grid depends on the values alone, not on how they were batched or merged. It cannot bound the error in rank, though,
+so where values crowd into one cell the answer is that of tfx-bsl's sketch, which can.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from tfx_bsl.sketches import QuantilesSketch
+
+from tftflow.summaries.base import Sample, spans
+
+EXACT_LIMIT = 32_768  # distinct values
+RANK_ERROR = 0.001  # beyond that
+
+_MAX_VALUES = 1 << 32  # TFT's bound, which sets the sketch's shape
+_STEPS = 4000  # between the quantiles that are read from a sketch
+
+
+@dataclass(frozen=True)
+class Distribution:
+    values: np.ndarray  # distinct and sorted; on a grid, the lowest in each cell
+    highs: np.ndarray  # the highest in each cell
+    weights: np.ndarray
+    shift: int = 0  # a cell's values differ only in so many last bits of a float64; 0 while the counts are exact
+    sketch: Any = None
+
+    @property
+    def is_empty(self) -> bool:
+        return not len(self.values)
+
+    @classmethod
+    def of(cls, values: np.ndarray, weights: np.ndarray | None) -> Distribution:
+        if weights is None:
+            distinct, counts = np.unique(values, return_counts=True)
+            return cls(distinct, distinct, counts.astype(np.float64))
+        distinct, places = np.unique(values[weights > 0], return_inverse=True)
+        return cls(distinct, distinct, np.bincount(places, weights[weights > 0], len(distinct)))
+
+    @classmethod
+    def combine(cls, parts: Sequence[Distribution], error: float) -> Distribution:
+        grids = [part for part in parts if part.shift]
+        exact = [part for part in parts if not part.shift]
+        if exact:
+            exact = [cls.of(np.concatenate([p.values for p in exact]), np.concatenate([p.weights for p in exact]))]
+        if not grids and len(exact[0].values) <= EXACT_LIMIT:
+            return exact[0]
+        sketch = QuantilesSketch(error, _MAX_VALUES, 1)
+        for part in [*exact, *grids]:
+            sketch.Merge(part.sketch if part.shift else _sketch(part.values, part.weights, error))
+        return replace(cls._on_grid([*exact, *grids]), sketch=sketch)
+
+    @classmethod
+    def _on_grid(cls, parts: Sequence[Distribution]) -> Distribution:
+        """The finest grid on which the values fill at most EXACT_LIMIT cells."""
+        order = np.argsort(np.concatenate([part.values for part in parts]), kind="stable")
+        lows, highs, weights = (
+            np.concatenate([getattr(part, name) for part in parts])[order] for name in ("values", "highs", "weights")
+        )
+        bits = (lows.astype(np.float64) + 0.0).view(np.uint64)  # adding 0 makes one value of 0 and -0
+        changes = bits[1:] ^ bits[:-1]
+        too_fine = np.partition(changes, -EXACT_LIMIT)[-EXACT_LIMIT] if len(lows) > EXACT_LIMIT else 0
+        shift = max(1, int(too_fine).bit_length(), *(part.shift for part in parts))
+        starts = np.append(0, np.flatnonzero(changes >> shift) + 1)
+        return cls(lows[starts], np.maximum.reduceat(highs, starts), np.add.reduceat(weights, starts), shift)
+
+    def settled(self, error: float) -> Distribution:
+        """For reading: it has a sketch only if the grid is too coarse."""
+        whole = self.combine([self], error) if len(self.values) > EXACT_LIMIT else self
+        if whole.shift and whole.weights[whole.values < whole.highs].max(initial=0) <= error * whole.weights.sum():
+            return replace(whole, sketch=None)
+        return whole
+
+    def boundaries(self, buckets: int, epsilon: float) -> np.ndarray:
+        """The inner boundaries, chosen as tft.quantiles chooses them."""
+        if self.is_empty or buckets == 1:
+            return np.zeros(buckets - 1, self.values.dtype)
+        if self.sketch is not None:
+            return self._from_sketch(_quantiles(self.sketch, buckets)[1:-1])
+        if self.shift:
+            ends = np.cumsum(self.weights)
+            return np.asarray(self.values[np.searchsorted(ends, ends[-1] * np.arange(1, buckets) / buckets, "right")])
+        # The sketch holds float64. Giving it ranks keeps large integers whole.
+        ranks = _quantiles(_sketch(np.arange(len(self.values)), self.weights, epsilon), buckets)[1:-1]
+        return np.asarray(self.values[ranks.astype(np.int64)])
+
+    def quantile(self, share: float) -> tuple[Any, float]:
+        """NumPy's default quantile, as a value of the column and a distance above it."""
+        if self.is_empty:
+            return self.values.dtype.type(0), 0.0
+        if self.sketch is not None:
+            return self._from_sketch(_quantiles(self.sketch, _STEPS)[[round(share * _STEPS)]])[0], 0.0
+        ends, values = np.cumsum(self.weights), self.highs if share > 0.5 else self.values
+        rank = share * (ends[-1] - 1)
+        pair = values[np.searchsorted(ends, [np.floor(rank), np.ceil(rank)], side="right")]
+        return pair[0], float(spans(pair[1:], pair[:1])[0] * (rank % 1))
+
+    def _from_sketch(self, values: np.ndarray) -> np.ndarray:
+        if self.values.dtype.kind == "i":
+            values = np.minimum(values, np.nextafter(2.0**63, 0))
+        return values.astype(self.values.dtype)
+
+
+def _sketch(values: np.ndarray, weights: np.ndarray, error: float) -> Any:
+    sketch = QuantilesSketch(error, _MAX_VALUES, 1)
+    sketch.AddValues(pa.array(values.astype(np.float64)), pa.array(weights))
+    return sketch
+
+
+def _quantiles(sketch: Any, count: int) -> np.ndarray:
+    # Reading a sketch closes it to further merges, so read a copy.
+    return np.asarray(copy.deepcopy(sketch).GetQuantiles(count).flatten().to_numpy())
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    counted: dict[bytes | None, list[Distribution]]  # one for each position; the key is None when there are no keys
+    error: float
+
+    @functools.cached_property
+    def by_key(self) -> dict[bytes | None, list[Distribution]]:
+        return {key: [each.settled(self.error) for each in row] for key, row in self.counted.items()}
+
+    @property
+    def size(self) -> int:
+        return sum(len(each.values) + 1 for row in self.counted.values() for each in row)
+
+    @classmethod
+    def of(cls, sample: Sample, epsilon: float = RANK_ERROR) -> Quantiles:
+        keys, groups = sample.groups()
+        names = [None] if keys is None else keys.to_pylist()
+        members: Sequence[Any] = [slice(None)]
+        if groups is not None:
+            ends = np.cumsum(np.bincount(groups, minlength=len(names) * sample.width))
+            members = np.split(np.argsort(groups, kind="stable"), ends[:-1])
+        weights = sample.weights
+        each = [Distribution.of(sample.values[rows], None if weights is None else weights[rows]) for rows in members]
+        by_key = {name: each[i * sample.width : (i + 1) * sample.width] for i, name in enumerate(names)}
+        return cls(by_key, min(epsilon, RANK_ERROR))
+
+    @classmethod
+    def combine(cls, parts: Sequence[Quantiles]) -> Quantiles:
+        rows = defaultdict(list)
+        for part in parts:
+            for key, row in part.counted.items():
+                rows[key].append(row)
+        error = parts[0].error
+        return cls(
+            {
+                key: [Distribution.combine(each, error) for each in zip(*found, strict=True)]
+                for key, found in rows.items()
+            },
+            error,
+        )

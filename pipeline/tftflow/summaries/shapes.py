@@ -1,0 +1,100 @@
+"""The summaries behind scale_to_gaussian, pca and tfidf."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tftflow.summaries.base import Sample, spans
+from tftflow.summaries.moments import Moments
+from tftflow.summaries.quantiles import Distribution, Quantiles
+
+# The L-moments of orders 2 to 4 as sums of the probability-weighted moments of orders 0 to 3.
+_FROM_WEIGHTED = np.array([[-1, 2, 0, 0], [1, -6, 6, 0], [-1, 12, -30, 20]])
+
+
+@dataclass(frozen=True)
+class LMoments:
+    """Taken from the whole distribution. TFT averages each batch's, which makes them depend on the batches."""
+
+    moments: Moments
+    quantiles: Quantiles
+
+    @property
+    def size(self) -> int:
+        return self.quantiles.size
+
+    @functools.cached_property
+    def values(self) -> np.ndarray:
+        """Of orders 2 to 4, as [width, 3]; 0 where there are fewer values than the order."""
+        return np.array([_l_moments(each) for each in self.quantiles.by_key[None]])
+
+    @classmethod
+    def of(cls, sample: Sample) -> LMoments:
+        return cls(Moments.of(sample), Quantiles.of(sample))
+
+    @classmethod
+    def combine(cls, parts: Sequence[LMoments]) -> LMoments:
+        return cls(Moments.combine([p.moments for p in parts]), Quantiles.combine([p.quantiles for p in parts]))
+
+
+def _l_moments(distribution: Distribution) -> np.ndarray:
+    lowest, ends = distribution.values[:1], np.append(0, np.cumsum(distribution.weights))
+    middles = (spans(distribution.values, lowest) + spans(distribution.highs, lowest)) / 2
+    count, below, weighted = int(ends[-1]), np.ones_like(ends), np.zeros(4)
+    for order in range(min(count, 4)):
+        below = below * (ends - order) / (count - order)  # the share of subsets of order + 1 that lie below each end
+        weighted[order] = middles @ np.diff(below) / (order + 1)
+    return np.where(count >= np.arange(2, 5), _FROM_WEIGHTED @ weighted, 0)
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """Of the rows that have all of their values."""
+
+    count: int
+    mean: np.ndarray
+    products: np.ndarray  # of distances from the mean
+
+    @property
+    def size(self) -> int:
+        return self.products.size
+
+    @classmethod
+    def of(cls, sample: Sample) -> Covariance:
+        matrix = sample.values.astype(np.float64).reshape(-1, sample.width)
+        mean = matrix.sum(axis=0) / max(len(matrix), 1)
+        return cls(len(matrix), mean, (matrix - mean).T @ (matrix - mean))
+
+    @classmethod
+    def combine(cls, parts: Sequence[Covariance]) -> Covariance:
+        count = sum(part.count for part in parts)
+        mean = np.sum([part.mean * part.count for part in parts], axis=0) / max(count, 1)
+        products = sum(part.products + part.count * np.outer(part.mean - mean, part.mean - mean) for part in parts)
+        return cls(count, mean, np.asarray(products))
+
+
+@dataclass(frozen=True)
+class DocumentCounts:
+    """How many rows hold each id. The sample must have no id twice in a row."""
+
+    documents: int
+    ids: np.ndarray
+    counts: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return len(self.ids)
+
+    @classmethod
+    def of(cls, sample: Sample) -> DocumentCounts:
+        return cls(sample.rows, *np.unique(sample.values, return_counts=True))
+
+    @classmethod
+    def combine(cls, parts: Sequence[DocumentCounts]) -> DocumentCounts:
+        ids, places = np.unique(np.concatenate([part.ids for part in parts]), return_inverse=True)
+        counts = np.bincount(places, np.concatenate([part.counts for part in parts]), len(ids))
+        return cls(sum(part.documents for part in parts), ids, counts)

@@ -1,0 +1,106 @@
+"""Exact token counts, cut into shards by hash so that no worker has to hold all of a column's tokens."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from tftflow.backend.tensors import flat_tensor
+from tftflow.summaries.base import Accumulator, encode
+from tftflow.summaries.vocabulary import VocabularySpec
+
+_MAX_HELD_TOKENS = 2_000_000
+
+
+def as_tokens(values: Any) -> pa.Array:
+    """Numbers as their shortest text that reads back the same."""
+    return values if isinstance(values, pa.Array) else pa.array(values).cast(pa.large_string()).view(pa.large_binary())
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The summed weight of each distinct token, or with ``labels`` of each distinct pair."""
+
+    tokens: pa.Array
+    weights: np.ndarray
+    labels: pa.Array | None = None
+    label_totals: Counts | None = None  # over all rows, so every shard gets all of it
+
+    @property
+    def size(self) -> int:
+        return len(self.tokens)
+
+    @classmethod
+    def of(
+        cls,
+        tokens: pa.Array,
+        weights: np.ndarray | None = None,
+        labels: pa.Array | None = None,
+        label_totals: Counts | None = None,
+    ) -> Counts:
+        if weights is None and labels is None:
+            distinct, counts = pc.value_counts(tokens).flatten()
+            return cls(distinct, counts.to_numpy().astype(np.float64))
+        distinct, codes = encode(tokens)
+        if labels is not None:
+            names, label_codes = encode(labels)
+            pairs, codes = np.unique(codes * len(names) + label_codes, return_inverse=True)
+            distinct, labels = distinct.take(pairs // max(len(names), 1)), names.take(pairs % max(len(names), 1))
+        return cls(distinct, np.bincount(codes, weights, len(distinct)).astype(np.float64), labels, label_totals)
+
+    @classmethod
+    def combine(cls, parts: Sequence[Counts]) -> Counts:
+        totals = [part.label_totals for part in parts if part.label_totals is not None]
+        return cls.of(
+            pa.concat_arrays([part.tokens for part in parts]),
+            np.concatenate([part.weights for part in parts]),
+            pa.concat_arrays([part.labels for part in parts]) if totals else None,
+            cls.combine(totals) if totals else None,
+        )
+
+    def shards(self, count: int) -> Iterator[tuple[int, Counts]]:
+        """Shard 0 always comes, so that a column without any token still gets its empty vocabulary."""
+        if count == 1:
+            yield 0, self
+            return
+        shard_ids = tf.strings.to_hash_bucket_fast(flat_tensor(self.tokens), count).numpy().astype(np.int16)
+        ends = np.cumsum(np.bincount(shard_ids, minlength=count))
+        for shard, rows in enumerate(np.split(np.argsort(shard_ids, kind="stable"), ends[:-1])):
+            if len(rows) or shard == 0 or self.label_totals is not None:
+                labels = None if self.labels is None else self.labels.take(rows)
+                yield shard, Counts(self.tokens.take(rows), self.weights[rows], labels, self.label_totals)
+
+
+Shard = dict[Hashable, tuple[VocabularySpec, Counts]]
+
+
+class TokenCounter:
+    """One worker's counts for any number of vocabularies. Drain it when it is full, and at the end."""
+
+    def __init__(self) -> None:
+        self._accumulators: dict[Hashable, tuple[VocabularySpec, Accumulator]] = {}
+
+    @property
+    def is_full(self) -> bool:
+        return sum(accumulator.size for _, accumulator in self._accumulators.values()) > _MAX_HELD_TOKENS
+
+    def add(self, slot: Hashable, spec: VocabularySpec, counts: Counts) -> None:
+        self._accumulators.setdefault(slot, (spec, Accumulator()))[1].add(counts)
+
+    def totals(self) -> Iterator[tuple[Hashable, VocabularySpec, Counts]]:
+        while self._accumulators:
+            slot, (spec, accumulator) = self._accumulators.popitem()
+            yield slot, spec, accumulator.total()
+
+    def drain(self, shard_count: int) -> Iterator[tuple[int, Shard]]:
+        shards: dict[int, Shard] = {}
+        for slot, spec, total in self.totals():
+            for shard, counts in total.shards(shard_count):
+                shards.setdefault(shard, {})[slot] = spec, counts
+        yield from shards.items()

@@ -1,0 +1,126 @@
+"""From token counts to an ordered vocabulary, by tft.vocabulary's rules."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tftflow.summaries.base import encode
+
+if TYPE_CHECKING:
+    from tftflow.summaries.tokens import Counts
+
+# A lookup table cannot be empty. These are the stand-ins that TFT writes, and that its users' code looks for.
+_STAND_IN = {False: b"49d0cd50-04bb-48c0-bc6f-5b575dce351a", True: b"-1"}
+
+
+@dataclass(frozen=True)
+class VocabularySpec:
+    top_k: int | None = None
+    threshold: float | None = None
+    one_a_line: bool = True  # for a text file, which has no room for an empty token or a line break
+    integers: bool = False
+    adjusted_mutual_info: bool = False
+    min_diff_from_avg: float | None = 0.0
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """The best tokens of some shards; after `ordered`, from the best down."""
+
+    spec: VocabularySpec
+    tokens: pa.Array
+    scores: np.ndarray
+    distinct: int = 0  # before top_k and the threshold
+    total: float = 0
+    left_out: int = 0  # distinct tokens that a text file cannot hold
+    is_empty: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.tokens)
+
+    @classmethod
+    def of(cls, spec: VocabularySpec, counts: Counts) -> Vocabulary:
+        """``counts`` must be complete for its tokens."""
+        tokens, scores = (counts.tokens, counts.weights) if counts.labels is None else _mutual_information(spec, counts)
+        usable = np.ones(len(tokens), bool)
+        if spec.one_a_line:
+            usable = ~pc.match_substring_regex(tokens, r"^$|[\r\n]").to_numpy(zero_copy_only=False)
+        kept = usable if spec.threshold is None else usable & (scores >= spec.threshold)
+        distinct = int(usable.sum())
+        found = cls(spec, tokens.filter(kept), scores[kept], distinct, counts.weights.sum(), len(tokens) - distinct)
+        return found._best()
+
+    @classmethod
+    def combine(cls, parts: Sequence[Vocabulary]) -> Vocabulary:
+        return cls(
+            parts[0].spec,
+            pa.concat_arrays([part.tokens for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            sum(part.distinct for part in parts),
+            sum(part.total for part in parts),
+            sum(part.left_out for part in parts),
+        )._best()
+
+    def ordered(self) -> Vocabulary:
+        if not self.size:
+            stand_in = pa.array([_STAND_IN[self.spec.integers]], pa.large_binary())
+            return replace(self, tokens=stand_in, scores=np.ones(1), is_empty=True)
+        return self._take(self._ranking())
+
+    def arranged(self, shuffle: bool, reserved: Sequence[bytes]) -> Vocabulary:
+        """With TFT's fingerprint_shuffle and reserved_tokens."""
+        result = self
+        if shuffle:
+            digests = [hashlib.sha1(token, usedforsecurity=False).digest() for token in self.tokens.to_pylist()]
+            result = self._take(pc.sort_indices(pa.array(digests)).to_numpy())
+        if not reserved:
+            return result
+        first = pa.array(reserved, pa.large_binary())
+        repeated = pc.is_in(result.tokens, first).to_numpy(zero_copy_only=False)
+        rest = result._take(np.flatnonzero(~repeated & (not self.is_empty)))
+        scores = np.concatenate([np.full(len(first), -1.0), rest.scores])
+        return replace(rest, tokens=pa.concat_arrays([first, rest.tokens]), scores=scores)
+
+    def _ranking(self) -> np.ndarray:
+        table = pa.table({"score": self.scores, "token": self.tokens})
+        return np.asarray(pc.sort_indices(table, [("score", "descending"), ("token", "descending")]).to_numpy())
+
+    def _best(self) -> Vocabulary:
+        top_k = self.spec.top_k
+        return self if top_k is None or self.size <= top_k else self._take(self._ranking()[:top_k])
+
+    def _take(self, places: np.ndarray) -> Vocabulary:
+        return replace(self, tokens=self.tokens.take(places), scores=self.scores[places])
+
+
+def _mutual_information(spec: VocabularySpec, counts: Counts) -> tuple[pa.Array, np.ndarray]:
+    from tensorflow_transform import analyzers, info_theory
+
+    assert counts.label_totals is not None
+    tokens, codes = encode(counts.tokens)
+    by_label = counts.label_totals.weights
+    rows = by_label.sum()
+    joint = np.zeros((len(tokens), len(by_label)))
+    joint[codes, pc.index_in(counts.labels, counts.label_totals.tokens).to_numpy()] = counts.weights
+    by_token = joint.sum(axis=1, keepdims=True)
+    min_diff = spec.min_diff_from_avg
+    min_diff = analyzers.calculate_recommended_min_diff_from_avg(rows) if min_diff is None else min_diff
+    with np.errstate(divide="ignore", invalid="ignore"):
+        joint = np.clip(joint / by_token, 1e-6, 1 - 1e-6) * by_token  # TFT keeps the shares off 0 and 1
+        by_chance = by_token * by_label / rows
+        terms = joint * np.log2(joint / by_chance)
+    counted = (by_chance > 0) & (np.abs(by_chance - joint) >= min_diff) & (np.round(by_token) < np.round(rows))
+    if spec.adjusted_mutual_info:
+        for weight in np.unique(by_token):
+            for label in np.flatnonzero(counted[by_token[:, 0] == weight].any(axis=0)):
+                expected = info_theory.calculate_partial_expected_mutual_information(rows, weight, by_label[label])
+                terms[by_token[:, 0] == weight, label] -= expected
+    return tokens, np.where(counted, terms, 0).sum(axis=1)

@@ -1,0 +1,203 @@
+"""A user's function or class, carried by value so that workers need none of the user's files."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import shutil
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from tftflow import storage
+from tftflow.backend.op_errors import op_error_text
+from tftflow.config.settings import PreprocessingSettings
+from tftflow.errors import JobFailure, TftflowError, suggest
+from tftflow.user_code.sources import module_sources
+from tftflow.user_code.tfx_placeholders import tfx_placeholders
+
+_DEFAULT_NAME = "preprocessing_fn"
+_FN_KEY = ("preprocessing", "fn")
+_CONFIG_KEY = ("preprocessing", "custom_config")
+
+_lock = threading.RLock()
+_modules: dict[str, ModuleType] = {}
+_roots: list[str] = []  # of the user code that this process has imported
+
+
+@dataclass(frozen=True)
+class UserCode:
+    name: str
+    custom_config: Mapping[str, Any] | None
+    root: str = ""  # where the sources came from; empty for an installed module
+    sources: tuple[tuple[str, bytes], ...] = ()  # the first is the module
+
+    @classmethod
+    def find(cls, settings: PreprocessingSettings) -> UserCode:
+        name, path = settings.fn or _DEFAULT_NAME, settings.module_file
+        if not path:
+            module, dot, attribute = name.rpartition(".")
+            if not dot:
+                raise TftflowError(f"{name!r} is in no module. Give --module_file, or package.module.{name}.", _FN_KEY)
+            # As with `python -m`, a module below the working folder counts; workers will not have it installed.
+            path = os.path.abspath(module.replace(".", "/") + ".py")
+            if not os.path.isfile(path):
+                return cls(name, settings.custom_config)
+            name = attribute
+        sources = module_sources(path)
+        return cls(
+            name, settings.custom_config, path.removesuffix(next(iter(sources))).rstrip("/"), tuple(sources.items())
+        )
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        return hashlib.sha256(repr((self.root, self.sources)).encode()).hexdigest()[:16]
+
+    def load(self) -> Callable[[Mapping[str, Any]], Any]:
+        """The user's code as a function of the inputs alone."""
+        try:
+            target = self._target()
+            if inspect.isclass(target):
+                return self._method_of(target)
+            if not callable(target) and hasattr(target, _DEFAULT_NAME):
+                target = target.preprocessing_fn
+            if not callable(target):
+                raise TftflowError(f"{self.name} is a {type(target).__name__}, not a function or a class.", _FN_KEY)
+            if "custom_config" in (parameters := inspect.signature(target).parameters):
+                unset = (
+                    self.custom_config is None and parameters["custom_config"].default is not inspect.Parameter.empty
+                )
+                return target if unset else functools.partial(target, custom_config=self.custom_config)
+            if self.custom_config:
+                raise TftflowError(f"{self.name} has no custom_config parameter to take it. Add one.", _CONFIG_KEY)
+            return target
+        except TftflowError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise self.explain(error, "could not be loaded") from error
+
+    def explain(self, error: BaseException, what: str) -> TftflowError:
+        """One message for an error in the user's code, with the last of the user's own lines that led to it."""
+        text = "".join(traceback.format_exception(error))
+        if ours := JobFailure.message_in(text):
+            return TftflowError(ours)
+        # AutoGraph puts the user's stack inside the message, above the error that it wraps.
+        summary = f"{type(error).__name__}: {error}"
+        if wrapped := re.search(r"in user code:.*\n\n    (\w+: .*)", summary, re.DOTALL):
+            summary = wrapped[1].strip()
+        if isinstance(error, ModuleNotFoundError):
+            summary = f"it imports {error.name}, which is not installed. Install it, or put it beside the module"
+        sources, where, line = dict(self.sources), self.name, ""
+        for path, number in re.findall(r'File "(.+?)", line (\d+)', text):
+            for name in [storage.relative(path, root) for root in _roots]:
+                if name in sources:
+                    where = f"{storage.join(self.root, name)}:{number}"
+                    line = "\n    " + sources[name].splitlines()[int(number) - 1].decode(errors="replace").strip()
+        return TftflowError(f"{where}: the preprocessing code {what}: {summary[:1500]}{line}")
+
+    def failure_in(self, text: str) -> str | None:
+        """The message for a runner's traceback, if it shows the user's graph failing inside TFT."""
+        applying = re.findall(r'while trying to apply the transformation: "(.*?)"\.\n', text, re.DOTALL)
+        if shapes := re.findall(r"Feature (.*) \(Tensor.* had invalid shape (\(.*?\))", text):
+            name, shape = shapes[-1]  # only the fit can show this, since a size may come from an analyzer
+            return (
+                f"The output {name!r} of {self.name} has the shape {shape}, but only its first size may vary. "
+                "Fix the others with tf.ensure_shape or padding, or return a sparse or ragged tensor."
+            )
+        if not applying:
+            return None
+        cause = op_error_text(applying[-1])
+        return f"{self.name} failed on the data: {cause}\nCorrect it, or leave such rows out with `filter`."
+
+    def place_of(self, function: Any) -> str:
+        """The file and line where the loaded function is defined."""
+        code = getattr(getattr(function, "func", function), "__code__", None)
+        if code is None:
+            return self.name
+        path = (
+            storage.join(self.root, storage.relative(code.co_filename, _roots[0])) if self.sources else code.co_filename
+        )
+        return f"{path}:{code.co_firstlineno}, {code.co_name}"
+
+    def _method_of(self, target: type) -> Any:
+        if not hasattr(target, _DEFAULT_NAME) or inspect.isabstract(target):
+            raise TftflowError(f"the class {self.name} needs a method preprocessing_fn(self, inputs).", _FN_KEY)
+        try:
+            inspect.signature(target).bind(**self.custom_config or {})
+        except TypeError as error:
+            raise TftflowError(f"custom_config gives the keywords of {self.name}(): {error}.", _CONFIG_KEY) from None
+        return target(**self.custom_config or {}).preprocessing_fn
+
+    def _target(self) -> Any:
+        with _lock, tfx_placeholders():
+            if self.sources:
+                if self._digest not in _modules:
+                    _modules[self._digest] = self._import()
+                module, name = _modules[self._digest], self.name
+            else:
+                path, _, name = self.name.rpartition(".")
+                module = importlib.import_module(path)
+        if not hasattr(module, name):
+            own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+            where = storage.join(self.root, self.sources[0][0]) if self.sources else module.__name__
+            raise TftflowError(f"{where} has no {name!r}; --preprocessing_fn names what to run. {suggest(name, own)}")
+        return getattr(module, name)
+
+    def _import(self) -> ModuleType:
+        root, own = self._local_root(), self.sources[0][0]
+        _forget_earlier_code()
+        folders = list(dict.fromkeys([root, os.path.dirname(os.path.join(root, own))]))
+        _roots.extend(folders)
+        sys.path[:0] = folders
+        importlib.invalidate_caches()
+        # A name of its own, since users' modules are often called `pipeline`, `transform` or `main`.
+        name = ".".join([*own.split("/")[:-1], f"tftflow_user_{self._digest}"])
+        spec = importlib.util.spec_from_file_location(name, os.path.join(root, own))
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        written, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # `check` writes nothing
+        try:
+            spec.loader.exec_module(module)
+        finally:
+            sys.dont_write_bytecode = written
+        return module
+
+    def _local_root(self) -> str:
+        """The user's own folder where it is unchanged, so that data files beside the module are found too."""
+        with contextlib.suppress(OSError):
+            if not storage.is_remote(self.root) and all(
+                storage.read_bytes(storage.join(self.root, name)) == content for name, content in self.sources
+            ):
+                return self.root
+        root = tempfile.mkdtemp(prefix="tftflow-code-")
+        atexit.register(shutil.rmtree, root, ignore_errors=True)
+        for name, content in self.sources:
+            storage.write_bytes(os.path.join(root, name), content)
+        return root
+
+
+def _forget_earlier_code() -> None:
+    """Two jobs in one process may each have a sibling called `features`."""
+    for name, module in list(sys.modules.items()) if _roots else ():
+        top = name.split(".")[0]
+        places = [getattr(module, "__dict__", {}).get("__file__"), *getattr(module, "__dict__", {}).get("__path__", ())]
+        homes = tuple(os.path.join(root, top) for root in _roots)
+        if top != "tftflow" and any(isinstance(place, str) and place.startswith(homes) for place in places):
+            del sys.modules[name]
+    for root in _roots:
+        with contextlib.suppress(ValueError):
+            sys.path.remove(root)
+    _roots.clear()
+    _modules.clear()

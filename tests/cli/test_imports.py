@@ -1,0 +1,17 @@
+"""The light commands stay light. The layers are checked by import-linter, in `make lint`."""
+
+import subprocess
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize("args", [["--help"], ["run", "--help"], ["init", "--input=t.csv"], ["check", "--input=t.csv"]])
+def test_light_commands_import_neither_tensorflow_nor_beam(args, tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n1,a\n")
+    script = (
+        "import sys; from tftflow.cli.main import main; status = main(sys.argv[1:]);"
+        "print(status, sorted({'tensorflow', 'apache_beam'} & set(sys.modules)))"
+    )
+    done = subprocess.run([sys.executable, "-c", script, *args], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.splitlines()[-1] == "0 []"

@@ -1,0 +1,142 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from pyarrow import csv
+
+from tftflow.output.manifest import ColumnDrift
+from tftflow.statistics.drift import DEFAULT_MAX_DRIFT, drift_message, measure_drift
+from tftflow.statistics.table import TableSketch
+
+
+def proto(table):
+    sketch = TableSketch()
+    for batch in pa.table(table).to_batches():
+        sketch.add(batch)
+    return sketch.to_proto("train")
+
+
+def drift_of(old, new, unseen=None):
+    known = {} if unseen is None else {"x": unseen}
+    return measure_drift([proto({"x": old})], [proto({"x": new})], ["x"], known)["x"]
+
+
+def tokens(numbers):
+    return pa.array(numbers).cast(pa.string())
+
+
+@pytest.fixture(scope="module")
+def taxi_halves(public_data):
+    options = csv.ConvertOptions(strings_can_be_null=True, column_types={"pickup_census_tract": pa.float32()})
+    tables = [csv.read_csv(file, convert_options=options) for file in sorted((public_data / "taxi/csv").iterdir())]
+    table = pa.concat_tables(tables, promote_options="permissive")
+    first = np.random.default_rng(0).random(len(table)) < 0.5
+    return table.filter(first), table.filter(~first)
+
+
+def test_random_halves_of_taxi_show_no_drift(taxi_halves):
+    old, new = taxi_halves
+    drift = measure_drift([proto(old)], [proto(new)], old.column_names, {})
+    assert list(drift) == old.column_names
+    assert max(column.score for column in drift.values()) < 0.005
+    assert drift_message(drift, DEFAULT_MAX_DRIFT) is None
+
+
+def test_changed_taxi_columns_drift_and_are_named(taxi_halves):
+    old, new = taxi_halves
+    changed = {
+        "fare": pc.add(new["fare"], 2),
+        "payment_type": pc.utf8_lower(new["payment_type"]),
+        "tips": pc.if_else(pa.array(np.arange(len(new)) % 2 == 0), new["tips"], None),
+    }
+    drift = measure_drift([proto(old)], [proto(new.to_pydict() | changed)], old.column_names, {})
+    assert {name for name in drift if drift[name].score > DEFAULT_MAX_DRIFT} == set(changed)
+    message = drift_message(drift, DEFAULT_MAX_DRIFT)
+    assert message.startswith("3 columns have drifted")
+    assert message.index("'payment_type'") < message.index("'tips'") < message.index("'fare'")
+    assert "(missing share)" in message
+
+
+POPULATIONS = {
+    "normal": lambda random, n: random.normal(size=n),
+    "coin": lambda random, n: random.integers(2, size=n),
+    "counts": lambda random, n: random.poisson(1.5, n),
+    "constant": lambda random, n: np.full(n, 3.5),
+    "often missing": lambda random, n: pa.array(random.normal(size=n), mask=random.random(n) < 0.5),
+    "three words": lambda random, n: tokens(random.integers(3, size=n)),
+    "900 words": lambda random, n: tokens(random.integers(900, size=n)),
+    "5,000 words": lambda random, n: tokens(random.integers(5000, size=n)),
+    "long tail": lambda random, n: tokens(random.zipf(1.2, n)),
+    "ids": lambda random, n: tokens(random.integers(2**60, size=n)),
+    "repeats in a row": lambda random, n: pa.array([[value] * 20 for value in random.integers(5, size=n).tolist()]),
+}
+
+
+@pytest.mark.parametrize("sizes", [(1, 1), (8, 8), (20_000, 3), (20_000, 100), (100, 20_000), (900, 900), (9000, 9000)])
+@pytest.mark.parametrize("population", POPULATIONS)
+def test_two_samples_of_one_population_show_no_drift(population, sizes):
+    random = np.random.default_rng(5)
+    old, new = (pa.array(POPULATIONS[population](random, size)) for size in sizes)
+    assert drift_of(old, new).score < 0.02
+    if pa.types.is_string(old.type):
+        assert drift_of(old, new, unseen=1 - pc.mean(pc.is_in(new, old).cast(pa.int8())).as_py()).score < 0.02
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda random, n, moved: random.normal(0.5 * moved, 1, n),
+        lambda random, n, moved: random.normal(0, 1 + 2 * moved, n),
+        lambda random, n, moved: random.binomial(1, 0.2 + 0.3 * moved, n),
+        lambda random, n, moved: random.poisson(2 + moved, n),
+        lambda random, n, moved: np.full(n, 5 - 2 * moved),
+    ],
+)
+def test_numbers_score_just_under_the_kolmogorov_smirnov_distance(draw):
+    random = np.random.default_rng(6)
+    old, new = np.sort(draw(random, 100_000, 0)), np.sort(draw(random, 100_000, 1))
+    points = np.concatenate((old, new))
+    exact = np.abs(old.searchsorted(points, "right") - new.searchsorted(points, "right")).max() / len(old)
+    assert exact - 0.03 <= drift_of(old, new).distribution <= exact
+
+
+def test_strings_score_just_under_the_total_variation_distance():
+    random = np.random.default_rng(7)
+    # No single share moves by more than 0.025, but a quarter of the whole does.
+    old, new = random.integers(20, size=200_000), random.choice(20, 200_000, p=[0.075] * 10 + [0.025] * 10)
+    exact = np.abs(np.bincount(old) - np.bincount(new)).sum() / 2 / len(old)
+    assert exact - 0.03 <= drift_of(tokens(old), tokens(new)).distribution <= exact
+
+
+def test_unseen_values_come_from_the_top_values_or_from_the_vocabulary():
+    old, new = tokens(np.arange(100_000) % 500), tokens(np.arange(100_000) % 500 + 200)
+    assert drift_of(old, new).unseen == pytest.approx(0.4, abs=0.02)
+    many = tokens(np.arange(100_000) % 2000)
+    assert drift_of(many, many).unseen is None
+    assert drift_of(many, many, unseen=0.7).unseen == pytest.approx(0.68, abs=0.02)
+
+
+def test_splits_are_pooled_by_their_size():
+    values = np.sort(np.random.default_rng(8).normal(size=20_000))
+    parts = [proto({"x": values[:2000]}), proto({"x": values[2000:]}), TableSketch().to_proto("empty")]
+    assert measure_drift(parts, [proto({"x": values})], ["x"], {})["x"].score == 0
+    assert measure_drift(parts[:1], [proto({"x": values})], ["x"], {})["x"].score > 0.8
+
+
+def test_a_column_that_went_missing_drifts():
+    drift = drift_of(np.arange(5000.0), pa.nulls(5000, pa.float32()))
+    assert drift.distribution is None
+    assert drift.score == drift.missing > 0.95
+
+
+def test_only_chosen_columns_that_both_sides_have_are_measured():
+    old, new = proto({"a": [1], "b": [1], "label": [1]}), proto({"a": [1], "b": [1], "extra": [1]})
+    assert list(measure_drift([old], [new], ["a", "label", "extra"], {})) == ["a"]
+
+
+def test_the_message_is_bounded_and_inert():
+    drift = {f"c{index}\x1b": ColumnDrift(score=0.5, unseen=0.5) for index in range(1000)}
+    message = drift_message(drift, 0.2)
+    assert "'c0\\x1b' 0.5 (unseen values)" in message
+    assert "and 980 more" in message
+    assert drift_message(drift, 0.5) is None

@@ -1,0 +1,257 @@
+"""Whole jobs from users' modules, and from graphs that stock TFT saved."""
+
+import pickle
+import re
+import runpy
+import textwrap
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_transform as tft
+
+import stock
+from support import column, manifest_of, read_examples, run_job
+from tftflow.cli.main import main
+from tftflow.config.settings import PreprocessingSettings
+from tftflow.pipeline import tft_internals
+from tftflow.pipeline.vocabularies import BuildVocabularies
+from tftflow.user_code.code import UserCode
+
+HEAD = "import tensorflow as tf\nimport tensorflow_transform as tft\n"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "in.csv").write_text("x,key\n1,a\n0,b\n3,a\n")
+    return tmp_path
+
+
+@pytest.fixture
+def write(folder):
+    def write_module(name, code):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(HEAD + textwrap.dedent(code).lstrip("\n"))
+        return folder / name
+
+    return write_module
+
+
+@pytest.mark.parametrize("name", ["preprocessing_fn", "PerKey"])
+def test_per_key_scaling_in_two_worker_processes(write, name):
+    write("helpers.py", "def scale(x, key):\n    return tft.scale_to_0_1_per_key(x, key)")
+    write(
+        "pipeline.py",
+        """
+        import helpers, tftflow
+
+        def preprocessing_fn(inputs, custom_config):
+            return {custom_config["output"]: helpers.scale(inputs["x"], inputs["key"])}
+
+        class PerKey(tftflow.Preprocessor):
+            def __init__(self, output):
+                self.output = output
+
+            def preprocessing_fn(self, inputs):
+                return preprocessing_fn(inputs, {"output": self.output})
+        """,
+    )
+    workers = "--runner=DirectRunner", "--direct_num_workers=2", "--direct_running_mode=multi_processing"
+    code = "--module_file=pipeline.py", f"--preprocessing_fn={name}", '--custom_config={"output": "y"}'
+    assert run_job("--input=in.csv", "--output=out", *code, *workers) == 0
+    assert column(read_examples("out"), "y") == [0, 0.5, 1]
+
+
+@pytest.mark.parametrize("sibling", ["from models import features", "from . import features", "import features"])
+def test_code_travels_with_its_siblings_and_tfx_is_only_needed_when_used(write, folder, sibling):
+    write("models/features.py", "from tfx.components import Trainer\nclass Mine(Trainer): pass\nNAME = 'y'")
+    module = write(
+        "models/preprocessing.py",
+        f"""
+        from typing import Optional
+        from tfx import v1 as tfx
+        from tfx.components.trainer.fn_args_utils import FnArgs
+        {sibling}
+
+        def preprocessing_fn(inputs):
+            return {{features.NAME: inputs}}
+
+        def run_fn(args: tfx.components.FnArgs, more: Optional[FnArgs] = None, last: FnArgs | None = None):
+            return FnArgs()
+        """,
+    )
+    packed = {
+        name: pickle.dumps(UserCode.find(PreprocessingSettings(module_file=str(module), fn=name)))
+        for name in ("preprocessing_fn", "run_fn")
+    }
+    module.parent.rename(folder / "gone")
+    assert pickle.loads(packed["preprocessing_fn"]).load()(5) == {"y": 5}
+    with pytest.raises(ImportError, match="FnArgs is used, but tfx is not installed"):
+        pickle.loads(packed["run_fn"]).load()(None)
+
+
+@pytest.mark.parametrize("command", ["check", "run"])
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("def preprocessing_fn(inputs:\n    pass", r"m\.py:3: SyntaxError"),
+        ("import not_installed_here", r"m\.py:3: .*imports not_installed_here, which is not installed"),
+        ("x = 1\ny = x / 0", r"m\.py:4: .*ZeroDivisionError.*\n +y = x / 0"),
+        ("def preprocess_fn(inputs): pass", "Did you mean 'preprocess_fn'"),
+        (
+            "def preprocessing_fn(inputs):\n    return {'y': inputs['kye']}",
+            r"m\.py:4: .*no column 'kye'. Did you mean 'key'",
+        ),
+        (
+            "def preprocessing_fn(inputs):\n    y = tf.math.log(inputs['key'])\n    return {'y': y}",
+            r"m\.py:4: .*TypeError(?s:.*)tf.math.log",
+        ),
+        ("def preprocessing_fn(inputs):\n    return {'y': tft.mean(inputs['x'])}", r"m\.py:3.*'y' .* not batch-shaped"),
+        ("def preprocessing_fn(inputs):\n    return {'y': inputs['x'] > 0}", r"m\.py:3.*'y' is bool"),
+        ("def preprocessing_fn(inputs):\n    pass", "must return a dict"),
+    ],
+)
+def test_mistakes_in_code_are_refused_with_the_users_line(write, folder, capsys, command, code, message):
+    write("m.py", code)
+    assert main([command, "--input=in.csv", "--output=out", "--module_file=m.py"]) == 2
+    error = capsys.readouterr().err
+    assert re.search(message, error) and "Traceback" not in error and "site-packages" not in error, error
+    assert sorted(path.name for path in folder.iterdir()) == ["in.csv", "m.py"]
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        ("tf.unique(inputs['key']).y", "has 2 rows for a batch of 3"),
+        ("tf.sparse.from_dense(tf.stack([inputs['x'] - 1, inputs['x']], 1))", "has gaps in its rows"),
+        ("tf.strings.split(inputs['key']).to_tensor()", "has the shape (None, None), but only its first"),
+        ("tft.scale_to_0_1(tf.strings.to_number(inputs['key']))", "could not correctly convert string: a"),
+    ],
+)
+def test_mistakes_that_only_the_data_shows_fail_the_job_clearly(write, folder, capsys, output, message):
+    write("m.py", f"def preprocessing_fn(inputs):\n    return {{'y': {output}}}")
+    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py") == 1
+    error = capsys.readouterr().err
+    assert message in error and "Traceback" not in error and not (folder / "out/_SUCCESS").exists()
+
+
+def test_too_many_bad_rows_stop_user_code_with_the_same_message(write, folder, capsys):
+    (folder / "in.csv").write_text("x,key\n1,a\n0\n3,a\n")
+    write("m.py", "def preprocessing_fn(inputs):\n    return {'y': tft.scale_to_0_1(inputs['x'])}")
+    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py") == 1
+    assert "1 of 3 rows are bad" in capsys.readouterr().err
+
+
+def test_tfts_silent_fallback_for_keys_with_spaces_gets_a_warning(write, folder):
+    (folder / "in.csv").write_text("x,key\n1,Credit Card\n3,Credit Card\n0,b\n")
+    scaled = "tft.scale_to_0_1_per_key(inputs['x'], inputs['key'], key_vocabulary_filename='keys')"
+    write("m.py", f"def preprocessing_fn(inputs):\n    return {{'y': {scaled}}}")
+    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py") == 0
+    assert "'keys' has keys with spaces" in manifest_of("out")["warnings"][0]
+
+
+def test_three_passes_with_quantiles_in_the_middle(write):
+    """Beam's local runner stalls on stock TFT's graph for this."""
+    buckets = "tft.bucketize(tft.scale_to_z_score(inputs['x']), 3)"
+    write("m.py", f"def preprocessing_fn(inputs):\n    return {{'y': tft.scale_to_0_1({buckets})}}")
+    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py") == 0
+    assert column(read_examples("out"), "y") == [0.5, 0, 1]
+
+
+SEVERAL = """
+    def preprocessing_fn(inputs):
+        words = tf.strings.split(inputs["text"], "|")
+        vocabulary = tft.compute_and_apply_vocabulary
+        ids = vocabulary(words, top_k=4, num_oov_buckets=2, vocab_filename="words")
+        buckets = tf.cast(tft.scale_to_z_score(inputs["x"]) * 2, tf.int64)
+        return {
+            "ragged": ids,
+            "sparse": ids.to_sparse(),
+            "letters": tf.strings.bytes_split(words),
+            "size": tf.zeros_like(buckets) + tft.experimental.get_vocabulary_size_by_name("words"),
+            "buckets": vocabulary(buckets, frequency_threshold=2, vocab_filename="buckets"),
+            "none": vocabulary(inputs["text"], frequency_threshold=99, vocab_filename="none"),
+            "label": inputs["y"] * 2,
+        }
+"""
+DATA = {
+    "x": [1, 5, 2, 9, 4, 7, 3],
+    "text": ["a|b", "b||c", "c\nd|c\nd|e", "é|b", "a", "f|e", "z"],
+    "y": [0, 1] * 3 + [1],
+}
+SPEC = {name: tf.io.FixedLenFeature([], tf.string if name == "text" else tf.int64) for name in DATA}
+
+
+def _write_data(folder, names):
+    lines = [
+        ",".join(f'"{cell}"' for cell in row) for row in zip(*([name, *DATA[name]] for name in names), strict=True)
+    ]
+    (folder / "in.csv").write_text("\n".join(lines), encoding="utf-8")
+
+
+def _columns(output):
+    rows = read_examples(output)
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def _as_lists(expected):
+    return {name: [np.ravel(cell).tolist() for cell in cells] for name, cells in expected.items()}
+
+
+@pytest.fixture(scope="module")
+def by_stock(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stock")
+    (folder / "several.py").write_text(HEAD + textwrap.dedent(SEVERAL))
+    function = runpy.run_path(str(folder / "several.py"))["preprocessing_fn"]
+    return folder, _as_lists(stock.analyze_and_transform(function, DATA, SPEC, folder))
+
+
+@pytest.mark.parametrize("fast", [True, False])
+def test_the_fast_analysis_and_its_fallback_give_stock_tfts_result(by_stock, folder, monkeypatch, fast):
+    used = []
+    monkeypatch.setattr(tft_internals, "TESTED_VERSION", tft_internals.TESTED_VERSION if fast else "0")
+    monkeypatch.setattr(
+        tft_internals, "BuildVocabularies", lambda sharding: used.append(1) or BuildVocabularies(sharding)
+    )
+    _write_data(folder, DATA)
+    assert (
+        run_job("--input=in.csv", "--output=out", f"--module_file={by_stock[0] / 'several.py'}", "--label_columns=y")
+        == 0
+    )
+    assert len(used) == (3 if fast else 0)
+    assert _columns("out") == by_stock[1]
+    ours, theirs = tft.TFTransformOutput("out"), tft.TFTransformOutput(str(by_stock[0] / "graph"))
+    for name in ("words", "buckets", "none"):
+        assert ours.vocabulary_by_name(name) == theirs.vocabulary_by_name(name)
+    assert ours.transformed_domains() == theirs.transformed_domains()
+    assert repr(ours.transformed_feature_spec()) == repr(theirs.transformed_feature_spec())
+    assert [name for name, feature in manifest_of("out")["features"].items() if feature["role"] == "label"] == ["label"]
+
+
+def _write_schema(folder):
+    (folder / "schema.pbtxt").write_text(str(tft.DatasetMetadata.from_feature_spec(SPEC).schema))
+
+
+def test_a_graph_from_stock_tft_is_applied_given_its_schema(by_stock, folder, capsys):
+    _write_data(folder, ["text", "x"])
+    flags = "--input=in.csv", "--output=out", f"--transform_fn={by_stock[0] / 'graph'}", "--label_columns=y"
+    assert run_job(*flags) == 2
+    assert "Give that as --schema" in capsys.readouterr().err
+    _write_schema(folder)
+    assert run_job(*flags, "--schema=schema.pbtxt") == 0
+    assert _columns("out") == {name: cells for name, cells in by_stock[1].items() if name != "label"}
+
+
+def test_a_tensorflow_1_graph_is_applied_too(folder):
+    def preprocessing_fn(inputs):
+        return {"x": tft.scale_to_0_1(inputs["x"]), "label": inputs["y"]}
+
+    stock.analyze_and_transform(preprocessing_fn, DATA, SPEC, folder, force_tf_compat_v1=True)
+    _write_data(folder, ["text", "x"])
+    _write_schema(folder)
+    assert (
+        run_job("--input=in.csv", "--output=out", "--transform_fn=graph", "--schema=schema.pbtxt", "--label_columns=y")
+        == 0
+    )
+    assert _columns("out") == {"x": [[(x - 1) / 8] for x in DATA["x"]]}
