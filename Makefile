@@ -22,6 +22,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # All cases take most of an hour. CASES="config baseline" runs some; see docs/performance.md.
 bench: setup

@@ -1,36 +1,46 @@
-"""Print docs/steps.md from the step table. `make docs` saves it."""
+"""Print docs/steps.md from the steps' classes. `make docs` saves it."""
 
 import itertools
 import json
+import sys
 
-from tftflow.steps.step_types import REQUIRED, Param, StepType
-from tftflow.steps.table import ANY, NUMBERS, STEPS
+from tftflow.steps import STEPS, Step
+from tftflow.steps.base import ANY, NUMBERS
 
 HEAD = """\
 # Steps
 
-<!-- Written by `make docs` from pipeline/tftflow/config/steps.py. -->
+<!-- Written by `make docs` from the classes in pipeline/tftflow/steps/. -->
 
-A step that TFT has keeps TFT's name, parameters, defaults and results. Write a step as `log1p` or as
-`{bucketize: {num_buckets: 4}}`; a bare value, as in `{bucketize: 4}`, is the first parameter. Parameters in **bold**
-are required. `key`, `weights` and `labels` name raw columns. A step takes scalars, fixed vectors and lists alike
-unless its row says otherwise. [Configuration](config.md) covers missing values, vocabularies and precision."""
+```yaml
+price: [{fill: median}, log1p, {bucketize: {num_buckets: 4, epsilon: 0.01}}]
+```
 
-
-def parameter(param: Param) -> str:
-    if param.default is REQUIRED:
-        return f"**`{param.name}`**"
-    return f"`{param.name}`" if param.default is None else f"`{param.name}: {json.dumps(param.default)}`"
+A step that TFT has keeps TFT's name, parameters, defaults and results. A bare value, as in `{bucketize: 4}`, is the
+first parameter. Parameters in **bold** are required. `key`, `weights` and `labels` name columns. A step takes scalars,
+fixed vectors and lists alike unless its row says otherwise. [`out.inverse`](python.md#inverse) undoes some steps, and
+passes over those that keep the units. [Configuration](config.md) covers missing values, vocabularies and precision."""
 
 
-def takes(step: StepType) -> str:
+def parameters(step: type[Step]) -> str:
+    [first], fields = step.from_bare_value("x"), step.model_fields
+    names = sorted(fields, key=lambda name: (name != first, not fields[name].is_required()))
+    defaults = {name: fields[name].default for name in names if not fields[name].is_required()}
+    texts = (f"`{name}`" if defaults.get(name) is None else f"`{name}: {json.dumps(defaults[name])}`" for name in names)
+    return ", ".join(text if name in defaults else f"**{text}**" for name, text in zip(names, texts, strict=True))
+
+
+def takes(step: type[Step]) -> str:
     types = {ANY: "any type", NUMBERS: "numbers"}.get(step.types, ", ".join(step.types))
     return types if len(step.layouts) == 4 else f"{types}; {', '.join(step.layouts)}"
 
 
 if __name__ == "__main__":
     print(HEAD)
-    for group, steps in itertools.groupby(STEPS.values(), lambda step: step.group):
-        print(f"\n## {group}\n\n| Step | Gives | Takes | Parameters |\n|---|---|---|---|")
+    for module, steps in itertools.groupby(STEPS.values(), lambda step: sys.modules[step.__module__]):
+        print(f"\n## {module.__doc__}\n\n| Step | Gives | Takes | Parameters | Inverse |\n|---|---|---|---|---|")
         for step in steps:
-            print(f"| `{step.name}` | {step.help} | {takes(step)} | {', '.join(map(parameter, step.params))} |")
+            inverse = "yes" if step.has_inverse() else "passed over" * step.keeps_units
+            print(
+                f"| `{step.name}` | {' '.join(step.__doc__.split())} | {takes(step)} | {parameters(step)} | {inverse} |"
+            )

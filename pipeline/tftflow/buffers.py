@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
@@ -63,3 +65,7 @@ def run_sums(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 def nest(lengths: np.ndarray, values: pa.Array, *, empty_is_null: bool = True) -> pa.Array:
     mask = pa.array(lengths == 0) if empty_is_null and not lengths.all() else None
     return pa.LargeListArray.from_arrays(pa.array(starts(lengths)), values, mask=mask)
+
+
+def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
+    return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 ConfigKey = tuple[str | int, ...]
 
@@ -52,6 +53,15 @@ class JobFailure(RuntimeError):
     def message_in(text: str) -> str | None:
         found = _MARKED.findall(text)
         return str(found[-1]) if found else None
+
+
+@contextlib.contextmanager
+def explained(path: str) -> Iterator[None]:
+    """Turn the system's failures to read a file into a message."""
+    try:
+        yield
+    except OSError as error:
+        raise TftflowError(f"Cannot read {path}: {error.strerror or error}. Check the path and its access.") from None
 
 
 def raise_all(errors: Sequence[TftflowError]) -> None:

@@ -1,39 +1,47 @@
-"""What a column is, before and after the transform, and how it is held in Arrow."""
+"""The type of a column, or of what flows between two steps, and how Arrow, TensorFlow and a schema each hold it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
 from tftflow.config.settings import ColumnType
 
+Dtype = Literal["int64", "float32", "string"]
+Layout = Literal["scalar", "vector", "list", "nested list"]
 TensorKind = Literal["dense", "sparse", "ragged"]
 
-VALUE_TYPES: dict[ColumnType, pa.DataType] = {
-    "int": pa.int64(),
-    "float": pa.float32(),
-    "bool": pa.int64(),  # 0 or 1
-    "timestamp": pa.int64(),  # UTC epoch seconds
-    "string": pa.large_binary(),  # UTF-8 when it came from text
+
+class Storage(NamedTuple):
+    dtype: Dtype
+    arrow: pa.DataType
+    feature_type: str  # in a TFMD schema
+
+
+STORAGE: dict[ColumnType, Storage] = {
+    "int": Storage("int64", pa.int64(), "INT"),
+    "float": Storage("float32", pa.float32(), "FLOAT"),
+    "string": Storage("string", pa.large_binary(), "BYTES"),  # UTF-8 when it came from text
 }
+TYPE_OF_DTYPE = {storage.dtype: kind for kind, storage in STORAGE.items()}
+STORAGE["bool"] = STORAGE["timestamp"] = STORAGE["int"]  # 0 or 1, and UTC epoch seconds
 
 
 @dataclass(frozen=True)
-class Column:
-    """One column of a batch. A missing cell is null, never an empty list.
-
-    ``shape`` is what a present cell holds: ``()`` one value, in a flat array; ``(n, ...)`` exactly that many, in one
-    flat list; ``(None,)`` a list of any length; ``(None, None)`` a list of lists.
-    ``tensor`` is how TensorFlow gets it. A dense column is never missing: a row that lacks it is a bad row.
+class Kind:
+    """``shape`` is what a present cell holds: ``()`` one value, in a flat array; ``(n, ...)`` exactly that many, in one
+    flat list; ``(None,)`` a list of any length; ``(None, None)`` a list of lists. -1 is a size that the fit will tell.
     """
 
-    name: str
     type: ColumnType
     shape: tuple[int | None, ...] = ()
-    tensor: TensorKind = "sparse"
-    reason: str = ""  # why it has that type and tensor kind, for the plan
+    _: KW_ONLY
+    ids: bool = False  # whole numbers with a known cardinality
+    least_ids: int = 0  # what is certain of that cardinality before the fit
+    complete: bool = False  # no value can be missing
 
     @property
     def is_scalar(self) -> bool:
@@ -44,8 +52,38 @@ class Column:
         return None in self.shape
 
     @property
+    def size(self) -> int:
+        """The values in a cell; 0 where that varies."""
+        return math.prod(size or 0 for size in self.shape)
+
+    @property
+    def layout(self) -> Layout:
+        if self.is_variable:
+            return "list" if len(self.shape) == 1 else "nested list"
+        return "vector" if self.shape else "scalar"
+
+    @property
+    def dtype(self) -> Dtype:
+        return STORAGE[self.type].dtype
+
+    @property
     def arrow_type(self) -> pa.DataType:
-        arrow_type = VALUE_TYPES[self.type]
+        arrow_type = STORAGE[self.type].arrow
         for _ in range(len(self.shape) if self.is_variable else min(len(self.shape), 1)):
             arrow_type = pa.large_list(arrow_type)
         return arrow_type
+
+    def __str__(self) -> str:
+        name = "id" if self.ids and self.type == "int" else self.type
+        if self.layout == "vector":
+            return f"{name}[{', '.join('n' if size == -1 else str(size) for size in self.shape)}]"
+        return name if self.is_scalar else f"{self.layout} of {name}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column(Kind):
+    """One column of a batch. A missing cell is null, never an empty list."""
+
+    name: str
+    tensor: TensorKind = "sparse"  # how TensorFlow gets it. A row that lacks a dense column is a bad row
+    reason: str = ""  # why it has that type and tensor kind, for the plan

@@ -17,12 +17,11 @@ from recipes import chain, fit, transformed
 from serving_support import echo, echoed_rows, request_for
 from support import column, manifest_of, read_examples, run_job
 from tftflow.cli.main import main
-from tftflow.columns.read_spec import ReadSpec
 from tftflow.config.request import parse_request
-from tftflow.engine.evaluation import CompiledRecipe
-from tftflow.engine.marks import Mark, count_marks
-from tftflow.engine.saving import save_transform_fn
+from tftflow.engine.marks import count_marks
 from tftflow.job.plan import make_plan
+from tftflow.job.running import JobError, prepared_job
+from tftflow.steps.context import Mark
 
 VOCABULARY = "compute_and_apply_vocabulary"
 NAN = float("nan")
@@ -68,13 +67,10 @@ def test_every_per_key_step_warns_of_unseen_keys_in_every_pass_that_writes():
     assert (fitted["keys"], fitted["mean"]) == (["a", "b"], [2000, 7000])
 
 
-def test_unseen_keys_are_counted_from_the_manifest_when_the_graph_has_no_counter(tmp_path):
+def test_unseen_keys_are_counted_from_the_manifest_when_the_graph_has_no_counter():
     fitted = chain([{"scale_to_z_score_per_key": "k"}], [1.0, 2.0], k=[7, 8])
-    saved = save_transform_fn(
-        fitted.compiled.recipe, fitted.compiled.fitted, ReadSpec("csv", fitted.columns), (), str(tmp_path)
-    )
     keys = tf.sparse.from_dense(tf.constant([[7], [9], [9], [0]], tf.int64))
-    assert list(count_marks(tf.Module(), saved, {"k": keys})) == [(Mark("unseen_key", "'y'", "k"), 3)]
+    assert list(count_marks(tf.Module(), fitted.info, {"k": keys})) == [(Mark("unseen_key", "'y'", "k"), 3)]
 
 
 BUCKETS = {"apply_buckets": [15]}
@@ -148,8 +144,8 @@ def test_stacked_ids_are_as_wide_as_the_widest():
 def _fitted_values(values, workers):
     steps = {"bands": {"bucketize": 10}, "normal": "scale_to_gaussian", "ends": {"clip": {"quantiles": [0, 1]}}}
     features = {name: {"from": "x", "steps": [step]} for name, step in (steps | {"robust": "scale_robust"}).items()}
-    records = fit(features, {"x": values.tolist()}, workers=workers).compiled.records
-    return {slot.feature: record for slot, record in records.items()}
+    records = fit(features, {"x": values.tolist()}, batches=workers).recipe.steps
+    return {step.slot.feature: step.records for step in records}
 
 
 @pytest.mark.parametrize("kind", ["float", "int", "few"])
@@ -220,24 +216,22 @@ def test_a_given_vocabulary_takes_placeholders_and_warns_when_it_matches_nothing
 @pytest.mark.parametrize("change", [lambda file: file.write_text("b\na\n"), Path.unlink])
 def test_a_vocabulary_that_changes_after_launch_fails_the_run(change):
     Path("v.txt").write_text("a\nb\n")
-    recipe = make_plan(
-        parse_request([job("x\na\nb\n", features={"x": [{"apply_vocabulary": "v.txt"}]})])
-    ).job_spec.recipe
-    change(Path("v.txt"))
-    with pytest.raises(tftflow.TftflowError, match=r"vocabulary .*v\.txt"):
-        CompiledRecipe(recipe, {}).preprocessing_fn({"x": tf.constant(["a"])})
+    plan = make_plan(parse_request([job("x\na\nb\n", features={"x": [{"apply_vocabulary": "v.txt"}]})]))
+    with prepared_job(plan, ()) as prepared, pytest.raises(JobError, match=r"v\.txt .* while the job ran"):
+        change(Path("v.txt"))
+        prepared.run()
 
 
 @pytest.mark.parametrize("step", [VOCABULARY, "count_encode"])
 @pytest.mark.parametrize("tokens", [["a", "a "], ["a", "a\xa0"], ["\ta", "a\u202f"], ["é", "\u3000é"]])
 def test_tokens_that_differ_in_white_space_warn_until_they_are_stripped(step, tokens):
-    assert [text for text in chain([step], [*tokens, "b"]).compiled.warnings if "`strip`" in text]
+    assert [text for text in chain([step], [*tokens, "b"]).info.warnings if "`strip`" in text]
     stripped = chain(["strip", step], [*tokens, "b"])
-    assert not stripped.compiled.warnings and len(stripped.vocabulary(step=1)) == 2
+    assert not stripped.info.warnings and len(stripped.vocabulary(step=1)) == 2
 
 
 def test_white_space_that_makes_no_twin_and_bytes_that_are_no_text_are_left_alone():
-    assert not chain([VOCABULARY], [b"a ", b"b", "à".encode(), b"\xff"]).compiled.warnings
+    assert not chain([VOCABULARY], [b"a ", b"b", "à".encode(), b"\xff"]).info.warnings
     assert transformed(["strip"], ["à", " a b\n", b" \xff "]).tolist() == ["à".encode(), b"a b", b"\xff"]
 
 

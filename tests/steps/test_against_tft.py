@@ -79,7 +79,7 @@ def results(tmp_path_factory):
         expected = stock.analyze_and_transform(_plain_calls, DATA, SPEC, tmp_path_factory.mktemp("stock"))
     features = {name: {"from": source, "steps": [{step: params}]} for name, (source, step, params) in CASES.items()}
     features["pca"] = {"from": "pair", "steps": [{"pca": 1}]}
-    actual = fit(features, {name: [*cells, None] for name, cells in DATA.items()}, workers=1).apply()
+    actual = fit(features, {name: [*cells, None] for name, cells in DATA.items()}, batches=1).apply()
     terms = fit({"terms": {"from": "words", "steps": [{"hash_strings": 5}, "tfidf"]}}, DATA).apply()
     return {name: rows[:ROWS] for name, rows in (actual | terms).items()}, expected
 
@@ -93,21 +93,3 @@ def test_step_gives_tfts_result(results, name):
         np.testing.assert_allclose(actual, expected, rtol=1e-3 if "gaussian" in name else 1e-4, atol=1e-4)
     else:
         assert actual.tolist() == expected.tolist()
-
-
-def test_a_compiled_recipe_is_an_ordinary_preprocessing_fn(tmp_path):
-    data = {"x": [1.0, None, 3.0], "token": ["a", "b", None]}
-    fitted = fit({"x": [{"fill": "mean"}, "scale_to_0_1"], "token": ["count_encode"]}, data)
-    spec = {"x": tf.io.VarLenFeature(tf.float32), "token": tf.io.VarLenFeature(tf.string)}
-    lists = {name: [[] if cell is None else [cell] for cell in cells] for name, cells in data.items()}
-    recipe, summaries = fitted.compiled.recipe, fitted.compiled.fitted
-    compiled_class = type(fitted.compiled)
-
-    @tf.autograph.experimental.do_not_convert
-    def preprocessing_fn(inputs):
-        return compiled_class(recipe, summaries).preprocessing_fn(inputs)
-
-    assert stock.analyze_and_transform(preprocessing_fn, lists, spec, tmp_path) == {
-        "x": [0, 0.5, 1],
-        "token": [1, 1, 0],
-    }

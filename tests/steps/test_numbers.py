@@ -271,8 +271,8 @@ def test_one_bad_cell_changes_no_other_row(step, bad):
     ],
 )
 def test_warnings_name_the_column(steps, cells, warning):
-    assert [text for text in chain(steps, cells).compiled.warnings if warning in text and "'x'" in text]
+    assert [text for text in chain(steps, cells).info.warnings if warning in text and "'x'" in text]
 
 
 def test_an_ordinary_column_gets_no_warning():
-    assert chain(["scale_to_z_score", {"bucketize": 3}], X).compiled.warnings == []
+    assert chain(["scale_to_z_score", {"bucketize": 3}], X).info.warnings == ()

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from recipes import chain, fit, transformed
 from tftflow.errors import TftflowError
-from tftflow.pipeline.vocabularies import Sharding
 
 VOCABULARY = "compute_and_apply_vocabulary"
 WORDS = ["b", "a", None, "c", "a", "b", "a"]
@@ -29,13 +28,6 @@ def test_vocabulary_is_by_count_then_reverse_bytes_in_any_number_of_shards(cells
     assert fitted.apply()["y"].tolist() == [tokens.index(cell) if cell in tokens else -1 for cell in cells]
 
 
-def test_a_large_local_job_shuffles_its_counts_through_files(tmp_path):
-    sharding = Sharding.for_input(100 << 20, str(tmp_path))
-    fitted = fit({"y": {"from": "x", "steps": [VOCABULARY]}}, {"x": WORDS}, sharding=sharding)
-    assert fitted.vocabulary() == [b"a", b"b", b"c"]
-    assert sharding.count > 1 and any(tmp_path.iterdir())
-
-
 @pytest.mark.parametrize("buckets", [1, 5])
 def test_unseen_and_missing_tokens_get_the_ids_of_tensorflows_table(buckets):
     fitted = chain([{VOCABULARY: {"num_oov_buckets": buckets}}], WORDS)
@@ -49,7 +41,7 @@ def test_tokens_with_line_breaks_are_unseen_with_a_warning_unless_the_file_can_h
     cells = ["a\nb", "a\nb", "c", "", "d\r"]
     text = chain([VOCABULARY], cells)
     assert text.apply()["y"].tolist() == [-1, -1, 0, -1, -1]
-    assert "2 distinct tokens with a line break" in " ".join(text.compiled.warnings)
+    assert "2 distinct tokens with a line break" in " ".join(text.info.warnings)
     assert transformed([{VOCABULARY: {"file_format": "tfrecord_gzip"}}], cells).tolist() == [0, 0, 2, -1, 1]
 
 
@@ -65,7 +57,7 @@ def test_apply_vocabulary_from_a_file_and_from_another_feature(tmp_path):
     }
     fitted = fit(features, {"x": WORDS, "other": list("abcabca")})
     result = fitted.apply()
-    assert fitted.compiled.recipe.passes == 3
+    assert fitted.recipe.recipe.passes == 3
     assert result["x"].tolist() == [1, 0, 0, 2, 0, 1, 0]
     assert result["listed"].tolist() == [9, 1, 9, 0, 1, 9, 1]
     assert result["shared"].tolist() == [0, 0.5, 1, 0, 0.5, 1, 0]

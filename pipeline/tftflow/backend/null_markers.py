@@ -11,9 +11,8 @@ import tensorflow as tf
 from tftflow.columns import cells
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.columns.schema_rules import SchemaRules
+from tftflow.tensors import stripped
 from tftflow.types import Column
-
-_SPACE = r"[\t-\r\x1c-\x1f\x{85}\p{Z}]+"  # what the reader trims
 
 
 def without_null_markers(inputs: Mapping[str, Any], read_spec: ReadSpec) -> dict[str, Any]:
@@ -48,7 +47,7 @@ def _without(tensor: Any, column: Column, markers: Sequence[Any], default: Any) 
 
 def _is_marker(values: tf.Tensor, markers: Sequence[Any]) -> tf.Tensor:
     if values.dtype == tf.string:
-        values = tf.strings.regex_replace(values, f"^{_SPACE}|{_SPACE}$", "")
+        values = stripped(values)
     return tf.reduce_any(tf.equal(values[..., None], tf.constant(markers, values.dtype)), -1)
 
 

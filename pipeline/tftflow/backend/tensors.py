@@ -14,13 +14,12 @@ from tftflow import buffers
 from tftflow.columns.tfxio import adapter_config, to_tfxio, without_unused_gaps
 from tftflow.errors import TftflowError
 from tftflow.input.source import ReadSpec
+from tftflow.tensors import flat_array, flat_tensor
 from tftflow.types import Column
-
-_DTYPES = {"float": tf.float32, "string": tf.string}
 
 
 def spec_of(column: Column) -> tf.TypeSpec:
-    dtype = _DTYPES.get(column.type, tf.int64)
+    dtype = tf.as_dtype(column.dtype)
     if column.tensor == "dense":
         return tf.TensorSpec([None, *column.shape], dtype)
     if column.tensor == "sparse":
@@ -38,35 +37,6 @@ def _adapter(config: Any) -> Any:
 def tensor_specs(read_spec: ReadSpec) -> dict[str, tf.TypeSpec]:
     """What user code gets from this input."""
     return dict(_adapter(adapter_config(read_spec)).TypeSpecs())
-
-
-def flat_tensor(array: pa.Array) -> tf.Tensor:
-    """The values of a flat array. A null string becomes empty; numbers must have no nulls."""
-    if not pa.types.is_large_binary(array.type):
-        return tf.constant(array.to_numpy())
-    if len(array) == 0:
-        return tf.constant([], tf.string)
-    array = array.fill_null(b"") if array.null_count else array
-    _, offsets_buffer, data = array.buffers()
-    offsets = np.frombuffer(offsets_buffer, np.int64, len(array) + 1, array.offset * 8)
-    text = data[offsets[0] : offsets[-1]].to_pybytes() if data else b""
-    # Cutting one string up inside TensorFlow is quicker than making bytes objects, and does not hold the GIL.
-    return tf.raw_ops.Substr(input=text, pos=offsets[:-1] - offsets[0], len=np.diff(offsets))
-
-
-def flat_array(tensor: tf.Tensor) -> pa.Array:
-    if tensor.dtype != tf.string:
-        return pa.array(tensor.numpy().ravel())
-    tensor = tf.reshape(tensor, [-1])
-    offsets = buffers.starts(tf.strings.length(tensor).numpy())
-    data = tf.strings.reduce_join(tensor, axis=0).numpy()
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
-
-
-def unnest(array: pa.Array) -> tuple[pa.Array, list[np.ndarray]]:
-    """The innermost values, and the row splits of each level of lists."""
-    levels, values = buffers.unnest(array)
-    return values, [buffers.starts(lengths) for lengths in levels]
 
 
 def to_tensors(batch: pa.RecordBatch, read_spec: ReadSpec, specs: Mapping[str, tf.TypeSpec]) -> dict[str, Any]:
@@ -91,7 +61,8 @@ def to_tensors(batch: pa.RecordBatch, read_spec: ReadSpec, specs: Mapping[str, t
 
 def _tensor(array: pa.Array, spec: tf.TypeSpec) -> Any:
     rows = len(array)
-    values, splits = unnest(array)
+    levels, values = buffers.unnest(array)
+    splits = [buffers.starts(lengths) for lengths in levels]
     if isinstance(spec, tf.TensorSpec):
         shape = [rows, *spec.shape[1:]]
         if array.null_count or None in shape or (splits and np.any(np.diff(splits[0]) != np.prod(shape[1:]))):

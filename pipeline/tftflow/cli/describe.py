@@ -8,7 +8,6 @@ from tftflow import storage
 from tftflow.cli.terminal import Terminal
 from tftflow.job.plan import JobSpec, Plan
 from tftflow.output.manifest import Manifest
-from tftflow.steps.step_types import Kind
 from tftflow.types import Column
 
 _MOST_COLUMNS = 60
@@ -25,7 +24,7 @@ def print_plan(plan: Plan, out: Terminal, most_columns: int | None = _MOST_COLUM
     out.say(f"Input: {named}, {_size(sum(file.size for file in files))}", "bold")
     for line in [*job_spec.source.read_spec.describe(), *job_spec.source.notes]:
         out.say(f"  {line}")
-    columns = [(c.name, str(Kind(c.type, c.shape)), _tensor(c), c.reason) for c in job_spec.source.read_spec.columns]
+    columns = [(c.name, str(c), _tensor(c), c.reason) for c in job_spec.source.read_spec.columns]
     _table(out, ("column", "type", "tensor", "why"), columns, most_columns)
     if job_spec.recipe and not job_spec.source.read_spec.schema:
         out.say("  A config's steps take every column as sparse, so that any cell may be missing.")

@@ -16,15 +16,13 @@ from tftflow.config.request import Request
 from tftflow.errors import listed, raise_all
 from tftflow.input.source import inspect_input
 from tftflow.job.checks import check_settings
-from tftflow.recipe.building import check_lists
-from tftflow.recipe.parsing import ChainReader
+from tftflow.recipe.building import DEFAULT_STEPS, LABEL_STEPS, check_lists, default_group
+from tftflow.recipe.parsing import StepParser
 from tftflow.report.text import inert
-from tftflow.steps.step_types import Kind
-from tftflow.steps.table import DEFAULT_STEPS, LABEL_STEPS, VOCABULARY, default_group
+from tftflow.summaries.vocabulary import is_nearly_all_distinct
 from tftflow.types import Column
 
 _ENOUGH_TO_TELL = 20
-_NEARLY_ALL = 0.9
 _FREE_TEXT_WORDS = 4
 _ID_NAME = re.compile(r"(^|[^a-z])(id|key|uuid|guid|code|number|no)$", re.IGNORECASE)
 
@@ -35,9 +33,9 @@ def starter_config(request: Request) -> str:
     settings = expand_paths(request.settings, Placeholders(today, "init"), [])
     source = inspect_input(settings.input, user_code=False)
     columns = source.read_spec.columns
-    reader = ChainReader({column.name: Kind(column.type, column.shape) for column in columns}, "", [])
-    check_lists(settings, reader)
-    raise_all(reader.errors)
+    parser = StepParser({column.name: column for column in columns}, [])
+    check_lists(settings, parser)
+    raise_all(parser.errors)
 
     given = request.settings.input.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"types"})
     lines = [
@@ -63,7 +61,7 @@ def starter_config(request: Request) -> str:
         "features:",
     ]
     for column in columns:
-        group = default_group(column.type)
+        group = default_group(column)
         is_label = column.name in settings.label_columns
         hints = [] if is_label else _hints(column, source.sample.column(column.name))
         if column.name == source.row_numbers and not is_label:
@@ -101,14 +99,14 @@ def _hints(column: Column, cells: pa.Array) -> Iterator[str]:
     if not column.is_scalar:
         return
     distinct = pc.count_distinct(present).as_py()
-    is_distinct = len(present) >= _ENOUGH_TO_TELL and distinct >= _NEARLY_ALL * len(present)
+    is_distinct = is_nearly_all_distinct(distinct, len(present))
     words = pc.mean(pc.count_substring(present, " ")).as_py() + 1 if column.type == "string" else 0
     if distinct == 1 and len(present) > 1:
         yield "Constant in the sample: consider `drop`."
     elif column.type == "timestamp":
         yield "A date. For its cycles, add a feature with steps such as {date_part: {part: day_of_week, cyclic: true}}."
     elif words >= _FREE_TEXT_WORDS and distinct > len(present) / 2:
-        yield f"Likely free text: consider [lower, split, {{{VOCABULARY}: {{top_k: 20000}}}}, tfidf]."
+        yield "Likely free text: consider [lower, split, {compute_and_apply_vocabulary: {top_k: 20000}}, tfidf]."
     elif (
         column.type == "int"
         and 10**9 <= pc.min(present).as_py() <= pc.max(present).as_py() < 2**31

@@ -18,7 +18,7 @@ from tftflow.columns.cells import Converted
 from tftflow.columns.parsed import Cells, Fault, shown
 from tftflow.columns.read_spec import PLAIN, CellFormat, ReadSpec
 from tftflow.config.settings import ColumnType
-from tftflow.types import VALUE_TYPES, Column
+from tftflow.types import STORAGE, Column
 
 _EXPECTED: dict[ColumnType, str] = {
     "int": "a whole number within int64",
@@ -106,7 +106,7 @@ def convert_values(given: pa.Array, target: Target) -> Converted:
     if types.is_large_string(held) or types.is_string(held) or types.is_string_view(held):
         return cells.parse_cells(given.cast(pa.large_string()), kind, target.cell_format, target.null_values)
     if types.is_null(held):
-        return Converted(pa.nulls(len(given), VALUE_TYPES[kind]))
+        return Converted(pa.nulls(len(given), STORAGE[kind].arrow))
     if is_binary(held):
         if kind == "string":
             return Converted(given.cast(pa.large_binary()))
@@ -204,7 +204,7 @@ def _value_faults(given: pa.Array, bad: np.ndarray, levels: list[np.ndarray], ta
 
 
 def _fixed(lengths: np.ndarray, values: pa.Array, column: Column) -> tuple[pa.Array, list[Fault]]:
-    size = math.prod(one or 0 for one in column.shape)
+    size = column.size
     fits = lengths == size
     faults = [
         Fault(row, column.name, f"it has {lengths[row]} values, and the column takes {size}")

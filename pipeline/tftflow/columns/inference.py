@@ -155,7 +155,7 @@ def _held_type(name: str, sample: Sample, guesses: Guesses) -> Guess:
 def inferred_column(name: str, guess: Guess, sample: Sample, why: str) -> Column:
     """The column as config steps take it: it may be missing in any row."""
     shape = profile_of(sample.arrays(name)).shape
-    return Column(name, guess.type, shape, "ragged" if len(shape) > 1 else "sparse", why)
+    return Column(guess.type, shape, name=name, tensor="ragged" if len(shape) > 1 else "sparse", reason=why)
 
 
 def for_user_code(column: Column, missing: int, sample: Sample, infer_shape: bool) -> Column:

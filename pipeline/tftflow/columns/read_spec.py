@@ -83,6 +83,7 @@ class CellFormat:
 
 
 PLAIN = CellFormat()
+_STORED_OF_COLUMN = ("name", "type", "shape", "tensor", "reason")
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class ReadSpec:
         nulls = {"null_values": None if self.null_values is None else list(self.null_values)}
         return {
             "format": self.format,
-            "columns": [_to_json(column) for column in self.columns],
+            "columns": [{key: _to_json(column)[key] for key in _STORED_OF_COLUMN} for column in self.columns],
             "dialect": _to_json(self.dialect) | nulls if self.dialect else None,
             "cell_formats": {name: _to_json(cell_format) for name, cell_format in self.cell_formats.items()},
             "schema": None if self.schema is None else base64.b64encode(self.schema).decode(),

@@ -15,9 +15,8 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tftflow import storage
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.config.settings import ColumnType
-from tftflow.errors import TftflowError
-from tftflow.formats import streams
-from tftflow.types import Column, TensorKind
+from tftflow.errors import TftflowError, explained
+from tftflow.types import STORAGE, TYPE_OF_DTYPE, Column, TensorKind
 
 Representation: TypeAlias = schema_pb2.TensorRepresentation
 
@@ -25,13 +24,13 @@ SCHEMA_KEY = ("input", "schema")
 SEQUENCE_FEATURE = "##SEQUENCE##"  # as TFX calls it
 
 _MAX_BYTES = 256 << 20
-_TYPES: dict[int, ColumnType] = {schema_pb2.INT: "int", schema_pb2.FLOAT: "float", schema_pb2.BYTES: "string"}
+_TYPES = {schema_pb2.FeatureType.Value(STORAGE[kind].feature_type): kind for kind in TYPE_OF_DTYPE.values()}
 _UNUSED_STAGES = ("PLANNED", "ALPHA", "DEPRECATED", "DEBUG_ONLY", "DISABLED", "VALIDATION_DERIVED")
 
 
 def read_schema(path: str) -> schema_pb2.Schema:
     """A schema in text or binary form, or the schema.pbtxt in a folder."""
-    with streams.explained(path):
+    with explained(path):
         inner = storage.join(path, "schema.pbtxt")
         content = storage.read_bytes(inner if storage.exists(inner) else path, _MAX_BYTES)
     schema = schema_pb2.Schema()
@@ -157,7 +156,7 @@ def _column(path: tuple[str, ...], kind: ColumnType, tensor_name: str, represent
     else:
         tensor = "ragged" if representation.HasField("ragged_tensor") else "sparse"
         why = f"it is in the {tensor} tensor {tensor_name!r}"
-    return Column(path[-1], kind, shape, tensor, f"from the schema; {tensor}: {why} there")
+    return Column(kind, shape, name=path[-1], tensor=tensor, reason=f"from the schema; {tensor}: {why} there")
 
 
 def raw_schema(read_spec: ReadSpec) -> schema_pb2.Schema:
@@ -184,8 +183,7 @@ def _stated_representations(read_spec: ReadSpec) -> Iterator[tuple[str, Represen
 
 
 def _feature(column: Column) -> schema_pb2.Feature:
-    kind = {"float": schema_pb2.FLOAT, "string": schema_pb2.BYTES}.get(column.type, schema_pb2.INT)
-    feature = schema_pb2.Feature(name=column.name, type=kind)
+    feature = schema_pb2.Feature(name=column.name, type=STORAGE[column.type].feature_type)
     if column.tensor == "dense":
         feature.shape.CopyFrom(schema_pb2.FixedShape(dim=[{"size": size} for size in column.shape]))
         feature.presence.min_fraction = 1

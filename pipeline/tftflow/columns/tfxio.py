@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -56,7 +55,7 @@ def without_unused_gaps(batch: pa.RecordBatch, read_spec: ReadSpec) -> pa.Record
     for column in (one for one in read_spec.columns if one.tensor == "dense" and one.name in read_spec.unused):
         if (index := batch.schema.get_field_index(column.name)) >= 0 and batch[index].null_count:
             value = b"0" if column.type == "string" else 0
-            blank = pa.scalar([value] * math.prod(n or 0 for n in column.shape) if column.shape else value)
+            blank = pa.scalar([value] * column.size if column.shape else value)
             batch = batch.set_column(index, column.name, pc.coalesce(batch[index], blank.cast(column.arrow_type)))
     return batch
 

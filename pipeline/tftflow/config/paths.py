@@ -6,7 +6,6 @@ import datetime
 import glob
 import re
 from dataclasses import dataclass
-from typing import Any
 
 from tftflow import storage
 from tftflow.config.settings import Settings
@@ -73,16 +72,6 @@ def _latest(path: str, key: ConfigKey) -> str:
     return max(file.path.removesuffix(marker) for file in found)
 
 
-def _with_vocabulary_paths(entry: Any, placeholders: Placeholders, key: ConfigKey) -> Any:
-    """A part of `features` or `defaults`, whose steps are not parsed yet."""
-    if isinstance(entry, dict):
-        return {name: _with_vocabulary_paths(value, placeholders, (*key, name)) for name, value in entry.items()}
-    if isinstance(entry, list):
-        return [_with_vocabulary_paths(value, placeholders, (*key, index)) for index, value in enumerate(entry)]
-    is_path = key[-1] == "apply_vocabulary" or key[-2:] == ("apply_vocabulary", "file")
-    return placeholders.path(entry, key) if is_path and isinstance(entry, str) else entry
-
-
 def expand_paths(settings: Settings, placeholders: Placeholders, warnings: list[str]) -> Settings:
     def one(path: str | None, *key: str) -> str | None:
         return path and placeholders.path(path, key)
@@ -99,8 +88,6 @@ def expand_paths(settings: Settings, placeholders: Placeholders, warnings: list[
         update={
             "input": settings.input.model_copy(update={"files": files, "schema_file": schema_file}),
             "preprocessing": settings.preprocessing.model_copy(update={"module_file": module_file}),
-            "features": _with_vocabulary_paths(settings.features, placeholders, ("features",)),
-            "defaults": _with_vocabulary_paths(settings.defaults, placeholders, ("defaults",)),
             "transform_fn": one(settings.transform_fn, "transform_fn"),
             "output": settings.output.model_copy(
                 update={"path": one(settings.output.path.rstrip("/"), "output", "path")}

@@ -1,37 +1,18 @@
-"""What a step finds out about rows and no output shows, such as an unseen key. The last pass counts it, to warn."""
+"""Counting the rows that a saved graph's steps mark, such as those with an unseen key."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tftflow.engine.schemas import GraphInfo
-from tftflow.steps.step_types import Kind
+from tftflow.steps.context import Mark
 from tftflow.steps.values import Values
-
-
-class Mark(NamedTuple):
-    """Saved graphs name their counts by this, as JSON."""
-
-    kind: Literal["unseen_key", "known_token"]
-    subject: str
-    table: str  # the key's column, or the vocabulary
-
-    def warnings(self, rows: int) -> Iterator[str]:
-        if self.kind == "unseen_key" and rows:
-            yield (
-                f"The key {self.table!r} is missing, or was never seen by the fit, in {rows:,} row{'s' * (rows > 1)}. "
-                f"There {self.subject} is not scaled or bucketed like the others. Fit on data that has those keys."
-            )
-        if self.kind == "known_token" and not rows:
-            yield (
-                f"No token of {self.subject} is in the vocabulary {self.table}, so all count as unseen. "
-                "Check that it is the right one, and its case and white space."
-            )
+from tftflow.types import Kind
 
 
 def count_marks(module: Any, fit: GraphInfo, tensors: Mapping[str, Any]) -> Iterator[tuple[Mark, int]]:

@@ -23,13 +23,17 @@ ASSET_MAP = "asset_map"
 
 @dataclass(frozen=True)
 class GraphInfo:
-    """The graph itself is in the staging folder by the time this exists."""
+    """What is known of a transform_fn that has been saved."""
 
     features: dict[str, Feature]  # their safe names are given last, when the kept columns are known too
     schema: schema_pb2.Schema  # has the features' domains and annotations
     asset_map: dict[str, str] = field(default_factory=dict)
     fitted: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+
+    @property
+    def has_steps(self) -> bool:
+        return any(feature.steps for feature in self.features.values())
 
 
 def feature_of(spec: tf.TypeSpec, sources: Collection[str], labels: Collection[str], **more: Any) -> Feature:

@@ -15,7 +15,7 @@ from isal import igzip, isal_zlib
 
 from tftflow import storage
 from tftflow.columns.read_spec import InputFile
-from tftflow.errors import TftflowError
+from tftflow.errors import TftflowError, explained
 
 T = TypeVar("T")
 
@@ -42,15 +42,6 @@ def is_record_header(data: bytes) -> bool:
 def _is_gzip(start: bytes) -> bool:
     # A plain TFRecord file starts with gzip's magic when its first record has 559,903 bytes.
     return bool(start) and b"\x1f\x8b\x08".startswith(start[:3]) and not is_record_header(start)
-
-
-@contextlib.contextmanager
-def explained(path: str) -> Iterator[None]:
-    """Turn the system's failures to read a file into a message."""
-    try:
-        yield
-    except OSError as error:
-        raise TftflowError(f"Cannot read {path}: {error.strerror or error}. Check the path and its access.") from None
 
 
 def open_input(path: str, fetch_bytes: int) -> BinaryIO:

@@ -21,7 +21,7 @@ from tftflow.columns.schema import representations, schema_columns, source_paths
 from tftflow.columns.schema_rules import SchemaRules
 from tftflow.config.settings import CsvSettings, InputSettings
 from tftflow.errors import TftflowError, listed, raise_all, suggest
-from tftflow.types import VALUE_TYPES, Column
+from tftflow.types import STORAGE, Column
 
 
 @dataclass(frozen=True)
@@ -233,7 +233,7 @@ def _is_empty(sample: Sample, name: str, demands: ColumnDemands) -> bool:
 def _retyped(column: Column, demands: ColumnDemands) -> Column:
     """input.types may say that an int is a bool or a timestamp, but cannot change a tensor's type."""
     kind = demands.settings.types.get(column.name, column.type)
-    if VALUE_TYPES[kind] != VALUE_TYPES[column.type]:
+    if STORAGE[kind].arrow != STORAGE[column.type].arrow:
         raise TftflowError(
             f"input.types makes {column.name!r} {kind}, but it is {column.type} in the "
             f"{'fitted run' if demands.inherited else 'schema'}. Remove the entry"

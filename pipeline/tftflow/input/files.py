@@ -12,7 +12,7 @@ from dataclasses import replace
 from tftflow import storage
 from tftflow.columns.parsed import spread
 from tftflow.columns.read_spec import Format, InputFile
-from tftflow.errors import TftflowError, listed
+from tftflow.errors import TftflowError, explained, listed
 from tftflow.formats import streams
 from tftflow.formats.tfds import reader as tfds_input
 
@@ -67,7 +67,7 @@ def find_files(patterns: Mapping[str, Sequence[str]] | Sequence[str]) -> tuple[l
 
 
 def _expand(pattern: str, notes: list[str], checked: set[str]) -> list[InputFile]:
-    with streams.explained(pattern):
+    with explained(pattern):
         if storage.exists(pattern):
             return [InputFile(*storage.stat(pattern))]
         below = storage.list_files(pattern)

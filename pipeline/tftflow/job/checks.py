@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-import re
 from collections.abc import Iterator
-
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from tftflow import storage
 from tftflow.config.flags import FLAGS
@@ -17,10 +12,6 @@ from tftflow.config.settings import Settings
 from tftflow.errors import TftflowError, raise_all, suggest
 from tftflow.input.source import Source
 from tftflow.job.saved_fit import SavedFit
-from tftflow.recipe.building import Recipe
-from tftflow.steps.rules import check_width, least_vocabulary_ids
-from tftflow.steps.step_types import StepError
-from tftflow.steps.vocabulary_file import read_vocabulary
 
 
 def check_settings(settings: Settings, needs_output: bool) -> Iterator[TftflowError]:
@@ -85,32 +76,3 @@ def check_overlap(settings: Settings, source: Source, saved_fit: SavedFit | None
     inside = [path for path in used if output and path.startswith(output + "/")]
     if inside:
         yield TftflowError(f"the job reads {inside[0]}, which is in its output. Choose another.", ("output", "path"))
-
-
-def check_patterns(recipe: Recipe) -> Iterator[TftflowError]:
-    """Arrow has the RE2 that TensorFlow has, and loads at once."""
-    for step in recipe.steps:
-        if step.name == "regex_replace":
-            try:
-                pc.replace_substring_regex(pa.array([""]), step.params["pattern"], step.params["rewrite"])
-            except pa.ArrowInvalid as error:
-                problem = re.sub(r"\s+", " ", str(error))
-                yield TftflowError(f"regex_replace: {problem}. It takes RE2's syntax.", step.key)
-
-
-def check_files(recipe: Recipe) -> Iterator[TftflowError]:
-    read = functools.cache(read_vocabulary)
-    for chain in recipe.chains.values():
-        ids = 0
-        for step in chain.steps:
-            try:
-                if step.name in ("one_hot", "multi_hot") and not step.params["depth"]:
-                    check_width(ids)
-                if file := step.params.get("file"):
-                    ids = least_vocabulary_ids(len(read(file, step.params["file_format"])), step.params)
-                elif step.name not in ("pad", "stack", "deduplicate_tensor_per_row"):
-                    ids = 0
-            except StepError as error:
-                yield TftflowError(f"in {chain.name!r}, {step.name} {error}.", step.key)
-            except TftflowError as error:
-                yield TftflowError(error.message, step.key)

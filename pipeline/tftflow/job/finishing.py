@@ -38,7 +38,6 @@ from tftflow.types import Column
 from tftflow.version import __version__
 
 _LIBRARIES = ("apache-beam", "tensorflow", "tensorflow-cpu", "tensorflow-transform", "tfx-bsl", "pyarrow", "numpy")
-_DTYPES = {"float": "float32", "string": "string"}
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,8 @@ class Finisher:
     def _features(self, fit: GraphInfo, written: Written | None) -> dict[str, Feature]:
         columns = {column.name: column for column in self.read_spec.columns}
         kept = {
-            name: _kept(columns[name], written is not None and not written.gaps[name]) for name in self.settings.keep
+            name: _kept(columns[name], written is not None and not written.findings.gaps[name])
+            for name in self.settings.keep
         }
         features = fit.features | kept
         safe = safe_names(features)
@@ -145,11 +145,11 @@ class Finisher:
         self, fit: GraphInfo, written: Written, fitted: Statistics, current: Statistics
     ) -> dict[str, ColumnDrift]:
         unseen: dict[str, float] = {}
-        for name, count in written.looked_up.items():
+        for name, count in written.findings.looked_up.items():
             at_fit = (fit.fitted.get(name) or [{}])[-1].get("unseen_share")
             if count and at_fit is not None:
                 column = fit.features[name].sources[0]
-                unseen[column] = max(unseen.get(column, 0), written.unseen[name] / count - at_fit)
+                unseen[column] = max(unseen.get(column, 0), written.findings.unseen[name] / count - at_fit)
         return measure_drift(list(fitted.before.values()), list(current.before.values()), self._inputs(fit), unseen)
 
     def _warnings(self, fit: GraphInfo, account: RowAccount, written: Written | None) -> Iterator[str]:
@@ -163,13 +163,13 @@ class Finisher:
         for name in self._inputs(fit) if self.selection.analyze else ():
             if not account.present[name] and not any(text.startswith(f"{name!r} is wholly") for text in fit.warnings):
                 yield f"{name!r} is wholly missing in the fitted rows."
-        for name, count in written.unseen.items() if written else ():
+        for name, count in written.findings.unseen.items() if written else ():
             if count and fit.features[name].role == "label":
                 yield (
                     f"The label {name!r} has a value that the fit never saw in {count:,} rows. "
                     "Its id there is that of an unseen token, by default -1."
                 )
-        for mark, rows in sorted(written.marks.items()) if written else ():
+        for mark, rows in sorted(written.findings.marks.items()) if written else ():
             yield from mark.warnings(rows)
         for name, cells in written.formulas.items() if written else ():
             if cells := cells + count_formulas(pa.array([name], pa.large_binary())):
@@ -217,7 +217,7 @@ def _kept(column: Column, is_complete: bool) -> Feature:
     is_dense = is_complete and not column.is_variable
     return Feature.model_validate(
         {
-            "dtype": _DTYPES.get(column.type, "int64"),
+            "dtype": column.dtype,
             "shape": list(column.shape) if is_dense or column.is_variable or column.is_scalar else [None],
             "tensor": "dense" if is_dense else "ragged" if column.shape == (None, None) else "sparse",
             "role": "keep",

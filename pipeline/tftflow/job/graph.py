@@ -8,13 +8,13 @@ from typing import Any
 import apache_beam as beam
 
 from tftflow import storage
+from tftflow.engine.adopting import adopt_saved
 from tftflow.engine.schemas import GraphInfo
 from tftflow.input.rows import Block
 from tftflow.job.finishing import Finisher
 from tftflow.job.options import Execution
 from tftflow.job.plan import JobSpec, Plan
 from tftflow.job.saved_fit import SavedFit
-from tftflow.pipeline.adopt import adopt_saved
 from tftflow.pipeline.apply import ApplyAndWrite, ApplySpec
 from tftflow.pipeline.batch_cache import BatchCache
 from tftflow.pipeline.blocks import FindBlocks
@@ -24,6 +24,7 @@ from tftflow.pipeline.passes import PassSpec
 from tftflow.pipeline.pins import Pinned, check_unchanged, unchanged
 from tftflow.pipeline.progress import Progress
 from tftflow.pipeline.row_limits import RowLimits
+from tftflow.pipeline.runtime import adopting
 from tftflow.pipeline.vocabularies import Sharding
 
 
@@ -38,7 +39,8 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     )
     limits = RowLimits(settings.input, plan.staging, job_spec.selection.analyze)
     spill = storage.join(scratch, "counts") if has_disk else None
-    spec = FitSpec(scan, limits, settings.label_columns, Sharding.for_input(job_spec.source.estimated_bytes, spill))
+    sharding = Sharding.for_input(job_spec.source.estimated_bytes, spill)
+    spec = FitSpec(scan, limits, settings.label_columns, sharding, job_spec.pins)
 
     blocks = pipeline | "Read" >> FindBlocks(job_spec.source.files, job_spec.source.read_spec, execution.block_bytes)
     fit, account = _fit(blocks, job_spec, spec, settings.keep, scratch)
@@ -46,14 +48,12 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     if settings.mode != "analyze":
         apply = ApplySpec(scan, job_spec.shards, settings.output.num_shards, settings.keep, accounts=account is None)
         merged, accounts = blocks | "Transform" >> ApplyAndWrite(apply, fit)
-        account = accounts | "MergeTallies" >> MergeAll() if account is None else account
+        account = accounts | "MergeAccounts" >> MergeAll() if account is None else account
         written = beam.pvalue.AsSingleton(merged)
     finisher = Finisher.of(plan, limits, scratch)
     pins: list[Pinned] = [file for file in job_spec.source.files if not file.size]  # no block checks these
-    pins += [storage.stat(path) for _, path in job_spec.recipe.files] if job_spec.recipe else []
-    pins += (
-        job_spec.saved_fit.pins if job_spec.saved_fit and finisher.fitted_run else []
-    )  # drift reads its statistics last
+    if job_spec.saved_fit and finisher.fitted_run:  # drift reads its statistics last
+        pins += job_spec.saved_fit.pins
     fit | "Publish" >> beam.Map(_finish, finisher, pins, beam.pvalue.AsSingleton(account), written)
 
 
@@ -63,14 +63,14 @@ def _finish(fit: GraphInfo, finisher: Finisher, pins: Sequence[Pinned], *results
 
 
 def _adopt(_: bytes, saved_fit: SavedFit, spec: FitSpec) -> GraphInfo:
-    with unchanged(*saved_fit.pins):
-        return adopt_saved(saved_fit.folder, saved_fit.manifest, spec.scan.staging, spec.scan.read_spec, spec.labels)
+    with unchanged(*saved_fit.pins), adopting(spec.scan) as target:
+        return adopt_saved(saved_fit.folder, saved_fit.manifest, target, spec.labels)
 
 
 def _fit(
     blocks: beam.PCollection[Block], job_spec: JobSpec, spec: FitSpec, keep: tuple[str, ...], scratch: str
 ) -> tuple[beam.PCollection, beam.PCollection | None]:
-    """The Fit, and the Tally if the rows were read for it."""
+    """The GraphInfo, and the RowAccount if the rows were read for it."""
     if job_spec.recipe:
         return blocks | "Fit" >> FitRecipe(job_spec.recipe, spec)
     if job_spec.code:

@@ -13,7 +13,7 @@ from tftflow.columns.read_spec import ReadSpec
 from tftflow.columns.schema import raw_schema, read_schema, schema_columns
 from tftflow.columns.tfxio import tensor_columns
 from tftflow.config.paths import Placeholders, expand_paths
-from tftflow.config.request import Request
+from tftflow.config.request import Request, anchor_path
 from tftflow.config.settings import Settings
 from tftflow.errors import ConfigKey, TftflowError, raise_all
 from tftflow.formats.shards import ShardSpec, shard_spec
@@ -23,16 +23,16 @@ from tftflow.input.source import Source, inspect_input
 from tftflow.job.checks import (
     check_beam_args,
     check_beam_labels,
-    check_files,
     check_overlap,
-    check_patterns,
     check_settings,
 )
 from tftflow.job.saved_fit import SavedFit, find_saved_fit
 from tftflow.output.staging import Staging, check_output
-from tftflow.recipe.building import Recipe, check_lists, labels_without_fill, make_recipe
-from tftflow.recipe.parsing import ChainReader
-from tftflow.steps.step_types import Kind
+from tftflow.recipe.building import check_lists, labels_without_fill, make_recipe
+from tftflow.recipe.parsing import StepParser
+from tftflow.recipe.recipe import Recipe
+from tftflow.steps import Step
+from tftflow.types import Kind
 from tftflow.user_code.code import UserCode
 
 Result = TypeVar("Result")
@@ -48,6 +48,7 @@ class JobSpec:
     recipe: Recipe | None = None
     code: UserCode | None = None
     saved_fit: SavedFit | None = None
+    pins: tuple[storage.FileInfo, ...] = ()  # the files that the recipe's steps read, as they were at launch
 
 
 @dataclass(frozen=True)
@@ -135,17 +136,17 @@ def _plan(
     if saved_fit or settings.preprocessing.is_user_code:
         absent = _absent_labels(settings, saved_fit, source) if saved_fit else {}
         settings = _without_labels(settings, absent, warnings)
-        check_lists(settings, ChainReader(columns | absent, "", mistakes))
+        check_lists(settings, StepParser(columns | absent, mistakes))
         mistakes += _kept_over_outputs(settings, saved_fit) if saved_fit else ()
     else:
         folder = storage.parent(request.document.path)
+        parser = StepParser(columns, [], lambda path, key: anchor_path(placeholders.path(path, key), folder))
         consumed = [settings.splits.column] if settings.splits.column and settings.splits.names else []
         if source.row_numbers and settings.other_columns == "default" and source.row_numbers not in _named(settings):
             consumed.append(source.row_numbers)
             note = f"{source.row_numbers!r} looks like row numbers, so it is no feature unless the config names it."
             source = replace(source, notes=(*source.notes, note))
-        if recipe := mistakes.attempt(lambda: make_recipe(settings, columns, folder, consumed)):
-            mistakes += [*check_patterns(recipe), *check_files(recipe)]
+        if recipe := mistakes.attempt(lambda: make_recipe(settings, parser, consumed)):
             settings = settings.model_copy(update={"keep": recipe.keep})
     required = labels_without_fill(settings.label_columns, list(_steps_by_source(recipe, saved_fit)))
     selection = plan_selection(settings, source, [name for name in required if name in columns])
@@ -155,7 +156,8 @@ def _plan(
         if source.read_spec.dialect and name in columns and columns[name].type == "string"
     ]
     shards = shard_spec(settings.output, selection.split_names, text)
-    return replace(plan, settings=settings, job_spec=JobSpec(source, selection, shards, recipe, code, saved_fit))
+    pins = tuple(map(storage.stat, {path for _, path in recipe.files})) if recipe else ()
+    return replace(plan, settings=settings, job_spec=JobSpec(source, selection, shards, recipe, code, saved_fit, pins))
 
 
 def _inheriting(settings: Settings, saved_fit: SavedFit) -> Settings:
@@ -257,8 +259,8 @@ def _named(settings: Settings) -> set[str]:
     return set(words([*lists, settings.features, settings.defaults]))
 
 
-def _steps_by_source(recipe: Recipe | None, saved_fit: SavedFit | None) -> Iterator[tuple[list[str], list[str]]]:
+def _steps_by_source(recipe: Recipe | None, saved_fit: SavedFit | None) -> Iterator[tuple[list[str], list[Step]]]:
     for chain in recipe.chains.values() if recipe else ():
-        yield list(chain.sources), [step.name for step in chain.steps]
+        yield list(chain.sources), list(chain.steps)
     for feature in saved_fit.manifest.features.values() if saved_fit and saved_fit.manifest else ():
-        yield feature.sources, [step["step"] for step in feature.steps]
+        yield feature.sources, list(map(Step.from_entry, feature.steps))

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+import itertools
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.utils.shared import Shared
 
-from tftflow.engine.evaluation import CompiledRecipe
+from tftflow.engine.fitting import assemble, fit_step, summarize
 from tftflow.engine.saving import save_transform_fn
 from tftflow.engine.schemas import GraphInfo
 from tftflow.input.rows import Block
 from tftflow.pipeline.merge import MergeAll
-from tftflow.pipeline.passes import ACCOUNT, BlockPass, PassSpec, failing_clearly
+from tftflow.pipeline.passes import ACCOUNT, BlockPass, PassSpec, RowAccount, failing_clearly
+from tftflow.pipeline.pins import Pinned, unchanged
 from tftflow.pipeline.row_limits import RowLimits
-from tftflow.pipeline.runtime import explaining_tensorflow, limit_threads, shared
-from tftflow.pipeline.vocabularies import BuildVocabularies, Sharding
-from tftflow.recipe.building import Recipe
-from tftflow.steps.sampling import Observer
+from tftflow.pipeline.runtime import explaining_tensorflow, limit_threads
+from tftflow.pipeline.vocabularies import MAX_HELD_TOKENS, BuildVocabularies, Sharding
+from tftflow.recipe.recipe import FittedRecipe, FittedStep, Recipe
+from tftflow.steps.context import Slot
+from tftflow.steps.tables import Tables
+from tftflow.summaries.base import Summaries
+from tftflow.summaries.vocabulary import TokenCounts
 
 _TOKENS = "tokens"
-
-Results = Iterable[tuple[Hashable, Any]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class FitSpec:
     limits: RowLimits
     labels: Collection[str]
     sharding: Sharding
+    pins: tuple[Pinned, ...] = ()  # the files that steps read
 
 
 class FitRecipe(beam.PTransform):
@@ -42,65 +47,75 @@ class FitRecipe(beam.PTransform):
         self._spec = spec
 
     def expand(self, blocks: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
-        earlier: list[Any] = []
-        for depth in range(max(self._recipe.passes, 1)):
-            name = f"Pass{depth + 1}"
-            observe = beam.ParDo(_Observe(self._recipe, self._spec, depth), *earlier)
-            seen = blocks | name >> observe.with_outputs(ACCOUNT, _TOKENS, main="summaries")
-            summaries = seen.summaries | f"{name}Merge" >> MergeAll() | f"{name}Totals" >> beam.FlatMap(_totals)
-            vocabularies = seen[_TOKENS] | f"{name}Vocabularies" >> BuildVocabularies(self._spec.sharding)
-            earlier += [beam.pvalue.AsIter(summaries), beam.pvalue.AsIter(vocabularies)]
-            if depth == 0:
-                account = seen[ACCOUNT] | "MergeTallies" >> MergeAll()
+        recipe, spec, steps = self._recipe, self._spec, list[Any]()
+        for done in range(max(recipe.passes, 1)):
+            name, summarizing = f"Pass{done + 1}", beam.ParDo(_Summarize(recipe, spec, done), *steps)
+            seen = blocks | name >> summarizing.with_outputs(ACCOUNT, _TOKENS, main="summaries")
+            totals = seen.summaries | f"{name}Merge" >> MergeAll() | f"{name}Totals" >> beam.FlatMap(Summaries.drain)
+            vocabularies = seen[_TOKENS] | f"{name}Vocabularies" >> BuildVocabularies(spec.sharding)
+            for label, summaries in (("Fit", totals), ("FitVocabularies", vocabularies)):
+                steps.append(beam.pvalue.AsIter(summaries | name + label >> beam.Map(_fit, recipe)))
+            if done == 0:
+                account = seen[ACCOUNT] | "MergeAccounts" >> MergeAll()
                 # As a side input, this stops a job with too many bad rows before its next pass.
-                earlier.append(beam.pvalue.AsIter(account | "CheckLimits" >> beam.FlatMap(_check, self._spec.limits)))
+                steps.append(beam.pvalue.AsIter(account | "CheckLimits" >> beam.FlatMap(_check, spec.limits)))
         start = blocks.pipeline | "Once" >> beam.Impulse()
-        return start | "Save" >> beam.Map(_save, self._recipe, self._spec, *earlier), account
+        return start | "Save" >> beam.Map(_save, recipe, spec, *steps), account
 
 
-def _totals(summaries: Any) -> Results:
-    return list(summaries.totals().items())
+@dataclass
+class _SoFar:
+    """What a worker's threads share during one pass."""
+
+    fitted: FittedRecipe
+    tables: Tables = field(default_factory=Tables)
 
 
-def _check(account: Any, limits: RowLimits) -> Results:
-    limits.check(account)
-    return []
-
-
-def _gathered(earlier: Iterable[Results]) -> dict[Hashable, Any]:
-    return {slot: result for results in earlier for slot, result in results}
-
-
-class _Observe(beam.DoFn):
-    def __init__(self, recipe: Recipe, spec: FitSpec, depth: int) -> None:
-        self._recipe = recipe
-        self._spec = spec
-        self._depth = depth
+class _Summarize(beam.DoFn):
+    def __init__(self, recipe: Recipe, spec: FitSpec, done: int) -> None:
+        self._recipe, self._spec, self._done = recipe, spec, done
+        self._shared = Shared()
 
     def setup(self) -> None:
         limit_threads()
 
-    def process(self, block: Block, *earlier: Any) -> Iterator[Any]:
-        spec, observer = self._spec, Observer()
-        compiled = shared((spec.scan.staging, self._depth), lambda: CompiledRecipe(self._recipe, _gathered(earlier)))
-        label = "Fitting" if self._recipe.passes < 2 else f"Fitting, pass {self._depth + 1} of {self._recipe.passes}"
-        scan = BlockPass(block, spec.scan, label, accounts=self._depth == 0)
+    def process(self, block: Block, *steps: Any) -> Iterator[Any]:
+        recipe, spec, done = self._recipe, self._spec, self._done
+        label = "Fitting" if recipe.passes < 2 else f"Fitting, pass {done + 1} of {recipe.passes}"
+        scan, summaries, tokens = BlockPass(block, spec.scan, label, accounts=done == 0), Summaries(), Summaries()
         with failing_clearly(), explaining_tensorflow(block):
+            so_far = self._shared.acquire(lambda: _SoFar(_assemble(recipe, spec, steps, done)))
             for batch in scan.to_analyze():
-                compiled.observe(batch, self._depth, observer)
-                if observer.tokens.is_full:
-                    yield from self._drain(observer)
-        yield from self._drain(observer)
-        observer.summaries.totals()  # combined here, in parallel, rather than shipped in parts
-        yield observer.summaries
+                for slot, summary in summarize(so_far.fitted, done, batch, so_far.tables):
+                    (tokens if isinstance(summary, TokenCounts) else summaries).add(slot, summary)
+                if tokens.size > MAX_HELD_TOKENS:
+                    yield from self._drain(tokens)
+        yield from self._drain(tokens)
+        summaries.totals()  # combined here, in parallel, rather than shipped in parts
+        yield summaries
         yield from scan.outputs()
 
-    def _drain(self, observer: Observer) -> Iterator[Any]:
-        return (beam.pvalue.TaggedOutput(_TOKENS, shard) for shard in self._spec.sharding.drain(observer.tokens))
+    def _drain(self, tokens: Summaries) -> Iterator[Any]:
+        return (beam.pvalue.TaggedOutput(_TOKENS, shard) for shard in self._spec.sharding.drain(tokens))
 
 
-def _save(_impulse: bytes, recipe: Recipe, spec: FitSpec, *earlier: Any) -> GraphInfo:
+def _fit(summarized: tuple[Slot, Any], recipe: Recipe) -> FittedStep:
+    with failing_clearly():
+        return fit_step(recipe, *summarized)
+
+
+def _check(account: RowAccount, limits: RowLimits) -> list[FittedStep]:
+    limits.check(account)
+    return []
+
+
+def _assemble(recipe: Recipe, spec: FitSpec, steps: Iterable[Iterable[FittedStep]], done: int) -> FittedRecipe:
+    with unchanged(*spec.pins):
+        return assemble(recipe, itertools.chain(*steps), done)
+
+
+def _save(_impulse: bytes, recipe: Recipe, spec: FitSpec, *steps: Any) -> GraphInfo:
     limit_threads()
-    staging = spec.scan.staging
-    with failing_clearly(), staging.explaining_errors():
-        return save_transform_fn(recipe, _gathered(earlier), spec.scan.read_spec, spec.labels, staging.folder)
+    with failing_clearly(), spec.scan.staging.explaining_errors():
+        fitted = _assemble(recipe, spec, steps, recipe.passes)
+        return save_transform_fn(fitted, spec.scan.read_spec, spec.labels, spec.scan.staging.folder)

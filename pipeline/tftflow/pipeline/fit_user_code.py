@@ -13,17 +13,19 @@ import tensorflow_transform.beam as tft_beam
 
 from tftflow.backend.null_markers import without_null_markers
 from tftflow.backend.tensors import tensor_specs
+from tftflow.buffers import slices
 from tftflow.columns.tfxio import adapter_config, to_tfxio
+from tftflow.engine.adopting import adopt_graph
+from tftflow.engine.applying import USER_ROWS, USER_ROWS_WITH_KEYS
 from tftflow.engine.schemas import GraphInfo
 from tftflow.errors import JobFailure, TftflowError, suggest
 from tftflow.input.rows import Block
 from tftflow.input.source import ReadSpec
-from tftflow.pipeline.adopt import adopt_graph
 from tftflow.pipeline.blocks import Spread
 from tftflow.pipeline.fit import FitSpec
 from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import ACCOUNT, BlockPass, PassSpec, failing_clearly
-from tftflow.pipeline.runtime import USER_ROWS, USER_ROWS_WITH_KEYS, limit_threads, slices
+from tftflow.pipeline.runtime import adopting, limit_threads
 from tftflow.pipeline.tft_internals import faster_analysis
 from tftflow.user_code.code import UserCode
 
@@ -158,6 +160,5 @@ class _Read(beam.DoFn):
 def _adopt(
     saved_model: str, metadata: Any, asset_map: Mapping[str, str] | None, spec: FitSpec, _passed: bool
 ) -> GraphInfo:
-    return adopt_graph(
-        saved_model, metadata.schema, asset_map or {}, spec.scan.staging, spec.scan.read_spec, spec.labels
-    )
+    with adopting(spec.scan) as target:
+        return adopt_graph(saved_model, metadata.schema, asset_map or {}, target, spec.labels)

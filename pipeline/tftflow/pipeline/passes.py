@@ -14,6 +14,7 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.utils.shared import Shared
 
 from tftflow.errors import JobFailure, TftflowError
 from tftflow.input.rows import Block, Rows, Selection, read_block
@@ -94,6 +95,7 @@ class PassSpec:
     statistics: bool
     progress: Progress
     cache: BatchCache | None = None
+    transform_fn: Shared = field(default_factory=Shared)
 
 
 class BlockPass:

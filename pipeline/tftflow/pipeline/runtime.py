@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import threading
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar, cast
+from collections.abc import Iterator
 
-import pyarrow as pa
 import tensorflow as tf
 
 from tftflow.backend.op_errors import op_error_text
+from tftflow.engine.adopting import AnyTransformFn, Target, open_transform_fn
 from tftflow.errors import TftflowError, listed
 from tftflow.input.rows import Block
-
-Loaded = TypeVar("Loaded")
-
-# Rows in a batch of user code, whose memory we cannot foresee. The second is stock TFT's own number.
-USER_ROWS = 8192
-USER_ROWS_WITH_KEYS = 1000
-
-_lock = threading.Lock()
-_loaded: dict[Hashable, Any] = {}
+from tftflow.output.ownership import read_claims
+from tftflow.output.staging import overtaken
+from tftflow.pipeline.passes import PassSpec, failing_clearly
 
 
 def limit_threads(workers: int = 1) -> None:
@@ -33,17 +25,27 @@ def limit_threads(workers: int = 1) -> None:
             threading_config.set_inter_op_parallelism_threads(workers)
 
 
-def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
-    return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
+def skip_optimizer() -> None:
+    """A config's graph has nothing to fold, and on a wide table the optimizer takes longer than a small job."""
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
 
 
-def shared(key: Hashable, load: Callable[[], Loaded]) -> Loaded:
-    """One copy for all of a process's threads. Passes follow one another, so only the latest is kept."""
-    with _lock:
-        if key not in _loaded:
-            _loaded.clear()
-            _loaded[key] = load()
-        return cast(Loaded, _loaded[key])
+def staged_transform_fn(spec: PassSpec) -> AnyTransformFn:
+    """One copy for all of a worker's threads."""
+    staging = spec.staging
+    try:
+        return spec.transform_fn.acquire(lambda: open_transform_fn(staging.folder, spec.read_spec))
+    except TftflowError:
+        if staging.run_id in read_claims(staging.output).ended_runs:
+            raise TftflowError(overtaken(staging.output)) from None
+        raise
+
+
+@contextlib.contextmanager
+def adopting(spec: PassSpec) -> Iterator[Target]:
+    limit_threads()
+    with failing_clearly(), spec.staging.explaining_errors():
+        yield Target(spec.staging.folder, spec.read_spec, lambda: staged_transform_fn(spec))
 
 
 @contextlib.contextmanager

@@ -21,10 +21,11 @@ import pyarrow as pa
 import tensorflow_transform as tft
 
 from tftflow import storage
-from tftflow.pipeline.vocabularies import BuildVocabularies, Sharding
+from tftflow.pipeline.vocabularies import MAX_HELD_TOKENS, BuildVocabularies, Sharding
 from tftflow.steps.vocabulary_file import as_lines
-from tftflow.summaries.tokens import Counts, TokenCounter, as_tokens
-from tftflow.summaries.vocabulary import Vocabulary, VocabularySpec
+from tftflow.summaries.base import Summaries
+from tftflow.summaries.tokens import Counts, as_tokens
+from tftflow.summaries.vocabulary import TokenCounts, Vocabulary, VocabularySpec
 
 TESTED_VERSION = "1.21.0"
 
@@ -135,12 +136,12 @@ class _Count(beam.DoFn):
         self._sharding = sharding
 
     def start_bundle(self) -> None:
-        self._counter = TokenCounter()
+        self._counter = Summaries()
         self._add(np.array([], object))  # so that even no input gives a vocabulary
 
     def process(self, inputs: tuple[np.ndarray]) -> Iterator[Any]:
         self._add(inputs[0])
-        if self._counter.is_full:
+        if self._counter.size > MAX_HELD_TOKENS:
             yield from self._sharding.drain(self._counter)
 
     def finish_bundle(self) -> Iterator[Any]:
@@ -148,7 +149,7 @@ class _Count(beam.DoFn):
 
     def _add(self, tokens: np.ndarray) -> None:
         array = pa.array(tokens, pa.large_binary()) if tokens.dtype == object else as_tokens(tokens)
-        self._counter.add(0, self._spec, Counts.of(array))
+        self._counter.add(0, TokenCounts(self._spec, Counts.of(array)))
 
 
 def _write(vocabulary: Vocabulary, path: str) -> _Written:

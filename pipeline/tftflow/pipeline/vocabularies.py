@@ -9,12 +9,12 @@ from typing import Any
 import apache_beam as beam
 
 from tftflow.pipeline.spill import Spill
-from tftflow.summaries.base import Accumulator
-from tftflow.summaries.tokens import TokenCounter
-from tftflow.summaries.vocabulary import Vocabulary
+from tftflow.summaries.base import Accumulator, Summaries
+from tftflow.summaries.vocabulary import TokenCounts, Vocabulary
 
 _INPUT_BYTES_A_SHARD = 16 << 20
 _MAX_SHARDS = 512
+MAX_HELD_TOKENS = 2_000_000  # before a worker hands its counts on
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,20 @@ class Sharding:
         count = min(_MAX_SHARDS, 1 + input_bytes // _INPUT_BYTES_A_SHARD)
         return cls(count, Spill(local_folder if count > 1 else None))
 
-    def drain(self, counter: TokenCounter) -> Iterator[tuple[int, Any]]:
-        return ((number, self.spill.wrap(shard)) for number, shard in counter.drain(self.count))
+    def drain(self, counted: Summaries) -> Iterator[tuple[int, Any]]:
+        shards: dict[int, dict[Hashable, TokenCounts]] = {}
+        for slot, total in counted.drain():
+            for number, counts in total.counts.shards(self.count):
+                shards.setdefault(number, {})[slot] = TokenCounts(total.spec, counts)
+        return ((number, self.spill.wrap(shard)) for number, shard in shards.items())
 
     def prune(self, shard: tuple[int, Iterable[Any]]) -> Iterator[tuple[str, tuple[Hashable, Any]]]:
         """A shard has all counts of its tokens, so it can apply the threshold and top_k."""
-        counter = TokenCounter()
-        for spilled in shard[1]:
-            for slot, (spec, counts) in self.spill.unwrap(spilled).items():
-                counter.add(slot, spec, counts)
-        for slot, spec, counts in counter.totals():
-            # A key must encode alike on every worker.
-            yield repr(slot), (slot, self.spill.wrap(Vocabulary.of(spec, counts)))
+        counted = Summaries()
+        for slot, counts in (pair for spilled in shard[1] for pair in self.spill.unwrap(spilled).items()):
+            counted.add(slot, counts)
+        for slot, total in counted.drain():
+            yield repr(slot), (slot, self.spill.wrap(total.pruned()))  # a key must encode alike on every worker
 
     def order(self, pruned: tuple[str, Iterable[tuple[Hashable, Any]]]) -> tuple[Hashable, Vocabulary]:
         accumulator, slots = Accumulator(), set()

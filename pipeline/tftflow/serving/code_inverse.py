@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 
 from tftflow import storage
 from tftflow.output.manifest import Feature
-from tftflow.serving.inverse import as_integers, as_numbers, invert_vocabulary, no_inverse, vocabulary_lines
+from tftflow.serving.inverse import as_integers, as_numbers, invert_vocabulary, no_inverse
 from tftflow.serving.requests import from_dense
 from tftflow.serving.transformer import Transformer
+from tftflow.steps.vocabulary_file import saved_lines
 
 Curve = Callable[[np.ndarray], np.ndarray]
 
@@ -50,7 +51,7 @@ def _vocabulary(transformer: Transformer, apply: Curve, dtype: tf.DType) -> str 
     """The longest vocabulary file whose every token the feature turns into that token's line number."""
     assets = storage.list_files(os.path.join(transformer.fn.path, "assets"))
     for path, _, _ in sorted(assets, key=lambda file: -file.size):
-        tokens = np.array(vocabulary_lines(path), object)
+        tokens = np.array(saved_lines(path), object)
         with contextlib.suppress(ValueError, OverflowError):  # words cannot be an int column's vocabulary
             tokens = tokens if dtype == tf.string else tokens.astype(np.int64)
             parts = (tokens[:_FIRST_TOKENS], tokens)

@@ -2,50 +2,23 @@
 
 from __future__ import annotations
 
-import gzip
-import io
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tftflow import storage
+from tftflow.columns.read_spec import ReadSpec
 from tftflow.errors import TftflowError
 from tftflow.output.manifest import Manifest
-from tftflow.steps.table import STEPS
+from tftflow.steps import STEPS, Step
+from tftflow.steps.vocabulary_file import saved_lines
+from tftflow.types import Column
 
-Numbers = Mapping[str, Any]  # a step's parameters and fitted values
-
-_VOCABULARY_STEPS = ("compute_and_apply_vocabulary", "apply_vocabulary")
-# These leave a value in its units. What they replaced or cut off is not recovered.
-_SAME_UNITS = ("fill", "cast", "clip", "pad", "stack", "deduplicate_tensor_per_row")
-
-
-def _nonzero(scale: Any) -> np.ndarray:
-    """A column without any spread was only centred."""
-    return np.where(np.asarray(scale) > 0, scale, 1.0)
-
-
-def _from_range(values: np.ndarray, numbers: Numbers) -> np.ndarray:
-    start, end = numbers.get("output_min", 0.0), numbers.get("output_max", 1.0)
-    share = (values - start) / (end - start)
-    low, high = np.asarray(numbers["min"], np.float64), np.asarray(numbers["max"], np.float64)
-    # A constant column went through a sigmoid, which in float32 has often forgotten all but the constant itself.
-    is_constant = np.isclose(share, 1 / (1 + np.exp(-low)), rtol=0, atol=1e-6)
-    return np.where(high > low, low + share * (high - low), np.where(is_constant, low, np.log(share / (1 - share))))
-
-
-_INVERSES: dict[str, Callable[[np.ndarray, Numbers], np.ndarray]] = {
-    "log": lambda values, _: np.exp(values),
-    "log1p": lambda values, _: np.expm1(values),
-    "sqrt": lambda values, _: np.square(np.maximum(values, 0)),
-    "scale_to_z_score": lambda values, numbers: values * _nonzero(numbers["std"]) + numbers["mean"],
-    "scale_robust": lambda values, numbers: values * _nonzero(numbers["iqr"]) + numbers["median"],
-    "scale_to_0_1": _from_range,
-    "scale_by_min_max": _from_range,
-}
+Fits = Sequence[tuple[Step, Mapping[str, Any]]]  # each step, with its entry in the manifest's `fitted`
 
 
 def no_inverse(feature: str, reason: str) -> TftflowError:
@@ -63,85 +36,90 @@ def invert_steps(folder: str, manifest: Manifest, name: str, values: ArrayLike) 
     feature = manifest.features[name]
     if feature.role == "keep":
         return np.asarray(values)
-    fitted = manifest.fitted.get(name) or [{}] * len(feature.steps)
-    steps = [
-        {**step.get("params", {}), **found, "step": step["step"]}
-        for step, found in zip(feature.steps, fitted, strict=True)
-    ]
-    columns = {column["name"]: column for column in manifest.reading.get("columns", ())}
-    sources = [columns.get(source, {}) for source in feature.sources]
-    return _invert(folder, manifest, name, steps, sources, as_numbers(name, values))
+    fits = list(zip(map(Step.from_entry, feature.steps), manifest.fitted[name], strict=True))
+    columns = {column.name: column for column in ReadSpec.from_json(manifest.reading).columns}
+    sources = [columns[source] for source in feature.sources if source in columns]
+    return _Inversion(folder, manifest, name).undo(fits, sources, as_numbers(name, values))
 
 
-def _invert(
-    folder: str, manifest: Manifest, name: str, steps: Sequence[Numbers], sources: Sequence[Numbers], result: np.ndarray
-) -> np.ndarray:
-    for index, numbers in reversed(list(enumerate(steps))):
-        kind, earlier = numbers["step"], steps[:index]
-        if kind == "stack" and _are_apart(earlier):
-            parts = []
-            for source, part in zip(sources, _unstacked(name, earlier, sources, result), strict=True):
-                own = [{**step, **step.get("columns", {}).get(source["name"], {}), "columns": {}} for step in earlier]
-                parts.append(_invert(folder, manifest, name, own, [source], part).reshape(*result.shape[:-1], -1))
-            return np.concatenate(parts, -1)
-        if kind in _SAME_UNITS:
-            continue
-        if kind in _VOCABULARY_STEPS and all(later["step"] in _SAME_UNITS for later in steps[index + 1 :]):
-            file = numbers["file"]
-            tokens = invert_vocabulary(folder, name, file, result, _stores_frequency(manifest, file))
-            return as_integers(tokens) if _counts_integers(sources, earlier) else tokens
-        if kind not in _INVERSES:
-            raise no_inverse(name, f"its step {kind} has no inverse here. Those that have: {', '.join(_INVERSES)}, "
-                             "and a vocabulary as the last step")  # fmt: skip
-        result = _invert_step(name, kind, numbers, result)
-    return result
+@dataclass
+class _Inversion:
+    """Undoes one step after another, and is the Record of the one at hand."""
+
+    folder: str
+    manifest: Manifest
+    name: str
+
+    def undo(self, fits: Fits, sources: Sequence[Column], values: np.ndarray) -> np.ndarray:
+        self._are_ids = True  # while no step has been undone
+        for index, (step, record) in reversed(list(enumerate(fits))):
+            before = fits[:index]
+            if step.combines and step.keeps_units and _are_apart(before):
+                return self._undo_apart(before, sources, values)
+            if step.keeps_units:
+                continue
+            if not step.has_inverse():
+                others = ", ".join(name for name, other in STEPS.items() if other.has_inverse())
+                raise no_inverse(self.name, f"its step {step.name} has no inverse. Those that have: {others}")
+            self._step, self._record, self._shape = step, record, values.shape
+            with np.errstate(all="ignore"):
+                values, self._are_ids = np.asarray(step.inverse(values, self)), False
+            if values.dtype == object:  # tokens, which no earlier step can take
+                are_whole = all(column.type not in ("float", "string") for column in sources)
+                is_raw = all(one.keeps_units and (one.fills or one.keeps_ids or one.combines) for one, _ in before)
+                return as_integers(values) if are_whole and is_raw else values
+        return values
+
+    def _undo_apart(self, fits: Fits, sources: Sequence[Column], values: np.ndarray) -> np.ndarray:
+        shapes = [column.shape for column in sources]
+        for step, _ in fits:
+            shapes = [step.shape_after(shape) for shape in shapes]
+        sizes = [[size or 1 for size in shape] for shape in shapes]
+        ends, rows, parts = np.cumsum([*map(math.prod, sizes)]), values.shape[:-1], []
+        if values.shape[-1:] != (ends[-1],):
+            raise TftflowError(
+                f"{self.name!r} stacks {ends[-1]} values, so each row must have as many: {values.shape}."
+            )
+        for column, size, part in zip(sources, sizes, np.split(values, ends[:-1], -1), strict=True):
+            own = [(step, record.get("columns", {}).get(column.name, {})) for step, record in fits]
+            parts.append(self.undo(own, [column], part.reshape((*rows, *size))).reshape(*rows, -1))
+        return np.concatenate(parts, -1)
+
+    def numbers(self, name: str) -> np.ndarray:
+        if self._record.get(name) is None:
+            reason = f"the manifest does not hold one set of fitted values for its step {self._step.name}"
+            raise no_inverse(self.name, reason)
+        found = np.asarray(self._record[name], np.float64)
+        if found.ndim and self._shape[-found.ndim :] != found.shape:
+            raise TftflowError(
+                f"{self.name!r} is scaled per element, so its values must end in shape {found.shape}: {self._shape}."
+            )
+        return found
+
+    def tokens(self, ids: np.ndarray) -> np.ndarray:
+        if not self._are_ids or "file" not in self._record:
+            raise no_inverse(self.name, f"its step {self._step.name} has an inverse only as the last step")
+        file = self._record["file"]
+        return invert_vocabulary(self.folder, self.name, file, ids, _stores_frequency(self.manifest, file))
 
 
-def _are_apart(steps: Sequence[Numbers]) -> bool:
+def _are_apart(fits: Fits) -> bool:
     """Whether these steps fit several columns apart, in a way that can be undone for each."""
-    changing = [step for step in steps if step["step"] not in _SAME_UNITS]
+    changing = [(step, record) for step, record in fits if not step.keeps_units]
     return (
-        any(step.get("columns") for step in changing)
-        and changing[-1]["step"] in (*_INVERSES, *_VOCABULARY_STEPS)
-        and not any(STEPS[step["step"]].combines or "key" in step for step in steps)
+        any(record.get("columns") for _, record in changing)
+        and changing[-1][0].has_inverse()
+        and not any(step.combines or step.named("key") is not None for step, _ in fits)
     )
-
-
-def _unstacked(name: str, steps: Sequence[Numbers], sources: Sequence[Numbers], values: np.ndarray) -> list[np.ndarray]:
-    padded = [[step["length"]] for step in steps if step["step"] == "pad"]
-    shapes = [padded[-1] if padded else [size or 1 for size in source["shape"]] for source in sources]
-    ends = np.cumsum([math.prod(shape) for shape in shapes])
-    if values.shape[-1:] != (ends[-1],):
-        raise TftflowError(f"{name!r} stacks {ends[-1]} values, so each row must have as many: {values.shape}.")
-    parts = zip(np.split(values, ends[:-1], -1), shapes, strict=True)
-    return [part.reshape((*values.shape[:-1], *shape)) for part, shape in parts]
-
-
-def _invert_step(name: str, kind: str, numbers: Numbers, values: np.ndarray) -> np.ndarray:
-    needed = {"scale_to_z_score": "mean", "scale_robust": "median"}.get(kind, "min" if "scale" in kind else None)
-    if needed and numbers.get(needed) is None:
-        raise no_inverse(name, f"the manifest does not hold one set of fitted values for its step {kind}")
-    shape = np.shape(numbers[needed]) if needed else ()
-    if shape and values.shape[-len(shape) :] != shape:
-        raise TftflowError(f"{name!r} is scaled per element, so its values must end in shape {shape}: {values.shape}.")
-    with np.errstate(all="ignore"):
-        return np.asarray(_INVERSES[kind](values, numbers))
 
 
 def _stores_frequency(manifest: Manifest, file: str) -> bool:
     """The file may be another feature's, so ask the step that wrote it."""
     return any(
         step.get("params", {}).get("store_frequency") and each.get("file") == file
-        for name, fitted in manifest.fitted.items()
-        if name in manifest.features
-        for step, found in zip(manifest.features[name].steps, fitted, strict=False)
+        for name, feature in manifest.features.items()
+        for step, found in zip(feature.steps, manifest.fitted.get(name, ()), strict=False)
         for each in found.get("columns", {"": found}).values()
-    )
-
-
-def _counts_integers(sources: Sequence[Numbers], earlier: Sequence[Numbers]) -> bool:
-    return all(source.get("type") in ("int", "bool", "timestamp") for source in sources) and all(
-        step["step"] in ("fill", "pad", "stack") for step in earlier
     )
 
 
@@ -156,7 +134,7 @@ def invert_vocabulary(folder: str, name: str, file: str, values: ArrayLike, with
     ids = as_numbers(name, values)
     if not np.all(np.isfinite(ids) & (ids == np.round(ids))):
         raise TftflowError(f"The values of {name!r} must be whole ids. For a model's scores, take the argmax first.")
-    lines = vocabulary_lines(storage.join(folder, "transform_fn", "assets", file))
+    lines = saved_lines(storage.join(folder, "transform_fn", "assets", file))
     is_text = not file.endswith(".tfrecord.gz")
 
     def token(index: int) -> str | bytes | None:
@@ -170,17 +148,3 @@ def invert_vocabulary(folder: str, name: str, file: str, values: ArrayLike, with
             return line
 
     return np.array([token(int(index)) for index in ids.ravel()], object).reshape(ids.shape)
-
-
-def vocabulary_lines(path: str) -> list[bytes]:
-    from tftflow.output.shards import record_lists
-
-    try:
-        content = storage.read_bytes(path)
-    except OSError as error:
-        raise TftflowError(f"Cannot read the vocabulary {path}: {error}. Restore it, or fit again.") from None
-    if path.endswith(".tfrecord.gz"):
-        return [record for records in record_lists(io.BytesIO(gzip.decompress(content))) for record in records]
-    lines = content.splitlines()
-    # TFT never writes an empty vocabulary, but this one token in its place.
-    return [] if len(lines) == 1 and lines[0].endswith(b"49d0cd50-04bb-48c0-bc6f-5b575dce351a") else lines

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tftflow.errors import TftflowError, suggest
 from tftflow.output.manifest import Feature
 from tftflow.output.stored import has_indices
+from tftflow.steps import Step
 
 
 def id_lists(features: Mapping[str, Feature]) -> frozenset[str]:
@@ -19,7 +20,7 @@ def id_lists(features: Mapping[str, Feature]) -> frozenset[str]:
         name
         for name, feature in features.items()
         if feature.role == "feature" and feature.tensor == "sparse" and not has_indices(feature)
-        if feature.dtype == "int64" or any(step["step"] == "tfidf" for step in feature.steps)
+        if feature.dtype == "int64" or any(len(Step.from_entry(entry).suffixes) > 1 for entry in feature.steps)
     )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -47,7 +46,7 @@ def from_dense(dense: tf.Tensor, name: str, transformer: Transformer) -> Any:
         shape = tf.raw_ops.Shape(input=matrix, out_type=tf.int64)
         return tf.SparseTensor(places, tf.raw_ops.GatherNd(params=matrix, indices=places), shape)
     if column is not None and not column.is_variable:
-        dense = tf.reshape(dense, [-1, math.prod(size or 0 for size in column.shape)])
+        dense = tf.reshape(dense, [-1, column.size])
     present = _is_present(dense)
     if _is_fixed_vector(column):  # it is there whole or not at all, so that no value changes place
         present = tf.broadcast_to(tf.reduce_any(present, 1, keepdims=True), tf.shape(dense))

@@ -18,6 +18,7 @@ from tftflow.input.rows import rows_from_python
 from tftflow.input.source import ReadSpec
 from tftflow.output.manifest import Feature, Manifest
 from tftflow.output.stored import has_indices
+from tftflow.steps import Step
 
 
 class Transformer:
@@ -60,7 +61,7 @@ class Transformer:
         given = [rows.columns] if hasattr(rows, "columns") else rows
         if not all(name in row for row in given for name in names):
             return False
-        if any(step["step"] == "fill" for step in self.features[label].steps):
+        if any(Step.from_entry(entry).fills for entry in self.features[label].steps):
             return True
         required = self.manifest.config.get("label_columns") or names
         optional = tuple(dataclasses.replace(column, tensor="sparse") for column in self.read_spec.columns)

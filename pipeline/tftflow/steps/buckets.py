@@ -1,73 +1,31 @@
+"""Buckets"""
+
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
-import tensorflow as tf
+from pydantic import BeforeValidator, Field
 
-from tftflow.steps.constants import warn_if_flat
+from tftflow.steps.base import NUMBERS, Float32, Int64, Key, Step, StepError, Weights, check_elementwise, floats
 from tftflow.steps.context import Context
+from tftflow.steps.fitted import Numbers, NumbersByToken
 from tftflow.steps.values import Values
 from tftflow.summaries.quantiles import Distribution, Quantiles
+from tftflow.tensors import tf
+from tftflow.types import Kind
 
 
-def bucketize(
-    x: Values, context: Context, num_buckets: int, epsilon: float | None, weights: str | None, elementwise: bool
-) -> Values:
-    epsilon = _epsilon(epsilon, num_buckets)
-    analyzer = functools.partial(Quantiles.of, epsilon=epsilon)
-    distributions = context.fit(analyzer, x, weights=weights, elementwise=elementwise).by_key[None]
-    warn_if_flat(distributions, context)
-    boundaries = context.once(lambda: np.stack([each.boundaries(num_buckets, epsilon) for each in distributions]))
-    context.record(boundaries=boundaries if len(boundaries) > 1 else boundaries[0])
-    _warn_if_fewer(context, distributions, boundaries)
-    by_position = tf.transpose(tf.reshape(x.values, [-1, len(boundaries)]))
-    return _buckets(x, context, tf.transpose(_search(boundaries, by_position)), num_buckets)
+def _one_row(value: Any) -> Any:
+    """TFT writes boundaries as a matrix of one row; take that too."""
+    return value[0] if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list) else value
 
 
-def bucketize_per_key(
-    x: Values, context: Context, num_buckets: int, key: str, epsilon: float | None, weights: str | None
-) -> Values:
-    epsilon = _epsilon(epsilon, num_buckets)
-    by_key = context.fit(functools.partial(Quantiles.of, epsilon=epsilon), x, key, weights).by_key
-    names = sorted(name for name in by_key if name is not None)
-    distributions = [by_key[name][0] for name in names]
-    context.warn_if_flat(bool(names), varies=True)
-    unseen = np.zeros(num_buckets - 1, x.values.dtype.as_numpy_dtype)
-    boundaries = context.once(lambda: np.stack([*(d.boundaries(num_buckets, epsilon) for d in distributions), unseen]))
-    keys = pa.array(names, pa.large_binary())
-    context.record(key_count=len(keys), keys=keys, boundaries=boundaries[:-1])
-    _warn_if_fewer(context, distributions, boundaries[:-1])
-    places = context.key_index(x, key, keys)
-    own, values = tf.gather(boundaries, places), tf.reshape(x.values, [-1, math.prod(x.values.shape[1:])])
-    # Here TFT moves a repeated boundary, and all after it, a little up, so a value equal to one of those is below it.
-    unmoved = np.cumprod(boundaries[:, 1:] != boundaries[:, :-1], axis=1).sum(axis=1, keepdims=True) + 1
-    found = tf.minimum(_search(own, values), tf.maximum(_search(own, values, "left"), tf.gather(unmoved, places)))
-    return _buckets(x, context, tf.where(places[:, None] < len(keys), found, -1), num_buckets, lowest_id=-1)
-
-
-def apply_buckets(x: Values, context: Context, bucket_boundaries: list[float]) -> Values:
-    values, [boundaries] = x.beside(bucket_boundaries)
-    return _buckets(x, context, _search(boundaries[None], tf.reshape(values, [1, -1])), len(boundaries) + 1)
-
-
-def apply_buckets_with_interpolation(x: Values, context: Context, bucket_boundaries: list[float]) -> Values:
-    import tensorflow_transform as tft
-
-    values, [boundaries] = x.beside(bucket_boundaries)
-    above_first = Values(values).minus(boundaries[0])
-    rises = boundaries[None] - boundaries[:1].astype(boundaries.dtype if values.dtype == tf.int64 else np.float64)
-    scaled = tft.apply_buckets_with_interpolation(tf.where(x.mask, above_first, 0), rises.astype(np.float64))
-    return x.floats(tf.ensure_shape(scaled, values.shape))
-
-
-def _epsilon(given: float | None, num_buckets: int) -> float:
-    """The sketch reserves memory in proportion to 1 / epsilon, however few the values are."""
-    return max(given or min(1 / num_buckets, 0.01), 1e-6)
+def _bucket_kind(x: Kind, count: int) -> Kind:
+    return Kind("int", x.shape, ids=True, least_ids=count + (not x.complete), complete=x.complete)
 
 
 def _search(boundaries: Any, values: tf.Tensor, side: str = "right") -> tf.Tensor:
@@ -81,17 +39,120 @@ def _buckets(x: Values, context: Context, ids: tf.Tensor, count: int, lowest_id:
     ids = tf.reshape(ids, [-1, *x.values.shape[1:]])
     if x.present is None:
         return x.ids(ids, count, lowest_id)
-    if context.chain.is_label and context.kind.complete:
+    if context.is_label and context.kind.complete:
         return x.ids(tf.where(x.present, ids, -1), count, lowest_id)
     return x.ids(tf.where(x.present, ids, count), count + 1, lowest_id)
 
 
-def _warn_if_fewer(context: Context, distributions: Sequence[Distribution], boundaries: np.ndarray) -> None:
-    asked = boundaries.shape[1] + 1
-    used = [
-        len(np.unique(row)) + 1 if each.shift else len(np.unique(np.searchsorted(row, each.values, "right")))
-        for each, row in zip(distributions, boundaries, strict=True)
-        if not each.is_empty
-    ]
-    if min(used, default=asked) < asked:
-        context.warn(f"fills fewer buckets than asked for, {min(used)} of {asked}: it has too many equal values.")
+class _QuantileBuckets(Step):
+    types = NUMBERS
+
+    num_buckets: Annotated[int, Field(ge=1, le=1_000_000)]
+    epsilon: Annotated[float, Field(gt=0, lt=1)] | None = None
+    weights: Weights = None
+
+    @property
+    def rank_error(self) -> float:
+        """A sketch's memory is in proportion to 1 / epsilon."""
+        return max(self.epsilon or min(1 / self.num_buckets, 0.01), 1e-6)
+
+    def result(self, x: Kind) -> Kind:
+        return _bucket_kind(x, self.num_buckets)
+
+    def _boundaries(self, distributions: Sequence[Distribution], context: Context) -> np.ndarray:
+        rows = [each.boundaries(self.num_buckets, self.rank_error) for each in distributions]
+        used = [each.buckets_used(row) for each, row in zip(distributions, rows, strict=True) if not each.is_empty]
+        if (fewest := min(used, default=self.num_buckets)) < self.num_buckets:
+            context.warn(
+                f"fills fewer buckets than asked for, {fewest} of {self.num_buckets}: it has too many equal values."
+            )
+        return np.reshape(rows, (len(rows), self.num_buckets - 1))
+
+
+class Bucketize(_QuantileBuckets):
+    """The number of the value's quantile bucket, from 0."""
+
+    name = "bucketize"
+
+    elementwise: bool = False
+
+    def result(self, x: Kind) -> Kind:
+        check_elementwise(x, self.elementwise)
+        return super().result(x)
+
+    def summarize(self, x: Values, context: Context) -> Quantiles:
+        return Quantiles.of(context.sample(x, self.elementwise), self.rank_error)
+
+    def fit(self, summary: Quantiles, context: Context) -> Numbers:
+        context.warn_if_flat(summary)
+        boundaries = self._boundaries(summary.by_key[None], context)
+        context.record(boundaries=boundaries if len(boundaries) > 1 else boundaries[0])
+        return Numbers(values=boundaries)
+
+    def apply(self, x: Values, fitted: Numbers, context: Context) -> Values:
+        by_position = tf.transpose(tf.reshape(x.values, [-1, len(fitted.values)]))
+        return _buckets(x, context, tf.transpose(_search(fitted.values, by_position)), self.num_buckets)
+
+
+class BucketizePerKey(_QuantileBuckets):
+    """The same within each key. An unseen key gets -1."""
+
+    name = "bucketize_per_key"
+
+    key: Key
+
+    def summarize(self, x: Values, context: Context) -> Quantiles:
+        return Quantiles.of(context.sample(x), self.rank_error)
+
+    def fit(self, summary: Quantiles, context: Context) -> NumbersByToken:
+        context.warn_if_flat(summary)
+        names = sorted(name for name in summary.by_key if name is not None)
+        keys = pa.array(names, pa.large_binary())
+        boundaries = self._boundaries([summary.by_key[name][0] for name in names], context)
+        context.record(key_count=len(keys), keys=keys, boundaries=boundaries)
+        return NumbersByToken(tokens=keys, values=np.pad(boundaries, [(0, 1), (0, 0)]))
+
+    def apply(self, x: Values, fitted: NumbersByToken, context: Context) -> Values:
+        boundaries, places = fitted.values.astype(x.values.dtype.as_numpy_dtype), context.key_index(x, fitted.tokens)
+        own, values = tf.gather(boundaries, places), tf.reshape(x.values, [-1, math.prod(x.values.shape[1:])])
+        # TFT moves a repeated boundary, and all after it, a little up, so a value equal to one of those is below it.
+        unmoved = np.cumprod(boundaries[:, 1:] != boundaries[:, :-1], axis=1).sum(axis=1, keepdims=True) + 1
+        found = tf.minimum(_search(own, values), tf.maximum(_search(own, values, "left"), tf.gather(unmoved, places)))
+        ids = tf.where(places[:, None] < len(fitted.tokens), found, -1)
+        return _buckets(x, context, ids, self.num_buckets, lowest_id=-1)
+
+
+class ApplyBuckets(Step):
+    """How many of the boundaries are at or below x."""
+
+    name = "apply_buckets"
+    types = NUMBERS
+
+    bucket_boundaries: Annotated[list[Int64 | Float32], Field(min_length=1), BeforeValidator(_one_row)]
+
+    def result(self, x: Kind) -> Kind:
+        if self.bucket_boundaries != sorted(self.bucket_boundaries):
+            raise StepError("needs bucket_boundaries in rising order")
+        return _bucket_kind(x, len(self.bucket_boundaries) + 1)
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        values, [boundaries] = x.beside(self.bucket_boundaries)
+        return _buckets(x, context, _search(boundaries[None], tf.reshape(values, [1, -1])), len(boundaries) + 1)
+
+
+class ApplyBucketsWithInterpolation(ApplyBuckets):
+    """The place of x among the boundaries, from 0 to 1."""
+
+    name = "apply_buckets_with_interpolation"
+
+    def result(self, x: Kind) -> Kind:
+        return floats(super().result(x))
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        import tensorflow_transform as tft
+
+        values, [boundaries] = x.beside(self.bucket_boundaries)
+        above_first = Values(values).minus(boundaries[0])
+        rises = boundaries[None] - boundaries[:1].astype(boundaries.dtype if values.dtype == tf.int64 else np.float64)
+        scaled = tft.apply_buckets_with_interpolation(tf.where(x.mask, above_first, 0), rises.astype(np.float64))
+        return x.floats(tf.ensure_shape(scaled, values.shape))

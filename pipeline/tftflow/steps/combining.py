@@ -1,3 +1,5 @@
+"""Several columns"""
+
 from __future__ import annotations
 
 import functools
@@ -6,56 +8,136 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
-from tftflow.errors import TftflowError
+from tftflow.steps.base import DENSE, NUMBERS, Count, Step, StepError
 from tftflow.steps.context import Context
+from tftflow.steps.fitted import Numbers
 from tftflow.steps.values import Values, both
 from tftflow.summaries.shapes import Covariance
+from tftflow.tensors import tf
+from tftflow.types import Kind
 
 
-def stack(columns: Sequence[Values], context: Context) -> Values:
-    def joined(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
-        return tf.concat([tf.reshape(tensor, [-1, math.prod(tensor.shape[1:])]) for tensor in tensors], axis=1)
-
-    mixed = len({x.values.dtype for x in columns}) > 1
-    values = joined([x.float64 if mixed else x.values for x in columns])
-    is_whole = all(x.present is None or x.coded for x in columns)
-    present = None if is_whole else joined([tf.ones_like(x.mask) if x.coded else x.mask for x in columns])
-    if not context.result_kind.ids:
-        return Values(values, present)
-    cardinality, lowest_id = max(x.cardinality or 0 for x in columns), min(x.lowest_id for x in columns)
-    return Values(values, present, (), cardinality, all(x.coded for x in columns), lowest_id)
+class _Combining(Step):
+    combines = True
+    layouts = DENSE
 
 
-def cross(columns: Sequence[Values], context: Context, separator: str) -> Values:
-    known = [replace(x, present=None) if x.coded else x for x in columns]  # a missing value's id crosses like any other
-    joined = tf.strings.join([x.as_text().values for x in known], separator)
-    return Values(joined, functools.reduce(both, [x.present for x in known])).strings(joined)
+def _are_complete(x: Sequence[Kind]) -> bool:
+    return all(kind.complete for kind in x)
 
 
-def ratio(columns: Sequence[Values], context: Context) -> Values:
-    a, b = columns
-    return Values(a.values, both(a.present, b.present)).floats(a.float64 / b.float64)
+class Stack(_Combining):
+    """Joins the columns into one vector. Ids stay ids, with the largest cardinality."""
+
+    name = "stack"
+    keeps_units = True
+
+    def result(self, x: Sequence[Kind]) -> Kind:
+        types = {kind.type for kind in x}
+        if "string" in types and len(types) > 1:
+            raise StepError("cannot mix text and numbers. Encode the text in a feature of its own")
+        width = -1 if any(-1 in kind.shape for kind in x) else sum(kind.size for kind in x)
+        joined = x[0].type if len(types) == 1 else "float" if "float" in types else "int"
+        ids = joined == "int" and all(kind.ids or kind.type == "bool" for kind in x)
+        return Kind(joined, (width,), ids=ids, least_ids=max(kind.least_ids for kind in x), complete=_are_complete(x))
+
+    def apply(self, x: Sequence[Values], fitted: None, context: Context) -> Values:
+        def joined(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
+            return tf.concat([tf.reshape(tensor, [-1, math.prod(tensor.shape[1:])]) for tensor in tensors], axis=1)
+
+        mixed = len({one.values.dtype for one in x}) > 1
+        values = joined([one.float64 if mixed else one.values for one in x])
+        is_whole = all(one.present is None or one.coded for one in x)
+        present = None if is_whole else joined([tf.ones_like(one.mask) if one.coded else one.mask for one in x])
+        if not context.result.ids:
+            return Values(values, present)
+        cardinality, lowest_id = max(one.cardinality or 0 for one in x), min(one.lowest_id for one in x)
+        return Values(values, present, (), cardinality, all(one.coded for one in x), lowest_id)
 
 
-def difference(columns: Sequence[Values], context: Context) -> Values:
-    a, b = columns
-    present = both(a.present, b.present)
-    if a.values.dtype == b.values.dtype == tf.int64:
-        return Values(a.values - b.values, present)
-    return Values(a.values, present).floats(a.float64 - b.float64)
+class Cross(_Combining):
+    """Joins the values into one token, for a vocabulary or a hash. Missing if any is."""
+
+    name = "cross"
+    layouts = ("scalar",)
+
+    separator: str = "_X_"
+
+    def result(self, x: Sequence[Kind]) -> Kind:
+        if len(x) < 2:
+            raise StepError("needs two columns or more: `from: [a, b]`")
+        return Kind("string", complete=_are_complete(x))
+
+    def apply(self, x: Sequence[Values], fitted: None, context: Context) -> Values:
+        known = [replace(one, present=None) if one.coded else one for one in x]  # the id for missing crosses too
+        joined = tf.strings.join([one.as_text().values for one in known], self.separator)
+        return Values(joined, functools.reduce(both, [one.present for one in known])).strings(joined)
 
 
-def pca(columns: Sequence[Values], context: Context, output_dim: int) -> Values:
-    x = stack(columns, context)
-    if output_dim > x.values.shape[1]:
-        raise TftflowError(f"pca in {context.chain.name!r} has only {x.values.shape[1]} values. Lower output_dim.")
-    complete = tf.reduce_all(x.mask, axis=1, keepdims=True)
-    x = Values(x.values, complete & x.mask)
-    covariance = context.fit(Covariance.of, x, elementwise=True)
-    context.warn_if_flat(covariance.count > 0, covariance.products.any())
-    components = context.once(lambda: np.linalg.eigh(covariance.products).eigenvectors[:, ::-1][:, :output_dim].copy())
-    context.record(components=components)
-    projected = tf.matmul(tf.where(complete, x.float64, 0), components)
-    return Values(projected, tf.tile(complete, [1, output_dim])).floats(projected)
+class Ratio(_Combining):
+    """a / b. Missing when b is 0."""
+
+    name = "ratio"
+    types = NUMBERS
+
+    def result(self, x: Sequence[Kind]) -> Kind:
+        if len(x) != 2 or x[0].shape != x[1].shape:
+            raise StepError("needs two columns of one shape: `from: [a, b]`")
+        return Kind("float", x[0].shape)
+
+    def apply(self, x: Sequence[Values], fitted: None, context: Context) -> Values:
+        a, b = x
+        return Values(a.values, both(a.present, b.present)).floats(a.float64 / b.float64)
+
+
+class Difference(Ratio):
+    """a - b; seconds for timestamps."""
+
+    name = "difference"
+
+    def result(self, x: Sequence[Kind]) -> Kind:
+        is_whole = all(kind.type != "float" for kind in x)
+        return Kind("int" if is_whole else "float", super().result(x).shape, complete=_are_complete(x))
+
+    def apply(self, x: Sequence[Values], fitted: None, context: Context) -> Values:
+        a, b = x
+        if a.values.dtype == b.values.dtype == tf.int64:
+            return Values(a.values - b.values, both(a.present, b.present))
+        return Values(a.values, both(a.present, b.present)).floats(a.float64 - b.float64)
+
+
+class Pca(_Combining):
+    """The vector times `tft.pca`'s matrix, without centring. Missing if any of its values is, so `fill` first."""
+
+    name = "pca"
+    types = NUMBERS
+
+    output_dim: Count
+
+    def result(self, x: Sequence[Kind]) -> Kind:
+        self._check_width(Stack().result(x).shape[0] or 0)
+        return Kind("float", (self.output_dim,), complete=_are_complete(x))
+
+    def summarize(self, x: Sequence[Values], context: Context) -> Covariance:
+        return Covariance.of(context.sample(self._whole_rows(x, context), elementwise=True))
+
+    def fit(self, summary: Covariance, context: Context) -> Numbers:
+        context.warn_if_flat(summary)
+        components = np.linalg.eigh(summary.products).eigenvectors[:, ::-1][:, : self.output_dim].copy()
+        context.record(components=components)
+        return Numbers(values=components)
+
+    def apply(self, x: Sequence[Values], fitted: Numbers, context: Context) -> Values:
+        rows = self._whole_rows(x, context)
+        projected = tf.matmul(tf.where(rows.present, rows.float64, 0), fitted.values)
+        return Values(projected, tf.tile(rows.present[:, :1], [1, self.output_dim])).floats(projected)
+
+    def _whole_rows(self, x: Sequence[Values], context: Context) -> Values:
+        stacked = Stack().apply(x, None, context)
+        self._check_width(stacked.values.shape[1])
+        return Values(stacked.values, tf.reduce_all(stacked.mask, axis=1, keepdims=True) & stacked.mask)
+
+    def _check_width(self, width: int) -> None:
+        if 0 <= width < self.output_dim:
+            raise StepError(f"cannot make {self.output_dim} components from {width} values. Lower output_dim")

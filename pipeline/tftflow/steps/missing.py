@@ -1,62 +1,103 @@
+"""Missing"""
+
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-import tensorflow as tf
 
-from tftflow.steps.constants import point, quantile, shaped, warn_if_flat
+from tftflow.steps.base import Constant, Step, StepError
+from tftflow.steps.constants import cell_value, point, type_holding
 from tftflow.steps.context import Context
-from tftflow.steps.rules import cell_value
+from tftflow.steps.fitted import Fitted, Numbers, Tokens
 from tftflow.steps.values import Values
 from tftflow.summaries.moments import Moments
 from tftflow.summaries.quantiles import Quantiles
 from tftflow.summaries.vocabulary import VocabularySpec
+from tftflow.tensors import tf
+from tftflow.types import Kind
 
 
-def fill(x: Values, context: Context, statistic: str | None, value: Any) -> Values:
-    if statistic is None:
-        value = cell_value(value, context.kind.type)
-    else:
-        value = _statistic(x, context, statistic)
-        context.record(value=value)
-    values = x.values
-    if values.dtype != tf.string:
-        values, [value] = x.beside(value)
-    if x.present is not None:
-        values = tf.where(x.present, values, value)
-    splits = x.splits
-    if len(splits) == 1:
-        empty = tf.cast(splits[0][1:] == splits[0][:-1], tf.int64)
-        lists = tf.concat(
-            [x.ragged(values), tf.RaggedTensor.from_row_lengths(tf.fill([tf.reduce_sum(empty)], value), empty)], 1
-        )
-        values, splits = lists.values, (lists.row_splits,)
-    if values.dtype == tf.string and not value:
-        return Values(values, None, splits).strings()
-    return Values(values, None, splits)
+class Mode(Fitted):
+    token: Tokens  # none when the column has no value
 
 
-def _statistic(x: Values, context: Context, statistic: str) -> Any:
-    kind = context.kind
-    per_position = kind.layout == "vector"
-    if statistic == "mode":
-        best = context.count(VocabularySpec(top_k=1, one_a_line=False), x)
-        context.warn_if_flat(not best.is_empty, best.distinct > 1)
-        token = b"" if best.is_empty else best.tokens[0].as_py()
-        return token if kind.type == "string" else np.array(token or b"0").astype(x.values.dtype.as_numpy_dtype)
-    if statistic == "median":
-        distributions = context.fit(Quantiles.of, x, elementwise=per_position).by_key[None]
-        warn_if_flat(distributions, context)
-        return shaped(point(*quantile(distributions, 0.5), whole=kind.type == "timestamp"), context)
-    moments = context.fit(Moments.of, x, elementwise=per_position)
-    context.warn_if_flat(moments.count.any(), moments.squares.any())
-    mean = point(moments.low, moments.offset, whole=kind.type == "timestamp")
-    return shaped({"mean": mean, "min": moments.low, "max": moments.high}[statistic][0], context)
+class Fill(Step):
+    """Replaces missing values with `mean`, `median`, `min`, `max`, `mode` or `{value: X}`. A vector gets each
+    position's own statistic (one `mode` serves all); an empty list gets one value.
+    """
+
+    name = "fill"
+    fills = keeps_units = True
+
+    statistic: Literal["mean", "median", "min", "max", "mode"] | None = None
+    value: Constant = None
+
+    @classmethod
+    def from_bare_value(cls, value: Any) -> dict[str, Any]:
+        return {"statistic" if isinstance(value, str) else "value": value}
+
+    def result(self, x: Kind) -> Kind:
+        if (self.statistic is None) == (self.value is None):
+            raise StepError("needs one of mean, median, min, max, mode and {value: X}")
+        if x.type == "string" and self.statistic not in (None, "mode"):
+            raise StepError(f"cannot take the {self.statistic} of text. Use mode, or {{value: X}}")
+        is_between = self.statistic in ("mean", "median") and x.type != "timestamp"
+        return Kind("float" if is_between else type_holding(x, self.value), x.shape, complete=True)
+
+    @property
+    def needs_pass(self) -> bool:
+        return self.statistic is not None
+
+    def summarize(self, x: Values, context: Context) -> Any:
+        if self.statistic == "mode":
+            return context.count(VocabularySpec(top_k=1, one_a_line=False), x)
+        sample = context.sample(x, elementwise=context.kind.layout == "vector")
+        return Quantiles.of(sample) if self.statistic == "median" else Moments.of(sample)
+
+    def fit(self, summary: Any, context: Context) -> Mode | Numbers | None:
+        if self.statistic is None:
+            return None
+        context.warn_if_flat(summary)
+        whole = context.kind.type == "timestamp"
+        if self.statistic == "mode":
+            return Mode(token=summary.tokens[: not summary.is_empty])
+        if self.statistic == "median":
+            anchor, offset = summary.quantile(0.5)
+            return Numbers(values=context.shaped(point(anchor, offset, whole)))
+        found = {"mean": point(summary.low, summary.offset, whole=whole), "min": summary.low, "max": summary.high}
+        return Numbers(values=context.shaped(found[self.statistic][0]))
+
+    def apply(self, x: Values, fitted: Mode | Numbers | None, context: Context) -> Values:
+        value, values, splits = self._value(x, fitted, context), x.values, x.splits
+        if fitted is not None:
+            context.record(value=value)
+        if values.dtype != tf.string:
+            values, [value] = x.beside(value)
+        if x.present is not None:
+            values = tf.where(x.present, values, value)
+        if len(splits) == 1:
+            empty = tf.cast(splits[0][1:] == splits[0][:-1], tf.int64)
+            added = tf.RaggedTensor.from_row_lengths(tf.fill([tf.reduce_sum(empty)], value), empty)
+            lists = tf.concat([x.ragged(values), added], 1)
+            values, splits = lists.values, (lists.row_splits,)
+        filled = Values(values, None, splits)
+        return filled.strings() if values.dtype == tf.string and not value else filled
+
+    def _value(self, x: Values, fitted: Mode | Numbers | None, context: Context) -> Any:
+        if not isinstance(fitted, Mode):
+            return cell_value(self.value, context.kind.type) if fitted is None else fitted.values
+        token = b"".join(fitted.token.to_pylist())
+        return token if context.kind.type == "string" else np.array(token or b"0").astype(x.values.dtype.as_numpy_dtype)
 
 
-def is_missing(x: Values, context: Context) -> Values:
-    if x.splits:
-        splits = x.as_list().splits[0]
-        return Values(tf.cast(splits[1:] == splits[:-1], tf.int64))
-    return Values(tf.cast(~x.mask, tf.int64))
+class IsMissing(Step):
+    """1 where the value is missing or the list is empty, else 0."""
+
+    name = "is_missing"
+
+    def result(self, x: Kind) -> Kind:
+        return Kind("bool", () if x.is_variable else x.shape, complete=True)
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        return Values(tf.cast(x.lengths() == 0 if x.splits else ~x.mask, tf.int64))

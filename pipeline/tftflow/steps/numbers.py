@@ -1,47 +1,107 @@
+"""Numbers"""
+
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any, Literal
 
-import tensorflow as tf
+import numpy as np
+from pydantic import Field
 
-from tftflow.steps.constants import point, quantile, warn_if_flat
+from tftflow.steps.base import NUMBERS, Constant, Record, Step, StepError, floats
+from tftflow.steps.constants import cell_value, point, type_holding
 from tftflow.steps.context import Context
-from tftflow.steps.rules import cell_value
+from tftflow.steps.fitted import Array, Fitted
 from tftflow.steps.values import Values, both
 from tftflow.summaries.quantiles import Quantiles
+from tftflow.tensors import tf
+from tftflow.types import Kind
+
+Share = Annotated[float, Field(ge=0, le=1)]
 
 _INTEGER = r"[-+]?[0-9]{1,19}"
 _NUMBER = r"[-+]?([0-9]{1,20}\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?"
 
 
-def log(x: Values, context: Context) -> Values:
-    return x.floats(tf.math.log(x.float64))
+class _Function(Step):
+    types = NUMBERS
+
+    def result(self, x: Kind) -> Kind:
+        return floats(x, complete=False)
 
 
-def log1p(x: Values, context: Context) -> Values:
-    return x.floats(tf.math.log1p(x.float64))
+class Log(_Function):
+    """The natural logarithm. Missing for 0 and below."""
+
+    name = "log"
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        return x.floats(tf.math.log(x.float64))
+
+    def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
+        return np.exp(values)
 
 
-def sqrt(x: Values, context: Context) -> Values:
-    return x.floats(tf.sqrt(x.float64))
+class Log1p(_Function):
+    """log(1 + x). Missing for -1 and below."""
+
+    name = "log1p"
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        return x.floats(tf.math.log1p(x.float64))
+
+    def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
+        return np.expm1(values)
 
 
-def abs(x: Values, context: Context) -> Values:
-    return Values(tf.abs(x.values), x.present, x.splits)
+class Sqrt(_Function):
+    """The square root. Missing below 0."""
+
+    name = "sqrt"
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        return x.floats(tf.sqrt(x.float64))
+
+    def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
+        return np.square(np.maximum(values, 0))
 
 
-def cast(x: Values, context: Context, dtype: str) -> Values:
-    if dtype == "string":
-        return x.as_text()
-    if x.values.dtype == tf.string:
-        return _parsed(x, whole=dtype.startswith("int"))
-    if dtype.startswith("float") or x.values.dtype == tf.int64:
-        return Values(x.values, x.present, x.splits)  # an integer is narrowed only at the end of the chain
-    fits = tf.abs(x.values) < 2.0**63
-    return Values(tf.cast(tf.where(fits, x.values, 0), tf.int64), both(x.present, fits), x.splits)
+class Abs(Step):
+    """The absolute value."""
+
+    name = "abs"
+    types = NUMBERS
+
+    def result(self, x: Kind) -> Kind:
+        return Kind(x.type, x.shape, complete=x.complete)
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        return Values(tf.abs(x.values), x.present, x.splits)
 
 
-def _parsed(x: Values, whole: bool) -> Values:
+class Cast(Step):
+    """Converts the type. To an int, fractions are cut off; text that is no such number becomes missing."""
+
+    name = "cast"
+    keeps_units = True
+
+    dtype: Literal["int", "float", "string", "int64", "float32"]
+
+    def result(self, x: Kind) -> Kind:
+        wanted: Any = self.dtype.removesuffix("64").removesuffix("32")
+        return Kind(wanted, x.shape, complete=x.complete and x.type != "string")
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        if context.result.type == "string":
+            return x.as_text()
+        if x.values.dtype == tf.string:
+            return parse_numbers(x, whole=context.result.type == "int")
+        if context.result.type == "float" or x.values.dtype == tf.int64:
+            return Values(x.values, x.present, x.splits)  # an integer is narrowed only at the end of the chain
+        fits = tf.abs(x.values) < 2.0**63
+        return Values(tf.cast(tf.where(fits, x.values, 0), tf.int64), both(x.present, fits), x.splits)
+
+
+def parse_numbers(x: Values, whole: bool) -> Values:
     text = tf.strings.strip(x.values)
     # StringToNumber fails the whole batch on anything else, and on text of 32 bytes or more.
     is_number = tf.strings.regex_full_match(text, _NUMBER) & (tf.strings.length(text) < 32)
@@ -54,17 +114,52 @@ def _parsed(x: Values, whole: bool) -> Values:
     return Values(tf.where(exact, integer, tf.cast(tf.where(usable, number, 0), tf.int64)), usable, x.splits)
 
 
-def clip(x: Values, context: Context, min: Any, max: Any, quantiles: tuple[float, float] | None) -> Values:
-    if quantiles is None:
-        bounds = [None if bound is None else cell_value(bound, context.kind.type) for bound in (min, max)]
-    else:
-        distributions = context.fit(Quantiles.of, x).by_key[None]
-        warn_if_flat(distributions, context)
-        whole = context.kind.type == "timestamp"
-        bounds = [point(*quantile(distributions, share), whole=whole)[0] for share in quantiles]
-        context.record(min=bounds[0], max=bounds[1])
-    limits = [limit for limit, bound in zip((tf.maximum, tf.minimum), bounds, strict=True) if bound is not None]
-    values, given = x.beside(*(bound for bound in bounds if bound is not None))
-    for limit, bound in zip(limits, given, strict=True):
-        values = limit(values, bound)
-    return Values(values, x.present, x.splits)
+class Bounds(Fitted):
+    low: Array
+    high: Array
+
+
+class Clip(Step):
+    """Limits values to `min` and `max`, or to two fitted `quantiles` such as [0.01, 0.99]."""
+
+    name = "clip"
+    types = NUMBERS
+    keeps_units = True
+
+    min: Constant = None
+    max: Constant = None
+    quantiles: tuple[Share, Share] | None = None
+
+    def result(self, x: Kind) -> Kind:
+        if (self.min is None and self.max is None) == (self.quantiles is None):
+            raise StepError("needs bounds (`min`, `max` or both), or else `quantiles: [low, high]`")
+        low, high = self.quantiles or self._given(x)
+        if low is not None and high is not None and low > high:
+            raise StepError("has a lower bound above its upper bound")
+        if self.quantiles and x.type != "timestamp":
+            return floats(x)
+        return Kind(type_holding(x, self.min, self.max), x.shape, complete=x.complete)
+
+    @property
+    def needs_pass(self) -> bool:
+        return self.quantiles is not None
+
+    def summarize(self, x: Values, context: Context) -> Quantiles:
+        return Quantiles.of(context.sample(x))
+
+    def fit(self, summary: Quantiles, context: Context) -> Bounds | None:
+        if self.quantiles is None:
+            return None
+        context.warn_if_flat(summary)
+        low, high = (point(*summary.quantile(q), whole=context.kind.type == "timestamp")[0] for q in self.quantiles)
+        context.record(min=low, max=high)
+        return Bounds(low=low, high=high)
+
+    def apply(self, x: Values, fitted: Bounds | None, context: Context) -> Values:
+        low, high = (fitted.low, fitted.high) if fitted else self._given(context.kind)
+        values, bounds = x.beside(*(bound for bound in (low, high) if bound is not None))
+        values = values if low is None else tf.maximum(values, bounds[0])
+        return Values(values if high is None else tf.minimum(values, bounds[-1]), x.present, x.splits)
+
+    def _given(self, x: Kind) -> list[Any]:
+        return [None if bound is None else cell_value(bound, x.type) for bound in (self.min, self.max)]

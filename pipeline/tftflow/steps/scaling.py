@@ -1,160 +1,249 @@
+"""Scaling"""
+
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import tensorflow as tf
 
-from tftflow.steps.constants import point, quantile, shaped, warn_if_flat
+from tftflow.steps.base import NUMBERS, AssetName, Float32, Key, Record, Step, StepError, check_elementwise, floats
+from tftflow.steps.constants import point
 from tftflow.steps.context import Context
+from tftflow.steps.fitted import Array, Fitted, Tokens
 from tftflow.steps.tables import Asset
 from tftflow.steps.values import EXACT_IN_FLOAT64, Values
 from tftflow.summaries.base import spans
 from tftflow.summaries.moments import Moments
 from tftflow.summaries.quantiles import Quantiles
 from tftflow.summaries.shapes import LMoments
-
-Spread = Callable[[np.ndarray], Any]  # a [keys, width] table -> what each value of x gets from it
-
-
-def scale_to_z_score(x: Values, context: Context, elementwise: bool, output_dtype: str | None) -> Values:
-    return scale_to_z_score_per_key(x, context, None, elementwise, None, output_dtype)
+from tftflow.tensors import tf
+from tftflow.types import Kind
 
 
-def scale_to_z_score_per_key(
-    x: Values,
-    context: Context,
-    key: str | None,
-    elementwise: bool,
-    key_vocabulary_filename: str | None,
-    output_dtype: str | None,
-) -> Values:
-    moments = _moments(x, context, key, elementwise)
-    mean, std = point(moments.low, moments.offset), np.sqrt(moments.variance)
-    _record(context, moments, mean=mean, std=std)
-    spread = _spread(x, context, key, moments, key_vocabulary_filename, (mean, moments.variance))
-    return x.floats(_standardised(x, spread, moments.low, moments.offset, std))
+class Scale(Fitted):
+    """(x - (anchor + offset)) / scale, where a scale of 0 leaves the values centred. Arrays are [keys, positions].
+
+    The anchor is a value of the column, so that large integers lose no digits.
+    """
+
+    anchor: Array
+    offset: Array
+    scale: Array
+    keys: Tokens | None = None
+    key_file: Tokens | None = None
 
 
-def scale_to_0_1(x: Values, context: Context, elementwise: bool) -> Values:
-    return scale_by_min_max_per_key(x, context, None, 0.0, 1.0, elementwise, None)
+class _Scaler(Step):
+    types = NUMBERS
+
+    elementwise: bool = False
+
+    def result(self, x: Kind) -> Kind:
+        check_elementwise(x, self.elementwise)
+        if self.elementwise and self.named("asset") is not None:
+            raise StepError("cannot be elementwise with a key_vocabulary_filename, as in TFT. Remove one of the two")
+        return floats(x)
+
+    def summarize(self, x: Values, context: Context) -> Any:
+        return Moments.of(context.sample(x, self.elementwise))
+
+    def apply(self, x: Values, fitted: Scale, context: Context) -> Values:
+        return x.floats(_standardized(x, fitted, _spread(x, fitted, context)))
+
+    def _record(self, context: Context, keys: pa.Array | None, **tables: np.ndarray) -> None:
+        order = 0 if keys is None else pc.sort_indices(keys).to_numpy()  # they come as the workers finished
+        if keys is not None:
+            context.record(key_count=len(keys), keys=keys.take(order))
+        context.record(**{name: context.shaped(table[order]) for name, table in tables.items()})
+
+    def _key_file(self, keys: pa.Array, first: np.ndarray, second: np.ndarray) -> pa.Array | None:
+        """TFT's "a,b key" lines, for people and code that read them. The graph holds the numbers itself."""
+        if not self.writes_asset:
+            return None
+        rows = sorted(zip(keys.to_pylist(), first[:, 0].tolist(), second[:, 0].tolist(), strict=True))
+        lines = [f"{a},{b} ".encode() + key.replace(b"\n", rb"\n").replace(b"\r", rb"\r") for key, a, b in rows]
+        return pa.array(lines, pa.large_binary())
 
 
-def scale_to_0_1_per_key(
-    x: Values, context: Context, key: str, elementwise: bool, key_vocabulary_filename: str | None
-) -> Values:
-    return scale_by_min_max_per_key(x, context, key, 0.0, 1.0, elementwise, key_vocabulary_filename)
-
-
-def scale_by_min_max(x: Values, context: Context, output_min: float, output_max: float, elementwise: bool) -> Values:
-    return scale_by_min_max_per_key(x, context, None, output_min, output_max, elementwise, None)
-
-
-def scale_by_min_max_per_key(
-    x: Values,
-    context: Context,
-    key: str | None,
-    output_min: float,
-    output_max: float,
-    elementwise: bool,
-    key_vocabulary_filename: str | None,
-) -> Values:
-    moments = _moments(x, context, key, elementwise)
-    _record(context, moments, min=moments.low, max=moments.high)
-    spread = _spread(x, context, key, moments, key_vocabulary_filename, (-moments.low, moments.high))
-    span = spans(moments.high, moments.low)
-    scaled = _standardised(x, spread, moments.low, np.zeros_like(span), span)
-    if key is not None or not span.all():
-        scaled = tf.where(spread(span > 0), scaled, tf.sigmoid(x.float64))
-    if (output_min, output_max) != (0, 1):
-        scaled = scaled * (output_max - output_min) + output_min
-    return x.floats(scaled)
-
-
-def scale_robust(x: Values, context: Context, elementwise: bool) -> Values:
-    distributions = context.fit(Quantiles.of, x, elementwise=elementwise).by_key[None]
-    warn_if_flat(distributions, context)
-    (low, above_low), (anchor, offset), (high, above_high) = (quantile(distributions, q) for q in (0.25, 0.5, 0.75))
-    iqr = spans(high, low) + above_high - above_low
-    context.record(median=shaped(point(anchor, offset), context), iqr=shaped(iqr, context))
-    return x.floats(_standardised(x, lambda row: shaped(row, context), anchor, offset, iqr))
-
-
-def scale_to_gaussian(x: Values, context: Context, elementwise: bool, output_dtype: str | None) -> Values:
-    summary = context.fit(LMoments.of, x, elementwise=elementwise)
-    from tensorflow_transform import gaussianization
-
-    moments, (l2, l3, l4) = summary.moments, summary.values.T
-    context.warn_if_flat(moments.count.any(), moments.squares.any())
-    has_shape = (l2 > 0) & (moments.count[0] >= 4)
-    ratios = np.where(has_shape, np.stack([l3, l4]) / np.where(has_shape, l2, 1), 0)
-    tails = context.once(lambda: np.apply_along_axis(gaussianization.compute_tukey_hh_params, 0, ratios))
-    tukey_mean, tukey_scale = gaussianization.tukey_hh_l_mean_and_scale(tails)
-    scale = np.where(l2 > 0, l2 / tukey_scale, 1)
-    offset = moments.offset[0] - scale * tukey_mean
-    scale = np.where(tails.any(axis=0), scale, np.sqrt(moments.variance[0]))
-    left, right = (shaped(tail.astype(np.float64), context) for tail in tails)
-    context.record(location=shaped(moments.low[0] + offset, context), scale=shaped(scale, context), hl=left, hr=right)
-    scaled = _standardised(x, lambda row: shaped(row, context), moments.low[0], offset, scale)
-    return x.floats(tf.ensure_shape(gaussianization.inverse_tukey_hh(scaled, left, right), scaled.shape))
-
-
-def _moments(x: Values, context: Context, key: str | None, elementwise: bool) -> Moments:
-    moments = context.fit(Moments.of, x, key, elementwise=elementwise)
-    seen = moments.count > 0
-    context.warn_if_flat(
-        seen.any(), moments.squares.any() or (key is not None and np.ptp(moments.low[seen] if seen.any() else 0) != 0)
-    )
-    return moments
-
-
-def _record(context: Context, moments: Moments, **tables: np.ndarray) -> None:
-    if moments.keys is None:
-        context.record(**{name: shaped(table[0], context) for name, table in tables.items()})
-    elif context.is_final:
-        order = pc.sort_indices(moments.keys).to_numpy()  # they come in the order in which the workers finished
-        context.record(key_count=len(order), keys=moments.keys.take(order))
-        context.record(**{name: shaped(table[order], context) for name, table in tables.items()})
-
-
-def _spread(
-    x: Values,
-    context: Context,
-    key: str | None,
-    moments: Moments,
-    file_name: str | None,
-    pair: tuple[np.ndarray, np.ndarray],
-) -> Spread:
-    if key is None:
-        return lambda table: shaped(table[0], context)
-    asset = context.once(lambda: _key_file(file_name, moments.keys, pair) if file_name else None)
-    places = context.key_index(x, key, moments.keys, asset)
-    row_rank = 0 if x.splits else len(context.kind.shape)
+def _spread(x: Values, fitted: Scale, context: Context) -> Callable[[np.ndarray], Any]:
+    """A function from a [keys, positions] table to what each value of x gets from it."""
+    if fitted.keys is None:
+        return lambda table: context.shaped(table[0])
+    asset = None if fitted.key_file is None else Asset(context.asset_name, fitted.key_file)
+    places, row_rank = context.key_index(x, fitted.keys, asset), 0 if x.splits else len(context.kind.shape)
 
     def spread(table: np.ndarray) -> tf.Tensor:
         # An unseen key gets a last row of zeros, from which TFT's fallbacks follow.
-        table = shaped(np.pad(table, [(0, 1), (0, 0)]), context)
+        table = context.shaped(np.pad(table, [(0, 1), (0, 0)]))
         return tf.gather(table if table.ndim > 1 else table.reshape((-1,) + (1,) * row_rank), places)
 
     return spread
 
 
-def _key_file(name: str, keys: pa.Array, pair: tuple[np.ndarray, np.ndarray]) -> Asset:
-    """TFT's "a,b key" lines, for people and code that read them. The graph holds the numbers itself."""
-    rows = zip(keys.to_pylist(), pair[0][:, 0].tolist(), pair[1][:, 0].tolist(), strict=True)
-    lines = [f"{a},{b} ".encode() + key.replace(b"\n", rb"\n").replace(b"\r", rb"\r") for key, a, b in sorted(rows)]
-    return Asset(name, pa.array(lines, pa.large_binary()))
-
-
-def _standardised(x: Values, spread: Spread, anchor: np.ndarray, offset: np.ndarray, scale: np.ndarray) -> tf.Tensor:
-    """(x - (anchor + offset)) / scale, where a scale of 0 leaves the values centred."""
+def _standardized(x: Values, fitted: Scale, spread: Callable[[np.ndarray], Any]) -> tf.Tensor:
+    anchor, offset, divisor = fitted.anchor, fitted.offset, spread(fitted.scale)
     if anchor.dtype.kind == "i" and np.any(np.abs(anchor + offset) >= EXACT_IN_FLOAT64 >> 20):
         centred = x.minus(spread(anchor)) - spread(offset)
     else:
         centred = x.minus(spread(anchor + offset))
-    divisor = spread(scale)
     where = np.where if isinstance(divisor, np.ndarray) else tf.where
     return tf.raw_ops.RealDiv(x=centred, y=where(divisor > 0, divisor, np.float64(1)))
+
+
+def _unscaled(values: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return values * np.where(scale > 0, scale, 1.0)
+
+
+class ScaleToZScore(_Scaler):
+    """(x - mean) / standard deviation. A constant column is only centred."""
+
+    name = "scale_to_z_score"
+
+    output_dtype: Literal["float32"] | None = None
+
+    def fit(self, summary: Moments, context: Context) -> Scale:
+        context.warn_if_flat(summary)
+        mean, std = point(summary.low, summary.offset), np.sqrt(summary.variance)
+        self._record(context, summary.keys, mean=mean, std=std)
+        key_file = self._key_file(summary.keys, mean, summary.variance)
+        return Scale(anchor=summary.low, offset=summary.offset, scale=std, keys=summary.keys, key_file=key_file)
+
+    def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
+        return _unscaled(values, record.numbers("std")) + record.numbers("mean")
+
+
+class ScaleToZScorePerKey(ScaleToZScore):
+    """The same within each key. An unseen key keeps the raw value."""
+
+    name = "scale_to_z_score_per_key"
+
+    key: Key
+    key_vocabulary_filename: AssetName = None
+
+
+class ScaleTo01(_Scaler):
+    """(x - min) / (max - min). A constant column gets sigmoid(x)."""
+
+    name = "scale_to_0_1"
+
+    @property
+    def output_range(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def fit(self, summary: Moments, context: Context) -> Scale:
+        context.warn_if_flat(summary)
+        self._record(context, summary.keys, min=summary.low, max=summary.high)
+        span, key_file = spans(summary.high, summary.low), self._key_file(summary.keys, -summary.low, summary.high)
+        return Scale(anchor=summary.low, offset=np.zeros_like(span), scale=span, keys=summary.keys, key_file=key_file)
+
+    def apply(self, x: Values, fitted: Scale, context: Context) -> Values:
+        spread, (start, end) = _spread(x, fitted, context), self.output_range
+        scaled = _standardized(x, fitted, spread)
+        if fitted.keys is not None or not fitted.scale.all():
+            scaled = tf.where(spread(fitted.scale > 0), scaled, tf.sigmoid(x.float64))
+        return x.floats(scaled if (start, end) == (0, 1) else scaled * (end - start) + start)
+
+    def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
+        (start, end), low, high = self.output_range, record.numbers("min"), record.numbers("max")
+        share = (values - start) / (end - start)
+        # A constant column went through a sigmoid, which in float32 has often forgotten all but the constant itself.
+        is_constant = np.isclose(share, 1 / (1 + np.exp(-low)), rtol=0, atol=1e-6)
+        return np.where(high > low, low + share * (high - low), np.where(is_constant, low, np.log(share / (1 - share))))
+
+
+class ScaleTo01PerKey(ScaleTo01):
+    """The same within each key. Unseen and single-valued keys get sigmoid(x)."""
+
+    name = "scale_to_0_1_per_key"
+
+    key: Key
+    key_vocabulary_filename: AssetName = None
+
+
+class ScaleByMinMax(ScaleTo01):
+    """`scale_to_0_1`, stretched to another range."""
+
+    name = "scale_by_min_max"
+    bare = "output_min"
+
+    output_min: Float32 = 0.0
+    output_max: Float32 = 1.0
+
+    @property
+    def output_range(self) -> tuple[float, float]:
+        return self.output_min, self.output_max
+
+    def result(self, x: Kind) -> Kind:
+        if self.output_min >= self.output_max:
+            raise StepError("needs output_min to be less than output_max")
+        return super().result(x)
+
+
+class ScaleByMinMaxPerKey(ScaleByMinMax):
+    """`scale_to_0_1_per_key`, stretched to another range."""
+
+    name = "scale_by_min_max_per_key"
+
+    key: Key
+    key_vocabulary_filename: AssetName = None
+
+
+class Tukey(Scale):
+    tails: Array  # [2, positions]: the left and the right
+
+
+class ScaleToGaussian(_Scaler):
+    """Pulls in long tails with a fitted Tukey HH distribution; otherwise a z-score. The fit is TFT's for one batch
+    that holds all rows.
+    """
+
+    name = "scale_to_gaussian"
+
+    output_dtype: Literal["float32"] | None = None
+
+    def summarize(self, x: Values, context: Context) -> LMoments:
+        return LMoments.of(context.sample(x, self.elementwise))
+
+    def fit(self, summary: LMoments, context: Context) -> Tukey:
+        from tensorflow_transform import gaussianization
+
+        moments, (l2, l3, l4) = summary.moments, summary.values.T
+        context.warn_if_flat(moments)
+        has_shape = (l2 > 0) & (moments.count[0] >= 4)
+        ratios = np.where(has_shape, np.stack([l3, l4]) / np.where(has_shape, l2, 1), 0)
+        tails = np.apply_along_axis(gaussianization.compute_tukey_hh_params, 0, ratios)
+        tukey_mean, tukey_scale = gaussianization.tukey_hh_l_mean_and_scale(tails)
+        scale = np.where(l2 > 0, l2 / tukey_scale, 1)
+        offset = moments.offset - scale * tukey_mean
+        scale, tails = np.where(tails.any(axis=0), scale, np.sqrt(moments.variance)), tails.astype(np.float64)
+        self._record(context, None, location=moments.low + offset, scale=scale, hl=tails[:1], hr=tails[1:])
+        return Tukey(anchor=moments.low, offset=offset, scale=scale, tails=tails)
+
+    def apply(self, x: Values, fitted: Any, context: Context) -> Values:
+        from tensorflow_transform import gaussianization
+
+        scaled = _standardized(x, fitted, _spread(x, fitted, context))
+        normal = gaussianization.inverse_tukey_hh(scaled, *map(context.shaped, fitted.tails))
+        return x.floats(tf.ensure_shape(normal, scaled.shape))
+
+
+class ScaleRobust(_Scaler):
+    """(x - median) / interquartile range. With no range, it is only centred."""
+
+    name = "scale_robust"
+
+    def summarize(self, x: Values, context: Context) -> Quantiles:
+        return Quantiles.of(context.sample(x, self.elementwise))
+
+    def fit(self, summary: Quantiles, context: Context) -> Scale:
+        context.warn_if_flat(summary)
+        (low, above_low), (anchor, offset), (high, above_high) = map(summary.quantile, (0.25, 0.5, 0.75))
+        iqr = spans(high, low) + above_high - above_low
+        context.record(median=context.shaped(point(anchor, offset)), iqr=context.shaped(iqr))
+        return Scale(anchor=anchor[None], offset=offset[None], scale=iqr[None])
+
+    def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
+        return _unscaled(values, record.numbers("iqr")) + record.numbers("median")

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-import tensorflow as tf
 
-from tftflow.backend.tensors import flat_tensor
 from tftflow.steps.vocabulary_file import as_lines
+from tftflow.tensors import flat_tensor, tf
 
 
 @dataclass(frozen=True)
@@ -36,14 +35,7 @@ class Tables:
         self.files: dict[str, str] = {}  # an asset's name -> its file's
         self.folder = folder
         self._file_names = file_names or {}
-        self._derived: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
-
-    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        with self._lock:
-            if key not in self._derived:
-                self._derived[key] = make()
-            return self._derived[key]
 
     def index(
         self, key: Hashable, tokens: pa.Array, queries: tf.Tensor, default: int, asset: Asset | None = None

@@ -1,75 +1,189 @@
+"""Text"""
+
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
-import tensorflow as tf
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
 
+from tftflow.steps.base import FLAT, Count, Step, StepError
+from tftflow.steps.categories import id_count
 from tftflow.steps.context import Context
-from tftflow.steps.values import Values
+from tftflow.steps.fitted import Numbers
+from tftflow.steps.values import MAX_ROW_VALUES, Values
 from tftflow.summaries.shapes import DocumentCounts
+from tftflow.tensors import stripped, tf
+from tftflow.types import Kind
 
-_SPACE = r"[\t-\r\x{85}\p{Z}]+"
+NgramLength = Annotated[int, Field(ge=1, le=100)]
 
-
-def lower(x: Values, context: Context) -> Values:
-    return x.strings(tf.strings.lower(x.values, "utf-8"))
-
-
-def strip(x: Values, context: Context) -> Values:
-    return x.strings(tf.strings.regex_replace(x.values, f"^{_SPACE}|{_SPACE}$", ""))
+_TOKEN_LIST = Kind("string", (None,), complete=True)
 
 
-def regex_replace(x: Values, context: Context, pattern: str, rewrite: str, replace_global: bool) -> Values:
-    return x.strings(tf.strings.regex_replace(x.values, pattern, rewrite, replace_global))
+class _Text(Step):
+    types = ("string",)
+
+    def result(self, x: Kind) -> Kind:
+        return Kind("string", x.shape)
 
 
-def split(x: Values, context: Context, separator: str | None) -> Values:
-    texts = x.as_list()
-    words = tf.strings.split(texts.values, separator)
-    return Values(words.values, None, (*texts.splits, words.row_splits)).strings().as_list()
+class Lower(_Text):
+    """Lower case, in any script."""
+
+    name = "lower"
+
+    def result(self, x: Kind) -> Kind:
+        return Kind("string", x.shape, complete=x.complete)
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        return x.strings(tf.strings.lower(x.values, "utf-8"))
 
 
-def ngrams(x: Values, context: Context, ngram_range: tuple[int, int], separator: str) -> Values:
-    import tensorflow_transform as tft
+class Strip(_Text):
+    """Removes white space at both ends, no-break spaces too."""
 
-    found = tft.ngrams(x.as_list().ragged().to_sparse(), ngram_range, separator)
-    return Values(found.values, None, (tf.ragged.segment_ids_to_row_splits(found.indices[:, 0], x.rows(), tf.int64),))
+    name = "strip"
 
-
-def bag_of_words(x: Values, context: Context, ngram_range: tuple[int, int], separator: str) -> Values:
-    return deduplicate_tensor_per_row(ngrams(x, context, ngram_range, separator), context)
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        return x.strings(stripped(x.values))
 
 
-def word_count(x: Values, context: Context) -> Values:
-    splits = x.as_list().splits[0]
-    return Values(splits[1:] - splits[:-1])
+class RegexReplace(_Text):
+    """Replaces matches of an RE2 `pattern`; `\\1` in `rewrite` is its first group."""
+
+    name = "regex_replace"
+
+    pattern: str
+    rewrite: str = ""
+    replace_global: bool = True
+
+    def result(self, x: Kind) -> Kind:
+        try:  # Arrow has the RE2 that TensorFlow has, and loads at once
+            pc.replace_substring_regex(pa.array([""]), self.pattern, self.rewrite)
+        except pa.ArrowInvalid as error:
+            raise StepError(f"takes RE2's syntax: {' '.join(str(error).split())}") from None
+        return super().result(x)
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        return x.strings(tf.strings.regex_replace(x.values, self.pattern, self.rewrite, self.replace_global))
 
 
-def deduplicate_tensor_per_row(x: Values, context: Context) -> Values:
-    """All rows at once; TFT's own loops over them."""
-    lists = x.as_list()
-    distinct, codes = tf.unique(lists.values, tf.int64)
-    count = tf.maximum(tf.size(distinct, tf.int64), 1)
-    pairs = tf.unique(lists.row_ids() * count + codes).y
-    splits = tf.ragged.segment_ids_to_row_splits(pairs // count, x.rows(), tf.int64)
-    return replace(lists, values=tf.gather(distinct, pairs % count), splits=(splits,))
+class Split(_Text):
+    """Splits at `separator`, or else at white space. Empty tokens are dropped."""
+
+    name = "split"
+    layouts = FLAT
+
+    separator: Annotated[str, Field(min_length=1)] | None = None
+
+    def result(self, x: Kind) -> Kind:
+        return _TOKEN_LIST
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        texts = x.as_list()
+        words = tf.strings.split(texts.values, self.separator)
+        return Values(words.values, None, (*texts.splits, words.row_splits)).strings().as_list()
 
 
-def tfidf(x: Values, context: Context, vocab_size: int | None, smooth: bool) -> tuple[Values, Values]:
-    size = vocab_size or x.cardinality or 0
-    lists = x.as_tensors().as_list()
-    pairs, _, counts = tf.unique_with_counts(tf.sort(lists.row_ids() * size + lists.values % size))
-    rows, splits = pairs // size, lists.splits[0]
-    terms = Values(pairs % size, None, (tf.ragged.segment_ids_to_row_splits(rows, lists.rows(), tf.int64),))
-    seen = context.fit(DocumentCounts.of, terms)
-    context.record(documents=seen.documents, vocab_size=size)
+class Ngrams(_Text):
+    """Every run of tokens with a length in `ngram_range`."""
 
-    def idf() -> np.ndarray:
+    name = "ngrams"
+    layouts = ("vector", "list")
+
+    ngram_range: tuple[NgramLength, NgramLength]
+    separator: str = " "
+
+    def result(self, x: Kind) -> Kind:
+        if self.ngram_range[0] > self.ngram_range[1]:
+            raise StepError("needs an ngram_range of [shortest, longest]")
+        return _TOKEN_LIST
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        import tensorflow_transform as tft
+
+        found = tft.ngrams(x.as_list().ragged().to_sparse(), tuple(self.ngram_range), self.separator)
+        return Values(found.values, None, x.splits_of(found.indices[:, 0]))
+
+
+class BagOfWords(Ngrams):
+    """`ngrams` without repeats."""
+
+    name = "bag_of_words"
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        return DeduplicateTensorPerRow().apply(super().apply(x, fitted, context), fitted, context)
+
+
+class WordCount(Step):
+    """The number of tokens."""
+
+    name = "word_count"
+    layouts = ("vector", "list", "nested list")
+
+    def result(self, x: Kind) -> Kind:
+        return Kind("int", complete=True)
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        return Values(x.lengths())
+
+
+class Tfidf(Step):
+    """From a list of ids, writes `NAME_index` (the distinct ids) and `NAME_weight`."""
+
+    name = "tfidf"
+    types = ("int", "bool")
+    layouts = ("vector", "list")
+    suffixes = ("_index", "_weight")
+
+    vocab_size: Count | None = None
+    smooth: bool = True
+
+    def result(self, x: Kind) -> Kind:
+        id_count(x, self.vocab_size, "vocab_size", MAX_ROW_VALUES)
+        return Kind("float", (None,), complete=x.complete)
+
+    def summarize(self, x: Values, context: Context) -> DocumentCounts:
+        size = id_count(x, self.vocab_size, "vocab_size", MAX_ROW_VALUES)
+        return DocumentCounts.of(context.sample(self._terms(x.as_tensors(), size)[0]), size)
+
+    def fit(self, summary: DocumentCounts, context: Context) -> Numbers:
+        context.record(documents=summary.documents, vocab_size=summary.vocab_size)
+        holding = np.bincount(summary.ids, summary.counts, summary.vocab_size)
         with np.errstate(divide="ignore"):
-            return np.asarray(
-                np.log((seen.documents + smooth) / (np.bincount(seen.ids, seen.counts, size) + smooth)) + 1
-            )
+            return Numbers(values=np.log((summary.documents + self.smooth) / (holding + self.smooth)) + 1)
 
-    frequency = tf.cast(counts, tf.float64) / tf.cast(tf.gather(splits[1:] - splits[:-1], rows), tf.float64)
-    return terms.ids(terms.values, size), terms.floats(frequency * tf.gather(context.once(idf), terms.values))
+    def apply(self, x: Values, fitted: Numbers, context: Context) -> tuple[Values, Values]:
+        terms, counts = self._terms(x, len(fitted.values))
+        frequency = tf.cast(counts, tf.float64) / tf.cast(tf.gather(x.lengths(), terms.row_ids()), tf.float64)
+        weights = frequency * tf.gather(fitted.values, terms.values)
+        return terms.ids(terms.values, len(fitted.values)), terms.floats(weights)
+
+    def _terms(self, x: Values, size: int) -> tuple[Values, tf.Tensor]:
+        """Each row's distinct ids, and how often it holds each."""
+        lists = x.as_list()
+        pairs, _, counts = tf.unique_with_counts(tf.sort(lists.row_ids() * size + lists.values % size))
+        return Values(pairs % size, None, x.splits_of(pairs // size)), counts
+
+
+class DeduplicateTensorPerRow(Step):
+    """Keeps the first of each value in a row."""
+
+    name = "deduplicate_tensor_per_row"
+    layouts = FLAT
+    keeps_units = keeps_ids = True
+
+    def result(self, x: Kind) -> Kind:
+        return Kind(x.type, (None,), ids=x.ids, least_ids=x.least_ids, complete=True)
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        """All rows at once; TFT's own loops over them."""
+        lists = x.as_list()
+        distinct, codes = tf.unique(lists.values, tf.int64)
+        count = tf.maximum(tf.size(distinct, tf.int64), 1)
+        pairs = tf.unique(lists.row_ids() * count + codes).y
+        return replace(lists, values=tf.gather(distinct, pairs % count), splits=x.splits_of(pairs // count))

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import tensorflow as tf
 
-from tftflow.backend.tensors import flat_tensor, unnest
-from tftflow.steps.step_types import Kind
+from tftflow import buffers
+from tftflow.tensors import flat_tensor, tf
+from tftflow.types import Kind
 
 EXACT_IN_FLOAT64 = 2**52  # from here on a float64 holds no fraction, and soon not every integer
 
-_BLANK = {tf.float32: math.nan, tf.int64: 0, tf.string: b""}
+MAX_ROW_VALUES = 100_000_000  # in what any step makes of one row
+MAX_BATCH_VALUES = 16_000_000  # steps such as one_hot and decode_image make far more than they are given
+_BLANK = {"float32": math.nan, "int64": 0, "string": b""}
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Values:
                 )
             return _without_gaps(_checked(tensor.flat_values, None, tuple(tensor.nested_row_splits), kind))
         sparse = tensor.to_sparse() if isinstance(tensor, tf.RaggedTensor) else tensor
-        width = math.prod(size or 0 for size in kind.shape)
+        width = kind.size
         shape = tf.raw_ops.Maximum(x=sparse.dense_shape, y=np.array([0, width]))
 
         def dense(values: Any, default: Any) -> tf.Tensor:
@@ -60,14 +62,15 @@ class Values:
             return tf.reshape(tf.ensure_shape(matrix, [None, width]), [-1, *kind.shape])
 
         present = dense(True, False) if sparse.dtype == tf.int64 else None
-        return _checked(dense(sparse.values, _BLANK[sparse.dtype]), present, (), kind)
+        return _checked(dense(sparse.values, _BLANK[sparse.dtype.name]), present, (), kind)
 
     @classmethod
     def from_arrow(cls, array: pa.Array, kind: Kind) -> Values:
         """A raw column. Its values stay in NumPy or Arrow until `as_tensors`, as analyzers want them that way."""
-        flat, splits = unnest(array)
+        levels, flat = buffers.unnest(array)
+        splits = [buffers.starts(lengths) for lengths in levels]
         if kind.shape and None not in kind.shape:
-            width = math.prod(size or 0 for size in kind.shape)
+            width = kind.size
             absent = np.repeat(np.diff(splits[0]) == 0, width)
             flat, splits = flat.take(pa.array(np.cumsum(~absent) - 1, mask=absent)), []
         shape = (-1,) if splits else (-1, *(size or 0 for size in kind.shape))
@@ -148,13 +151,21 @@ class Values:
     def rows(self) -> tf.Tensor:
         return tf.size(self.splits[0], tf.int64) - 1 if self.splits else tf.shape(self.values, tf.int64)[0]
 
+    def lengths(self) -> tf.Tensor:
+        """How many present values each row has."""
+        splits = self.as_list().splits[0]
+        return splits[1:] - splits[:-1]
+
+    def splits_of(self, row_ids: tf.Tensor) -> tuple[tf.Tensor]:
+        """For lists whose values lie in these rows."""
+        return (tf.ragged.segment_ids_to_row_splits(row_ids, self.rows(), tf.int64),)
+
     def as_list(self, keep: tf.Tensor | None = None) -> Values:
         """One flat list a row: of the values under ``keep``, by default of the present ones."""
         keep = self.mask if keep is None else keep
         places = tf.where(keep)
         row_ids = tf.gather_nd(self.row_ids(), places) if self.splits else places[:, 0]
-        splits = tf.ragged.segment_ids_to_row_splits(row_ids, self.rows(), tf.int64)
-        return replace(self, values=tf.gather_nd(self.values, places), present=None, splits=(splits,))
+        return replace(self, values=tf.gather_nd(self.values, places), present=None, splits=self.splits_of(row_ids))
 
     def ragged(self, values: tf.Tensor | None = None) -> tf.RaggedTensor:
         flat = self.values if values is None else values

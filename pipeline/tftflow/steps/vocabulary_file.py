@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import gzip
-import hashlib
 import struct
 import zlib
 
@@ -12,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow import storage
-from tftflow.errors import TftflowError
+from tftflow.errors import TftflowError, explained
+from tftflow.summaries.vocabulary import STAND_IN
 
 
 def as_lines(tokens: pa.Array) -> bytes:
@@ -20,14 +20,9 @@ def as_lines(tokens: pa.Array) -> bytes:
     return bytes(pc.binary_join(whole, pa.scalar(b"\n", pa.large_binary()))[0].as_py() + b"\n")
 
 
-def read_vocabulary(path: str, file_format: str = "text", digest: str | None = None) -> pa.Array:
+def read_vocabulary(path: str, file_format: str = "text") -> pa.Array:
     """The tokens of a user's file. Blank lines and repeats are refused, since they would shift or share ids."""
-    try:
-        content = storage.read_bytes(path)
-    except OSError as error:
-        raise TftflowError(f"Cannot read the vocabulary {path}: {error.strerror or error}. Restore it.") from None
-    if digest and digest != hashlib.sha256(content).hexdigest():
-        raise TftflowError(f"The vocabulary {path} changed during the run. Run it again once the file is complete.")
+    content = _read(path)
     tokens = _lines(content, path) if file_format == "text" else _records(content, path)
     seen: dict[bytes, int] = {}
     for line, token in enumerate(tokens, 1):
@@ -38,6 +33,18 @@ def read_vocabulary(path: str, file_format: str = "text", digest: str | None = N
     if not tokens:
         raise TftflowError(f"the vocabulary {path} is empty. Give it one token a line.")
     return pa.array(tokens, pa.large_binary())
+
+
+def saved_lines(path: str) -> list[bytes]:
+    """The lines or records of an asset of a transform_fn."""
+    content = _read(path)
+    lines = _records(content, path) if path.endswith(".tfrecord.gz") else content.splitlines()
+    return [] if len(lines) == 1 and lines[0].endswith(STAND_IN) and not path.endswith(".gz") else lines
+
+
+def _read(path: str) -> bytes:
+    with explained(path):
+        return storage.read_bytes(path)
 
 
 def _lines(content: bytes, path: str) -> list[bytes]:

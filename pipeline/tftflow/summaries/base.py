@@ -1,8 +1,8 @@
-"""What every analyzer takes and is."""
+"""What every summary is made from, and how summaries are merged."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -62,6 +62,34 @@ class Accumulator:
             self._parts = [type(self._parts[0]).combine(self._parts)]
             self.size = self._parts[0].size
         return self._parts[0]
+
+
+class Summaries:
+    """Any number of summaries, each under its own key."""
+
+    def __init__(self) -> None:
+        self._accumulators: dict[Hashable, Accumulator] = {}
+
+    @property
+    def size(self) -> int:
+        return sum(accumulator.size for accumulator in self._accumulators.values())
+
+    def add(self, key: Hashable, part: Summary) -> None:
+        self._accumulators.setdefault(key, Accumulator()).add(part)
+
+    def merge(self, other: Summaries) -> Summaries:
+        for key, part in other.totals().items():
+            self.add(key, part)
+        return self
+
+    def totals(self) -> dict[Any, Any]:
+        return {key: accumulator.total() for key, accumulator in self._accumulators.items()}
+
+    def drain(self) -> Iterator[tuple[Any, Any]]:
+        """The totals, each let go before the next is made."""
+        while self._accumulators:
+            key, accumulator = self._accumulators.popitem()
+            yield key, accumulator.total()
 
 
 def encode(array: pa.Array) -> tuple[pa.Array, np.ndarray]:

@@ -33,6 +33,14 @@ class Moments:
     def variance(self) -> np.ndarray:
         return np.asarray(self.squares / np.maximum(self.count, 1))
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.count.any()
+
+    @property
+    def varies(self) -> bool:
+        return bool(self.squares.any() or (self.keys is not None and np.ptp(self.low[self.count > 0])))
+
     @classmethod
     def of(cls, sample: Sample) -> Moments:
         values = sample.values if sample.values.dtype.kind == "i" else sample.values.astype(np.float64)

@@ -93,6 +93,11 @@ class Distribution:
         ranks = _quantiles(_sketch(np.arange(len(self.values)), self.weights, epsilon), buckets)[1:-1]
         return np.asarray(self.values[ranks.astype(np.int64)])
 
+    def buckets_used(self, boundaries: np.ndarray) -> int:
+        if self.shift:
+            return len(np.unique(boundaries)) + 1
+        return len(np.unique(np.searchsorted(boundaries, self.values, "right")))
+
     def quantile(self, share: float) -> tuple[Any, float]:
         """NumPy's default quantile, as a value of the column and a distance above it."""
         if self.is_empty:
@@ -133,6 +138,19 @@ class Quantiles:
     @property
     def size(self) -> int:
         return sum(len(each.values) + 1 for row in self.counted.values() for each in row)
+
+    @property
+    def is_empty(self) -> bool:
+        return all(each.is_empty for row in self.counted.values() for each in row)
+
+    @property
+    def varies(self) -> bool:
+        return None not in self.counted or any(each.shift or len(each.values) > 1 for each in self.counted[None])
+
+    def quantile(self, share: float) -> tuple[np.ndarray, np.ndarray]:
+        """For each position, a value of the column and a distance above it."""
+        anchors, offsets = zip(*(each.quantile(share) for each in self.by_key[None]), strict=True)
+        return np.array(anchors), np.array(offsets)
 
     @classmethod
     def of(cls, sample: Sample, epsilon: float = RANK_ERROR) -> Quantiles:

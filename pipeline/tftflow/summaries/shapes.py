@@ -63,6 +63,14 @@ class Covariance:
     def size(self) -> int:
         return self.products.size
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.count
+
+    @property
+    def varies(self) -> bool:
+        return bool(self.products.any())
+
     @classmethod
     def of(cls, sample: Sample) -> Covariance:
         matrix = sample.values.astype(np.float64).reshape(-1, sample.width)
@@ -82,6 +90,7 @@ class DocumentCounts:
     """How many rows hold each id. The sample must have no id twice in a row."""
 
     documents: int
+    vocab_size: int
     ids: np.ndarray
     counts: np.ndarray
 
@@ -90,11 +99,11 @@ class DocumentCounts:
         return len(self.ids)
 
     @classmethod
-    def of(cls, sample: Sample) -> DocumentCounts:
-        return cls(sample.rows, *np.unique(sample.values, return_counts=True))
+    def of(cls, sample: Sample, vocab_size: int) -> DocumentCounts:
+        return cls(sample.rows, vocab_size, *np.unique(sample.values, return_counts=True))
 
     @classmethod
     def combine(cls, parts: Sequence[DocumentCounts]) -> DocumentCounts:
         ids, places = np.unique(np.concatenate([part.ids for part in parts]), return_inverse=True)
         counts = np.bincount(places, np.concatenate([part.counts for part in parts]), len(ids))
-        return cls(sum(part.documents for part in parts), ids, counts)
+        return cls(sum(part.documents for part in parts), parts[0].vocab_size, ids, counts)

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import tensorflow as tf
 
-from tftflow.backend.tensors import flat_tensor
-from tftflow.summaries.base import Accumulator, encode
-from tftflow.summaries.vocabulary import VocabularySpec
-
-_MAX_HELD_TOKENS = 2_000_000
+from tftflow.summaries.base import encode
+from tftflow.tensors import flat_tensor, tf
 
 
 def as_tokens(values: Any) -> pa.Array:
@@ -75,32 +71,3 @@ class Counts:
             if len(rows) or shard == 0 or self.label_totals is not None:
                 labels = None if self.labels is None else self.labels.take(rows)
                 yield shard, Counts(self.tokens.take(rows), self.weights[rows], labels, self.label_totals)
-
-
-Shard = dict[Hashable, tuple[VocabularySpec, Counts]]
-
-
-class TokenCounter:
-    """One worker's counts for any number of vocabularies. Drain it when it is full, and at the end."""
-
-    def __init__(self) -> None:
-        self._accumulators: dict[Hashable, tuple[VocabularySpec, Accumulator]] = {}
-
-    @property
-    def is_full(self) -> bool:
-        return sum(accumulator.size for _, accumulator in self._accumulators.values()) > _MAX_HELD_TOKENS
-
-    def add(self, slot: Hashable, spec: VocabularySpec, counts: Counts) -> None:
-        self._accumulators.setdefault(slot, (spec, Accumulator()))[1].add(counts)
-
-    def totals(self) -> Iterator[tuple[Hashable, VocabularySpec, Counts]]:
-        while self._accumulators:
-            slot, (spec, accumulator) = self._accumulators.popitem()
-            yield slot, spec, accumulator.total()
-
-    def drain(self, shard_count: int) -> Iterator[tuple[int, Shard]]:
-        shards: dict[int, Shard] = {}
-        for slot, spec, total in self.totals():
-            for shard, counts in total.shards(shard_count):
-                shards.setdefault(shard, {})[slot] = spec, counts
-        yield from shards.items()

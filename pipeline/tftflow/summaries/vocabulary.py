@@ -5,19 +5,20 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow.summaries.base import encode
-
-if TYPE_CHECKING:
-    from tftflow.summaries.tokens import Counts
+from tftflow.summaries.tokens import Counts
 
 # A lookup table cannot be empty. These are the stand-ins that TFT writes, and that its users' code looks for.
-_STAND_IN = {False: b"49d0cd50-04bb-48c0-bc6f-5b575dce351a", True: b"-1"}
+STAND_IN, _INTEGER_STAND_IN = b"49d0cd50-04bb-48c0-bc6f-5b575dce351a", b"-1"
+
+
+def is_nearly_all_distinct(distinct: int, total: float) -> bool:
+    return total >= 20 and distinct >= 0.9 * total
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,33 @@ class VocabularySpec:
 
 
 @dataclass(frozen=True)
+class TokenCounts:
+    """The one summary that may outgrow a worker. Shards of it are pruned apart, and then make a Vocabulary."""
+
+    spec: VocabularySpec
+    counts: Counts
+
+    @property
+    def size(self) -> int:
+        return self.counts.size
+
+    @classmethod
+    def combine(cls, parts: Sequence[TokenCounts]) -> TokenCounts:
+        return cls(parts[0].spec, Counts.combine([part.counts for part in parts]))
+
+    def pruned(self) -> Vocabulary:
+        """The counts must be complete for their tokens."""
+        spec, counts = self.spec, self.counts
+        tokens, scores = (counts.tokens, counts.weights) if counts.labels is None else _mutual_information(spec, counts)
+        usable = np.ones(len(tokens), bool)
+        if spec.one_a_line:
+            usable = ~pc.match_substring_regex(tokens, r"^$|[\r\n]").to_numpy(zero_copy_only=False)
+        kept = usable if spec.threshold is None else usable & (scores >= spec.threshold)
+        distinct, total = int(usable.sum()), counts.weights.sum()
+        return Vocabulary(spec, tokens.filter(kept), scores[kept], distinct, total, len(tokens) - distinct)._best()
+
+
+@dataclass(frozen=True)
 class Vocabulary:
     """The best tokens of some shards; after `ordered`, from the best down."""
 
@@ -40,23 +68,19 @@ class Vocabulary:
     distinct: int = 0  # before top_k and the threshold
     total: float = 0
     left_out: int = 0  # distinct tokens that a text file cannot hold
-    is_empty: bool = False
+    has_no_token: bool = False
 
     @property
     def size(self) -> int:
         return len(self.tokens)
 
-    @classmethod
-    def of(cls, spec: VocabularySpec, counts: Counts) -> Vocabulary:
-        """``counts`` must be complete for its tokens."""
-        tokens, scores = (counts.tokens, counts.weights) if counts.labels is None else _mutual_information(spec, counts)
-        usable = np.ones(len(tokens), bool)
-        if spec.one_a_line:
-            usable = ~pc.match_substring_regex(tokens, r"^$|[\r\n]").to_numpy(zero_copy_only=False)
-        kept = usable if spec.threshold is None else usable & (scores >= spec.threshold)
-        distinct = int(usable.sum())
-        found = cls(spec, tokens.filter(kept), scores[kept], distinct, counts.weights.sum(), len(tokens) - distinct)
-        return found._best()
+    @property
+    def is_empty(self) -> bool:
+        return self.distinct + self.left_out == 0
+
+    @property
+    def varies(self) -> bool:
+        return self.distinct + self.left_out > 1
 
     @classmethod
     def combine(cls, parts: Sequence[Vocabulary]) -> Vocabulary:
@@ -71,8 +95,8 @@ class Vocabulary:
 
     def ordered(self) -> Vocabulary:
         if not self.size:
-            stand_in = pa.array([_STAND_IN[self.spec.integers]], pa.large_binary())
-            return replace(self, tokens=stand_in, scores=np.ones(1), is_empty=True)
+            stand_in = pa.array([_INTEGER_STAND_IN if self.spec.integers else STAND_IN], pa.large_binary())
+            return replace(self, tokens=stand_in, scores=np.ones(1), has_no_token=True)
         return self._take(self._ranking())
 
     def arranged(self, shuffle: bool, reserved: Sequence[bytes]) -> Vocabulary:
@@ -85,7 +109,7 @@ class Vocabulary:
             return result
         first = pa.array(reserved, pa.large_binary())
         repeated = pc.is_in(result.tokens, first).to_numpy(zero_copy_only=False)
-        rest = result._take(np.flatnonzero(~repeated & (not self.is_empty)))
+        rest = result._take(np.flatnonzero(~repeated & (not self.has_no_token)))
         scores = np.concatenate([np.full(len(first), -1.0), rest.scores])
         return replace(rest, tokens=pa.concat_arrays([first, rest.tokens]), scores=scores)
 

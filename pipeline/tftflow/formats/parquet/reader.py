@@ -16,7 +16,7 @@ from tftflow.columns import limits
 from tftflow.columns.inference import value_type
 from tftflow.columns.parsed import Cells, Parsed, Sample, lacking_columns, spread
 from tftflow.columns.read_spec import InputFile, Part, ReadSpec
-from tftflow.errors import TftflowError, listed
+from tftflow.errors import TftflowError, explained, listed
 from tftflow.formats import streams
 
 _LEAST_CELL_BYTES = 8  # in memory, however well it is encoded in the file
@@ -25,7 +25,7 @@ _MOST_ROWS = 65_536
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[pq.ParquetFile]:
-    with streams.explained(path):
+    with explained(path):
         stored = streams.open_input(path, 1 << 20)
     try:
         with stored:

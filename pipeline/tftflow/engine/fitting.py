@@ -1,0 +1,70 @@
+"""Batches in, a fitted recipe out. `fit` does it all in one process, and a pipeline spreads its parts over workers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tftflow.buffers import slices
+from tftflow.engine.evaluation import Evaluation, explaining
+from tftflow.recipe.recipe import Chain, FittedRecipe, FittedStep, Recipe
+from tftflow.steps.context import Scope, Slot
+from tftflow.steps.tables import Tables
+from tftflow.steps.values import MAX_BATCH_VALUES, Values
+from tftflow.summaries.base import Summaries
+from tftflow.summaries.vocabulary import TokenCounts
+
+_UNKNOWN_SIZE = 1000
+
+
+def fit(recipe: Recipe, read: Callable[[], Iterable[pa.RecordBatch]]) -> FittedRecipe:
+    """``read`` gives the rows to fit on, once for each pass."""
+    steps: list[FittedStep] = []
+    for done in range(recipe.passes):
+        fitted, tables, summaries = assemble(recipe, steps, done), Tables(), Summaries()
+        for batch in read():
+            for slot, summary in summarize(fitted, done, batch, tables):
+                summaries.add(slot, summary)
+        for slot, total in summaries.totals().items():
+            steps.append(fit_step(recipe, slot, total.pruned().ordered() if isinstance(total, TokenCounts) else total))
+    return assemble(recipe, steps, recipe.passes)
+
+
+def summarize(fitted: FittedRecipe, done: int, batch: pa.RecordBatch, tables: Tables) -> Iterator[tuple[Slot, Any]]:
+    """A raw batch's summaries for the pass that follows ``done`` passes. ``tables`` may serve all of its batches."""
+    recipe = fitted.recipe
+    waiting = [(chain, index) for chain, index in recipe.steps_after(done + 1) if chain.steps[index].needs_pass]
+    for part in slices(batch, max(1, MAX_BATCH_VALUES // max((_widest(chain) for chain, _ in waiting), default=1))):
+        scope = Scope(lambda name, part=part: Values.from_arrow(part[name], recipe.columns[name]), tables)  # type: ignore[misc]
+        evaluation = Evaluation(fitted, scope)
+        for chain, index in waiting:
+            for x, context in evaluation.inputs(chain, index, evaluation.run(chain, index)):
+                with explaining(context):
+                    yield context.slot, context.step.summarize(x, context)
+
+
+def fit_step(recipe: Recipe, slot: Slot, summary: Any, borrowed: Any = None) -> FittedStep:
+    """From the summary of all rows; for token counts, from their Vocabulary."""
+    context = recipe.chains[slot.feature].context(slot, Scope())
+    context.borrowed = borrowed
+    with explaining(context):
+        values = context.step.fit(summary, context)
+    return FittedStep(slot=slot, values=values, records=context.records, warnings=tuple(context.warnings))
+
+
+def assemble(recipe: Recipe, steps: Iterable[FittedStep], done: int) -> FittedRecipe:
+    """The steps of ``done`` passes, and with them those that need no pass of their own."""
+    found = {step.slot: step for step in steps}
+    for chain, index in (pair for passes in range(done + 1) for pair in recipe.steps_after(passes)):
+        lender = recipe.chains.get(chain.steps[index].named("vocabulary"))
+        borrowed = lender and found[Slot(lender.name, lender.vocabulary_step or 0)].values
+        found |= {slot: fit_step(recipe, slot, None, borrowed) for slot in chain.slots(index) if slot not in found}
+    return FittedRecipe(recipe=recipe, steps=tuple(found[slot] for slot in sorted(found)))
+
+
+def _widest(chain: Chain) -> int:
+    shapes = [kind.shape for kinds in chain.kinds for kind in kinds]
+    return max(math.prod(_UNKNOWN_SIZE if size == -1 else size or 1 for size in shape) for shape in shapes)

@@ -1,0 +1,117 @@
+"""A recipe says how each feature is made, and a fitted recipe adds what the steps learnt. Both serialize to JSON."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+
+from tftflow.errors import ConfigKey
+from tftflow.steps import STEPS, Step
+from tftflow.steps.context import Context, Scope, Slot
+from tftflow.steps.fitted import AnyFitted
+from tftflow.types import Kind
+
+AnyStep = Annotated[
+    Step,
+    PlainValidator(lambda step: step if isinstance(step, Step) else STEPS[step["step"]](**step["params"])),
+    PlainSerializer(Step.to_entry),
+]
+
+
+class _Value(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Chain(_Value):
+    """One feature: its columns and the steps that they go through."""
+
+    name: str
+    sources: tuple[str, ...]
+    steps: tuple[AnyStep, ...]
+    kinds: tuple[tuple[Kind, ...], ...]  # into the first step, then out of each
+    is_label: bool = False
+    key: ConfigKey = ()  # of its entry in the config; none for a default
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(self.name + suffix for suffix in (self.steps[-1].suffixes if self.steps else ("",)))
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that serving needs: the sources and the keys."""
+        keys = (key for step in self.steps if (key := step.named("key")) is not None)
+        return tuple(dict.fromkeys([*self.sources, *keys]))
+
+    @property
+    def vocabulary_step(self) -> int | None:
+        """The index of the step whose vocabulary bears the feature's name."""
+        return next((i for i, step in enumerate(self.steps) if step.owns_vocabulary and len(self.kinds[i]) == 1), None)
+
+    def slots(self, step: int) -> list[Slot]:
+        """A step is used once for each column that comes out of it."""
+        return [Slot(self.name, step, column) for column in range(len(self.kinds[step + 1]))]
+
+    def asset_name(self, slot: Slot) -> str:
+        """The name of the file that a step writes, if it does. The feature's main vocabulary bears its name."""
+        main = len(self.steps) - 1 if self.vocabulary_step is None else self.vocabulary_step
+        usual = self.name if slot.step == main else f"{self.name}[{slot.step}][{slot.column}]"
+        return self.steps[slot.step].named("asset") or usual
+
+    def asset_names(self) -> Iterator[str]:
+        for index, step in enumerate(self.steps):
+            yield from map(self.asset_name, self.slots(index) if step.writes_asset else ())
+
+    def context(self, slot: Slot, scope: Scope) -> Context:
+        kinds = self.kinds[slot.step]
+        sources = [self.sources[slot.column]] if len(kinds) > 1 else list(self.sources)
+        subject = " with ".join(map(repr, sources)) + ("" if sources == [self.name] else f" (in {self.name!r})")
+        step, result = self.steps[slot.step], self.kinds[slot.step + 1][slot.column]
+        asset = self.asset_name(slot) if step.writes_asset else ""
+        return Context(scope, slot, step, kinds[slot.column], result, subject, asset, self.is_label)
+
+
+class Recipe(_Value):
+    columns: dict[str, Kind]
+    chains: dict[str, Chain]
+    keep: tuple[str, ...]
+    ready: dict[str, tuple[int, ...]]  # for each step of each chain, the passes after which it can be applied
+
+    @property
+    def passes(self) -> int:
+        return max((passes[-1] for passes in self.ready.values() if passes), default=0)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for chain in self.chains.values() for name in chain.inputs))
+
+    @property
+    def files(self) -> list[tuple[ConfigKey, str]]:
+        """What the steps read, each with the feature that names it."""
+        chains = self.chains.values()
+        return [(chain.key, path) for chain in chains for step in chain.steps if (path := step.named("file"))]
+
+    def steps_after(self, passes: int) -> Iterator[tuple[Chain, int]]:
+        """The steps that can be fitted after so many passes, and not before."""
+        for name, chain in self.chains.items():
+            yield from ((chain, index) for index, ready in enumerate(self.ready[name]) if ready == passes)
+
+
+class FittedStep(_Value):
+    slot: Slot
+    values: AnyFitted | None = None
+    records: dict[str, Any] = {}  # for the manifest
+    warnings: tuple[str, ...] = ()
+
+
+class FittedRecipe(_Value):
+    """All that it takes to build the transform_fn. While a fit goes on, it holds the steps of the passes so far."""
+
+    recipe: Recipe
+    steps: tuple[FittedStep, ...] = ()
+
+    @functools.cached_property
+    def by_slot(self) -> dict[Slot, FittedStep]:
+        return {step.slot: step for step in self.steps}

@@ -1,0 +1,54 @@
+"""TensorFlow, imported when it is first used, and flat Arrow arrays as tensors with no Python object for a cell."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from tftflow import buffers
+
+_SPACE = r"[\t-\r\x{85}\p{Z}]+"
+
+
+class _LazyTensorFlow:
+    """Lets a step hold its TensorFlow code beside its rules, which `check` runs without the import's four seconds."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("tensorflow"), name)
+
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+else:
+    tf = _LazyTensorFlow()
+
+
+def flat_tensor(array: pa.Array) -> tf.Tensor:
+    """The values of a flat array. A null string becomes empty; numbers must have no nulls."""
+    if not pa.types.is_large_binary(array.type):
+        return tf.constant(array.to_numpy())
+    if len(array) == 0:
+        return tf.constant([], tf.string)
+    array = array.fill_null(b"") if array.null_count else array
+    offsets = buffers.offsets_of(array)
+    # Cutting one string up inside TensorFlow is quicker than making bytes objects, and does not hold the GIL.
+    return tf.raw_ops.Substr(
+        input=buffers.bytes_of(array).tobytes(), pos=offsets[:-1] - offsets[0], len=np.diff(offsets)
+    )
+
+
+def flat_array(tensor: tf.Tensor) -> pa.Array:
+    if tensor.dtype != tf.string:
+        return pa.array(tensor.numpy().ravel())
+    tensor = tf.reshape(tensor, [-1])
+    offsets = buffers.starts(tf.strings.length(tensor).numpy())
+    data = tf.strings.reduce_join(tensor, axis=0).numpy()
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def stripped(text: tf.Tensor) -> tf.Tensor:
+    """tf.strings.strip knows only ASCII's white space."""
+    return tf.strings.regex_replace(text, f"^{_SPACE}|{_SPACE}$", "")
