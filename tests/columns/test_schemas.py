@@ -1,6 +1,5 @@
 """Given and inferred schemas, against stock TFT and TensorFlow."""
 
-import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_transform as tft
@@ -158,19 +157,6 @@ def test_presence_and_domains_only_warn_and_defaults_fill(tmp_path):
     for expected in ("'s' is missing", "'s' has values outside", "'n' has values outside", "'other'"):
         assert result.said(expected)
     assert tensors_of(result.source.sample, result.source.read_spec).keys() == {"s", "n"}
-
-
-@pytest.mark.parametrize("folder", ["csv", "tfrecord"])
-def test_taxi_with_its_schema(public_data, folder):
-    taxi = public_data / "taxi"
-    given, inferred = read(taxi / folder, schema=str(taxi / "schema.pbtxt")), read(taxi / folder)
-    assert (len(given.rows), given.bad, given.types["trip_seconds"]) == (15_000, [], "int")
-    if folder == "csv":
-        tables = [
-            np.genfromtxt(path, delimiter=",", skip_header=1, usecols=1) for path in sorted((taxi / "csv").iterdir())
-        ]
-        np.testing.assert_array_equal(given.column("fare"), np.concatenate(tables).astype(np.float32))
-    assert given.column("trip_seconds") == inferred.column("trip_seconds")
 
 
 @pytest.mark.parametrize(

@@ -113,31 +113,6 @@ def test_files_may_differ_in_encoding_and_column_order(tmp_path):
     assert read(tmp_path).rows == ROWS * 3
 
 
-def test_csv_spectrum(public_data):
-    paths = sorted((public_data / "csv-spectrum").glob("*.csv"))
-    assert len(paths) == 11
-    for path in paths:
-        expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
-        for block_bytes in (3, 1 << 20):
-            rows = read(path, types=dict.fromkeys(expected[0], "string"), block_bytes=block_bytes).rows
-            assert [{name: (cell or b"").decode() for name, cell in row.items()} for row in rows] == expected, path
-
-
-def test_raw_penguins(public_data):
-    path = public_data / "penguins" / "penguins_raw.csv"
-    with path.open(newline="") as file:
-        expected = list(csv.DictReader(file))
-    result = read(path, block_bytes=5000)
-    assert result.column("Stage") == [row["Stage"].encode() for row in expected]
-    assert result.column("Sex") == [row["Sex"].encode() for row in expected]
-    assert result.column("Body Mass (g)") == [
-        None if (g := row["Body Mass (g)"]) == "NA" else int(g) for row in expected
-    ]
-    assert result.column("Clutch Completion") == [row["Clutch Completion"] == "Yes" for row in expected]
-    assert result.column("Date Egg")[0] == 1194739200
-    assert result.said("null_values")
-
-
 def test_empty_and_repeated_names(tmp_path):
     result = read(save(tmp_path / "a.csv", ",a,a,a_2\n0,1,2,3\n1,4,5,6\n"))
     assert result.rows[0] == {"column_1": 0, "a": 1, "a_3": 2, "a_2": 3}

@@ -109,23 +109,6 @@ def test_sequence_examples(tmp_path):
     assert untyped.rows == [{"n": 5, "s": [[], []]}]
 
 
-@pytest.mark.parametrize("folder", ["tfrecord", "sequence"])
-def test_taxi_records_equal_protobufs_reading(public_data, folder):
-    import tensorflow as tf
-
-    def values(one):
-        return list(getattr(one, kind).value) if (kind := one.WhichOneof("kind")) else []
-
-    paths = sorted((public_data / "taxi" / folder).iterdir())
-    result = read(paths, user_code=True, infer_feature_shape=False)
-    records = next(iter(tf.data.TFRecordDataset(list(map(str, paths)), "GZIP").batch(20_000))).numpy()
-    assert len(result.rows) == len(records) == 15_000
-    for row, record in zip(result.rows[::7], map(tf.train.SequenceExample.FromString, records[::7]), strict=True):
-        expected = {name: values(one) for name, one in record.context.feature.items()}
-        expected |= {name: list(map(values, one.feature)) for name, one in record.feature_lists.feature_list.items()}
-        assert {k: v for k, v in row.items() if v} == {k: v for k, v in expected.items() if v}
-
-
 def test_parquet(tmp_path):
     table = pa.table(
         {

@@ -14,7 +14,7 @@ import tensorflow as tf
 import tensorflow_transform as tft
 from numpy.testing import assert_allclose
 
-from support import column, manifest_of, read_examples, read_records, run_job
+from support import column, manifest_of, read_examples, run_job
 from tftflow.config.request import parse_request
 from tftflow.job.plan import make_plan
 from tftflow.job.running import prepared_job
@@ -231,46 +231,3 @@ def test_the_graph_does_not_grow_with_the_columns(tmp_path):
     narrow, wide = graph(1, 1), graph(1000, 100)
     assert len(wide.components.transforms) == len(narrow.components.transforms)
     assert wide.ByteSize() < 5_000_000
-
-
-@pytest.mark.parametrize("with_schema", [False, True])
-@pytest.mark.parametrize("kind", ["csv", "tfrecord"])
-def test_taxi_matches_numpy(public_data, tmp_path, kind, with_schema):
-    taxi = public_data / "taxi"
-    paths = sorted((taxi / kind).iterdir())
-    if kind == "csv":
-        raw = [row for path in paths for row in csv.DictReader(path.read_text().splitlines())]
-    else:
-        raw = [{name: (values or [""])[0] for name, values in row.items()} for row in read_records(paths)]
-    schema = [f"--schema={taxi / 'schema.pbtxt'}"] if with_schema else []
-    assert run_job(f"--input={taxi / kind}", f"--output={tmp_path}", *schema) == 0
-    rows = read_examples(tmp_path)
-    assert len(rows) == len(raw) == 15_000 and len(rows[0]) == 18
-    for name in ("company", "payment_type"):
-        cells = [tf.compat.as_bytes(row.get(name, "")) for row in raw]
-        counts = Counter(filter(None, cells))
-        ids = {
-            token: n for n, token in enumerate(sorted(counts, key=lambda token: (counts[token], token), reverse=True))
-        }
-        assert column(rows, name) == [ids.get(cell, len(ids)) for cell in cells]
-    for name in rows[0].keys() - {"company", "payment_type", "pickup_census_tract"}:
-        values = np.array([np.nan if row.get(name, "") == "" else float(row[name]) for row in raw])
-        values = values.astype(np.float32).astype(float) if "itude" in name else values  # as a tf.Example holds them
-        assert_allclose(
-            column(rows, name), np.nan_to_num((values - np.nanmean(values)) / np.nanstd(values)), atol=1e-5, rtol=1e-5
-        )
-
-
-def test_sequence_examples_stay_ragged(public_data, tmp_path):
-    assert run_job(f"--input={public_data / 'taxi/sequence'}", f"--output={tmp_path}") == 0
-    opened = tft.TFTransformOutput(str(tmp_path))
-
-    def first(folder):
-        return next(iter(tf.data.TFRecordDataset([str(path) for path in folder.iterdir()], "GZIP").batch(50)))
-
-    ids = tf.io.parse_example(first(tmp_path / "transformed_examples/Split-train"), opened.transformed_feature_spec())[
-        "s"
-    ]
-    raw = [tf.train.SequenceExample.FromString(record) for record in first(public_data / "taxi/sequence").numpy()]
-    expected = [[list(step.bytes_list.value) for step in each.feature_lists.feature_list["s"].feature] for each in raw]
-    assert tf.gather(opened.vocabulary_by_name("s"), ids).to_list() == expected

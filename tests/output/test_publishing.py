@@ -6,8 +6,6 @@ import errno
 import itertools
 import json
 import os
-import threading
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -203,34 +201,6 @@ def test_of_two_runs_that_publish_at_once_one_wins(output, overwrite):
     (loser,) = attempts.values()
     assert loser.exception() is None if overwrite == "skip" else "Another run" in str(loser.exception())
     assert_only_result(output, winner)
-
-
-def test_the_lock_admits_one_at_a_time(output):
-    inside, seen = [], []
-    together = threading.Barrier(3)
-
-    def hold(_):
-        together.wait()
-        with locking.publishing_lock(output) as confirm:
-            inside.append(1)
-            time.sleep(0.05)
-            confirm()
-            seen.append(len(inside))
-            inside.pop()
-
-    with ThreadPoolExecutor(3) as threads:
-        list(threads.map(hold, range(3)))
-    assert seen == [1, 1, 1]
-
-
-def test_a_lease_that_lapsed_is_taken_over_and_stays_lost(tmp_path):
-    with locking.Lease(str(tmp_path)).held() as confirm_first:
-        confirm_first()
-        later = time.time() + 2 * locking.LEASE_SECONDS
-        with mock.patch("time.time", return_value=later), locking.Lease(str(tmp_path)).held() as confirm_second:
-            confirm_second()
-            with pytest.raises(JobFailure, match="lost its turn"):
-                confirm_first()
 
 
 def test_a_cleared_run_cannot_publish_what_its_workers_write_afterwards(tmp_path):

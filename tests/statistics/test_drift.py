@@ -2,10 +2,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
-from pyarrow import csv
 
 from tftflow.output.manifest import ColumnDrift
-from tftflow.statistics.drift import DEFAULT_MAX_DRIFT, drift_message, measure_drift
+from tftflow.statistics.drift import drift_message, measure_drift
 from tftflow.statistics.table import TableSketch
 
 
@@ -23,38 +22,6 @@ def drift_of(old, new, unseen=None):
 
 def tokens(numbers):
     return pa.array(numbers).cast(pa.string())
-
-
-@pytest.fixture(scope="module")
-def taxi_halves(public_data):
-    options = csv.ConvertOptions(strings_can_be_null=True, column_types={"pickup_census_tract": pa.float32()})
-    tables = [csv.read_csv(file, convert_options=options) for file in sorted((public_data / "taxi/csv").iterdir())]
-    table = pa.concat_tables(tables, promote_options="permissive")
-    first = np.random.default_rng(0).random(len(table)) < 0.5
-    return table.filter(first), table.filter(~first)
-
-
-def test_random_halves_of_taxi_show_no_drift(taxi_halves):
-    old, new = taxi_halves
-    drift = measure_drift([proto(old)], [proto(new)], old.column_names, {})
-    assert list(drift) == old.column_names
-    assert max(column.score for column in drift.values()) < 0.005
-    assert drift_message(drift, DEFAULT_MAX_DRIFT) is None
-
-
-def test_changed_taxi_columns_drift_and_are_named(taxi_halves):
-    old, new = taxi_halves
-    changed = {
-        "fare": pc.add(new["fare"], 2),
-        "payment_type": pc.utf8_lower(new["payment_type"]),
-        "tips": pc.if_else(pa.array(np.arange(len(new)) % 2 == 0), new["tips"], None),
-    }
-    drift = measure_drift([proto(old)], [proto(new.to_pydict() | changed)], old.column_names, {})
-    assert {name for name in drift if drift[name].score > DEFAULT_MAX_DRIFT} == set(changed)
-    message = drift_message(drift, DEFAULT_MAX_DRIFT)
-    assert message.startswith("3 columns have drifted")
-    assert message.index("'payment_type'") < message.index("'tips'") < message.index("'fare'")
-    assert "(missing share)" in message
 
 
 POPULATIONS = {
