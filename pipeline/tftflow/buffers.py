@@ -62,6 +62,14 @@ def run_sums(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.diff(starts(values)[starts(lengths)])
 
 
+def values_per_row(levels: list[np.ndarray]) -> np.ndarray:
+    """From `unnest`'s levels."""
+    lengths = levels[-1]
+    for outer in reversed(levels[:-1]):
+        lengths = run_sums(lengths, outer)
+    return lengths
+
+
 def nest(lengths: np.ndarray, values: pa.Array, *, empty_is_null: bool = True) -> pa.Array:
     mask = pa.array(lengths == 0) if empty_is_null and not lengths.all() else None
     return pa.LargeListArray.from_arrays(pa.array(starts(lengths)), values, mask=mask)

@@ -10,9 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tensorflow_metadata.proto.v0 import statistics_pb2
 
-from tftflow.summaries.sketches import DISTINCT_HASHES, DistinctNumbers, Histogram, Moments, Ranks, TopValues
+from tftflow import buffers
+from tftflow.summaries.base import Sample
+from tftflow.summaries.distinct import DISTINCT_HASHES, DistinctNumbers, TopValues
+from tftflow.summaries.moments import Moments
+from tftflow.summaries.ranks import Histogram, Ranks
 
 QUANTILES = 100
+RANK_POINTS = 1024
 BUCKETS = 24
 SHOWN_VALUES = 20
 
@@ -28,7 +33,7 @@ class NumberSketch:
     def __init__(self, whole: bool) -> None:
         self._whole = whole
         self._moments: Moments | None = None
-        self._ranks = Ranks()
+        self._ranks = Ranks(RANK_POINTS)
         self._distinct = DistinctNumbers()
         self._zeros = 0
         self._not_finite = 0
@@ -43,7 +48,7 @@ class NumberSketch:
         if not len(values):
             return
         histogram = Histogram.of(values)
-        self._add_moments(Moments.of(histogram))
+        self._add_moments(Moments.of(Sample(histogram.values, len(values), weights=histogram.counts)))
         self._ranks.add(histogram)
         self._distinct.add(histogram.values)
         self._zeros += int(histogram.counts[histogram.values == 0].sum())
@@ -57,49 +62,46 @@ class NumberSketch:
         self._not_finite += other._not_finite
 
     def _add_moments(self, moments: Moments) -> None:
-        self._moments = self._moments.merged(moments) if self._moments else moments
+        self._moments = Moments.combine([self._moments, moments]) if self._moments else moments
 
     def describe(self, feature: Any) -> Any:
         """Fill in the feature, and give back the place for its common statistics."""
         feature.type = Feature.INT if self._whole else Feature.FLOAT
         stats, moments = feature.num_stats, self._moments
-        feature.custom_stats.add(name=DISTINCT, num=min(self._distinct.estimate(), moments.count if moments else 0))
+        count = int(moments.count.item()) if moments else 0
+        feature.custom_stats.add(name=DISTINCT, num=min(self._distinct.estimate(), count))
         standard = stats.histograms.add(type=statistics_pb2.Histogram.STANDARD, num_nan=self._not_finite)
         quantiles = stats.histograms.add(type=statistics_pb2.Histogram.QUANTILES, num_nan=self._not_finite)
         if moments is None:
             return stats.common_stats
-        stats.min, stats.max, stats.num_zeros = moments.min, moments.max, self._zeros
-        stats.mean, stats.std_dev = moments.min + moments.offset, math.sqrt(moments.squares / moments.count)
-        if self._whole and max(-moments.min, moments.max) > 2**53:  # more than the proto's doubles hold
-            feature.custom_stats.add(name=EXACT_MIN, str=str(moments.min))
-            feature.custom_stats.add(name=EXACT_MAX, str=str(moments.max))
+        low, high = moments.low.item(), moments.high.item()
+        stats.min, stats.max, stats.num_zeros = low, high, self._zeros
+        stats.mean, stats.std_dev = low + moments.offset.item(), math.sqrt(moments.variance.item())
+        if self._whole and max(-low, high) > 2**53:  # more than the proto's doubles hold
+            feature.custom_stats.add(name=EXACT_MIN, str=str(low))
+            feature.custom_stats.add(name=EXACT_MAX, str=str(high))
         histogram = self._ranks.histogram()
-        ranks = np.concatenate(([0], histogram.counts.cumsum()))
-        middles = ranks[1:].searchsorted([(moments.count + 1) // 2, moments.count // 2 + 1])
-        stats.median = sum(histogram.values[middles].tolist()) / 2
-        _add_buckets(standard, *_even_buckets(histogram, ranks, moments))
-        _add_buckets(quantiles, *_quantile_buckets(histogram, ranks, moments))
+        values, ranks = histogram.values, buffers.starts(histogram.counts)
+        stats.median = sum(values[ranks[1:].searchsorted([(count + 1) // 2, count // 2 + 1])].tolist()) / 2
+        _add_buckets(standard, *_even_buckets(values, ranks, low, high))
+        _add_buckets(quantiles, *_quantile_buckets(values, ranks, low, high))
         return stats.common_stats
 
 
-def _even_buckets(histogram: Histogram, ranks: Any, moments: Moments) -> tuple[list[float], Any]:
+def _even_buckets(values: np.ndarray, ranks: np.ndarray, low: Any, high: Any) -> tuple[list[float], Any]:
     """Edges of equal-width buckets [low, high), and the rank at each. Integers get whole widths."""
-    span = moments.max - moments.min
-    edges: list[Any]
-    if isinstance(moments.min, int):
-        width = int(span) // BUCKETS + 1
-        edges = list(range(moments.min, int(moments.max) + width + 1, width))
+    if isinstance(low, int):
+        width = (high - low) // BUCKETS + 1
+        edges: list[Any] = list(range(low, high + width + 1, width))
     else:
-        edges = [moments.min + span * step / BUCKETS for step in range(BUCKETS if span else 1)] + [moments.max]
-    below = histogram.values.searchsorted(np.array(edges[:-1]))
-    return edges, np.append(ranks[below], moments.count)
+        edges = [low + (high - low) * step / BUCKETS for step in range(BUCKETS if high > low else 1)] + [high]
+    return edges, np.append(ranks[values.searchsorted(np.array(edges[:-1]))], ranks[-1])
 
 
-def _quantile_buckets(histogram: Histogram, ranks: Any, moments: Moments) -> tuple[list[float], Any]:
+def _quantile_buckets(values: np.ndarray, ranks: np.ndarray, low: Any, high: Any) -> tuple[list[float], Any]:
     """Edges of buckets (low, high] that end at the percentiles, and the rank at each. Tied percentiles share one."""
-    wanted = -(-np.arange(1, QUANTILES + 1) * moments.count // QUANTILES)
-    ends = np.unique(ranks.searchsorted(wanted))
-    return [moments.min, *histogram.values[ends[:-1] - 1].tolist(), moments.max], np.append(0, ranks[ends])
+    ends = np.unique(ranks.searchsorted(-(-np.arange(1, QUANTILES + 1) * ranks[-1] // QUANTILES)))
+    return [low, *values[ends[:-1] - 1].tolist(), high], np.append(0, ranks[ends])
 
 
 def _add_buckets(histogram: Any, edges: list[float], ranks: Any) -> None:
@@ -151,7 +153,7 @@ class ColumnSketch:
     """Counts a column's present rows, and hands its values, at whatever depth, to the sketch for their type."""
 
     def __init__(self, arrow_type: pa.DataType) -> None:
-        while _is_list(arrow_type):
+        while buffers.is_list(arrow_type):
             arrow_type = arrow_type.value_type
         whole = pa.types.is_integer(arrow_type) or pa.types.is_boolean(arrow_type)
         self._values: Any = NumberSketch(whole) if whole or pa.types.is_floating(arrow_type) else StringSketch()
@@ -161,8 +163,9 @@ class ColumnSketch:
         self._most = 0
 
     def add(self, array: pa.Array) -> None:
-        if _is_list(array.type):
-            array, lengths = _flattened(array)
+        levels, array = buffers.unnest(array)
+        if levels:
+            lengths = buffers.values_per_row(levels)
             lengths = lengths[lengths > 0]
             if len(lengths):
                 self._count(len(lengths), len(array), int(lengths.min()), int(lengths.max()))
@@ -187,17 +190,3 @@ class ColumnSketch:
         common.num_non_missing, common.num_missing = self._present, rows - self._present
         common.min_num_values, common.max_num_values = self._fewest, self._most
         common.tot_num_values, common.avg_num_values = self._total, self._total / max(self._present, 1)
-
-
-def _is_list(arrow_type: pa.DataType) -> bool:
-    return isinstance(arrow_type, pa.LargeListType | pa.ListType | pa.FixedSizeListType)
-
-
-def _flattened(array: pa.Array) -> tuple[pa.Array, Any]:
-    """The innermost values, and how many of them each row holds."""
-    bounds = np.arange(len(array) + 1)
-    while _is_list(array.type):
-        lengths = pc.list_value_length(array).fill_null(0).to_numpy()
-        bounds = np.concatenate(([0], lengths.cumsum()))[bounds]
-        array = array.flatten()
-    return array, np.diff(bounds)

@@ -16,7 +16,7 @@ from tensorflow_metadata.proto.v0 import statistics_pb2
 from tftflow.output.manifest import ColumnDrift
 from tftflow.statistics.columns import QUANTILES
 from tftflow.statistics.files import ColumnStatistics, by_column
-from tftflow.summaries.sketches import DISTINCT_HASHES
+from tftflow.summaries.distinct import DISTINCT_HASHES
 
 DEFAULT_MAX_DRIFT = 0.1
 

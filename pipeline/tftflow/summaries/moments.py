@@ -48,8 +48,14 @@ class Moments:
         if groups is None and len(values):
             low = values.min(keepdims=True)
             distances = spans(values, low)
-            offset = distances.mean()
-            cells = float(len(values)), low, values.max(), offset, np.square(distances - offset).sum()
+            offset, count = np.average(distances, weights=sample.weights, returned=True)
+            cells = (
+                count,
+                low,
+                values.max(),
+                offset,
+                count * np.average(np.square(distances - offset), weights=sample.weights),
+            )
             return cls(None, *(np.reshape(cell, (1, 1)) for cell in cells))
         zeros = np.zeros(len(values))
         singles = cls(None, zeros + 1, values, values, zeros, zeros)

@@ -1,12 +1,11 @@
 """Quantiles per key and position: exact for few distinct values, and from counts on a grid for more.
 
 The grid depends on the values alone, not on how they were batched or merged. It cannot bound the error in rank, though,
-so where values crowd into one cell the answer is that of tfx-bsl's sketch, which can.
+so where values crowd into one cell the answer is that of the sketch, which can.
 """
 
 from __future__ import annotations
 
-import copy
 import functools
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,15 +14,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tfx_bsl.sketches import QuantilesSketch
 
 from tftflow.summaries.base import Sample, spans
+from tftflow.summaries.ranks import Histogram, Ranks
 
 EXACT_LIMIT = 32_768  # distinct values
 RANK_ERROR = 0.001  # beyond that
 
-_MAX_VALUES = 1 << 32  # TFT's bound, which sets the sketch's shape
-_STEPS = 4000  # between the quantiles that are read from a sketch
+_DOUBLINGS = 32  # of the count, up to which the error holds; TFT has the same bound
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Distribution:
     highs: np.ndarray  # the highest in each cell
     weights: np.ndarray
     shift: int = 0  # a cell's values differ only in so many last bits of a float64; 0 while the counts are exact
-    sketch: Any = None
+    sketch: Ranks | None = None
 
     @property
     def is_empty(self) -> bool:
@@ -40,11 +38,8 @@ class Distribution:
 
     @classmethod
     def of(cls, values: np.ndarray, weights: np.ndarray | None) -> Distribution:
-        if weights is None:
-            distinct, counts = np.unique(values, return_counts=True)
-            return cls(distinct, distinct, counts.astype(np.float64))
-        distinct, places = np.unique(values[weights > 0], return_inverse=True)
-        return cls(distinct, distinct, np.bincount(places, weights[weights > 0], len(distinct)))
+        found = Histogram.of(values) if weights is None else Histogram.of(values[weights > 0], weights[weights > 0])
+        return cls(found.values, found.values, found.counts.astype(np.float64))
 
     @classmethod
     def combine(cls, parts: Sequence[Distribution], error: float) -> Distribution:
@@ -54,9 +49,9 @@ class Distribution:
             exact = [cls.of(np.concatenate([p.values for p in exact]), np.concatenate([p.weights for p in exact]))]
         if not grids and len(exact[0].values) <= EXACT_LIMIT:
             return exact[0]
-        sketch = QuantilesSketch(error, _MAX_VALUES, 1)
+        sketch = Ranks(round(_DOUBLINGS / 2 / error))
         for part in [*exact, *grids]:
-            sketch.Merge(part.sketch if part.shift else _sketch(part.values, part.weights, error))
+            sketch.merge(part.sketch) if part.sketch else sketch.add(Histogram(part.values, part.weights))
         return replace(cls._on_grid([*exact, *grids]), sketch=sketch)
 
     @classmethod
@@ -74,24 +69,27 @@ class Distribution:
         return cls(lows[starts], np.maximum.reduceat(highs, starts), np.add.reduceat(weights, starts), shift)
 
     def settled(self, error: float) -> Distribution:
-        """For reading: it has a sketch only if the grid is too coarse."""
+        """For reading: the grid or, where that is too coarse, the sketch between the true extremes."""
         whole = self.combine([self], error) if len(self.values) > EXACT_LIMIT else self
-        if whole.shift and whole.weights[whole.values < whole.highs].max(initial=0) <= error * whole.weights.sum():
-            return replace(whole, sketch=None)
-        return whole
+        if not whole.sketch or whole.weights[whole.values < whole.highs].max(initial=0) <= error * whole.weights.sum():
+            return whole
+        found = whole.sketch.histogram()
+        values = np.concatenate([whole.values[:1], found.values[1:-1], whole.highs[-1:]])
+        return Distribution(values, values, found.counts, whole.shift)
 
     def boundaries(self, buckets: int, epsilon: float) -> np.ndarray:
         """The inner boundaries, chosen as tft.quantiles chooses them."""
         if self.is_empty or buckets == 1:
             return np.zeros(buckets - 1, self.values.dtype)
-        if self.sketch is not None:
-            return self._from_sketch(_quantiles(self.sketch, buckets)[1:-1])
         if self.shift:
             ends = np.cumsum(self.weights)
             return np.asarray(self.values[np.searchsorted(ends, ends[-1] * np.arange(1, buckets) / buckets, "right")])
-        # The sketch holds float64. Giving it ranks keeps large integers whole.
-        ranks = _quantiles(_sketch(np.arange(len(self.values)), self.weights, epsilon), buckets)[1:-1]
-        return np.asarray(self.values[ranks.astype(np.int64)])
+        from tfx_bsl.sketches import QuantilesSketch  # a large library, which `check` does not need
+
+        # TFT's rule is inside tfx-bsl. That holds float64, so it gets ranks, which keeps large integers whole.
+        rule = QuantilesSketch(epsilon, 2**_DOUBLINGS, 1)
+        rule.AddValues(pa.array(np.arange(len(self.values), dtype=np.float64)), pa.array(self.weights))
+        return np.asarray(self.values[rule.GetQuantiles(buckets).flatten().to_numpy()[1:-1].astype(np.int64)])
 
     def buckets_used(self, boundaries: np.ndarray) -> int:
         if self.shift:
@@ -102,28 +100,10 @@ class Distribution:
         """NumPy's default quantile, as a value of the column and a distance above it."""
         if self.is_empty:
             return self.values.dtype.type(0), 0.0
-        if self.sketch is not None:
-            return self._from_sketch(_quantiles(self.sketch, _STEPS)[[round(share * _STEPS)]])[0], 0.0
         ends, values = np.cumsum(self.weights), self.highs if share > 0.5 else self.values
         rank = share * (ends[-1] - 1)
         pair = values[np.searchsorted(ends, [np.floor(rank), np.ceil(rank)], side="right")]
         return pair[0], float(spans(pair[1:], pair[:1])[0] * (rank % 1))
-
-    def _from_sketch(self, values: np.ndarray) -> np.ndarray:
-        if self.values.dtype.kind == "i":
-            values = np.minimum(values, np.nextafter(2.0**63, 0))
-        return values.astype(self.values.dtype)
-
-
-def _sketch(values: np.ndarray, weights: np.ndarray, error: float) -> Any:
-    sketch = QuantilesSketch(error, _MAX_VALUES, 1)
-    sketch.AddValues(pa.array(values.astype(np.float64)), pa.array(weights))
-    return sketch
-
-
-def _quantiles(sketch: Any, count: int) -> np.ndarray:
-    # Reading a sketch closes it to further merges, so read a copy.
-    return np.asarray(copy.deepcopy(sketch).GetQuantiles(count).flatten().to_numpy())
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,69 @@
+"""The quantile sketch. tfx-bsl's takes 40 to 50 ns a value, ten times the cost of the sort that feeds this one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+
+def run_starts(ordered: np.ndarray) -> np.ndarray:
+    first = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
+    return first.nonzero()[0]
+
+
+@dataclass(frozen=True)
+class Histogram:
+    """Distinct numbers, ascending, with the count or weight of each."""
+
+    values: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, weights: np.ndarray | None = None) -> Histogram:
+        if weights is None:
+            ordered = np.sort(values)
+            starts = run_starts(ordered)
+            return cls(ordered[starts], np.diff(starts, append=len(ordered)))
+        order = values.argsort(kind="stable")
+        starts = run_starts(values[order])
+        return cls(values[order[starts]], np.add.reduceat(weights[order], starts))
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Histogram]) -> Histogram:
+        return cls.of(np.concatenate([part.values for part in parts]), np.concatenate([part.counts for part in parts]))
+
+    def thinned(self, points: int) -> Histogram:
+        """At most so many values: the middle one of each equal slice of the ranks stands for the whole slice."""
+        if len(self.values) <= points:
+            return self
+        ranks = self.counts.cumsum()
+        edges = np.linspace(0, ranks[-1], points + 1).astype(ranks.dtype)
+        return self.of(self.values[ranks.searchsorted((edges[:-1] + edges[1:]) / 2, side="right")], np.diff(edges))
+
+
+class Ranks:
+    """The distribution of numbers: exact up to ``points`` distinct ones.
+
+    Thinning moves a rank by at most 1 / (2 points) of the count. Only histograms of about the same count are merged,
+    so a value is thinned once for each doubling of the data, in whatever order the merges come.
+    """
+
+    def __init__(self, points: int) -> None:
+        self._points = points
+        self._levels: dict[int, Histogram] = {}
+
+    def add(self, histogram: Histogram) -> None:
+        while (level := math.frexp(histogram.counts.sum())[1]) in self._levels:
+            histogram = Histogram.pooled([histogram, self._levels.pop(level)])
+        self._levels[level] = histogram.thinned(self._points)
+
+    def merge(self, other: Ranks) -> None:
+        for histogram in other._levels.values():
+            self.add(histogram)
+
+    def histogram(self) -> Histogram:
+        return Histogram.pooled(list(self._levels.values()))
