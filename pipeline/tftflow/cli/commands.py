@@ -62,13 +62,13 @@ def run(argv: Sequence[str]) -> int:
 
         out = terminal.for_args(argv)
         with relaxed_gc():
-            plan = make_plan(request, load_user_code=False)  # building the graph traces it
+            stack.enter_context(own_temporary_folder())
+            plan = make_plan(request)
             print_plan(plan, out)
             if plan.job_spec is None and not under_launcher(argv):
                 return DONE
             from tftflow.job.running import JobError, prepared_job
 
-            stack.enter_context(own_temporary_folder())
             job = stack.enter_context(prepared_job(plan, request.beam_args))
         try:
             with out.watching(job.progress), quiet_workers():
