@@ -131,7 +131,7 @@ def test_files_that_no_block_reads_are_pinned_too(capsys, name):
     Path("job.yaml").write_text(
         "input: {files: [old.csv, empty.csv]}\nfeatures: {word: {apply_vocabulary: {file: words.txt}}}"
     )
-    with at("Transforming", False, lambda: Path(name).write_text(NEW)):
+    with at("", False, lambda: Path(name).write_text(NEW)):
         assert run_job("--config=job.yaml", "--output=o") == 1
     assert f"{name} changed" in capsys.readouterr().err
 
