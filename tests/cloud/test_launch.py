@@ -30,7 +30,8 @@ DUPLICATE = Refusal(409, "ALREADY_EXISTS", "There is already an active job named
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
     monkeypatch.setattr(dataflow, "POLL_SECONDS", 0)
-    monkeypatch.setattr(dataflow, "RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr(dataflow, "ATTEMPTS", 4)
+    monkeypatch.setattr(dataflow, "BACKOFF", lambda _: 0)
 
 
 @pytest.fixture

@@ -103,4 +103,4 @@ def launch(argv: Sequence[str]) -> int:
     with quiet_libraries():
         from tftflow.cli.launch import launch as launch_job
 
-        return launch_job(argv, terminal.new_console())
+        return launch_job(argv, terminal.Terminal())

@@ -5,20 +5,20 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import google.auth
 import requests
+import tenacity
 from google.api_core.exceptions import GoogleAPICallError
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.cloud import dataflow_v1beta3 as api
 
 from tftflow.errors import TftflowError
 
-T = TypeVar("T")
-
 POLL_SECONDS = 10.0
-RETRY_SECONDS: tuple[float, ...] = (1, 2, 4, 8, 16, 32, 60, 60)
+ATTEMPTS = 9
+BACKOFF = tenacity.wait_exponential(max=60)
 _TIMEOUT_SECONDS = 60
 _FINAL_STATES = ("DONE", "FAILED", "CANCELLED", "DRAINED", "UPDATED")
 _NO_ANSWER = (requests.ConnectionError, requests.Timeout, requests.exceptions.ChunkedEncodingError, TransportError)
@@ -76,7 +76,8 @@ class Dataflow:
         self._templates = api.FlexTemplatesServiceClient(**options)
         self._jobs = api.JobsV1Beta3Client(**options)
         self._messages = api.MessagesV1Beta3Client(**options)
-        self._notify = notify
+        self._launching = _retrying(_TRANSIENT_LAUNCH, notify)
+        self._reading = _retrying(_TRANSIENT_READ, notify)
 
     def launch(self, request: Any, *, name_is_unique: bool) -> Job:
         """Start the job of a LaunchFlexTemplateRequest.
@@ -84,17 +85,11 @@ class Dataflow:
         An attempt whose answer was lost may have started the job, and the next then finds the name taken. When
         nobody else can have used the name, that job is ours.
         """
-        attempts = 0
-
-        def attempt() -> Any:
-            nonlocal attempts
-            attempts += 1
-            return self._templates.launch_flex_template(request, timeout=_TIMEOUT_SECONDS)
-
         try:
-            return Job(request.project_id, request.location, self._retried(attempt, _TRANSIENT_LAUNCH).job.id)
+            answer = self._launching(self._templates.launch_flex_template, request, timeout=_TIMEOUT_SECONDS)
+            return Job(request.project_id, request.location, answer.job.id)
         except _CALL_ERRORS as error:
-            status = _status(error)
+            status, attempts = _status(error), self._launching.statistics["attempt_number"]
             if status == 409 and attempts > 1 and name_is_unique and (job := self._active_job(request)):
                 return job
             lines = [f"Dataflow did not accept the launch: {_describe(error)}"]
@@ -112,8 +107,7 @@ class Dataflow:
         while True:
             try:
                 # The state is read first, so that the messages of a job that has ended are complete.
-                state = self._retried(lambda: self._state(job), _TRANSIENT_READ)
-                errors = self._retried(lambda: self._errors(job), _TRANSIENT_READ)
+                state, errors = self._reading(self._state, job), self._reading(self._errors, job)
             except _CALL_ERRORS as error:
                 raise LostContactError(_describe(error)) from error
             yield Progress(state, errors)
@@ -132,25 +126,23 @@ class Dataflow:
     def _active_job(self, launch: Any) -> Job | None:
         request = {"project_id": launch.project_id, "location": launch.location, "filter": "ACTIVE"}
         try:
-            jobs = self._retried(lambda: list(self._jobs.list_jobs(request, timeout=_TIMEOUT_SECONDS)), _TRANSIENT_READ)
+            jobs = self._reading(lambda: list(self._jobs.list_jobs(request, timeout=_TIMEOUT_SECONDS)))
         except _CALL_ERRORS:
             return None
         named = (job for job in jobs if job.name == launch.launch_parameter.job_name)
         return next((Job(launch.project_id, launch.location, job.id) for job in named), None)
 
-    def _retried(self, call: Callable[[], T], transient: tuple[int, ...]) -> T:
-        for seconds in RETRY_SECONDS:
-            try:
-                return call()
-            except _CALL_ERRORS as error:
-                if not isinstance(error, _NO_ANSWER) and _status(error) not in transient:
-                    raise
-                self._notify(f"Trying again in {seconds:g} s: {_describe(error)}")
-                time.sleep(seconds)
-        return call()
+
+def _retrying(transient: tuple[int, ...], notify: Callable[[str], None]) -> tenacity.Retrying:
+    def announce(state: Any) -> None:
+        notify(f"Trying again in {state.upcoming_sleep:g} s: {_describe(state.outcome.exception())}")
+
+    retry = tenacity.retry_if_exception(lambda error: isinstance(error, _NO_ANSWER) or _status(error) in transient)
+    stop = tenacity.stop_after_attempt(ATTEMPTS)
+    return tenacity.Retrying(retry=retry, wait=BACKOFF, stop=stop, before_sleep=announce, reraise=True)
 
 
-def _status(error: Exception) -> int:
+def _status(error: BaseException) -> int:
     return int(getattr(error, "code", None) or 0)
 
 

@@ -11,34 +11,33 @@ from typing import Any
 
 from google.cloud import dataflow_v1beta3 as api
 from google.protobuf.json_format import ParseError
-from rich.console import Console
 
 from tftflow import storage
 from tftflow.cli.dataflow import Dataflow, Job, LostContactError
 from tftflow.cli.launch_files import Uploads, find_uploads, refuse_local_data
 from tftflow.cli.launch_flags import launch_parser, runtime_environment
+from tftflow.cli.terminal import Terminal, inert_lines
 from tftflow.config.request import Request, parse_request
 from tftflow.errors import JobFailure, TftflowError
 from tftflow.job.plan import Plan, make_plan
-from tftflow.report.text import inert
 
 _INTERRUPTED = 130
 _MAX_TEMPLATE_BYTES = 4 << 20
 _MAX_MESSAGE_LINES = 40
 
 
-def launch(argv: Sequence[str], console: Console) -> int:
+def launch(argv: Sequence[str], out: Terminal) -> int:
     options, run_args = launch_parser().parse_known_args(argv)
     request = parse_request(run_args)
     environment = runtime_environment(options, request.beam_args)
-    dataflow = Dataflow(options.dataflow_endpoint, notify=lambda text: _say(console, text))
+    dataflow = Dataflow(options.dataflow_endpoint, notify=out.say)
     plan, uploads = _check(request)
     if plan.job_spec is None:
-        _say(console, f"{plan.settings.output.path} is already finished, so nothing was launched.")
+        out.say(f"{plan.settings.output.path} is already finished, so nothing was launched.")
         return 0
     defaults = _template_defaults(options.template)
     for warning in plan.warnings:
-        _say(console, f"Warning: {warning}")
+        out.warn(warning)
 
     unique = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
     # With the day fixed, a launch just before midnight reads the files that were checked.
@@ -46,7 +45,7 @@ def launch(argv: Sequence[str], console: Console) -> int:
     if uploads.paths:
         folder = storage.join(_temp_location(options, defaults), "uploads", unique)
         parameters |= uploads.send(folder)
-        _say(console, f"Uploaded to {folder}: {', '.join(path.rpartition('/')[2] for path in uploads.paths)}")
+        out.say(f"Uploaded to {folder}: {', '.join(path.rpartition('/')[2] for path in uploads.paths)}")
 
     job_name = options.job_name or f"tftflow-{unique}"
     launch_request = api.LaunchFlexTemplateRequest(
@@ -65,8 +64,8 @@ def launch(argv: Sequence[str], console: Console) -> int:
         where = f"--project={options.project} --region={options.region}"
         _complain(f"Interrupted. To see whether {job_name} started: gcloud dataflow jobs list {where}")
         return _INTERRUPTED
-    _say(console, f"Started {job_name}: {job.link}")
-    return _follow(dataflow, job, console) if options.wait == "true" else 0
+    out.say(f"Started {job_name}: {job.link}")
+    return _follow(dataflow, job, out) if options.wait == "true" else 0
 
 
 def _check(request: Request) -> tuple[Plan, Uploads]:
@@ -102,7 +101,7 @@ def _temp_location(options: argparse.Namespace, defaults: Any) -> str:
     return str(folder)
 
 
-def _follow(dataflow: Dataflow, job: Job, console: Console) -> int:
+def _follow(dataflow: Dataflow, job: Job, out: Terminal) -> int:
     where = f"{job.id} --project={job.project} --region={job.region}"
     how_to = f"See it:    gcloud dataflow jobs show {where}\nCancel it: gcloud dataflow jobs cancel {where}"
     state, shown = "", set[str]()
@@ -110,7 +109,7 @@ def _follow(dataflow: Dataflow, job: Job, console: Console) -> int:
         for progress in dataflow.follow(job):
             if progress.state != state:
                 state = progress.state
-                _say(console, f"{datetime.datetime.now():%H:%M:%S} {state.lower().replace('_', ' ')}")
+                out.say(f"{datetime.datetime.now():%H:%M:%S} {state.lower().replace('_', ' ')}")
             # Dataflow tries a failing step four times, and reports each.
             for message in map(_essence, progress.errors):
                 if message not in shown:
@@ -136,13 +135,5 @@ def _essence(message: str) -> str:
     return JobFailure.message_in(message) or "\n".join(message.strip().split("\n")[-_MAX_MESSAGE_LINES:])
 
 
-def _say(console: Console, text: str) -> None:
-    console.print(_printable(text), markup=False, emoji=False, highlight=False, soft_wrap=True)
-
-
 def _complain(text: str) -> None:
-    print(_printable(text), file=sys.stderr)
-
-
-def _printable(text: str) -> str:
-    return "\n".join(map(inert, text.split("\n")))
+    print(inert_lines(text), file=sys.stderr)

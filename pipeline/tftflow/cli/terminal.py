@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
+import rich.progress
 from rich.console import Console
 from rich.text import Text
 
@@ -29,7 +30,7 @@ def new_console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 
-def _inert_lines(message: str) -> str:
+def inert_lines(message: str) -> str:
     return "\n".join(inert(line, _MAX_LINE) for line in message.split("\n"))
 
 
@@ -44,9 +45,10 @@ class Terminal:
         self.say(f"Warning: {message}", "yellow")
 
     def error(self, message: str) -> None:
-        new_console(stderr=True).print(Text.assemble(("Error: ", "bold red"), _inert_lines(message)))
+        new_console(stderr=True).print(Text.assemble(("Error: ", "bold red"), inert_lines(message)))
 
     def table(self, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+        # rich's Table measures every cell, which takes over a second for a thousand rows.
         cells = [[inert(cell) for cell in row] for row in (header, *rows)]
         widths = [min(_MAX_CELL, max(map(len, column))) for column in zip(*cells, strict=True)]
         lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
@@ -72,46 +74,31 @@ class Terminal:
             thread.join()
 
     def _watch(self, progress: Progress, stop: threading.Event) -> None:
-        meter, logged = _Meter(), time.monotonic()
-        with self._out.status("Starting") if self._out.is_terminal else contextlib.nullcontext() as status:
-            while not stop.wait(_REDRAW_SECONDS):
-                for line in meter.update(progress.totals()):
-                    self.say(line)
-                if status:
-                    status.update(Text(meter.line()))
-                elif time.monotonic() - logged > _LOG_SECONDS:
-                    self.say(f"{meter.line()} ...")
+        meter = rich.progress.Progress(rich.progress.SpinnerColumn(), _Rate(), console=self._out, transient=True)
+        logged, stopped = time.monotonic(), False
+        with meter if self._out.is_terminal else contextlib.nullcontext():
+            while not stopped:
+                stopped = stop.wait(_REDRAW_SECONDS)
+                for number, (label, rows) in enumerate(progress.totals().items()):
+                    if number == len(meter.tasks):
+                        self._close_pass(meter)
+                        meter.add_task(label, total=None)
+                    meter.update(meter.task_ids[number], completed=rows)
+                if not self._out.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
+                    self.say(f"{_Rate().render(meter.tasks[-1]) if meter.tasks else 'Starting'} ...")
                     logged = time.monotonic()
-        for line in [*meter.update(progress.totals()), meter.line()] if progress.totals() else ():
-            self.say(line)
+            self._close_pass(meter)
+
+    def _close_pass(self, meter: rich.progress.Progress) -> None:
+        for task in meter.tasks[-1:]:
+            meter.update(task.id, visible=False)
+            self.say(_Rate().render(task).plain)
 
 
-class _Meter:
-    """Follows one pass after another."""
-
-    def __init__(self) -> None:
-        self._seen: list[str] = []
-        self._rows = 0
-        self._began = self._moved = self._looked = time.monotonic()
-
-    def update(self, totals: dict[str, int]) -> Iterator[str]:
-        """The closing line of each pass that has ended."""
-        now = time.monotonic()
-        for label, rows in list(totals.items())[max(len(self._seen) - 1, 0) :]:
-            if label not in self._seen:
-                if self._seen:
-                    yield self.line()
-                self._seen.append(label)
-                self._began, self._rows = self._looked, -1
-            if rows != self._rows:
-                self._rows, self._moved = rows, now
-        self._looked = now
-
-    def line(self) -> str:
-        if not self._seen:
-            return "Starting"
-        rate = self._rows / max(self._moved - self._began, 1e-3)
-        return f"{self._seen[-1]}: {self._rows:,} rows, {rate:,.0f} rows/s"
+class _Rate(rich.progress.ProgressColumn):
+    def render(self, task: rich.progress.Task) -> Text:
+        rate = f", {task.speed:,.0f} rows/s" if task.speed else ""
+        return Text(f"{task.description}: {task.completed:,} rows{rate}")
 
 
 class JsonLog(Terminal):
