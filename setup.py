@@ -31,7 +31,6 @@ setup(
         "pydantic>=2.9,<3",
         "pyyaml>=6",
         "rich>=13",
-        "ruamel.yaml>=0.18",
         "sqlglot",
         "tenacity>=9",
         "tensorflow>=2.21,<2.22",
