@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Install the programs that some checks need. What is already there is left alone.
 #
-#   install_tools.sh          for the tests: Terraform, its Google provider and TFLint, and Chromium
+#   install_tools.sh          for the tests: Terraform, its Google provider and TFLint, gcloud, Chromium, csv-spectrum
 #   install_tools.sh image    for `make image-check`: buildah, debootstrap and netavark
 #
-# conda-forge's packages go into .tools/, and Debian's onto the system.
+# conda-forge's and npm's packages go into .tools/, and Debian's onto the system.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -32,6 +32,10 @@ case "${1:-tests}" in
 tests)
     from_conda_forge terraform terraform "terraform-provider-google=7" tflint
     command -v chromium >/dev/null || from_debian chromium
+    command -v gcloud >/dev/null || from_conda_forge gcloud google-cloud-sdk
+    command -v npm >/dev/null || from_conda_forge node nodejs
+    [ -d .tools/npm/node_modules/csv-spectrum ] ||
+        PATH=$PATH:$PWD/.tools/node/bin npm install --silent --ignore-scripts --prefix .tools/npm csv-spectrum@2.0.0
     ;;
 image)
     from_conda_forge buildah buildah

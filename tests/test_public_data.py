@@ -1,4 +1,7 @@
-"""Data that others made: csv-spectrum, the Palmer penguins and Chicago's taxi trips."""
+"""Data that others made: csv-spectrum, the Palmer penguins and Chicago's taxi trips.
+
+No package has the trips. Where ../shared/data lacks them, their tests run on generated trips of the same shape.
+"""
 
 import csv
 import json
@@ -14,24 +17,36 @@ import tensorflow_transform as tft
 from numpy.testing import assert_allclose
 from pyarrow import csv as arrow_csv
 
+import taxi_trips
 from reading_support import read
-from support import column, manifest_of, read_examples, read_records, run_job
+from support import ROOT, column, manifest_of, penguins_csv, read_examples, read_records, run_job
 from tftflow.statistics.drift import DEFAULT_MAX_DRIFT, drift_message, measure_drift
 from tftflow.statistics.table import TableSketch
+from tools import absent
 
 
-def test_csv_spectrum(public_data):
-    paths = sorted((public_data / "csv-spectrum").glob("*.csv"))
+@pytest.fixture(scope="module")
+def taxi(tmp_path_factory):
+    real = ROOT.parent / "shared/data/taxi"
+    return real if real.is_dir() else taxi_trips.generate(tmp_path_factory.mktemp("taxi"))
+
+
+def test_csv_spectrum():
+    package = ROOT / ".tools/npm/node_modules/csv-spectrum"
+    if not package.is_dir():
+        absent("csv-spectrum")
+    # The package's answer for location_coordinates has another phone number than its CSV.
+    paths = [path for path in package.glob("csvs/*.csv") if path.stem != "location_coordinates"]
     assert len(paths) == 11
     for path in paths:
-        expected = json.loads(path.with_suffix(".json").read_text(encoding="utf-8"))
+        expected = json.loads((package / f"json/{path.stem}.json").read_text(encoding="utf-8"))
         for block_bytes in (3, 1 << 20):
             rows = read(path, types=dict.fromkeys(expected[0], "string"), block_bytes=block_bytes).rows
             assert [{name: (cell or b"").decode() for name, cell in row.items()} for row in rows] == expected, path
 
 
-def test_raw_penguins(public_data):
-    path = public_data / "penguins" / "penguins_raw.csv"
+def test_raw_penguins():
+    path = penguins_csv().with_name("penguins-raw.csv")
     with path.open(newline="") as file:
         expected = list(csv.DictReader(file))
     result = read(path, block_bytes=5000)
@@ -46,11 +61,11 @@ def test_raw_penguins(public_data):
 
 
 @pytest.mark.parametrize("folder", ["tfrecord", "sequence"])
-def test_taxi_records_equal_protobufs_reading(public_data, folder):
+def test_taxi_records_equal_protobufs_reading(taxi, folder):
     def values(one):
         return list(getattr(one, kind).value) if (kind := one.WhichOneof("kind")) else []
 
-    paths = sorted((public_data / "taxi" / folder).iterdir())
+    paths = sorted((taxi / folder).iterdir())
     result = read(paths, user_code=True, infer_feature_shape=False)
     records = next(iter(tf.data.TFRecordDataset(list(map(str, paths)), "GZIP").batch(20_000))).numpy()
     assert len(result.rows) == len(records) == 15_000
@@ -61,8 +76,7 @@ def test_taxi_records_equal_protobufs_reading(public_data, folder):
 
 
 @pytest.mark.parametrize("folder", ["csv", "tfrecord"])
-def test_taxi_with_its_schema(public_data, folder):
-    taxi = public_data / "taxi"
+def test_taxi_with_its_schema(taxi, folder):
     given, inferred = read(taxi / folder, schema=str(taxi / "schema.pbtxt")), read(taxi / folder)
     assert (len(given.rows), given.bad, given.types["trip_seconds"]) == (15_000, [], "int")
     if folder == "csv":
@@ -81,11 +95,9 @@ def proto(table):
 
 
 @pytest.fixture(scope="module")
-def taxi_halves(public_data):
+def taxi_halves(taxi):
     options = arrow_csv.ConvertOptions(strings_can_be_null=True, column_types={"pickup_census_tract": pa.float32()})
-    tables = [
-        arrow_csv.read_csv(file, convert_options=options) for file in sorted((public_data / "taxi/csv").iterdir())
-    ]
+    tables = [arrow_csv.read_csv(file, convert_options=options) for file in sorted((taxi / "csv").iterdir())]
     table = pa.concat_tables(tables, promote_options="permissive")
     first = np.random.default_rng(0).random(len(table)) < 0.5
     return table.filter(first), table.filter(~first)
@@ -116,8 +128,7 @@ def test_changed_taxi_columns_drift_and_are_named(taxi_halves):
 
 @pytest.mark.parametrize("with_schema", [False, True])
 @pytest.mark.parametrize("kind", ["csv", "tfrecord"])
-def test_taxi_matches_numpy(public_data, tmp_path, kind, with_schema):
-    taxi = public_data / "taxi"
+def test_taxi_matches_numpy(taxi, tmp_path, kind, with_schema):
     paths = sorted((taxi / kind).iterdir())
     if kind == "csv":
         raw = [row for path in paths for row in csv.DictReader(path.read_text().splitlines())]
@@ -142,8 +153,8 @@ def test_taxi_matches_numpy(public_data, tmp_path, kind, with_schema):
         )
 
 
-def test_sequence_examples_stay_ragged(public_data, tmp_path):
-    assert run_job(f"--input={public_data / 'taxi/sequence'}", f"--output={tmp_path}") == 0
+def test_sequence_examples_stay_ragged(taxi, tmp_path):
+    assert run_job(f"--input={taxi / 'sequence'}", f"--output={tmp_path}") == 0
     opened = tft.TFTransformOutput(str(tmp_path))
 
     def first(folder):
@@ -152,7 +163,7 @@ def test_sequence_examples_stay_ragged(public_data, tmp_path):
     ids = tf.io.parse_example(first(tmp_path / "transformed_examples/Split-train"), opened.transformed_feature_spec())[
         "s"
     ]
-    raw = [tf.train.SequenceExample.FromString(record) for record in first(public_data / "taxi/sequence").numpy()]
+    raw = [tf.train.SequenceExample.FromString(record) for record in first(taxi / "sequence").numpy()]
     expected = [[list(step.bytes_list.value) for step in each.feature_lists.feature_list["s"].feature] for each in raw]
     assert tf.gather(opened.vocabulary_by_name("s"), ids).to_list() == expected
 
@@ -165,12 +176,8 @@ def write_csv(path, rows):
     return path
 
 
-def test_half_of_taxi_passes_and_a_shifted_column_fails_the_job(public_data, tmp_path, capsys):
-    trips = [
-        row
-        for file in sorted((public_data / "taxi/csv").iterdir())
-        for row in csv.DictReader(file.read_text().splitlines())
-    ]
+def test_half_of_taxi_passes_and_a_shifted_column_fails_the_job(taxi, tmp_path, capsys):
+    trips = [row for file in sorted((taxi / "csv").iterdir()) for row in csv.DictReader(file.read_text().splitlines())]
     random.Random(0).shuffle(trips)
     trips = [trip | {"trip_id": f"trip-{index}"} for index, trip in enumerate(trips)]
     old, new = trips[::2], trips[1::2]

@@ -17,19 +17,13 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
 
 from cloud.stand_in import REPO, StandIn
+from tools import absent
 
 TOOLS = REPO / ".tools" / "terraform"
 
 
-def _absent(what):
-    message = f"{what} is not installed; `make tools` installs it"
-    if os.environ.get("CI", "").lower() == "true":
-        pytest.fail(message)
-    pytest.skip(message)
-
-
 def _tool(name):
-    return shutil.which(name, path=f"{TOOLS / 'bin'}{os.pathsep}{os.environ['PATH']}") or _absent(name)
+    return shutil.which(name, path=f"{TOOLS / 'bin'}{os.pathsep}{os.environ['PATH']}") or absent(name)
 
 
 @pytest.fixture(scope="session")
@@ -44,7 +38,7 @@ def terraform(tmp_path_factory):
     mirrors = [TOOLS / "plugins", Path(program).parents[1] / "plugins", Path.home() / ".terraform.d" / "plugins"]
     mirror = next((m for m in mirrors if any(m.glob("*/hashicorp/google"))), None)
     if not mirror:
-        _absent("Terraform's google provider")
+        absent("Terraform's google provider")
     home = tmp_path_factory.mktemp("terraform")
     for folder in ("terraform", "templates"):
         local_state = shutil.ignore_patterns(".terraform*", "*.tfstate*", "*.tfvars")
@@ -102,13 +96,14 @@ def service():
 @pytest.fixture
 def shell_with_gcloud(service):
     """Runs a command line in the repository, with the real gcloud sending every call to ``service``."""
-    if not shutil.which("gcloud"):
-        pytest.skip("gcloud is not installed")
+    path = f"{os.environ['PATH']}{os.pathsep}{REPO / '.tools/gcloud/bin'}"
+    if not shutil.which("gcloud", path=path):
+        absent("gcloud")
     apis = {"DATAFLOW": "/", "CLOUDBUILD": "/", "STORAGE": "/storage/v1/", "CLOUDRESOURCEMANAGER": "/"}
     overrides = {f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}": service.url + path for api, path in apis.items()}
 
     def run(command, **variables):
-        env = {**os.environ, **overrides, **variables}
+        env = {**os.environ, "PATH": path, **overrides, **variables}
         done = subprocess.run(["bash", "-c", command], cwd=REPO, env=env, capture_output=True, text=True, timeout=120)
         assert done.returncode == 0, done.stderr
         return done.stdout
