@@ -1,12 +1,17 @@
 """Keeps every test, and every process that a test starts, on loopback."""
 
+import contextlib
 import functools
 import json
 import os
 import tempfile
+import threading
+from http import HTTPStatus
 from pathlib import Path
 
 import pytest
+from gcp_storage_emulator import server
+from gcp_storage_emulator.exceptions import NotFound
 from hypothesis import HealthCheck, settings
 
 import support
@@ -42,13 +47,37 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session")
-def public_data():
-    """The folder of public data sets beside the checkout, which the project does not ship."""
-    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("the public data sets (../shared/data) are not beside this checkout")
-    return folder
+@pytest.fixture(scope="session", autouse=True)
+def _preconditions():
+    """Makes the storage emulator in this process honour ifGenerationMatch, as GCS does."""
+    lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def alone():
+        with lock:
+            yield
+
+    def guarded(handler):
+        @alone()
+        def handle(request, response, storage):
+            if wanted := request.query.get("ifGenerationMatch"):
+                name = request.params.get("object_id") or request.data["meta"]["name"]
+                generation = "0"
+                with contextlib.suppress(NotFound):
+                    generation = storage.get_file_obj(request.params["bucket_name"], name)["generation"]
+                if wanted != [generation]:
+                    response.status = HTTPStatus.PRECONDITION_FAILED
+                    return
+            handler(request, response, storage)
+
+        return handle
+
+    with pytest.MonkeyPatch.context() as patch:
+        for _, handlers in server.HANDLERS:
+            for method, handler in handlers.items():
+                if handler in (server.objects.insert, server.objects.delete):
+                    patch.setitem(handlers, method, guarded(handler))
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -98,6 +98,8 @@ def _as_os_error(path: str) -> Iterator[None]:
             raise FileNotFoundError(2, "No such file", path) from error
         if getattr(error, "code", None) in (401, 403):
             raise PermissionError(13, f"Permission denied ({error})", path) from error
+        if getattr(error, "code", None) == 412:
+            raise FileExistsError(17, "Written by someone else", path) from error
         raise OSError(f"{path}: {error}") from error
 
 
@@ -163,6 +165,19 @@ def read_bytes(path: str, limit: int = -1) -> bytes:
 def write_bytes(path: str, content: bytes) -> None:
     with open_write(path) as file:
         file.write(content)
+
+
+def swap(path: str, generation: str, content: bytes | None) -> str:
+    """Write an object on GCS, or with None delete it, and give its new generation, where "0" means no object.
+
+    Raises FileExistsError unless the object is still at ``generation``.
+    """
+    with _as_os_error(path):
+        if content is None:
+            _blob(path).delete(if_generation_match=int(generation))
+            return "0"
+        (blob := _blob(path)).upload_from_string(content, if_generation_match=int(generation))
+        return str(blob.generation)
 
 
 def match(pattern: str) -> list[FileInfo]:

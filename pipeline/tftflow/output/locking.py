@@ -6,11 +6,12 @@ import contextlib
 import fcntl
 import math
 import os
-import random
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+
+import tenacity
 
 from tftflow import storage
 from tftflow.errors import JobFailure
@@ -43,20 +44,31 @@ def _flock(folder: str, held: contextlib.ExitStack) -> bool:
 
 
 class Lease:
-    """A lock that needs only a consistent listing, which GCS has.
+    """A file that holds the time at which it lapses, so that a dead holder blocks nobody for long.
 
-    A contender writes a file of its own and then lists the others: of two contenders, at least one sees the other and
-    steps back. The file holds the time at which it lapses, so that a dead holder blocks nobody for long.
+    On GCS all contend for one object, and generation preconditions pick the winner. A local folder has none, so each
+    contender writes a file of its own and then lists the others: of two, at least one sees the other and steps back.
     """
 
     def __init__(self, output: str) -> None:
         self._output = output
-        self._path = storage.join(output, LEASES, uuid.uuid4().hex)
+        self._path = storage.join(output, LEASES, "0" * 32 if storage.is_remote(output) else uuid.uuid4().hex)
+        self._version = "0"
         self._expires = 0.0
 
     @contextlib.contextmanager
     def held(self) -> Iterator[Callable[[], None]]:
-        self._acquire()
+        patiently = tenacity.Retrying(
+            # A holder that is leaving removes its file and the local folder.
+            retry=tenacity.retry_if_exception_type((FileExistsError, FileNotFoundError)),
+            wait=tenacity.wait_random(LEASE_SECONDS / 100, LEASE_SECONDS / 10),
+            stop=tenacity.stop_after_delay(_MOST_WAIT_SECONDS),
+        )
+        try:
+            patiently(self._take)
+        except tenacity.RetryError:
+            message = f"Another run is still publishing to {self._output}. Let it end, then run this one again."
+            raise JobFailure.of(message) from None
         released = threading.Event()
         renewer = threading.Thread(target=self._renew_until, args=(released,), daemon=True)
         renewer.start()
@@ -66,34 +78,36 @@ class Lease:
             released.set()
             renewer.join()
             with contextlib.suppress(OSError):  # it lapses by itself
-                storage.delete([self._path])
+                _delete(self._path, self._version)
                 if not storage.is_remote(self._output):
                     os.rmdir(storage.join(self._output, LEASES))
                     os.rmdir(storage.join(self._output, RUNS))
 
-    def _acquire(self) -> None:
-        deadline = time.monotonic() + _MOST_WAIT_SECONDS
-        while time.monotonic() < deadline:
-            with contextlib.suppress(FileNotFoundError):  # a holder that was leaving removed the local folder
-                self._expires = self._write()
-                if not self._has_rival() and self._is_safe():
-                    return
-            storage.delete([self._path])
-            time.sleep(random.uniform(0.01, 0.1) * LEASE_SECONDS)
-        raise JobFailure.of(f"Another run is still publishing to {self._output}. Let it end, then run this one again.")
+    def _take(self) -> None:
+        if not self._has_rival():
+            self._expires = self._write("0")
+            if not self._has_rival() and self._is_safe():
+                return
+            _delete(self._path, self._version)
+        raise FileExistsError
 
-    def _write(self) -> float:
+    def _write(self, replacing: str) -> float:
         expires = time.time() + LEASE_SECONDS
-        storage.write_bytes(self._path, repr(expires).encode())
+        if storage.is_remote(self._path):
+            self._version = storage.swap(self._path, replacing, repr(expires).encode())
+        else:
+            storage.write_bytes(self._path, repr(expires).encode())
+            self._version = storage.stat(self._path).version
         return expires
 
     def _has_rival(self) -> bool:
-        for path, _, _ in storage.list_files(storage.parent(self._path)):
-            if path == self._path or is_partial(path) or not is_bookkeeping(storage.relative(path, self._output)):
+        for path, _, version in storage.list_files(storage.parent(self._path)):
+            is_own = (path, version) == (self._path, self._version)
+            if is_own or is_partial(path) or not is_bookkeeping(storage.relative(path, self._output)):
                 continue
             if _expiry(path) > time.time():
                 return True
-            storage.delete([path])
+            _delete(path, version)
         return False
 
     def _is_safe(self) -> bool:
@@ -103,13 +117,20 @@ class Lease:
     def _renew_until(self, released: threading.Event) -> None:
         while not released.wait(LEASE_SECONDS / 10) and self._is_safe():
             with contextlib.suppress(OSError):
-                expires = self._write()
+                expires = self._write(self._version)
                 if self._is_safe():  # a lease that lapsed meanwhile may have been taken, and stays lost
                     self._expires = expires
 
     def _confirm(self) -> None:
         if not self._is_safe():
             raise JobFailure.of(f"This run stalled while publishing to {self._output} and lost its turn. Run it again.")
+
+
+def _delete(path: str, version: str) -> None:
+    if storage.is_remote(path):
+        storage.swap(path, version, None)
+    else:
+        storage.delete([path])
 
 
 def _expiry(path: str) -> float:
