@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import google_crc32c
 
 from tftflow.config.settings import Settings
-from tftflow.input.blocks import find_blocks
+from tftflow.input.blocks import cut_file, plan_blocks, survey_range
 from tftflow.input.rows import plan_selection, read_block
 from tftflow.input.source import Source, inspect_input
 
@@ -89,3 +89,11 @@ def example(**features):
     from tensorflow.core.example.example_pb2 import Example
 
     return Example(features={"feature": {k: feature(v) for k, v in features.items()}}).SerializeToString()
+
+
+def find_blocks(files, read_spec, block_bytes):
+    """What FindBlocks gives, in order and in this process."""
+    blocks, large_files = plan_blocks(files, read_spec, block_bytes)
+    for large in large_files:
+        blocks += cut_file(large, [survey_range(large, number, read_spec) for number in range(large.count)], read_spec)
+    return sorted(blocks, key=lambda block: block.index)

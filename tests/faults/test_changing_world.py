@@ -113,7 +113,7 @@ def test_replayed_rows_are_checked_too(capsys):
     assert "old.csv changed" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("reader", ["tftflow.pipeline.passes.read_block", "tftflow.input.blocks.scan_range"])
+@pytest.mark.parametrize("reader", ["tftflow.pipeline.passes.read_block", "tftflow.input.blocks.survey_range"])
 def test_a_change_that_breaks_the_reader_is_named_instead(capsys, reader):
     def read(*_):
         append()

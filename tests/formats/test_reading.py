@@ -16,13 +16,12 @@ import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
 from output_support import emulated_bucket
-from reading_support import example, feature, framed, read, save
+from reading_support import example, feature, find_blocks, framed, read, save
 from tftflow import storage
 from tftflow.columns import limits
 from tftflow.config.settings import InputSettings
 from tftflow.errors import JobFailure, TftflowError
 from tftflow.formats import streams
-from tftflow.input.blocks import find_blocks
 from tftflow.input.source import inspect_input
 from tftflow.pipeline.blocks import FindBlocks
 
@@ -254,7 +253,7 @@ import sys
 from tftflow.config.settings import InputSettings
 from tftflow.input import rows
 from tftflow.input import source
-print([source.inspect_input(InputSettings(files=path), user_code=True).reading.format for path in sys.argv[1:]])
+print([source.inspect_input(InputSettings(files=path), user_code=True).format.name for path in sys.argv[1:]])
 print(sys.modules.keys() & {"tensorflow", "apache_beam"})
 """
     printed = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, text=True, check=True).stdout

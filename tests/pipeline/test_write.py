@@ -12,7 +12,8 @@ import pytest
 
 from output_support import finish, stage
 from tftflow.errors import JobFailure
-from tftflow.formats.shards import Shard, ShardSpec
+from tftflow.formats.base import Shard
+from tftflow.formats.shards import ShardSpec
 from tftflow.input.rows import BadRow
 from tftflow.output.staging import Staging
 from tftflow.pipeline.write import RejectWriter, ShardWriter, WriteFixedShards

@@ -12,7 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from tftflow import storage
-from tftflow.output.manifest import MANIFEST, Manifest, read_manifest
+from tftflow.output.layout import MANIFEST, REPORT
+from tftflow.output.manifest import Manifest, read_manifest
 from tftflow.output.shards import read_shard
 from tftflow.report.page import drift_limit
 from tftflow.report.text import brief, feature_type, inert, other_fitted, share, step_texts
@@ -28,8 +29,8 @@ def show(output: str, console: Console) -> None:
     manifest = read_manifest(folder)
     for section in (_counts, _features, _other_fitted, _first_rows, _drift, _warnings):
         section(folder, manifest, console)
-    if "report.html" in manifest.files:
-        console.print(Text(f"\nReport: {inert(storage.join(folder, 'report.html'))}"), soft_wrap=True)
+    if REPORT in manifest.files:
+        console.print(Text(f"\nReport: {inert(storage.join(folder, REPORT))}"), soft_wrap=True)
 
 
 def _heading(console: Console, title: str) -> None:

@@ -106,7 +106,7 @@ def guess_types(
 def _text(sample: Sample, name: str, kind: ColumnType) -> Text | None:
     """The values that are to be parsed as ``kind``: all of a CSV column's, and of others those that need it."""
     found = [(buffers.unnest(group.arrays[name])[1], group.file) for group in sample.groups if name in group.arrays]
-    if sample.format != "csv":
+    if not sample.format.is_text:
         found = [
             (conversion.as_text(values), file)
             for values, file in found
@@ -160,7 +160,7 @@ def inferred_column(name: str, guess: Guess, sample: Sample, why: str) -> Column
 
 def for_user_code(column: Column, missing: int, sample: Sample, infer_shape: bool) -> Column:
     """The column as a preprocessing_fn takes it, with the reason for its kind of tensor."""
-    if column.type == "string" and sample.format in ("tfrecord", "sequence_example"):
+    if column.type == "string" and sample.format.holds_examples:
         present = sum(np.count_nonzero(levels[0]) for one in sample.arrays(column.name) if (levels := _levels(one)))
         missing = sample.rows - int(present)  # an Example can hold an empty string
     if column.tensor == "ragged":
@@ -185,8 +185,7 @@ def _levels(array: pa.Array) -> list[np.ndarray]:
 
 def holds_lists(sample: Sample, name: str) -> bool:
     """Whether a row that was not sampled could have several values."""
-    is_example = sample.format in ("tfrecord", "sequence_example")
-    return is_example or any(buffers.is_list(array.type) for array in sample.arrays(name))
+    return sample.format.holds_examples or any(buffers.is_list(array.type) for array in sample.arrays(name))
 
 
 def has_values(array: pa.Array) -> bool:

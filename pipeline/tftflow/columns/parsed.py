@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from tftflow.columns import limits
-from tftflow.columns.read_spec import CellFormat, Dialect, Format, InputFile
+from tftflow.columns.read_spec import CellFormat, Dialect, InputFile
 from tftflow.errors import listed
 
 T = TypeVar("T")
@@ -61,14 +61,25 @@ class Parsed:
     warnings: Sequence[str] = ()
 
 
+class FormatTraits(Protocol):
+    """What inference and messages need to know of an input format."""
+
+    name: str
+    title: str
+    row_noun: str = "record"  # what BadRow.line counts
+    is_text: bool = False  # every cell is UTF-8 text with no type, and an empty one is missing
+    holds_examples: bool = False  # features are lists in no order, and slow to parse
+    holds_sequences: bool = False
+
+
 @dataclass(frozen=True)
 class Sample:
     """The part of the input that types are inferred from."""
 
-    format: Format
+    format: FormatTraits
     groups: list[Cells]
     files: list[InputFile]  # those that were opened, with what was learnt about them
-    expansion: float = 1.0  # uncompressed bytes for each stored one
+    expansion: float | None = None  # uncompressed bytes for each stored one, if the format compresses by itself
     dialect: Dialect | None = None
     broken: list[BadRow] = field(default_factory=list)
     unread: tuple[str, ...] = ()

@@ -2,24 +2,16 @@
 
 from __future__ import annotations
 
-import base64
-import dataclasses
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
+
+from pydantic import Base64Bytes, TypeAdapter
 
 from tftflow.config.settings import CsvSettings
 from tftflow.errors import listed
 from tftflow.types import Column
-
-Format = Literal["csv", "tfrecord", "sequence_example", "parquet"]
-
-FORMAT_NAMES: dict[Format, str] = {
-    "csv": "CSV",
-    "tfrecord": "TFRecords of tf.Example",
-    "sequence_example": "TFRecords of tf.SequenceExample",
-    "parquet": "Parquet",
-}
 
 
 @dataclass(frozen=True)
@@ -83,21 +75,21 @@ class CellFormat:
 
 
 PLAIN = CellFormat()
-_STORED_OF_COLUMN = ("name", "type", "shape", "tensor", "reason")
 
 
 @dataclass(frozen=True)
 class ReadSpec:
-    format: Format
+    format: str
     columns: tuple[Column, ...]
     dialect: Dialect | None = None  # for CSV: the largest file's. Each file is read in its own
     cell_formats: dict[str, CellFormat] = field(default_factory=dict)  # only those that are not PLAIN
-    schema: bytes | None = None  # the given TFMD schema
+    schema: Base64Bytes | None = None  # the given TFMD schema
     ignored: tuple[str, ...] = ()  # in the files, known at launch, and not read
     unused: tuple[str, ...] = ()  # read, but a cell that does not fit is missing and makes no bad row
     null_values: tuple[str, ...] | None = None  # None: the defaults
     mixed: bool = False  # files that look alike disagree on a decimal mark, or on the order of day and month
     settings: CsvSettings = field(default_factory=CsvSettings, compare=False)  # what this run was given; not stored
+    title: str = field(default="", compare=False)  # the format's; not stored
 
     @property
     def names(self) -> list[str]:
@@ -108,46 +100,24 @@ class ReadSpec:
 
     def describe(self) -> list[str]:
         """What was detected or given, a fact a line."""
-        lines = [FORMAT_NAMES[self.format] + (f": {self.dialect.describe()}" if self.dialect else "")]
+        lines = [self.title + (f": {self.dialect.describe()}" if self.dialect else "")]
         users: dict[CellFormat, list[str]] = {}
         for name, cell_format in self.cell_formats.items():
             users.setdefault(cell_format, []).append(name)
         return lines + [f"{cell_format.describe()}: {listed(names, 6)}" for cell_format, names in users.items()]
 
     def to_json(self) -> dict[str, Any]:
-        nulls = {"null_values": None if self.null_values is None else list(self.null_values)}
-        return {
-            "format": self.format,
-            "columns": [{key: _to_json(column)[key] for key in _STORED_OF_COLUMN} for column in self.columns],
-            "dialect": _to_json(self.dialect) | nulls if self.dialect else None,
-            "cell_formats": {name: _to_json(cell_format) for name, cell_format in self.cell_formats.items()},
-            "schema": None if self.schema is None else base64.b64encode(self.schema).decode(),
-            "ignored": list(self.ignored),
-            "unused": list(self.unused),
-            "mixed": self.mixed,
-            **nulls,
-        }
+        unstored: Any = {"settings": True, "title": True, "columns": {"__all__": {"ids", "least_ids", "complete"}}}
+        content: dict[str, Any] = _adapter().dump_python(self, mode="json", exclude=unstored)
+        if self.dialect:
+            content["dialect"]["null_values"] = content["null_values"]  # where 0.1.0 has them
+        return content
 
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> ReadSpec:
-        nulls = content.get("null_values", (content.get("dialect") or {}).get("null_values"))  # where 0.1.0 has them
-        return cls(
-            format=content["format"],
-            columns=tuple(_from_json(Column, column) for column in content["columns"]),
-            dialect=_from_json(Dialect, content["dialect"]) if content.get("dialect") else None,
-            cell_formats={name: _from_json(CellFormat, one) for name, one in content.get("cell_formats", {}).items()},
-            schema=None if content.get("schema") is None else base64.b64decode(content["schema"]),
-            ignored=tuple(content.get("ignored", ())),
-            unused=tuple(content.get("unused", ())),
-            null_values=None if nulls is None else tuple(nulls),
-            mixed=content.get("mixed", False),
-        )
+    @staticmethod
+    def from_json(content: dict[str, Any]) -> ReadSpec:
+        return _adapter().validate_python({"null_values": (content.get("dialect") or {}).get("null_values")} | content)
 
 
-def _to_json(record: Any) -> dict[str, Any]:
-    return {key: list(value) if isinstance(value, tuple) else value for key, value in vars(record).items()}
-
-
-def _from_json(kind: Any, content: dict[str, Any]) -> Any:
-    known = {one.name for one in dataclasses.fields(kind)} & content.keys()
-    return kind(**{key: tuple(content[key]) if isinstance(content[key], list) else content[key] for key in known})
+@functools.cache
+def _adapter() -> TypeAdapter[ReadSpec]:
+    return TypeAdapter(ReadSpec)

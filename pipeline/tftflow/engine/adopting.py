@@ -15,13 +15,14 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tftflow import storage
 from tftflow.backend.tensors import tensor_specs
-from tftflow.backend.transform_fn import TRANSFORM_FN, Tf1GraphError, TransformFn
+from tftflow.backend.transform_fn import Tf1GraphError, TransformFn
 from tftflow.columns.schema import read_schema
-from tftflow.engine.schemas import ASSET_MAP, SCHEMA_FILE, TRANSFORMED_METADATA, GraphInfo, features_in
+from tftflow.engine.schemas import GraphInfo, features_in
 from tftflow.errors import TftflowError, listed
 from tftflow.input.source import ReadSpec
+from tftflow.output.layout import ASSET_MAP, ASSETS, RUNS, SCHEMA_FILE, TRANSFORM_FN, TRANSFORMED_METADATA
 from tftflow.output.manifest import Manifest
-from tftflow.output.ownership import RUNS, staging_run
+from tftflow.output.ownership import staging_run
 
 
 class Tf1TransformFn:
@@ -126,7 +127,7 @@ def _copied(saved_model: str, target: Target) -> AnyTransformFn:
 
 
 def _text_assets(output: str) -> Iterator[tuple[str, list[bytes]]]:
-    folder = storage.join(output, TRANSFORM_FN, "assets")
+    folder = storage.join(output, ASSETS)
     for file in storage.list_files(folder):
         if not file.path.endswith(".gz"):
             yield storage.relative(file.path, folder), storage.read_bytes(file.path).splitlines()

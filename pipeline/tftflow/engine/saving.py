@@ -14,11 +14,11 @@ import tensorflow as tf
 from tftflow import storage
 from tftflow.backend.null_markers import without_null_markers
 from tftflow.backend.tensors import spec_of
-from tftflow.backend.transform_fn import TRANSFORM_FN
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.config.names import safe_names
 from tftflow.engine.evaluation import Evaluation
 from tftflow.engine.schemas import GraphInfo, feature_of, schema_of
+from tftflow.output.layout import TRANSFORM_FN
 from tftflow.output.manifest import Feature
 from tftflow.output.stored import stored_columns
 from tftflow.recipe.recipe import Chain, FittedRecipe

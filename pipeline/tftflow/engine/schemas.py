@@ -13,12 +13,10 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tensorflow_transform.tf_metadata import schema_utils
 
 from tftflow import storage
+from tftflow.backend.parse_spec import parse_spec
+from tftflow.output.layout import ASSET_MAP, SCHEMA_FILE
 from tftflow.output.manifest import Feature
 from tftflow.output.stored import stored_columns
-
-TRANSFORMED_METADATA = "transformed_metadata"
-SCHEMA_FILE = "schema.pbtxt"
-ASSET_MAP = "asset_map"
 
 
 @dataclass(frozen=True)
@@ -75,35 +73,14 @@ def _type_spec(feature: Any) -> tf.TypeSpec:
     return tf.SparseTensorSpec([None, *(None if size == -1 else size for size in sizes)], feature.dtype)
 
 
-def _parse_spec(name: str, feature: Feature) -> Any:
-    dtype = tf.as_dtype(feature.dtype)
-    values, *structure = [column.name for column in stored_columns(name, feature)]
-    if feature.tensor == "dense":
-        return tf.io.FixedLenFeature(feature.shape, dtype)
-    if values == name:
-        return tf.io.VarLenFeature(dtype)
-    if feature.tensor == "sparse":
-        return tf.io.SparseFeature(
-            structure, values, dtype, [size or -1 for size in feature.shape], already_sorted=True
-        )
-    ragged, lengths = tf.io.RaggedFeature, iter(structure)
-    partitions = [
-        ragged.RowLengths(next(lengths)) if n is None else ragged.UniformRowLength(n) for n in feature.shape[1:]
-    ]
-    return ragged(dtype, values, partitions, tf.int64)
-
-
 def schema_of(features: Mapping[str, Feature], details: schema_pb2.Schema | None = None) -> schema_pb2.Schema:
     """The schema of these features, with whatever else ``details`` says of them."""
-    schema = schema_utils.schema_from_feature_spec({name: _parse_spec(name, each) for name, each in features.items()})
+    stored = {name: stored_columns(name, each) for name, each in features.items()}
+    specs = {name: parse_spec(stored[name], each.tensor, each.shape) for name, each in features.items()}
+    schema = schema_utils.schema_from_feature_spec(specs)
     if details is not None:
         known = {feature.name: feature for feature in details.feature}
-        kept = {
-            column.name
-            for name, each in features.items()
-            if each.role == "keep"
-            for column in stored_columns(name, each)
-        }
+        kept = {column.name for name, each in features.items() if each.role == "keep" for column in stored[name]}
         for feature in schema.feature:
             if feature.name in known and feature.name not in kept:
                 feature.CopyFrom(known[feature.name])

@@ -30,7 +30,7 @@ class Head(NamedTuple):
 
 
 def mask_crc(crc: Any) -> Any:
-    """TFRecord's masking of a CRC32C, for an int or an array of uint64."""
+    """TFRecord's masking of a CRC32C, for an int or an array of them."""
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
@@ -103,6 +103,17 @@ def gzip_expansion(path: str) -> float:
     except _InflateError:
         return 1.0  # reading the file reports the damage
     return max(1.0, inflated / max(1, len(stored) - len(inflater.unused_data) - len(inflater.unconsumed_tail)))
+
+
+@contextlib.contextmanager
+def compressing(file: BinaryIO, compression: str) -> Iterator[Callable[[Any], object]]:
+    """A function that writes bytes to the file."""
+    if compression != "gzip":
+        yield file.write
+        return
+    compressor = isal_zlib.compressobj(level=2, wbits=31)
+    yield lambda content: file.write(compressor.compress(content))
+    file.write(compressor.flush())
 
 
 def for_each_file(function: Callable[[InputFile], T], files: Iterable[InputFile]) -> dict[InputFile, T]:

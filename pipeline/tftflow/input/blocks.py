@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tftflow.columns.read_spec import InputFile, Part, ReadSpec
-from tftflow.formats.csv import ranges as csv_ranges
-from tftflow.formats.csv import sample as csv_sample
-from tftflow.formats.tfrecord import ranges as tfrecord_ranges
+from tftflow.formats.registry import INPUT_FORMATS
 
-_USUAL_EXPANSION = 4  # of gzip and Parquet
+_USUAL_EXPANSION = 4  # of gzip
 
 
 @dataclass(frozen=True)
@@ -23,7 +21,7 @@ class Block:
 
 @dataclass(frozen=True)
 class LargeFile:
-    """A file that becomes up to ``count`` blocks, once its ranges are scanned."""
+    """A file that becomes up to ``count`` blocks, once its ranges are surveyed."""
 
     file: InputFile
     first_index: int
@@ -39,7 +37,7 @@ def plan_blocks(
     index, room = 0, 0
     for file in (file for file in files if file.size):
         compressed = file.path.endswith(".gz") if file.compressed is None else file.compressed
-        size = file.size * (_USUAL_EXPANSION if compressed or read_spec.format == "parquet" else 1)
+        size = file.size * (_USUAL_EXPANSION if compressed else INPUT_FORMATS[read_spec.format].usual_expansion)
         if size > block_bytes and not file.compressed:
             large.append(LargeFile(file, index, min(file.size, math.ceil(size / block_bytes))))
             index, room = index + large[-1].count, 0
@@ -52,33 +50,13 @@ def plan_blocks(
     return blocks, large
 
 
-def scan_range(large: LargeFile, number: int, read_spec: ReadSpec) -> Any:
-    """What `join_scans` needs to know of one of the file's ranges."""
-    file = large.file
-    start, end = (file.size * edge // large.count for edge in (number, number + 1))
-    if read_spec.dialect:
-        return csv_ranges.scan_range(file, csv_sample.dialect_of(file, read_spec, []), start, end)
-    return None if read_spec.format == "parquet" else tfrecord_ranges.scan_range(file, start, end)
+def survey_range(large: LargeFile, number: int, read_spec: ReadSpec) -> Any:
+    """What `cut_file` needs to know of one of the file's ranges."""
+    start, end = (large.file.size * edge // large.count for edge in (number, number + 1))
+    return INPUT_FORMATS[read_spec.format].survey_range(large.file, start, end, read_spec)
 
 
-def join_scans(large: LargeFile, scans: Iterable[tuple[int, Any]], read_spec: ReadSpec) -> list[Block]:
-    """The file's blocks, from its numbered scans in any order."""
-    ordered = [scan for _, scan in sorted(scans, key=lambda pair: pair[0])]
-    if read_spec.format == "parquet":
-        from tftflow.formats.parquet.reader import cut_file
-
-        parts = cut_file(large.file, large.count)
-    elif ordered[0] is None:
-        parts = [Part(large.file)]
-    else:
-        parts = (csv_ranges if read_spec.dialect else tfrecord_ranges).join_scans(large.file, ordered)
+def cut_file(large: LargeFile, surveys: Sequence[Any], read_spec: ReadSpec) -> list[Block]:
+    """The file's blocks, from the surveys of its ranges in order."""
+    parts = [Part(large.file)] if surveys[0] is None else INPUT_FORMATS[read_spec.format].cut(large.file, surveys)
     return [Block(index, (part,)) for index, part in enumerate(parts, large.first_index)]
-
-
-def find_blocks(files: Sequence[InputFile], read_spec: ReadSpec, block_bytes: int) -> list[Block]:
-    """What stages.read.FindBlocks gives, in order and in this process."""
-    blocks, large_files = plan_blocks(files, read_spec, block_bytes)
-    for large in large_files:
-        scans = [(number, scan_range(large, number, read_spec)) for number in range(large.count)]
-        blocks += join_scans(large, scans, read_spec)
-    return sorted(blocks, key=lambda block: block.index)

@@ -143,17 +143,14 @@ def _choose_tensors(
         for column, array in zip(plan.read_spec.columns, batch.columns, strict=True)
     )
     plan.read_spec = replace(plan.read_spec, columns=columns)
-    return (batch, faults) if _is_flat_text(sample) else _convert(sample, plan)
-
-
-def _is_flat_text(sample: Sample) -> bool:
-    """Then the kind of tensor changes nothing in a batch."""
-    return sample.dialect is not None and not sample.dialect.multivalent_columns
+    is_flat_text = sample.format.is_text and not (sample.dialect and sample.dialect.multivalent_columns)
+    # In flat text, the kind of tensor changes nothing in a batch.
+    return (batch, faults) if is_flat_text else _convert(sample, plan)
 
 
 def _with_inferred_columns(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
     given = demands.settings.types
-    names = sorted(sample.names) if sample.format in ("tfrecord", "sequence_example") else sample.names
+    names = sorted(sample.names) if sample.format.holds_examples else sample.names
     guesses = inference.guess_types(sample, names, given, demands.csv_settings, demands.unused)
     columns = []
     for name in names:
@@ -187,7 +184,7 @@ def _plan(sample: Sample, demands: ColumnDemands, columns: list[Column], guesses
         for file, one in zip(own, formats, strict=True):
             file.update({} if one == usual[column.name] else {column.name: one})
     read_spec = ReadSpec(
-        sample.format,
+        sample.format.name,
         tuple(columns),
         sample.dialect,
         {name: one for name, one in usual.items() if one != PLAIN},
@@ -195,6 +192,7 @@ def _plan(sample: Sample, demands: ColumnDemands, columns: list[Column], guesses
         null_values=demands.csv_settings.null_values,
         mixed=mixed,
         settings=demands.csv_settings,
+        title=sample.format.title,
     )
     files = [replace(file, cell_formats=formats) for file, formats in zip(sample.files, own, strict=True)]
     return ColumnPlan(read_spec, files, notes=guesses.notes, warnings=guesses.warnings)
@@ -208,7 +206,7 @@ def _present_columns(sample: Sample, demands: ColumnDemands) -> tuple[list[Colum
     seen = set(sample.names) - {name for name in demands.optional if _is_empty(sample, name, demands)}
     columns = [column for column in demands.columns if column.name in seen or column.name not in demands.optional]
     absent = [column for column in columns if column.name not in seen]
-    defaulted = SchemaRules(ReadSpec(sample.format, tuple(columns), schema=demands.schema_bytes)).defaulted
+    defaulted = SchemaRules(ReadSpec(sample.format.name, tuple(columns), schema=demands.schema_bytes)).defaulted
     lenient = demands.schema_bytes is not None and len(absent) < len(columns)
     if refused := [one.name for one in absent if one.name not in defaulted and (one.tensor == "dense" or not lenient)]:
         raise TftflowError(
@@ -223,7 +221,7 @@ def _present_columns(sample: Sample, demands: ColumnDemands) -> tuple[list[Colum
 
 def _is_empty(sample: Sample, name: str, demands: ColumnDemands) -> bool:
     column = next((column for column in demands.columns if column.name == name), None)
-    if column is None or (sample.dialect and not demands.inherited):
+    if column is None or (sample.format.is_text and not demands.inherited):
         return False
     target = conversion.Target(replace(column, tensor="sparse"), null_values=demands.csv_settings.null_values)
     batch, faults = conversion.convert_groups(sample.groups, [target])
@@ -261,12 +259,12 @@ def _bad_row_warnings(sample: Sample, faults: list[Fault]) -> list[str]:
         row = sample.broken[0]
         warnings.append(
             f"{len(sample.broken):,} sampled row(s) will be bad rows. "
-            f"{row.file}, {'line' if sample.dialect else 'record'} {row.line}: {row.reason}."
+            f"{row.file}, {sample.format.row_noun} {row.line}: {row.reason}."
         )
     first = {fault.column: fault for fault in reversed(faults)}
     for name, count in Counter(fault.column for fault in faults).most_common(5):
         warnings.append(
             f"{count:,} sampled cell(s) of {name!r} will make bad rows: {first[name].reason}. "
-            f"See input.types{', input.csv.null_values' if sample.dialect else ''} and --max_bad_rows."
+            f"See input.types{', input.csv.null_values' if sample.format.is_text else ''} and --max_bad_rows."
         )
     return warnings

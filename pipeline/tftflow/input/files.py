@@ -11,9 +11,11 @@ from dataclasses import replace
 
 from tftflow import storage
 from tftflow.columns.parsed import spread
-from tftflow.columns.read_spec import Format, InputFile
+from tftflow.columns.read_spec import InputFile
 from tftflow.errors import TftflowError, explained, listed
 from tftflow.formats import streams
+from tftflow.formats.base import InputFormat
+from tftflow.formats.registry import INPUT_FORMATS
 from tftflow.formats.tfds import reader as tfds_input
 
 _KEY = ("input", "files")
@@ -126,25 +128,19 @@ def _folder_files(folder: str, below: list[storage.FileInfo], notes: list[str]) 
     return [InputFile(*visible[name], ready.get(name)) for name in data]
 
 
-def detect_format(path: str, head: streams.Head) -> Format | None:
-    """The format that a file's first bytes show; None when it is empty. SequenceExamples count as tfrecord."""
-    data = head.data
-    if not data:
-        return None
-    if streams.is_record_header(data):
-        return "tfrecord"
-    if data.startswith(b"PAR1\x15"):
-        if head.compressed:
-            raise TftflowError(f"{path} is Parquet inside gzip. Decompress it: Parquet has its own compression.", _KEY)
-        return "parquet"
-    foreign = [what for magic, what in _FOREIGN.items() if re.match(magic, data)]
-    for what in foreign + ["compressed with zlib"] * _is_zlib(data):
+def detect_format(path: str, head: streams.Head) -> InputFormat:
+    """The format that a file's first bytes show. The default is CSV, which has no mark of its own."""
+    for one in INPUT_FORMATS.values():
+        if one.recognizes(path, head):
+            return one
+    foreign = [what for magic, what in _FOREIGN.items() if re.match(magic, head.data)]
+    for what in foreign + ["compressed with zlib"] * _is_zlib(head.data):
         raise TftflowError(
             f"{path} is {what}. tftflow reads CSV and TFRecord files, plain or gzip, and Parquet: convert the file, "
             "or leave it out of the input. If it is CSV after all, give --input_format=csv.",
             _KEY,
         )
-    return "csv"
+    return INPUT_FORMATS["csv"]
 
 
 def _is_zlib(start: bytes) -> bool:

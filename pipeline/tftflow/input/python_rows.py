@@ -19,6 +19,7 @@ from tftflow.columns.read_spec import ReadSpec
 from tftflow.columns.schema_rules import SchemaRules
 from tftflow.errors import TftflowError, listed
 from tftflow.formats.csv.parser import split_values
+from tftflow.formats.registry import INPUT_FORMATS
 
 
 def rows_from_python(rows: Any, read_spec: ReadSpec, names: Collection[str]) -> pa.RecordBatch:
@@ -121,9 +122,9 @@ def _to_arrow(values: list[Any], rows: Sequence[int], name: str) -> pa.Array:
 
 
 def _as_cells(text: pa.Array, name: str, read_spec: ReadSpec) -> pa.Array:
-    if read_spec.dialect is None:
+    if not INPUT_FORMATS[read_spec.format].is_text:
         return text
     text = pa.array([cell or None for cell in text.to_pylist()], text.type)
-    if name in read_spec.dialect.multivalent_columns:
+    if read_spec.dialect and name in read_spec.dialect.multivalent_columns:
         return split_values(text, read_spec.dialect.secondary_delimiter or "")
     return text

@@ -12,11 +12,11 @@ import pyarrow as pa
 from tftflow import buffers
 from tftflow.columns import conversion, limits
 from tftflow.columns.parsed import BadRow, Fault, Parsed
-from tftflow.columns.read_spec import InputFile, Part, ReadSpec
+from tftflow.columns.read_spec import InputFile, ReadSpec
 from tftflow.columns.schema_rules import SchemaRules
 from tftflow.errors import JobFailure, TftflowError
 from tftflow.formats import streams
-from tftflow.formats.csv import sample as csv_sample
+from tftflow.formats.registry import INPUT_FORMATS
 from tftflow.input.blocks import Block
 from tftflow.input.python_rows import rows_from_python
 from tftflow.input.selection import Selection, plan_selection
@@ -55,7 +55,7 @@ def _read(block: Block, read_spec: ReadSpec, selection: Selection) -> Generator[
     held: list[Rows] = []  # of small files: each batch has a fixed cost downstream
     size = 0
     for part in block.parts:
-        for parsed in _parse(part, read_spec):
+        for parsed in INPUT_FORMATS[read_spec.format].read_part(part, read_spec):
             held.append(router.sort(parsed, part.file))
             size += sum(batch.get_total_buffer_size() for batch in held[-1].splits.values())
             size += sum(len(row.raw) + 200 for row in held[-1].bad)
@@ -64,18 +64,6 @@ def _read(block: Block, read_spec: ReadSpec, selection: Selection) -> Generator[
                 held, size = [], 0
     if held:
         yield _merged(held)
-
-
-def _parse(part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
-    if read_spec.format == "csv":
-        return csv_sample.read_part(part, read_spec)
-    if read_spec.format == "parquet":
-        from tftflow.formats.parquet import reader as parquet_input
-
-        return parquet_input.read_part(part, read_spec)
-    from tftflow.formats.tfrecord import examples
-
-    return examples.read_part(part, read_spec)
 
 
 def _merged(some: Sequence[Rows]) -> Rows:

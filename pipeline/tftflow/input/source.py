@@ -9,13 +9,14 @@ import pyarrow as pa
 
 from tftflow.columns import dates, limits
 from tftflow.columns.parsed import Sample, spread
-from tftflow.columns.read_spec import FORMAT_NAMES, Format, InputFile, ReadSpec
+from tftflow.columns.read_spec import InputFile, ReadSpec
 from tftflow.columns.schema import read_schema
 from tftflow.config.settings import InputSettings
 from tftflow.errors import TftflowError, listed
 from tftflow.formats import streams
+from tftflow.formats.base import Expected, InputFormat
 from tftflow.formats.csv.header import check_width
-from tftflow.formats.csv.sample import Known, sample_csv
+from tftflow.formats.registry import INPUT_FORMATS
 from tftflow.input.column_plan import ColumnDemands, plan_read_spec
 from tftflow.input.files import detect_format, find_files
 
@@ -33,6 +34,10 @@ class Source:
     sample: pa.RecordBatch  # a raw batch of the rows that inference saw; not for workers
     estimated_bytes: int  # uncompressed
     row_numbers: str | None = None  # the column in which pandas or R numbered the rows
+
+    @property
+    def format(self) -> InputFormat:
+        return INPUT_FORMATS[self.read_spec.format]
 
 
 def inspect_input(
@@ -64,7 +69,7 @@ def inspect_input(
         notes=(*notes, *sample.notes, *plan.notes),
         warnings=(*sample.warnings, *plan.warnings),
         sample=plan.batch,
-        estimated_bytes=int(sum(file.size for file in files) * sample.expansion),
+        estimated_bytes=int(sum(file.size for file in files) * (sample.expansion or 1)),
         row_numbers=_row_numbers(sample, plan.read_spec),
     )
 
@@ -92,31 +97,24 @@ def _take_sample(files: Sequence[InputFile], demands: ColumnDemands) -> Sample:
     if not filled:
         raise _no_rows(files)
     asked = demands.settings.format
-    kind = _common_format(filled) if asked == "auto" else asked
+    kind = _common_format(filled) if asked == "auto" else INPUT_FORMATS[asked]
     packed = [file for file, _ in filled if file.compressed]
     ratio = streams.gzip_expansion(max(packed, key=lambda file: file.size).path) if packed else 1.0
     sizes = {file: int(file.size * (ratio if file.compressed else 1)) for file, _ in filled}
-    shares, names = _shares(sizes), [column.name for column in demands.columns]
+    names = [column.name for column in demands.columns]
     optional = {name for name in names if name in demands.optional or name in demands.unused}
-    if kind == "parquet":
-        from tftflow.formats.parquet.reader import sample_parquet
-
-        return sample_parquet(shares, names, optional)
-    if kind == "csv":
-        fitted = demands.inherited.dialect if demands.inherited else None
-        known = Known(names, optional, fitted, demands.schema_bytes is not None)
-        sample = sample_csv(shares, demands.csv_settings, known)
-    else:
-        from tftflow.formats.tfrecord.examples import sample_examples
-
-        sample = sample_examples(shares, None if asked == "auto" else kind)
-    return replace(sample, expansion=sum(sizes.values()) / sum(file.size for file in sizes))
+    dialect = demands.inherited.dialect if demands.inherited else None
+    has_schema = demands.schema_bytes is not None
+    sample = kind.sample(
+        _shares(sizes), Expected(demands.csv_settings, names, optional, dialect, has_schema, asked != "auto")
+    )
+    return replace(sample, expansion=sample.expansion or sum(sizes.values()) / sum(file.size for file in sizes))
 
 
-def _common_format(heads: Sequence[tuple[InputFile, streams.Head]]) -> Format:
-    found = {kind: file.path for file, head in heads if (kind := detect_format(file.path, head))}
+def _common_format(heads: Sequence[tuple[InputFile, streams.Head]]) -> InputFormat:
+    found = {detect_format(file.path, head): file.path for file, head in heads}
     if len(found) > 1:
-        examples = " and ".join(f"{path} looks like {FORMAT_NAMES[kind]}" for kind, path in found.items())
+        examples = " and ".join(f"{path} looks like {kind.title}" for kind, path in found.items())
         raise TftflowError(
             f"The input mixes formats: {examples}. Name the files of one, with a glob such as *.csv.", _FILES_KEY
         )
@@ -140,9 +138,9 @@ def _check_sample(sample: Sample, files: Sequence[InputFile]) -> None:
     check_width(len(sample.names), files[0].path)
     if sample.broken and not sample.rows:
         row = sample.broken[0]
-        settings = "input.csv.delimiter, skip_rows and column_names" if sample.dialect else "--input_format"
+        settings = "input.csv.delimiter, skip_rows and column_names" if sample.format.is_text else "--input_format"
         raise TftflowError(
-            f"No row of the input can be read. {row.file}, {'line' if sample.dialect else 'record'} {row.line}: "
+            f"No row of the input can be read. {row.file}, {sample.format.row_noun} {row.line}: "
             f"{row.reason}. Check the file, and {settings}.",
             _FILES_KEY,
         )

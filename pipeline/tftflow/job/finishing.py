@@ -1,4 +1,4 @@
-"""The graph's last step: the verdict, the manifest, the report and _SUCCESS."""
+"""The graph's last step: the checks of the rows, the manifest, the report and _SUCCESS."""
 
 from __future__ import annotations
 
@@ -11,20 +11,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import pyarrow as pa
-
 from tftflow import storage
 from tftflow.columns.read_spec import InputFile, ReadSpec
 from tftflow.columns.schema import raw_schema
 from tftflow.columns.tfxio import tensor_columns
 from tftflow.config.names import safe_names
 from tftflow.config.settings import Settings
-from tftflow.engine.schemas import TRANSFORMED_METADATA, GraphInfo, schema_of, write_schema
+from tftflow.engine.schemas import GraphInfo, schema_of, write_schema
 from tftflow.errors import JobFailure
-from tftflow.formats.csv.writer import count_formulas
 from tftflow.formats.shards import ShardSpec
 from tftflow.input.rows import Selection
 from tftflow.job.plan import Plan
+from tftflow.output.layout import RAW_METADATA, REJECTED, REPORT, TRANSFORMED_METADATA
 from tftflow.output.manifest import ColumnDrift, Feature, Manifest, RowCounts, Split
 from tftflow.output.publishing import already_published, lay_out, publish
 from tftflow.output.staging import Staging
@@ -83,12 +81,12 @@ class Finisher:
         folder = self._staging.folder
         features = self._features(fit, written)
         write_schema(storage.join(folder, TRANSFORMED_METADATA), schema_of(features, fit.schema), fit.asset_map)
-        write_schema(storage.join(folder, "metadata"), self._raw_schema(fit))
+        write_schema(storage.join(folder, RAW_METADATA), self._raw_schema(fit))
         names = self.selection.split_names
-        layout = lay_out(
+        named = lay_out(
             self._staging, self.shards, written.shards if written else [], names if written else (), features
         )
-        splits = layout.splits if written else {name: Split(rows=account.rows[name]) for name in names}
+        splits = named.splits if written else {name: Split(rows=account.rows[name]) for name in names}
         if Counter({name: split.rows for name, split in splits.items()}) != account.rows:
             raise JobFailure.of("The input changed while the job was reading it. Run it again once it is complete.")
 
@@ -108,7 +106,7 @@ class Finisher:
         drifted = drift_message(drift or {}, limit)
         warnings = [*self.warnings, *sorted(account.warnings), *fit.warnings, *self._warnings(fit, account, written)]
         manifest = self._manifest(fit, account, features, splits, drift, [*warnings, *filter(None, [drifted])])
-        report = storage.join(folder, "report.html")
+        report = storage.join(folder, REPORT)
         storage.write_bytes(report, render_report(manifest, statistics, fitted).encode(errors="backslashreplace"))
         if drifted:
             logging.getLogger(__name__).warning("tftflow drift: %s", drifted)  # the Terraform alert looks for this
@@ -116,7 +114,7 @@ class Finisher:
                 raise JobFailure.of(
                     f"{drifted}\nSee {report}. Fit again, or raise --max_drift, or use --on_drift=warn."
                 )
-        publish(self._staging, layout, manifest, self.settings.output.overwrite)
+        publish(self._staging, named, manifest, self.settings.output.overwrite)
 
     def _features(self, fit: GraphInfo, written: Written | None) -> dict[str, Feature]:
         columns = {column.name: column for column in self.read_spec.columns}
@@ -157,7 +155,7 @@ class Finisher:
             if not account.rows[name]:
                 yield f"The split {name!r} has no rows."
         if account.rejected:
-            yield f"{account.rejected:,} bad rows were left out; they are in rejected/."
+            yield f"{account.rejected:,} bad rows were left out; they are in {REJECTED}/."
         for name, count in sorted(account.gaps.items()):
             yield f"{count:,} missing values in the lists of {name!r} were left out, so the later ones moved up."
         for name in self._inputs(fit) if self.selection.analyze else ():
@@ -171,12 +169,7 @@ class Finisher:
                 )
         for mark, rows in sorted(written.findings.marks.items()) if written else ():
             yield from mark.warnings(rows)
-        for name, cells in written.formulas.items() if written else ():
-            if cells := cells + count_formulas(pa.array([name], pa.large_binary())):
-                yield (
-                    f"The column {name!r} has {cells:,} cell{'s' * (cells > 1)}, its name included, that a spreadsheet "
-                    "would run as a formula. They are written exactly, so import the CSV files there as text."
-                )
+        yield from self.shards.output_format.warnings(written.hazards if written else {})
 
     def _manifest(
         self,

@@ -150,12 +150,8 @@ def _plan(
             settings = settings.model_copy(update={"keep": recipe.keep})
     required = labels_without_fill(settings.label_columns, list(_steps_by_source(recipe, saved_fit)))
     selection = plan_selection(settings, source, [name for name in required if name in columns])
-    text = [
-        name
-        for name in settings.keep
-        if source.read_spec.dialect and name in columns and columns[name].type == "string"
-    ]
-    shards = shard_spec(settings.output, selection.split_names, text)
+    strings = [name for name in settings.keep if name in columns and columns[name].type == "string"]
+    shards = shard_spec(settings.output, selection.split_names, strings if source.format.is_text else ())
     pins = tuple(map(storage.stat, {path for _, path in recipe.files})) if recipe else ()
     return replace(plan, settings=settings, job_spec=JobSpec(source, selection, shards, recipe, code, saved_fit, pins))
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from tftflow import storage
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.errors import TftflowError
-from tftflow.output.manifest import MANIFEST, SUCCESS, Manifest, read_manifest
-from tftflow.output.ownership import RUNS
+from tftflow.output import layout
+from tftflow.output.manifest import Manifest, read_manifest
 
 _KEY = ("transform_fn",)
-_GRAPH = ("transform_fn/saved_model.pb", "transformed_metadata/schema.pbtxt")
+_GRAPH = (layout.SAVED_MODEL, f"{layout.TRANSFORMED_METADATA}/{layout.SCHEMA_FILE}")
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class SavedFit:
         return bool(manifest and manifest.analyzed_splits and manifest.config["output"]["statistics"])
 
     def schema_file(self) -> str:
-        path = storage.join(self.folder, "metadata", "schema.pbtxt")
+        path = storage.join(self.folder, layout.RAW_METADATA, layout.SCHEMA_FILE)
         if not storage.exists(path):
             raise TftflowError(
                 f"{self.folder} has no metadata/schema.pbtxt to say what its graph takes. Give that as --schema.", _KEY
@@ -49,14 +49,13 @@ class SavedFit:
 
 def find_saved_fit(path: str) -> SavedFit:
     folder = path.rstrip("/")
-    if storage.exists(storage.join(folder, "saved_model.pb")) and folder.endswith("/transform_fn"):
+    is_graph = folder.endswith(f"/{layout.TRANSFORM_FN}")
+    if is_graph and storage.exists(storage.join(storage.parent(folder), layout.SAVED_MODEL)):
         folder = storage.parent(folder)
-    marks = (MANIFEST, "report.html")
-    if any(storage.exists(storage.join(folder, mark)) for mark in marks) or storage.list_files(
-        storage.join(folder, RUNS)
-    ):
+    has_marks = any(storage.exists(storage.join(folder, mark)) for mark in (layout.MANIFEST, layout.REPORT))
+    if has_marks or storage.list_files(storage.join(folder, layout.RUNS)):
         try:
-            pins = _pins(folder, SUCCESS)
+            pins = _pins(folder, layout.SUCCESS)
             return SavedFit(folder, read_manifest(folder), pins)
         except TftflowError as error:
             raise TftflowError(error.message, _KEY) from None
@@ -71,4 +70,4 @@ def find_saved_fit(path: str) -> SavedFit:
 def _pins(folder: str, *names: str) -> tuple[storage.FileInfo, ...]:
     paths = [storage.join(folder, name) for name in names]
     files = [storage.stat(path) for path in paths if storage.exists(path)]
-    return (*files, *storage.list_files(storage.join(folder, "transform_fn")))
+    return (*files, *storage.list_files(storage.join(folder, layout.TRANSFORM_FN)))

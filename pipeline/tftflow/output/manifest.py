@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import json
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, TypeAdapter
+from pydantic import BaseModel, ConfigDict
 
 from tftflow import storage
+from tftflow.columns.read_spec import ReadSpec
 from tftflow.config.settings import DriftSettings, Mode, OutputFormat
 from tftflow.errors import TftflowError
+from tftflow.formats.registry import INPUT_FORMATS
+from tftflow.output.layout import MANIFEST, SUCCESS
+from tftflow.types import Dtype, TensorKind
 
 FORMAT_VERSION = 1
-
-MANIFEST = "manifest.json"
-SUCCESS = "_SUCCESS"
 
 
 class Record(BaseModel):
@@ -38,9 +38,9 @@ class Split(Record):
 
 
 class Feature(Record):
-    dtype: Literal["int64", "float32", "string"]
+    dtype: Dtype
     shape: list[int | None]  # of one row; None is a dimension of varying length
-    tensor: Literal["dense", "sparse", "ragged"]
+    tensor: TensorKind
     cardinality: int | None = None  # ids lie in range(cardinality); -1 marks unseen where there is no OOV bucket
     role: Literal["feature", "label", "keep"] = "feature"
     sources: list[str] = []  # the raw columns that it is computed from
@@ -103,11 +103,9 @@ class _Config(Record):
 
 def _validated(content: Any) -> Manifest:
     """Users get `config`, `reading` and `steps` as plain data, but tftflow relies on their parts too."""
-    from tftflow.columns.read_spec import ReadSpec
-
     manifest = Manifest.model_validate(content)
     _Config.model_validate(manifest.config)
-    TypeAdapter(ReadSpec).validate_python(dataclasses.asdict(ReadSpec.from_json(manifest.reading)))
+    INPUT_FORMATS[ReadSpec.from_json(manifest.reading).format]
     for name, feature in manifest.features.items():
         for step, _ in zip(feature.steps, manifest.fitted[name] if feature.steps else (), strict=True):
             _Step.model_validate(step)

@@ -14,28 +14,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tftflow import storage
-from tftflow.output.manifest import MANIFEST, SUCCESS, is_finished
-
-EXAMPLES = "transformed_examples"
-RUNS = "_runs"
-SCRATCH = "scratch"
-JOURNAL = f"{RUNS}/tftflow-journal.json"
-LEASES = f"{RUNS}/tftflow-leases"
+from tftflow.output.layout import JOURNAL, MANIFEST, STAGED, SUCCESS
+from tftflow.output.layout import LEASES as LEASES
+from tftflow.output.layout import RUNS as RUNS
+from tftflow.output.manifest import is_finished
 
 _PARTIAL = re.compile(r"\.[0-9a-f]{8}\.partial\Z")  # what storage.open_write leaves when it is killed
 _LEASE = re.compile(rf"{LEASES}/[0-9a-f]{{32}}")
-_STAGED = re.compile(
-    rf"""{RUNS}/(?P<run>[^/]+)/(
-        {EXAMPLES}/Split-[^/]+/part-\d+(\.(gz|tfrecord|parquet|csv))+
-      | rejected/rejected-\d+\.jsonl
-      | transform_fn/(\w+\.pb(txt)? | variables/variables\.[^/]+ | (assets|assets\.extra|debug)/.+)
-      | (transformed_)?metadata/(schema\.pbtxt | asset_map | v1-json/schema\.json)
-      | statistics/.+\.(pb|pbtxt|binpb|json|tfrecord)
-      | report\.html | manifest\.json | features\.json | dataset_info\.json
-      | {SCRATCH}/.+
-    )""",
-    re.VERBOSE | re.DOTALL,
-)
 # A file browser leaves these in any folder that it shows. They are neither ours nor a reason to refuse.
 _DESKTOP_FILES = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 
@@ -68,7 +53,7 @@ def is_bookkeeping(name: str) -> bool:
 
 def staging_run(name: str) -> str | None:
     """The run that staged this file, if one did."""
-    found = _STAGED.fullmatch(_PARTIAL.sub("", name))
+    found = STAGED.fullmatch(_PARTIAL.sub("", name))
     return found["run"] if found else None
 
 

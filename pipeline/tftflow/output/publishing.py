@@ -15,20 +15,22 @@ from dataclasses import dataclass
 
 from tftflow import storage
 from tftflow.errors import JobFailure, listed
-from tftflow.formats.shards import Shard, ShardSpec
-from tftflow.output import ownership
+from tftflow.formats.base import Shard
+from tftflow.formats.shards import ShardSpec
+from tftflow.output import layout, ownership
+from tftflow.output.layout import EXAMPLES, JOURNAL, MANIFEST, REJECTED, RUNS, SAVED_MODEL, SCRATCH, SUCCESS
 from tftflow.output.locking import publishing_lock
-from tftflow.output.manifest import MANIFEST, SUCCESS, Feature, Manifest, Split
-from tftflow.output.ownership import EXAMPLES, JOURNAL, RUNS, SCRATCH, Claims, read_claims, staging_run, walk
+from tftflow.output.manifest import Feature, Manifest, Split
+from tftflow.output.ownership import Claims, read_claims, staging_run, walk
 from tftflow.output.staging import Staging, check_writable, overtaken
-from tftflow.output.tfds import write_tfds_files
+from tftflow.output.stored import all_stored_columns
 
 _REMOTE_THREADS = 16
 _ENDED_RUNS_KEPT = 100
 
 
 @dataclass(frozen=True)
-class Layout:
+class NamedShards:
     splits: dict[str, Split]
     staged: dict[str, Shard]  # by final name, relative to the output
 
@@ -43,24 +45,23 @@ def lay_out(
     shards: Iterable[Shard],
     split_names: Sequence[str],
     features: Mapping[str, Feature],
-) -> Layout:
-    """Give the shards their final names, and stage the files that describe them to tensorflow-datasets."""
+) -> NamedShards:
+    """Give the shards their final names, and stage the files that the format keeps beside them."""
     by_split: dict[str, list[Shard]] = {name: [] for name in split_names}
     for shard in sorted({shard.path: shard for shard in shards}.values(), key=lambda shard: shard.index):
         by_split[shard.split].append(shard)
     splits = {}
     staged: dict[str, Shard] = {}
     for split, members in by_split.items():
-        names = [
-            f"{EXAMPLES}/Split-{split}/{EXAMPLES}-{number:05d}-of-{len(members):05d}{spec.suffix}"
-            for number in range(len(members))
-        ]
+        names = [layout.shard(split, number, len(members), spec.suffix) for number in range(len(members))]
         splits[split] = Split(rows=sum(shard.rows for shard in members), files=names)
         staged.update(zip(names, members, strict=True))
-    if spec.format == "tfds" and staged:
+    if staged:
+        contents = spec.output_format.describe(by_split, all_stored_columns(features), layout.SHARD)
         with staging.explaining_errors():
-            write_tfds_files(staging.folder, by_split, features)
-    return Layout(splits, staged)
+            for name, content in zip(spec.output_format.side_files, contents, strict=True):
+                storage.write_bytes(storage.join(staging.folder, name), content)
+    return NamedShards(splits, staged)
 
 
 def already_published(staging: Staging) -> bool:
@@ -75,7 +76,7 @@ def already_published(staging: Staging) -> bool:
     return True
 
 
-def publish(staging: Staging, layout: Layout, manifest: Manifest, overwrite: str) -> None:
+def publish(staging: Staging, named: NamedShards, manifest: Manifest, overwrite: str) -> None:
     with staging.explaining_errors(), publishing_lock(staging.output) as confirm:
         publisher = _Publisher(staging, confirm)
         claims = read_claims(staging.output)
@@ -86,7 +87,7 @@ def publish(staging: Staging, layout: Layout, manifest: Manifest, overwrite: str
             if overwrite != "skip":
                 raise JobFailure.of(overtaken(staging.output))
         else:
-            publisher.replace(claims, layout, manifest)
+            publisher.replace(claims, named, manifest)
             publisher.clear_up(read_claims(staging.output))
 
 
@@ -103,10 +104,10 @@ class _Publisher:
     staging: Staging
     confirm_lock: Callable[[], None]
 
-    def replace(self, claims: Claims, layout: Layout, manifest: Manifest) -> None:
+    def replace(self, claims: Claims, named: NamedShards, manifest: Manifest) -> None:
         output, run_id = self.staging.output, self.staging.run_id
         present = set(walk(output))
-        sources = self._sources(present, claims, layout, manifest)
+        sources = self._sources(present, claims, named, manifest)
         new = frozenset([*sources, SUCCESS])
         if taken := sorted(name for name in new & present if not claims.published(name)):
             raise JobFailure.of(
@@ -128,28 +129,28 @@ class _Publisher:
         self.confirm_lock()
         storage.write_bytes(storage.join(output, SUCCESS), b"")
 
-    def _sources(self, present: set[str], claims: Claims, layout: Layout, manifest: Manifest) -> dict[str, str]:
+    def _sources(self, present: set[str], claims: Claims, named: NamedShards, manifest: Manifest) -> dict[str, str]:
         """Each file to publish -> its staged path, once it is certain that none is missing."""
         folder = self.staging.folder
         prefix = f"{RUNS}/{self.staging.run_id}/"
         staged = {name.removeprefix(prefix) for name in present if staging_run(name) == self.staging.run_id}
-        needed = [storage.relative(shard.path, folder) for shard in layout.staged.values()]
-        needed.append("transform_fn/saved_model.pb")
+        needed = [storage.relative(shard.path, folder) for shard in named.staged.values()]
+        needed.append(SAVED_MODEL)
         if self.staging.run_id in claims.ended_runs:
             raise JobFailure.of(overtaken(self.staging.output))
         missing = [name for name in needed if name not in staged]
-        if manifest.rows.rejected and not any(name.startswith("rejected/") for name in staged):
-            missing.append("rejected/")
+        if manifest.rows.rejected and not any(name.startswith(f"{REJECTED}/") for name in staged):
+            missing.append(f"{REJECTED}/")
         if missing:
             raise JobFailure.of(
                 f"Files were removed from {folder} while the job ran: {listed(missing, 3)}. Run it again."
             )
         sizes = {file.path: file.size for file in storage.list_files(storage.join(folder, EXAMPLES))}
-        if spoilt := [shard.path for shard in layout.staged.values() if sizes.get(shard.path) != shard.size]:
+        if spoilt := [shard.path for shard in named.staged.values() if sizes.get(shard.path) != shard.size]:
             raise JobFailure.of(f"{listed(spoilt, 3)} changed after the job wrote it. Run the job again.")
         rest = (name for name in staged if not name.startswith((f"{EXAMPLES}/", f"{SCRATCH}/")))
         sources = {name: storage.join(folder, name) for name in [*rest, MANIFEST] if not ownership.is_partial(name)}
-        return sources | {name: shard.path for name, shard in layout.staged.items()}
+        return sources | {name: shard.path for name, shard in named.staged.items()}
 
     def clear_up(self, claims: Claims) -> None:
         self._prune(claims.files)

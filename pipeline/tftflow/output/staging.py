@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from tftflow import storage
 from tftflow.errors import JobFailure, TftflowError, listed
-from tftflow.output.ownership import EXAMPLES, JOURNAL, RUNS, SCRATCH, parents, read_claims, walk
+from tftflow.output.layout import JOURNAL, RUNS, SCRATCH
+from tftflow.output.ownership import parents, read_claims, walk
 
 _OUTPUT_KEY = ("output", "path")
 
@@ -23,19 +24,13 @@ class Staging:
 
     @property
     def folder(self) -> str:
-        """Mirrors the final layout. `ownership` lists the names that may be used in it."""
+        """Mirrors the final layout. `layout` lists the names that may be used in it."""
         return storage.join(self.output, RUNS, self.run_id)
 
     @property
     def scratch(self) -> str:
         """For working files of any name: never published, and cleared with the rest."""
         return storage.join(self.folder, SCRATCH)
-
-    def shard_path(self, split: str, index: int, suffix: str) -> str:
-        return storage.join(self.folder, EXAMPLES, f"Split-{split}", f"part-{index:05d}{suffix}")
-
-    def rejected_path(self, index: int) -> str:
-        return storage.join(self.folder, "rejected", f"rejected-{index:05d}.jsonl")
 
     @contextlib.contextmanager
     def explaining_errors(self) -> Iterator[None]:

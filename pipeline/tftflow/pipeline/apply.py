@@ -11,8 +11,8 @@ import apache_beam as beam
 
 from tftflow.engine.applying import Applier, Findings
 from tftflow.engine.schemas import GraphInfo
-from tftflow.formats.csv.writer import count_formulas
-from tftflow.formats.shards import Shard, ShardSpec
+from tftflow.formats.base import Shard
+from tftflow.formats.shards import ShardSpec
 from tftflow.input.rows import Block
 from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import ACCOUNT, BlockPass, PassSpec, Sketches, failing_clearly
@@ -24,7 +24,7 @@ _BATCHES = "batches"
 
 @dataclass(frozen=True)
 class ApplySpec:
-    scan: PassSpec
+    pass_spec: PassSpec
     shards: ShardSpec
     num_shards: int
     keep: tuple[str, ...]
@@ -36,13 +36,13 @@ class Written:
     shards: list[Shard] = field(default_factory=list)
     sketches: Sketches = field(default_factory=Sketches)
     findings: Findings = field(default_factory=Findings)
-    formulas: Counter[str] = field(default_factory=Counter)  # cells by column of a CSV output
+    hazards: Counter[str] = field(default_factory=Counter)  # see OutputFormat.count_hazards
 
     def merge(self, other: Written) -> Written:
         self.shards += other.shards
         self.sketches.merge(other.sketches)
         self.findings.merge(other.findings)
-        self.formulas.update(other.formulas)
+        self.hazards.update(other.hazards)
         return self
 
 
@@ -63,7 +63,9 @@ class ApplyAndWrite(beam.PTransform):
         done = blocks | "Apply" >> apply.with_outputs(ACCOUNT, _BATCHES, main="written")
         written = done.written
         if spec.num_shards:
-            write = WriteFixedShards(spec.scan.staging, spec.shards, spec.num_shards, spec.scan.selection.split_names)
+            write = WriteFixedShards(
+                spec.pass_spec.staging, spec.shards, spec.num_shards, spec.pass_spec.selection.split_names
+            )
             shards = done[_BATCHES] | write | "AsWritten" >> beam.Map(lambda shard: Written([shard]))
             written = (written, shards) | beam.Flatten()
         return written | MergeAll(), done[ACCOUNT]
@@ -77,22 +79,21 @@ class _Apply(beam.DoFn):
         limit_threads()
 
     def process(self, block: Block, fit: GraphInfo) -> Iterator[Any]:
-        spec, staging, written = self._spec, self._spec.scan.staging, Written()
+        spec, staging, written = self._spec, self._spec.pass_spec.staging, Written()
         if fit.has_steps:
             skip_optimizer()
-        scan = BlockPass(block, spec.scan, "Transforming", spec.accounts)
+        rows = BlockPass(block, spec.pass_spec, "Transforming", spec.accounts)
         with failing_clearly(), explaining_tensorflow(block), ShardWriter(staging, spec.shards, block.index) as writer:
-            applier = Applier(staged_transform_fn(spec.scan), fit, spec.scan.read_spec, spec.keep)
-            results = ((split, result) for split, batch in scan for result in applier.apply(batch, written.findings))
+            applier = Applier(staged_transform_fn(spec.pass_spec), fit, spec.pass_spec.read_spec, spec.keep)
+            results = ((split, result) for split, batch in rows for result in applier.apply(batch, written.findings))
             for number, (split, result) in enumerate(results):
-                if spec.scan.statistics:
+                if spec.pass_spec.statistics:
                     written.sketches.add(split, result)
-                if spec.shards.format == "csv":
-                    written.formulas.update({name: count_formulas(result[name]) for name in result.schema.names})
+                written.hazards.update(spec.shards.output_format.count_hazards(result))
                 if spec.num_shards:
                     yield beam.pvalue.TaggedOutput(_BATCHES, (block.index, number, split, result))
                 else:
                     writer.write(split, result)
         written.shards = writer.shards
         yield written
-        yield from scan.outputs()
+        yield from rows.outputs()

@@ -14,7 +14,6 @@ from tftflow.input.source import Source
 from tftflow.pipeline.spill import explaining_scratch
 
 _INPUT_BYTES = range(16 << 20, 16 << 30)  # a smaller input gains nothing, and a larger one would fill a laptop
-_SLOW_FORMATS = ("tfrecord", "sequence_example")
 _SPARE_DISK = 4  # times the input's size
 
 SplitBatch = tuple[str, pa.RecordBatch]
@@ -28,7 +27,7 @@ class BatchCache:
     def pays_for(source: Source) -> bool:
         size = source.estimated_bytes
         has_room = shutil.disk_usage(tempfile.gettempdir()).free > _SPARE_DISK * size
-        return source.read_spec.format in _SLOW_FORMATS and size in _INPUT_BYTES and has_room
+        return source.format.holds_examples and size in _INPUT_BYTES and has_room
 
     def record(self, block: int, batches: Iterable[SplitBatch]) -> Iterator[SplitBatch]:
         """Pass the batches on. The block's file appears once they have all gone by."""

@@ -14,8 +14,6 @@ from tftflow.input.blocks import Block, LargeFile
 from tftflow.pipeline.passes import failing_clearly
 from tftflow.pipeline.pins import unchanged
 
-_Scanned = tuple[LargeFile, int, Any]
-
 
 @dataclass(frozen=True)
 class _Range:
@@ -26,7 +24,7 @@ class _Range:
 class FindBlocks(beam.PTransform):
     """PBegin -> PCollection[Block].
 
-    Files larger than ``block_bytes`` are scanned range by range on the workers, to find where records start.
+    Files larger than ``block_bytes`` are surveyed range by range on the workers, to find where records start.
     """
 
     def __init__(self, files: Sequence[InputFile], read_spec: ReadSpec, block_bytes: int) -> None:
@@ -43,8 +41,8 @@ class FindBlocks(beam.PTransform):
             | "Large files" >> beam.Create(self._large, reshuffle=False)
             | "List ranges" >> beam.FlatMap(_ranges)
             | "Spread ranges" >> Spread()
-            | "Scan" >> beam.Map(_scan, self._read_spec)
-            | "Gather scans" >> beam.GroupByKey()
+            | "Survey" >> beam.Map(_survey, self._read_spec)
+            | "Gather surveys" >> beam.GroupByKey()
             | "Cut" >> beam.FlatMap(_cut, self._read_spec)
         )
         return (whole, found) | beam.Flatten() | "Spread blocks" >> Spread()
@@ -57,28 +55,20 @@ class Spread(beam.PTransform):
     """
 
     def expand(self, work: beam.PCollection[Any]) -> beam.PCollection[Any]:
-        return work | beam.Map(_keyed) | beam.GroupByKey() | beam.FlatMap(_unkeyed)
-
-
-def _keyed(work: Any) -> tuple[int, Any]:
-    return work.index, work
-
-
-def _unkeyed(group: tuple[int, Iterable[Any]]) -> Iterable[Any]:
-    return group[1]
+        return work | beam.Map(lambda one: (one.index, one)) | beam.GroupByKey() | beam.FlatMap(lambda group: group[1])
 
 
 def _ranges(large: LargeFile) -> Iterator[_Range]:
     return (_Range(large.first_index + number, large) for number in range(large.count))
 
 
-def _scan(work: _Range, read_spec: ReadSpec) -> tuple[int, _Scanned]:
-    large, number = work.large, work.index - work.large.first_index
+def _survey(work: _Range, read_spec: ReadSpec) -> tuple[int, tuple[_Range, Any]]:
+    large = work.large
     with unchanged(large.file), failing_clearly():
-        return large.first_index, (large, number, blocks.scan_range(large, number, read_spec))
+        return large.first_index, (work, blocks.survey_range(large, work.index - large.first_index, read_spec))
 
 
-def _cut(group: tuple[int, Iterable[_Scanned]], read_spec: ReadSpec) -> list[Block]:
-    scans = list(group[1])
-    with unchanged(scans[0][0].file), failing_clearly():
-        return blocks.join_scans(scans[0][0], [(number, scan) for _, number, scan in scans], read_spec)
+def _cut(group: tuple[int, Iterable[tuple[_Range, Any]]], read_spec: ReadSpec) -> list[Block]:
+    ranges, surveys = zip(*sorted(group[1], key=lambda pair: pair[0].index), strict=True)
+    with unchanged(ranges[0].large.file), failing_clearly():
+        return blocks.cut_file(ranges[0].large, surveys, read_spec)

@@ -10,22 +10,20 @@ import contextlib
 import dataclasses
 import json
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, BinaryIO, Self
+from typing import BinaryIO, Self
 
 import apache_beam as beam
 import pyarrow as pa
 
 from tftflow import storage
-from tftflow.formats.shard_files import ShardFile, open_shard
-from tftflow.formats.shards import Shard, ShardSpec, shard_spec
+from tftflow.formats.base import Shard, WriteBatch
+from tftflow.formats.shards import ShardSpec
+from tftflow.input.rows import BadRow
+from tftflow.output import layout
 from tftflow.output.staging import Staging
-
-if TYPE_CHECKING:
-    from tftflow.input.rows import BadRow
-
-__all__ = ["RejectWriter", "Shard", "ShardSpec", "ShardWriter", "WriteFixedShards", "shard_spec"]
 
 _GATHER_BYTES = 8 << 20
 
@@ -56,20 +54,34 @@ class ShardWriter(_StagedFiles):
     def __init__(self, staging: Staging, spec: ShardSpec, block_index: int) -> None:
         super().__init__(staging, block_index)
         self._spec = spec
-        self._files: dict[str, ShardFile] = {}
-
-    def _path(self, split: str) -> str:
-        return self._staging.shard_path(split, self._index, self._spec.suffix)
+        self._writers: dict[str, WriteBatch] = {}
+        self._rows: Counter[str] = Counter()
+        self._sizes: dict[str, int] = {}  # known once a file is closed
 
     def write(self, split: str, batch: pa.RecordBatch) -> None:
         with self._staging.explaining_errors():
-            if split not in self._files:
-                self._files[split] = self._open.enter_context(open_shard(self._path(split), self._spec, batch.schema))
-            self._files[split].write(batch)
+            if split not in self._writers:
+                self._writers[split] = self._open.enter_context(self._writer(split, batch.schema))
+            if batch.num_rows:
+                self._writers[split](batch)
+                self._rows[split] += batch.num_rows
 
     @property
     def shards(self) -> list[Shard]:
-        return [Shard(split, self._index, self._path(split), f.rows, f.size) for split, f in self._files.items()]
+        return [
+            Shard(name, self._index, self._path(name), self._rows[name], size) for name, size in self._sizes.items()
+        ]
+
+    @contextlib.contextmanager
+    def _writer(self, split: str, schema: pa.Schema) -> Iterator[WriteBatch]:
+        spec = self._spec
+        with storage.open_write(self._path(split)) as file:
+            with spec.output_format.writer(file, schema, spec.compression, spec.text_columns) as write:
+                yield write
+            self._sizes[split] = file.tell()
+
+    def _path(self, split: str) -> str:
+        return storage.join(self._staging.folder, layout.staged_shard(split, self._index, self._spec.suffix))
 
 
 class RejectWriter(_StagedFiles):
@@ -82,7 +94,8 @@ class RejectWriter(_StagedFiles):
             return
         with self._staging.explaining_errors():
             if self._file is None:
-                self._file = self._open.enter_context(storage.open_write(self._staging.rejected_path(self._index)))
+                path = storage.join(self._staging.folder, layout.rejected_file(self._index))
+                self._file = self._open.enter_context(storage.open_write(path))
             self._file.write("".join(json.dumps(dataclasses.asdict(row)) + "\n" for row in rows).encode())
 
 

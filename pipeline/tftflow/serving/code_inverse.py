@@ -11,6 +11,7 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from tftflow import storage
+from tftflow.output.layout import ASSETS
 from tftflow.output.manifest import Feature
 from tftflow.serving.inverse import as_integers, as_numbers, invert_vocabulary, no_inverse
 from tftflow.serving.requests import from_dense
@@ -49,7 +50,7 @@ def invert_user_code(transformer: Transformer, name: str, values: ArrayLike) -> 
 
 def _vocabulary(transformer: Transformer, apply: Curve, dtype: tf.DType) -> str | None:
     """The longest vocabulary file whose every token the feature turns into that token's line number."""
-    assets = storage.list_files(os.path.join(transformer.fn.path, "assets"))
+    assets = storage.list_files(os.path.join(os.path.dirname(transformer.fn.path), ASSETS))
     for path, _, _ in sorted(assets, key=lambda file: -file.size):
         tokens = np.array(saved_lines(path), object)
         with contextlib.suppress(ValueError, OverflowError):  # words cannot be an int column's vocabulary

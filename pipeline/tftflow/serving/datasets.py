@@ -12,11 +12,13 @@ import numpy as np
 import tensorflow as tf
 
 from tftflow import storage
+from tftflow.backend.parse_spec import parse_spec
 from tftflow.errors import TftflowError
-from tftflow.formats.tfrecord.writer import encode_examples
-from tftflow.output.manifest import MANIFEST, Feature, Manifest, Split, check_same_run, replaced, same_run
-from tftflow.output.shards import read_records, read_shard
-from tftflow.output.stored import has_indices, stored_columns
+from tftflow.formats.registry import OUTPUT_FORMATS
+from tftflow.output.layout import MANIFEST
+from tftflow.output.manifest import Feature, Manifest, Split, check_same_run, replaced, same_run
+from tftflow.output.shards import read_examples
+from tftflow.output.stored import stored_columns
 from tftflow.serving.models import as_ragged, id_lists
 
 _FILES_AT_ONCE = 8
@@ -56,7 +58,7 @@ def make_dataset(folder: str, manifest: Manifest, split: Split, batching: Batchi
     used = {name: feature for name, feature in manifest.features.items() if feature.role != "keep"}
     if not used:
         raise TftflowError(f"{folder} has only kept columns, which a dataset leaves out. Read its files instead.")
-    spec = {name: _parse_spec(name, feature) for name, feature in used.items()}
+    spec = {name: parse_spec(stored_columns(name, one), one.tensor, one.shape) for name, one in used.items()}
 
     @tf.autograph.experimental.do_not_convert
     def parse(examples: tf.Tensor) -> Any:
@@ -90,16 +92,15 @@ def make_dataset(folder: str, manifest: Manifest, split: Split, batching: Batchi
 
 
 def _examples(path: tf.Tensor, folder: str, manifest: Manifest) -> tf.data.Dataset:
-    is_tfrecord = manifest.output_format in ("tfrecord", "tfds")
-    if is_tfrecord and not storage.is_remote(folder):  # no Python in this graph, so that it can be serialized
+    if OUTPUT_FORMATS[manifest.output_format].holds_examples and not storage.is_remote(folder):
+        # There is no Python in this graph, so that it can be serialized.
         run = rf'(?s).*"run_id":\s*"{re.escape(manifest.run_id)}".*'
         is_same = tf.strings.regex_full_match(tf.io.read_file(storage.join(folder, MANIFEST)), run)
         with tf.control_dependencies([tf.debugging.Assert(is_same, [replaced(folder)])]):
             return tf.data.TFRecordDataset(tf.identity(path), "GZIP" if manifest.compression == "gzip" else "")
 
     def lists(encoded: bytes) -> Iterator[np.ndarray]:
-        file = encoded.decode()
-        shard = read_records(file, manifest) if is_tfrecord else map(encode_examples, read_shard(file, manifest))
+        shard = read_examples(encoded.decode(), manifest)
         with same_run(folder, manifest.run_id):
             records = next(shard, None)  # once the file is open, it stays the same one
         while records is not None:
@@ -115,23 +116,3 @@ def _shuffle_rows(features: Mapping[str, Feature]) -> int:
     sizes = [math.prod(size or 100 for size in feature.shape) for feature in features.values()]
     row_bytes = sum(4 * size + 32 for size in sizes)
     return min(max(_SHUFFLE_BYTES // row_bytes, _SHUFFLE_ROWS.start), _SHUFFLE_ROWS.stop)
-
-
-def _parse_spec(name: str, feature: Feature) -> Any:
-    dtype = tf.as_dtype(feature.dtype)
-    values, *structure = stored_columns(name, feature)
-    if values.shape is not None:
-        return tf.io.FixedLenFeature(values.shape, dtype)
-    if has_indices(feature):
-        size = [-1 if size is None else size for size in feature.shape]
-        return tf.io.SparseFeature([column.name for column in structure], values.name, dtype, size, already_sorted=True)
-    if feature.tensor != "ragged":
-        return tf.io.VarLenFeature(dtype)
-    lengths = iter(structure)
-    partitions = [
-        tf.io.RaggedFeature.RowLengths(next(lengths).name)
-        if size is None
-        else tf.io.RaggedFeature.UniformRowLength(size)
-        for size in feature.shape[1:]
-    ]
-    return tf.io.RaggedFeature(dtype, values.name, partitions, tf.int64)

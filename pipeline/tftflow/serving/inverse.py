@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from tftflow import storage
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.errors import TftflowError
+from tftflow.output.layout import ASSETS
 from tftflow.output.manifest import Manifest
 from tftflow.steps import STEPS, Step
 from tftflow.steps.vocabulary_file import saved_lines
@@ -134,7 +135,7 @@ def invert_vocabulary(folder: str, name: str, file: str, values: ArrayLike, with
     ids = as_numbers(name, values)
     if not np.all(np.isfinite(ids) & (ids == np.round(ids))):
         raise TftflowError(f"The values of {name!r} must be whole ids. For a model's scores, take the argmax first.")
-    lines = saved_lines(storage.join(folder, "transform_fn", "assets", file))
+    lines = saved_lines(storage.join(folder, ASSETS, file))
     is_text = not file.endswith(".tfrecord.gz")
 
     def token(index: int) -> str | bytes | None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tftflow.formats.registry import INPUT_FORMATS
 from tftflow.serving.transformer import Transformer
 from tftflow.types import Column
 
@@ -105,7 +106,7 @@ def parse_examples(examples: tf.Tensor, specs: Mapping[str, tf.TypeSpec], transf
             keys[name], lists[name] = f"{name}$lists", column
             parsed_from = sequences if column.shape == (None, None) else context
             parsed_from[keys[name]] = tf.io.RaggedFeature(spec.dtype, column.name, row_splits_dtype=tf.int64)
-    if sequences or transformer.read_spec.format == "sequence_example":
+    if sequences or INPUT_FORMATS[transformer.read_spec.format].holds_sequences:
         in_context, in_sequences, _ = tf.io.parse_sequence_example(examples, context, sequences)
         parsed = {**in_context, **in_sequences}
     else:

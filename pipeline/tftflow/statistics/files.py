@@ -12,10 +12,10 @@ from tensorflow_metadata.proto.v0 import statistics_pb2
 
 from tftflow import storage
 from tftflow.errors import TftflowError
+from tftflow.output.layout import STATISTICS, STATISTICS_FILE
 from tftflow.statistics.columns import DISTINCT, EXACT_MAX, EXACT_MIN, UNDERCOUNT
 
-FOLDER = "statistics"
-_FILE = re.compile(r"(before|after)/Split-([^/]+)/FeatureStats\.pb")
+_FILE = re.compile(STATISTICS_FILE.format(stage="(before|after)", split="([^/]+)"))
 
 Bucket = tuple[float, float, float]  # low, high, count
 
@@ -32,14 +32,14 @@ def write_statistics(folder: str, statistics: Statistics) -> None:
     for stage, datasets in (("before", statistics.before), ("after", statistics.after)):
         for split, dataset in datasets.items():
             content = statistics_pb2.DatasetFeatureStatisticsList(datasets=[dataset]).SerializeToString()
-            storage.write_bytes(storage.join(folder, FOLDER, stage, f"Split-{split}", "FeatureStats.pb"), content)
+            storage.write_bytes(storage.join(folder, STATISTICS_FILE.format(stage=stage, split=split)), content)
 
 
 def read_statistics(folder: str) -> Statistics | None:
     """None when the run kept no statistics."""
-    root = storage.join(storage.absolute(folder), FOLDER)
+    root = storage.absolute(folder)
     stages: dict[str, dict[str, Any]] = {"before": {}, "after": {}}
-    for file in storage.list_files(root):
+    for file in storage.list_files(storage.join(root, STATISTICS)):
         if found := _FILE.fullmatch(storage.relative(file.path, root)):
             try:
                 content = statistics_pb2.DatasetFeatureStatisticsList.FromString(storage.read_bytes(file.path))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import gzip
-import struct
+import io
 import zlib
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from tftflow import storage
 from tftflow.errors import TftflowError, explained
+from tftflow.formats.tfrecord.frames import read_records
 from tftflow.summaries.vocabulary import STAND_IN
 
 
@@ -57,13 +58,7 @@ def _lines(content: bytes, path: str) -> list[bytes]:
 
 
 def _records(content: bytes, path: str) -> list[bytes]:
-    records, start = [], 0
     try:
-        data = gzip.decompress(content)  # which checks the content, so the records' own checksums can go unread
-        while start < len(data):
-            (length,) = struct.unpack_from("<Q", data, start)
-            records.append(struct.unpack_from(f"{length}s4x", data, start + 12)[0])
-            start += length + 16
-    except (OSError, EOFError, zlib.error, struct.error) as error:
+        return [record for some in read_records(io.BytesIO(gzip.decompress(content)), path) for record in some]
+    except (OSError, EOFError, zlib.error, TftflowError) as error:
         raise TftflowError(f"{path} is not a gzipped TFRecord file ({error}). Check file_format.") from None
-    return records

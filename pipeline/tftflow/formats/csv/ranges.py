@@ -1,6 +1,6 @@
 """Cutting one plain CSV file into parts, exactly.
 
-A range cannot tell by itself whether it starts inside a quoted cell. So each is scanned for both cases, in parallel,
+A range cannot tell by itself whether it starts inside a quoted cell. So each is surveyed for both cases, in parallel,
 and one cheap walk over the results picks the true case of each.
 """
 
@@ -30,8 +30,7 @@ class LineRange:
     resumes: tuple[int, int] | None  # when it starts inside: where the next record starts, and the lines before that
 
 
-def scan_range(file: InputFile, dialect: Dialect, start: int, end: int) -> LineRange | None:
-    """None when the file can only be read from its start."""
+def survey_range(file: InputFile, dialect: Dialect, start: int, end: int) -> LineRange | None:
     header = read_header(file.path, dialect)
     if header.compressed or not text.can_be_split(header.encoding):
         return None
@@ -63,13 +62,12 @@ def _after_lines(file: InputFile, position: int, count: int) -> int:
     return file.size
 
 
-def join_scans(file: InputFile, scans: Sequence[LineRange]) -> list[Part]:
-    """The parts of a file, at most one for each range, from the scans of all its ranges in order."""
+def cut(file: InputFile, surveys: Sequence[LineRange]) -> list[Part]:
     cuts: dict[int, int] = {}  # a record's position -> its line
-    inside, line = False, scans[0].header_lines + 1
-    for scan in scans:
-        if found := (scan.resumes if inside else (scan.start, 0)):
+    inside, line = False, surveys[0].header_lines + 1
+    for survey in surveys:
+        if found := (survey.resumes if inside else (survey.start, 0)):
             cuts.setdefault(found[0], line + found[1])
-        inside, line = scan.ends_inside[inside], line + scan.lines
+        inside, line = survey.ends_inside[inside], line + survey.lines
     starts = [start for start in cuts if start < file.size]
     return [Part(file, start, end, cuts[start]) for start, end in zip(starts, [*starts[1:], file.size], strict=False)]

@@ -1,29 +1,70 @@
-"""Transformed batches as CSV, cell for cell what tft.coders.CsvCoder writes."""
+"""Transformed batches as CSV, cell for cell what tft.coders.CsvCoder writes, and back."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import csv
+import io
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv as arrow_csv
+
+from tftflow.formats import streams
+from tftflow.formats.base import OutputFormat, WriteBatch
+from tftflow.types import Column
 
 DELIMITER = ","
 SECONDARY_DELIMITER = "|"
 
+_BLOCK_BYTES = 32 << 20  # also the longest line that can be read back
 _FORMULA = r"^\s*(=|[-+@].)"
 _NUMBER = r"^\s*[-+][\d.,]+([eE][-+]?\d+)?$"
 
 
-def encode_header(names: Sequence[str]) -> pa.Buffer:
-    return _lines([pa.array([name.encode()], pa.large_binary()) for name in names])
+class CsvOutput(OutputFormat):
+    suffixes = {"none": ".csv", "gzip": ".csv.gz"}
+
+    @contextlib.contextmanager
+    def writer(
+        self, file: BinaryIO, schema: pa.Schema, compression: str, text_columns: Collection[str]
+    ) -> Iterator[WriteBatch]:
+        with streams.compressing(file, compression) as write:
+            write(_lines([pa.array([name.encode()], pa.large_binary()) for name in schema.names]))
+            yield lambda batch: write(encode_lines(batch))
+
+    def read(self, file: BinaryIO, path: str, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+        reader = arrow_csv.open_csv(
+            file,
+            read_options=arrow_csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES),
+            parse_options=arrow_csv.ParseOptions(newlines_in_values=True),
+            convert_options=arrow_csv.ConvertOptions(
+                column_types={column.name: pa.large_binary() for column in columns}
+            ),
+        )
+        for batch in reader:
+            yield pa.record_batch({column.name: _from_cells(batch[column.name], column) for column in columns})
+
+    def count_hazards(self, batch: pa.RecordBatch) -> Mapping[str, int]:
+        return {name: _count_formulas(batch[name]) for name in batch.schema.names}
+
+    def warnings(self, hazards: Mapping[str, int]) -> list[str]:
+        return [
+            f"The column {name!r} has {cells:,} cell{'s' * (cells > 1)}, its name included, that a spreadsheet "
+            "would run as a formula. They are written exactly, so import the CSV files there as text."
+            for name, count in hazards.items()
+            if (cells := count + _count_formulas(pa.array([name], pa.large_binary())))
+        ]
 
 
 def encode_lines(batch: pa.RecordBatch) -> pa.Buffer:
     return _lines(batch.columns)
 
 
-def count_formulas(column: pa.Array) -> int:
+def _count_formulas(column: pa.Array) -> int:
     """The cells that a spreadsheet would run. They are written as they are, since programs read these files."""
     if pa.types.is_large_list(column.type):
         column = pc.list_slice(column, 0, 1).flatten()
@@ -89,3 +130,20 @@ def _numbers(values: pa.Array) -> pa.Array:
         return text
     spelled = pa.array(numbers[unusual].astype("S").tolist(), pa.large_binary())
     return pc.replace_with_mask(text, pa.array(unusual), spelled)
+
+
+def _from_cells(cells: pa.Array, column: Column) -> pa.Array:
+    if column.tensor != "dense":
+        cells = pc.if_else(pc.equal(pc.binary_length(cells), 0), pa.scalar(None, cells.type), cells)
+    if column.is_scalar:
+        return cells.cast(column.arrow_type)
+    if pc.any(pc.match_substring(cells, '"')).as_py():
+        return pa.array(
+            [None if cell is None else _quoted_items(cell) for cell in cells.to_pylist()], column.arrow_type
+        )
+    return pc.split_pattern(cells, SECONDARY_DELIMITER).cast(column.arrow_type)
+
+
+def _quoted_items(cell: bytes) -> list[bytes]:
+    items = next(csv.reader(io.StringIO(cell.decode("latin-1"), newline=""), delimiter=SECONDARY_DELIMITER))
+    return [item.encode("latin-1") for item in items]

@@ -18,9 +18,77 @@ from tftflow.columns.parsed import Cells, Parsed, Sample, lacking_columns, sprea
 from tftflow.columns.read_spec import InputFile, Part, ReadSpec
 from tftflow.errors import TftflowError, explained, listed
 from tftflow.formats import streams
+from tftflow.formats.base import Expected, InputFormat
 
 _LEAST_CELL_BYTES = 8  # in memory, however well it is encoded in the file
 _MOST_ROWS = 65_536
+
+
+class ParquetInput(InputFormat):
+    name, title = "parquet", "Parquet"
+    usual_expansion = 4
+
+    def recognizes(self, path: str, head: streams.Head) -> bool:
+        is_parquet = head.data.startswith(b"PAR1\x15")
+        if is_parquet and head.compressed:
+            advice = "Decompress it: Parquet has its own compression."
+            raise TftflowError(f"{path} is Parquet inside gzip. {advice}", ("input", "files"))
+        return is_parquet
+
+    def sample(self, shares: Mapping[InputFile, int], expected: Expected) -> Sample:
+        groups: list[Cells] = []
+        schemas: dict[str, dict[str, pa.DataType]] = {}
+        in_memory = 0
+        for number, (file, share) in enumerate(shares.items()):
+            with _opened(file.path) as opened:
+                schemas[file.path] = columns = _columns(opened, file.path)
+                readable = [name for name, kind in columns.items() if _is_readable(kind)]
+                every = range(opened.num_row_groups)
+                size = sum(_row_bytes(opened, group) * opened.metadata.row_group(group).num_rows for group in every)
+                in_memory += size
+                chosen = every if size <= share else spread(every, max(1, limits.SAMPLE_WINDOWS // len(shares)))
+                for group in chosen:
+                    for table in _tables(opened, file.path, group, share // len(chosen) if size > share else share):
+                        groups.append(_cells(table, readable, number))
+                        if size > share:
+                            break
+        kinds = {name: kind for columns in schemas.values() for name, kind in columns.items()}
+        unread = [name for name, kind in kinds.items() if not _is_readable(kind)]
+        for path, columns in schemas.items():
+            _require(path, columns, [name for name in expected.names if name not in expected.optional])
+        lacking = lacking_columns({path: [n for n in one if _is_readable(one[n])] for path, one in schemas.items()})
+        warnings = [f"Column {name!r} is not read: no tensor holds its type, {kinds[name]}." for name in unread]
+        files = list(shares)
+        expansion = in_memory / sum(file.size for file in files)
+        return Sample(self, groups, files, expansion, unread=tuple(unread), lacking=lacking, warnings=warnings)
+
+    def read_part(self, part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
+        if not part.file.size:
+            return
+        with _opened(part.file.path) as file:
+            columns = _columns(file, part.file.path)
+            _require(part.file.path, columns, [name for name in read_spec.names if name not in read_spec.unused])
+            names = [name for name in read_spec.names if name in columns and _is_readable(columns[name])]
+            unread, number = tuple(sorted(columns.keys() - set(read_spec.names))), part.first_line
+            for group in range(part.start, file.num_row_groups if part.end is None else part.end):
+                for table in _tables(file, part.file.path, group, limits.BATCH_BYTES):
+                    yield _parsed(table, names, number, unread)
+                    number += table.num_rows
+
+    def survey_range(self, file: InputFile, start: int, end: int, read_spec: ReadSpec) -> object:
+        return ()  # the footer tells all
+
+    def cut(self, file: InputFile, surveys: Sequence[object]) -> list[Part]:
+        """Parts of whole row groups, with about as many rows each."""
+        with _opened(file.path) as opened:
+            sizes = [opened.metadata.row_group(group).num_rows for group in range(opened.num_row_groups)]
+        cuts: dict[int, tuple[int, int]] = {}  # a part -> its first row group and row
+        before, total = 0, sum(sizes) + 1
+        for group, size in enumerate(sizes):
+            cuts.setdefault(before * len(surveys) // total, (group, before + 1))
+            before += size
+        ends = [*(group for group, _ in cuts.values()), len(sizes)][1:]
+        return [Part(file, group, end, row) for (group, row), end in zip(cuts.values(), ends, strict=False)]
 
 
 @contextlib.contextmanager
@@ -106,20 +174,6 @@ def _is_readable(kind: pa.DataType) -> bool:
     return True
 
 
-def read_part(part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
-    if not part.file.size:
-        return
-    with _opened(part.file.path) as file:
-        columns = _columns(file, part.file.path)
-        _require(part.file.path, columns, [name for name in read_spec.names if name not in read_spec.unused])
-        names = [name for name in read_spec.names if name in columns and _is_readable(columns[name])]
-        unread, number = tuple(sorted(columns.keys() - set(read_spec.names))), part.first_line
-        for group in range(part.start, file.num_row_groups if part.end is None else part.end):
-            for table in _tables(file, part.file.path, group, limits.BATCH_BYTES):
-                yield _parsed(table, names, number, unread)
-                number += table.num_rows
-
-
 def _parsed(table: pa.Table, names: Sequence[str], first_number: int, unread: tuple[str, ...]) -> Parsed:
     def locate(row: int) -> tuple[int, str]:
         content = {name: _printable(table[name][row]) for name in table.column_names}
@@ -133,45 +187,3 @@ def _printable(cell: pa.Scalar) -> object:
         return cell.as_py()
     except (OverflowError, ValueError):  # a time beyond Python's calendar
         return getattr(cell, "value", None)
-
-
-def cut_file(file: InputFile, count: int) -> list[Part]:
-    """At most ``count`` parts of whole row groups, with about as many rows each."""
-    with _opened(file.path) as opened:
-        sizes = [opened.metadata.row_group(group).num_rows for group in range(opened.num_row_groups)]
-    cuts: dict[int, tuple[int, int]] = {}  # a part -> its first row group and row
-    before, total = 0, sum(sizes) + 1
-    for group, size in enumerate(sizes):
-        cuts.setdefault(before * count // total, (group, before + 1))
-        before += size
-    ends = [*(group for group, _ in cuts.values()), len(sizes)][1:]
-    return [Part(file, group, end, row) for (group, row), end in zip(cuts.values(), ends, strict=False)]
-
-
-def sample_parquet(shares: Mapping[InputFile, int], known: Collection[str], optional: Collection[str]) -> Sample:
-    """``shares`` holds the bytes to read from each file."""
-    groups: list[Cells] = []
-    schemas: dict[str, dict[str, pa.DataType]] = {}
-    in_memory = 0
-    for number, (file, share) in enumerate(shares.items()):
-        with _opened(file.path) as opened:
-            schemas[file.path] = columns = _columns(opened, file.path)
-            readable = [name for name, kind in columns.items() if _is_readable(kind)]
-            every = range(opened.num_row_groups)
-            size = sum(_row_bytes(opened, group) * opened.metadata.row_group(group).num_rows for group in every)
-            in_memory += size
-            chosen = every if size <= share else spread(every, max(1, limits.SAMPLE_WINDOWS // len(shares)))
-            for group in chosen:
-                for table in _tables(opened, file.path, group, share // len(chosen) if size > share else share):
-                    groups.append(_cells(table, readable, number))
-                    if size > share:
-                        break
-    kinds = {name: kind for columns in schemas.values() for name, kind in columns.items()}
-    unread = [name for name, kind in kinds.items() if not _is_readable(kind)]
-    for path, columns in schemas.items():
-        _require(path, columns, [name for name in known if name not in optional])
-    lacking = lacking_columns({path: [n for n in one if _is_readable(one[n])] for path, one in schemas.items()})
-    warnings = [f"Column {name!r} is not read: no tensor holds its type, {kinds[name]}." for name in unread]
-    files = list(shares)
-    expansion = in_memory / sum(file.size for file in files)
-    return Sample("parquet", groups, files, expansion, unread=tuple(unread), lacking=lacking, warnings=warnings)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import BinaryIO
 
 import google_crc32c
 import numpy as np
@@ -35,11 +36,14 @@ class Frames:
     def checked_records(self, path: str) -> list[bytes]:
         edges, data = self.edges.tolist(), self.data
         records = [data[start + HEADER_BYTES : end - 4] for start, end in itertools.pairwise(edges)]
-        sums = np.fromiter(map(google_crc32c.value, records), np.uint64, len(records))
-        if (wrong := streams.mask_crc(sums) != _words(data)[self.edges[1:] - 4]).any():
+        if (wrong := checksums(records) != _words(data)[self.edges[1:] - 4]).any():
             index = int(wrong.argmax())
             raise _damage(path, self.first_number + index, self.position + edges[index], "has a wrong checksum")
         return records
+
+
+def checksums(items: Sequence[bytes]) -> np.ndarray:
+    return np.asarray(streams.mask_crc(np.fromiter(map(google_crc32c.value, items), np.uint32, len(items))), "<u4")
 
 
 def _words(data: bytes) -> np.ndarray:
@@ -53,7 +57,15 @@ def _damage(path: str, number: int, position: int, problem: str) -> TftflowError
     )
 
 
-def read_frames(pieces: Iterable[bytes], path: str, position: int = 0, number: int = 1) -> Iterator[Frames]:
+def read_records(file: BinaryIO, path: str) -> Iterator[list[bytes]]:
+    """The records of an uncompressed stream, of any size, about a megabyte at a time."""
+    pieces = iter(lambda: file.read(1 << 20), b"")
+    return (found.checked_records(path) for found in read_frames(pieces, path, limited=False))
+
+
+def read_frames(
+    pieces: Iterable[bytes], path: str, position: int = 0, number: int = 1, limited: bool = True
+) -> Iterator[Frames]:
     """The frames of a stream, about a piece at a time. Their lengths are checked."""
     held: list[bytes] = []
     size, wanted = 0, HEADER_BYTES
@@ -71,7 +83,7 @@ def read_frames(pieces: Iterable[bytes], path: str, position: int = 0, number: i
         if len(edges) > 1:
             yield Frames(data, edges, position, number)
         held, size, position, number = [data[end:]], size - end, position + end, number + len(edges) - 1
-        if wanted - FRAME_BYTES > limits.MAX_RECORD_BYTES:
+        if limited and wanted - FRAME_BYTES > limits.MAX_RECORD_BYTES:
             raise TftflowError(
                 f"{path}: record {number:,} has {wanted - FRAME_BYTES:,} bytes, and the limit is "
                 f"{limits.MAX_RECORD_BYTES >> 20} MiB. Write it as several records."
@@ -94,8 +106,7 @@ def _walk(data: bytes) -> tuple[np.ndarray, int]:
 def _first_wrong_header(data: bytes, heads: np.ndarray) -> int | None:
     words = _words(data)
     lengths, which = np.unique(words[heads] | words[heads + 4].astype(np.uint64) << 32, return_inverse=True)
-    sums = np.array([google_crc32c.value(_LENGTH.pack(length)) for length in lengths.tolist()], np.uint64)
-    wrong = streams.mask_crc(sums)[which] != words[heads + 8]
+    wrong = checksums([_LENGTH.pack(length) for length in lengths.tolist()])[which] != words[heads + 8]
     return int(wrong.argmax()) if wrong.any() else None
 
 

@@ -30,14 +30,13 @@ class FrameRange:
     records: int = 0
 
 
-def scan_range(file: InputFile, start: int, end: int) -> FrameRange | None:
-    """None when the file can only be read from its start."""
+def survey_range(file: InputFile, start: int, end: int) -> FrameRange | None:
     if streams.read_head(file.path).compressed:
         return None
     first = first_frame(file, start, end)
     try:
         return FrameRange(end) if first is None else _follow(file, first, end, 1)
-    except TftflowError:  # a wrong guess, or damage that join_scans meets again with the right record number
+    except TftflowError:  # a wrong guess, or damage that cut meets again with the right record number
         return FrameRange(end)
 
 
@@ -63,13 +62,12 @@ def _follow(file: InputFile, start: int, range_end: int, number: int) -> FrameRa
     return FrameRange(range_end, start, end, records)
 
 
-def join_scans(file: InputFile, scans: Sequence[FrameRange]) -> list[Part]:
-    """The parts of a file, at most one for each range, from the scans of all its ranges in order."""
+def cut(file: InputFile, surveys: Sequence[FrameRange]) -> list[Part]:
     parts, position, number = [], 0, 1
-    for scan in scans:
-        if position < scan.range_end:
-            if scan.start != position:
-                scan = _follow(file, position, scan.range_end, number)
-            parts.append(Part(file, position, scan.end, number))
-            position, number = scan.end, number + scan.records
+    for survey in surveys:
+        if position < survey.range_end:
+            if survey.start != position:
+                survey = _follow(file, position, survey.range_end, number)
+            parts.append(Part(file, position, survey.end, number))
+            position, number = survey.end, number + survey.records
     return parts

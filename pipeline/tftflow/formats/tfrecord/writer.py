@@ -1,4 +1,4 @@
-"""Transformed batches as framed tf.Example records.
+"""Transformed batches as framed tf.Example records, and back.
 
 When every row of a column holds the same count of numbers, each record can have the same layout: integers are padded
 to the batch's widest varint, which the protobuf wire format allows. The records are then rows of a byte matrix, copied
@@ -8,24 +8,56 @@ are concatenated, which protobuf defines as merging them.
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import BinaryIO
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from tensorflow_metadata.proto.v0 import schema_pb2
 
 # The extension itself, because the module that wraps it imports TensorFlow and Beam.
-from tfx_bsl.cc.tfx_bsl_extension.coders import RecordBatchToExamplesEncoder
+from tfx_bsl.cc.tfx_bsl_extension.coders import ExamplesToRecordBatchDecoder, RecordBatchToExamplesEncoder
 
 from tftflow.errors import JobFailure
+from tftflow.formats import streams
+from tftflow.formats.base import OutputFormat, WriteBatch
+from tftflow.formats.tfrecord import frames
+from tftflow.types import STORAGE, Column
 
 _CHUNK_BYTES = 1 << 20  # filled, checksummed and compressed while it is still in the processor's cache
 _HEADER, _FOOTER = 12, 4  # a TFRecord's length with its checksum, and its data's checksum
 _FLOAT = 0  # stands for float32 among the varint widths
 _FLOAT_LIST, _INT64_LIST = 2, 3  # field numbers in tf.train.Feature
+
+
+class ExampleOutput(OutputFormat):
+    suffixes = {"gzip": ".gz", "none": ".tfrecord"}
+    holds_examples = True
+
+    @contextlib.contextmanager
+    def writer(
+        self, file: BinaryIO, schema: pa.Schema, compression: str, text_columns: Collection[str]
+    ) -> Iterator[WriteBatch]:
+        with streams.compressing(file, compression) as write:
+            yield lambda batch: [write(piece) for piece in encode_records(batch)]
+
+    def read(self, file: BinaryIO, path: str, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+        schema = schema_pb2.Schema(feature=[{"name": c.name, "type": STORAGE[c.type].feature_type} for c in columns])
+        decoder = ExamplesToRecordBatchDecoder(schema.SerializeToString())
+        for records in frames.read_records(file, path):
+            lists = decoder.DecodeBatch(records)
+            yield pa.record_batch(
+                {c.name: _only_values(lists[c.name]) if c.is_scalar else lists[c.name] for c in columns}
+            )
+
+
+def _only_values(lists: pa.Array) -> pa.Array:
+    offsets = lists.offsets.to_numpy()
+    return lists.values.take(pa.array(offsets[:-1], mask=np.diff(offsets) == 0))
 
 
 @dataclass(frozen=True)
@@ -154,10 +186,7 @@ def _as_bytes(matrix: np.ndarray) -> list[bytes]:
 
 
 def _checksums(items: Sequence[bytes]) -> np.ndarray:
-    """TFRecord's masked CRC-32C of each item, as [items, 4] bytes."""
-    crc = np.fromiter(map(google_crc32c.value, items), np.uint32, len(items))
-    masked = ((crc >> 15) | (crc << 17)) + np.uint32(0xA282EAD8)
-    return masked.astype("<u4").view(np.uint8).reshape(-1, 4)
+    return frames.checksums(items).view(np.uint8).reshape(-1, 4)
 
 
 def _headers(lengths: Sequence[int]) -> np.ndarray:

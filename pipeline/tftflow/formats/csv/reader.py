@@ -1,11 +1,11 @@
-"""Each CSV file's own dialect, and a bounded sample of its rows as text."""
+"""CSV as an input: each file's own dialect, and a bounded sample of its rows as text."""
 
 from __future__ import annotations
 
 import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from tftflow.columns import inference, limits
 from tftflow.columns.format_choice import Precedent
 from tftflow.columns.parsed import Cells, Parsed, Sample, joined, lacking_columns, shown
 from tftflow.columns.read_spec import PLAIN, CellFormat, Dialect, InputFile, Part, ReadSpec
-from tftflow.config.settings import CsvSettings
 from tftflow.errors import TftflowError, listed, suggest
 from tftflow.formats import streams
+from tftflow.formats.base import Expected, InputFormat
 from tftflow.formats.csv import parser as csv_parser
-from tftflow.formats.csv import text
+from tftflow.formats.csv import ranges, text
 from tftflow.formats.csv.dialect import detect_dialect, given_dialect, shared_layout
 from tftflow.formats.csv.header import Header, read_header
 from tftflow.formats.csv.parser import Parser, part_records, require_columns
@@ -27,68 +27,71 @@ _LEAST_WINDOW_BYTES = 512 << 10
 _LATE_SHARE = 256 << 10  # of a file that a worker is the first to open
 
 
-@dataclass(frozen=True)
-class Known:
-    """What a schema or a fitted run says before any file is opened."""
+class CsvInput(InputFormat):
+    name, title, row_noun = "csv", "CSV", "line"
+    is_text = True
+    cut = staticmethod(ranges.cut)
 
-    names: Sequence[str] = ()
-    optional: Collection[str] = ()
-    dialect: Dialect | None = None
-    has_schema: bool = False
+    def sample(self, shares: Mapping[InputFile, int], expected: Expected) -> Sample:
+        dialects, usual, warnings = _dialects(shares, expected)
+        headers = streams.for_each_file(lambda file: read_header(file.path, dialects[file]), shares)
+        headers = {file: header for file, header in headers.items() if header.names}
+        names = list(dict.fromkeys(name for header in headers.values() for name in header.names))
+        _check_multivalent(usual, [*names, *expected.optional])
+
+        def sample(file: InputFile) -> list[Parsed]:
+            require_columns(
+                file.path, headers[file], [name for name in expected.names if name not in expected.optional]
+            )
+            parser = Parser(
+                file.path, headers[file], dialects[file], frozenset(expected.names or names), expected.has_schema
+            )
+            return list(_sample_file(file, shares[file], parser))
+
+        parsed = streams.for_each_file(sample, headers)
+        unnamed = {name for header in headers.values() for name in header.unnamed} - set(expected.names)
+        filled = {
+            name for some in parsed.values() for one in some for name in unnamed if _has_values(one.groups[0], name)
+        }
+        read = [name for name in expected.names or names if name in names and name not in unnamed - filled]
+        groups = [
+            Cells({name: cells.arrays[name] for name in read if name in cells.arrays}, cells.rows, number)
+            for number, file in enumerate(shares)
+            for cells in joined([one.groups[0] for one in parsed.get(file, ())])
+        ]
+        first = next(iter(headers.values()), None)
+        return Sample(
+            self,
+            groups,
+            [replace(file, dialect=dialects[file]) for file in shares],
+            dialect=usual,
+            broken=[row for some in parsed.values() for one in some for row in one.broken],
+            unread=tuple(name for name in names if name not in read),
+            unnamed_first=first.names[0] if first and first.spelled[:1] in (("",), ("Unnamed: 0",)) else None,
+            lacking=lacking_columns({file.path: header.names for file, header in headers.items()}),
+            notes=_renamings(first, read) if first and not usual.column_names else [],
+            warnings=warnings,
+        )
+
+    def read_part(self, part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
+        """A file that was not sampled at launch is sampled first, the same way in every pass and for each part."""
+        warnings: list[str] = []
+        dialect = _dialect_of(part.file, read_spec, warnings)
+        formats = {} if part.file.dialect else _cell_formats(replace(part.file, dialect=dialect), read_spec)
+        for parsed in csv_parser.read_part(part, dialect, read_spec):
+            yield replace(parsed, cell_formats=formats, warnings=warnings if dialect != read_spec.dialect else ())
+
+    def survey_range(self, file: InputFile, start: int, end: int, read_spec: ReadSpec) -> ranges.LineRange | None:
+        return ranges.survey_range(file, _dialect_of(file, read_spec, []), start, end)
 
 
-def sample_csv(shares: Mapping[InputFile, int], settings: CsvSettings, known: Known) -> Sample:
-    """``shares`` holds the bytes to read from each file."""
-    dialects, usual, warnings = _dialects(shares, settings, known)
-    headers = streams.for_each_file(lambda file: read_header(file.path, dialects[file]), shares)
-    headers = {file: header for file, header in headers.items() if header.names}
-    names = list(dict.fromkeys(name for header in headers.values() for name in header.names))
-    _check_multivalent(usual, [*names, *known.optional])
-
-    def sample(file: InputFile) -> list[Parsed]:
-        require_columns(file.path, headers[file], [name for name in known.names if name not in known.optional])
-        parser = Parser(file.path, headers[file], dialects[file], frozenset(known.names or names), known.has_schema)
-        return list(_sample_file(file, shares[file], parser))
-
-    parsed = streams.for_each_file(sample, headers)
-    unnamed = {name for header in headers.values() for name in header.unnamed} - set(known.names)
-    filled = {name for some in parsed.values() for one in some for name in unnamed if _has_values(one.groups[0], name)}
-    read = [name for name in known.names or names if name in names and name not in unnamed - filled]
-    groups = [
-        Cells({name: cells.arrays[name] for name in read if name in cells.arrays}, cells.rows, number)
-        for number, file in enumerate(shares)
-        for cells in joined([one.groups[0] for one in parsed.get(file, ())])
-    ]
-    first = next(iter(headers.values()), None)
-    return Sample(
-        "csv",
-        groups,
-        [replace(file, dialect=dialects[file]) for file in shares],
-        dialect=usual,
-        broken=[row for some in parsed.values() for one in some for row in one.broken],
-        unread=tuple(name for name in names if name not in read),
-        unnamed_first=first.names[0] if first and first.spelled[:1] in (("",), ("Unnamed: 0",)) else None,
-        lacking=lacking_columns({file.path: header.names for file, header in headers.items()}),
-        notes=_renamings(first, read) if first and not usual.column_names else [],
-        warnings=warnings,
-    )
-
-
-def read_part(part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
-    """A file that was not sampled at launch is sampled first, the same way in every pass and for each of its parts."""
-    warnings: list[str] = []
-    dialect = dialect_of(part.file, read_spec, warnings)
-    formats = {} if part.file.dialect else _cell_formats(replace(part.file, dialect=dialect), read_spec)
-    for parsed in csv_parser.read_part(part, dialect, read_spec):
-        yield replace(parsed, cell_formats=formats, warnings=warnings if dialect != read_spec.dialect else ())
-
-
-def dialect_of(file: InputFile, read_spec: ReadSpec, warnings: list[str]) -> Dialect:
+def _dialect_of(file: InputFile, read_spec: ReadSpec, warnings: list[str]) -> Dialect:
     if file.dialect:
         return file.dialect
-    known = Known([*read_spec.names, *read_spec.ignored], {*read_spec.unused, *read_spec.ignored}, read_spec.dialect)
+    names, optional = [*read_spec.names, *read_spec.ignored], {*read_spec.unused, *read_spec.ignored}
+    expected = Expected(read_spec.settings, names, optional, read_spec.dialect)
     # Whether it is compressed is not known yet, so only its head is read.
-    return _dialect(replace(file, compressed=True), _LATE_SHARE, read_spec.settings, known, warnings)
+    return _dialect(replace(file, compressed=True), _LATE_SHARE, expected, warnings)
 
 
 def _cell_formats(file: InputFile, read_spec: ReadSpec) -> dict[str, CellFormat]:
@@ -98,7 +101,7 @@ def _cell_formats(file: InputFile, read_spec: ReadSpec) -> dict[str, CellFormat]
     if not types.keys() & set(parser.header.names):
         return {}
     groups = [one.groups[0] for one in _sample_file(replace(file, compressed=True), _LATE_SHARE, parser)]
-    sample, usual = Sample("csv", groups, [file]), Precedent.of(read_spec)
+    sample, usual = Sample(CsvInput(), groups, [file]), Precedent.of(read_spec)
     guesses = inference.guess_types(sample, list(types), types, read_spec.settings, read_spec.unused, usual)
     return {name: (guess.formats or [PLAIN])[0] for name, guess in guesses.columns.items()}
 
@@ -123,43 +126,44 @@ def _renamings(header: Header, read: Collection[str]) -> list[str]:
 
 
 def _dialects(
-    shares: Mapping[InputFile, int], settings: CsvSettings, known: Known
+    shares: Mapping[InputFile, int], expected: Expected
 ) -> tuple[dict[InputFile, Dialect], Dialect, list[str]]:
     """Each file's dialect, the largest one's, and the warnings of one file for each dialect."""
     # The largest file says most, and is not one with only a header.
     largest = max(shares, key=lambda file: (min(file.size, 1 << 16), file.path))
     warnings: dict[InputFile, list[str]] = {file: [] for file in shares}
-    usual = _dialect(largest, shares[largest], settings, known, warnings[largest])
-    if not known.dialect and len(shares) > 1:
-        names = known.names or read_header(largest.path, usual).names
-        known = replace(known, names=names, optional=known.optional if known.names else (), dialect=usual)
+    usual = _dialect(largest, shares[largest], expected, warnings[largest])
+    if not expected.dialect and len(shares) > 1:
+        names = expected.names or read_header(largest.path, usual).names
+        expected = replace(expected, names=names, optional=expected.optional if expected.names else (), dialect=usual)
     dialects = {largest: usual} | streams.for_each_file(
-        lambda file: _dialect(file, shares[file], settings, known, warnings[file]), shares.keys() - {largest}
+        lambda file: _dialect(file, shares[file], expected, warnings[file]), shares.keys() - {largest}
     )
     examples = {dialects[file]: file for file in reversed([largest, *shares])}
     return dialects, usual, [warning for file in examples.values() for warning in warnings[file]]
 
 
-def _dialect(file: InputFile, share: int, settings: CsvSettings, known: Known, warnings: list[str]) -> Dialect:
-    usual, guessed = known.dialect, {key for key in ("quote", "skip_rows", "header") if getattr(settings, key) is None}
+def _dialect(file: InputFile, share: int, expected: Expected, warnings: list[str]) -> Dialect:
+    usual, settings = expected.dialect, expected.settings
+    guessed = {key for key in ("quote", "skip_rows", "header") if getattr(settings, key) is None}
     dialect = given_dialect(settings, usual or Dialect())
     if not settings.encoding:
         dialect = _with_encoding(dialect, file, share, warnings)
     if usual:
-        layout = shared_layout(file.path, dialect, known.names, known.optional, warnings)
+        layout = shared_layout(file.path, dialect, expected.names, expected.optional, warnings)
         guessed -= layout.keys() - set(usual.guessed)
         settings = settings.model_copy(update={k: v for k, v in layout.items() if getattr(settings, k) is None})
         plain = replace(dialect, delimiter=",", quote='"', skip_rows=0, header=True)
         dialect = given_dialect(settings, plain)
-    found = detect_dialect(file.path, dialect, settings, known.names, warnings, usual)
-    if known.names and not found.header and not dialect.column_names:
+    found = detect_dialect(file.path, dialect, settings, expected.names, warnings, usual)
+    if expected.names and not found.header and not dialect.column_names:
         raise TftflowError(
-            f"{file.path} has no header with the columns {listed(known.names, 5)}. "
+            f"{file.path} has no header with the columns {listed(expected.names, 5)}. "
             "List the file's columns, in order, in input.csv.column_names.",
             ("input", "csv", "column_names"),
         )
     found = replace(found, guessed=tuple(sorted(guessed)))
-    return _without_absent_labels(file.path, found, known.optional) if usual and not found.header else found
+    return _without_absent_labels(file.path, found, expected.optional) if usual and not found.header else found
 
 
 def _without_absent_labels(path: str, dialect: Dialect, optional: Collection[str]) -> Dialect:

@@ -15,10 +15,11 @@ from tfx_bsl.cc.tfx_bsl_extension import coders
 
 from tftflow.columns import limits
 from tftflow.columns.parsed import BadRow, Cells, Parsed, Sample
-from tftflow.columns.read_spec import Format, InputFile, Part, ReadSpec
+from tftflow.columns.read_spec import InputFile, Part, ReadSpec
 from tftflow.columns.schema import SEQUENCE_FEATURE
 from tftflow.errors import TftflowError
 from tftflow.formats import streams
+from tftflow.formats.base import Expected, InputFormat
 from tftflow.formats.tfrecord import frames, messages, ranges, wire
 
 _MOST_RECORDS = 32_768  # a batch has a slot for every feature in every record, however small the records
@@ -28,17 +29,54 @@ _SAMPLE_SLOTS = 20_000_000  # features times records
 _LEAST_WINDOW_BYTES = 256 << 10
 
 
-def read_part(part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
-    path = part.file.path
-    pieces = streams.read_pieces(path, 2 * limits.BATCH_BYTES, part.start, part.end)
-    step = max(256, min(_MOST_RECORDS, 4_000_000 // len(read_spec.columns)))
-    for found in frames.read_frames(pieces, path, part.start, part.first_line):
-        records = found.checked_records(path)
-        for start in range(0, len(records), step):
-            yield decode(records[start : start + step], read_spec.format, path, found.first_number + start)
+class ExampleInput(InputFormat):
+    name, title = "tfrecord", "TFRecords of tf.Example"
+    holds_examples = True
+    cut = staticmethod(ranges.cut)
+
+    def recognizes(self, path: str, head: streams.Head) -> bool:
+        """SequenceExamples too: only the sample tells the two apart."""
+        return streams.is_record_header(head.data)
+
+    def sample(self, shares: Mapping[InputFile, int], expected: Expected) -> Sample:
+        heads = streams.for_each_file(lambda file: _head_records(file, shares[file]), shares)
+        inner = streams.for_each_file(lambda file: list(_inner_records(file, shares[file])), shares)
+        records = [record for some in (*heads.values(), *inner.values()) for record in some]
+        has_lists = any(map(messages.has_feature_lists, records[:: max(1, len(records) // 2000)]))
+        warnings = []
+        if has_lists and expected.format_given and not self.holds_sequences:
+            warnings.append("The records have feature lists, which only --input_format=sequence_example reads.")
+        kind = SequenceExampleInput() if has_lists and not expected.format_given else self
+        parsed = list(_decode_sample(records, kind, next(iter(shares)).path))
+        places = [(file.path, number) for file, some in heads.items() for number in range(1, len(some) + 1)]
+        broken = [
+            replace(row, file=places[row.line][0], line=places[row.line][1])
+            for one in parsed
+            for row in one.broken
+            if row.line < len(places)
+        ]
+        groups = [group for one in parsed for group in one.groups]
+        return Sample(kind, groups, list(shares), broken=broken, warnings=warnings)
+
+    def read_part(self, part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
+        path = part.file.path
+        pieces = streams.read_pieces(path, 2 * limits.BATCH_BYTES, part.start, part.end)
+        step = max(256, min(_MOST_RECORDS, 4_000_000 // len(read_spec.columns)))
+        for found in frames.read_frames(pieces, path, part.start, part.first_line):
+            records = found.checked_records(path)
+            for start in range(0, len(records), step):
+                yield decode(records[start : start + step], self, path, found.first_number + start)
+
+    def survey_range(self, file: InputFile, start: int, end: int, read_spec: ReadSpec) -> ranges.FrameRange | None:
+        return ranges.survey_range(file, start, end)
 
 
-def decode(records: list[bytes], kind: Format, path: str, first_number: int) -> Parsed:
+class SequenceExampleInput(ExampleInput):
+    name, title = "sequence_example", "TFRecords of tf.SequenceExample"
+    holds_sequences = True
+
+
+def decode(records: list[bytes], kind: InputFormat, path: str, first_number: int) -> Parsed:
     broken: list[BadRow] = []
     try:
         groups, places, order = [_decode(records, kind, path)], np.arange(len(records)), None
@@ -55,13 +93,13 @@ def _raw(record: bytes) -> str:
     return base64.b64encode(record).decode()
 
 
-def _decode(records: list[bytes], kind: Format, path: str) -> Cells:
+def _decode(records: list[bytes], kind: InputFormat, path: str) -> Cells:
     """ValueError when a record does not parse, or two disagree on a feature's type."""
-    if kind == "tfrecord" and len(records) >= _MANY:
+    if not kind.holds_sequences and len(records) >= _MANY:
         with contextlib.suppress(wire.Unusual):
             return Cells(wire.decode_examples(records), len(records))
     # A decoder that has failed leaks rows into its next batch, so none is used twice.
-    if kind == "sequence_example":
+    if kind.holds_sequences:
         decoder = coders.SequenceExamplesToRecordBatchDecoder(SEQUENCE_FEATURE)
     else:
         decoder = coders.ExamplesToRecordBatchDecoder()
@@ -70,7 +108,7 @@ def _decode(records: list[bytes], kind: Format, path: str) -> Cells:
     except RuntimeError as error:
         raise ValueError(str(error)) from None
     arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
-    if kind == "sequence_example" and (lists := arrays.pop(SEQUENCE_FEATURE, None)) is not None:
+    if kind.holds_sequences and (lists := arrays.pop(SEQUENCE_FEATURE, None)) is not None:
         for name, array in zip(lists.type.names, lists.flatten(), strict=True):
             if arrays.setdefault(name, array) is not array:
                 raise TftflowError(f"{path} has {name!r} both in the context and as a feature list. Rename one.")
@@ -99,7 +137,7 @@ def _group_by_kinds(records: list[bytes]) -> tuple[list[list[int]], dict[int, st
 
 
 def _decode_or_halve(
-    records: list[bytes], members: list[int], kind: Format, path: str, refused: dict[int, str]
+    records: list[bytes], members: list[int], kind: InputFormat, path: str, refused: dict[int, str]
 ) -> Iterator[tuple[Cells, list[int]]]:
     try:
         yield _decode([records[index] for index in members], kind, path), members
@@ -111,29 +149,7 @@ def _decode_or_halve(
             yield from _decode_or_halve(records, half, kind, path, refused)
 
 
-def sample_examples(shares: Mapping[InputFile, int], kind: Format | None) -> Sample:
-    """``shares`` holds the bytes to read from each file. With no ``kind``, the records tell."""
-    heads = streams.for_each_file(lambda file: _head_records(file, shares[file]), shares)
-    inner = streams.for_each_file(lambda file: list(_inner_records(file, shares[file])), shares)
-    records = [record for some in (*heads.values(), *inner.values()) for record in some]
-    has_lists = any(map(messages.has_feature_lists, records[:: max(1, len(records) // 2000)]))
-    warnings = []
-    if kind == "tfrecord" and has_lists:
-        warnings.append("The records have feature lists, which only --input_format=sequence_example reads.")
-    kind = kind or ("sequence_example" if has_lists else "tfrecord")
-    parsed = list(_decode_sample(records, kind, next(iter(shares)).path))
-    places = [(file.path, number) for file, some in heads.items() for number in range(1, len(some) + 1)]
-    broken = [
-        replace(row, file=places[row.line][0], line=places[row.line][1])
-        for one in parsed
-        for row in one.broken
-        if row.line < len(places)
-    ]
-    groups = [group for one in parsed for group in one.groups]
-    return Sample(kind, groups, list(shares), broken=broken, warnings=warnings)
-
-
-def _decode_sample(records: list[bytes], kind: Format, path: str) -> Iterator[Parsed]:
+def _decode_sample(records: list[bytes], kind: InputFormat, path: str) -> Iterator[Parsed]:
     """Numbers the records from 0, and stops early when they have very many features between them."""
     names: set[str] = set()
     for start in range(0, len(records), _SAMPLE_STEP):

@@ -1,0 +1,88 @@
+"""What a format provides. A format subclasses one of these protocols, or both, and is listed in `registry`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, BinaryIO, Protocol
+
+import pyarrow as pa
+
+from tftflow.columns.parsed import FormatTraits, Parsed, Sample
+from tftflow.columns.read_spec import Dialect, InputFile, Part, ReadSpec
+from tftflow.config.settings import CsvSettings
+from tftflow.formats.streams import Head
+from tftflow.types import Column
+
+WriteBatch = Callable[[pa.RecordBatch], object]
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the settings, a schema or a fitted run say before any file is opened."""
+
+    settings: CsvSettings
+    names: Sequence[str]
+    optional: Collection[str]
+    dialect: Dialect | None
+    has_schema: bool = False
+    format_given: bool = False
+
+
+class InputFormat(FormatTraits, Protocol):
+    usual_expansion: int = 1  # bytes in memory for each stored one
+
+    def recognizes(self, path: str, head: Head) -> bool:
+        return False
+
+    def sample(self, shares: Mapping[InputFile, int], expected: Expected) -> Sample:
+        """``shares`` holds the bytes to read from each file."""
+
+    def read_part(self, part: Part, read_spec: ReadSpec) -> Iterator[Parsed]: ...
+
+    def survey_range(self, file: InputFile, start: int, end: int, read_spec: ReadSpec) -> Any:
+        """What `cut` needs to know of these bytes of a large file; None when it can only be read from its start."""
+        return None
+
+    def cut(self, file: InputFile, surveys: Sequence[Any]) -> list[Part]:
+        """The file's parts, at most one for each range, from the surveys of all its ranges in order."""
+        return [Part(file)]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A staged file. Its final name numbers it among its split's shards, in the order of ``index``."""
+
+    split: str
+    index: int
+    path: str
+    rows: int
+    size: int
+
+
+class OutputFormat(Protocol):
+    suffixes: Mapping[str, str]  # by compression, the usual one first. A ".gz" file is gzipped as a whole
+    holds_examples: bool = False  # as TFRecords, which tf.data reads by itself
+    side_files: tuple[str, ...] = ()
+
+    def check(self, compression: str, split_names: Collection[str]) -> None:
+        """Refuse what the format cannot hold."""
+        return
+
+    def writer(
+        self, file: BinaryIO, schema: pa.Schema, compression: str, text_columns: Collection[str]
+    ) -> AbstractContextManager[WriteBatch]: ...
+
+    def read(self, file: BinaryIO, path: str, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]: ...
+
+    def describe(self, shards: Mapping[str, Sequence[Shard]], columns: Sequence[Column], template: str) -> list[bytes]:
+        """The content of the `side_files`. ``template`` is the shards' path."""
+        return []
+
+    def count_hazards(self, batch: pa.RecordBatch) -> Mapping[str, int]:
+        """By column, the cells that `warnings` is to tell of."""
+        return {}
+
+    def warnings(self, hazards: Mapping[str, int]) -> list[str]:
+        return []

@@ -1,0 +1,44 @@
+"""Transformed batches as Parquet, and back."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tftflow.formats.base import OutputFormat, WriteBatch
+from tftflow.types import Column
+
+
+class ParquetOutput(OutputFormat):
+    suffixes = dict.fromkeys(["snappy", "gzip", "none"], ".parquet")
+
+    @contextlib.contextmanager
+    def writer(
+        self, file: BinaryIO, schema: pa.Schema, compression: str, text_columns: Collection[str]
+    ) -> Iterator[WriteBatch]:
+        stored = pa.schema(
+            [field.with_type(_as_text(field.type)) if field.name in text_columns else field for field in schema]
+        )
+        writer = pq.ParquetWriter(file, stored, compression=compression)
+        try:
+            yield lambda batch: writer.write_batch(batch.cast(stored) if text_columns else batch)
+        except BaseException:
+            with contextlib.suppress(Exception):  # the file is being abandoned, and the first error is the cause
+                writer.close()
+            writer.is_open = False
+            raise
+        writer.close()
+
+    def read(self, file: BinaryIO, path: str, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+        for batch in pq.ParquetFile(file).iter_batches(4096, use_threads=False):
+            yield pa.record_batch({column.name: batch[column.name].cast(column.arrow_type) for column in columns})
+
+
+def _as_text(arrow_type: pa.DataType) -> pa.DataType:
+    if pa.types.is_large_list(arrow_type):
+        return pa.large_list(_as_text(arrow_type.value_type))
+    return pa.large_string() if pa.types.is_large_binary(arrow_type) else arrow_type

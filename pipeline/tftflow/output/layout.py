@@ -1,0 +1,52 @@
+"""Every name in an output folder, relative to it. A run's staging folder mirrors it, but for the shards' names."""
+
+import re
+
+from tftflow.formats.registry import OUTPUT_FORMATS
+
+EXAMPLES = "transformed_examples"
+TRANSFORM_FN = "transform_fn"
+SAVED_MODEL = f"{TRANSFORM_FN}/saved_model.pb"
+ASSETS = f"{TRANSFORM_FN}/assets"
+RAW_METADATA = "metadata"
+TRANSFORMED_METADATA = "transformed_metadata"
+SCHEMA_FILE = "schema.pbtxt"  # in either metadata folder
+ASSET_MAP = "asset_map"
+STATISTICS = "statistics"
+STATISTICS_FILE = STATISTICS + "/{stage}/Split-{split}/FeatureStats.pb"
+REJECTED = "rejected"
+REPORT = "report.html"
+MANIFEST = "manifest.json"
+SUCCESS = "_SUCCESS"
+RUNS = "_runs"
+SCRATCH = "scratch"  # in a run's folder
+JOURNAL = f"{RUNS}/tftflow-journal.json"
+LEASES = f"{RUNS}/tftflow-leases"
+SHARD = f"{EXAMPLES}/Split-{{SPLIT}}/{EXAMPLES}-{{SHARD_X_OF_Y}}.{{FILEFORMAT}}"  # in TFDS's notation
+
+_SUFFIXES = {suffix for one in OUTPUT_FORMATS.values() for suffix in one.suffixes.values()}
+_TOP_FILES = [REPORT, MANIFEST, *(name for one in OUTPUT_FORMATS.values() for name in one.side_files)]
+STAGED = re.compile(
+    rf"""{RUNS}/(?P<run>[^/]+)/(
+        {EXAMPLES}/Split-[^/]+/part-\d+({"|".join(map(re.escape, _SUFFIXES))})
+      | {REJECTED}/rejected-\d+\.jsonl
+      | {TRANSFORM_FN}/(\w+\.pb(txt)? | variables/variables\.[^/]+ | (assets|assets\.extra|debug)/.+)
+      | ({RAW_METADATA}|{TRANSFORMED_METADATA})/(schema\.pbtxt | {ASSET_MAP} | v1-json/schema\.json)
+      | {STATISTICS}/.+\.(pb|pbtxt|binpb|json|tfrecord)
+      | {"|".join(map(re.escape, _TOP_FILES))}
+      | {SCRATCH}/.+
+    )""",
+    re.VERBOSE | re.DOTALL,
+)
+
+
+def shard(split: str, number: int, count: int, suffix: str) -> str:
+    return SHARD.format(SPLIT=split, SHARD_X_OF_Y=f"{number:05d}-of-{count:05d}", FILEFORMAT=suffix[1:])
+
+
+def staged_shard(split: str, index: int, suffix: str) -> str:
+    return f"{EXAMPLES}/Split-{split}/part-{index:05d}{suffix}"
+
+
+def rejected_file(index: int) -> str:
+    return f"{REJECTED}/rejected-{index:05d}.jsonl"
