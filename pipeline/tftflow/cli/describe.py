@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tftflow import storage
 from tftflow.cli.terminal import Terminal
 from tftflow.job.plan import JobSpec, Plan
+from tftflow.output.layout import REPORT
 from tftflow.output.manifest import Manifest
 from tftflow.types import Column
 
@@ -30,11 +31,8 @@ def print_plan(plan: Plan, out: Terminal, most_columns: int | None = _MOST_COLUM
         out.say("  A config's steps take every column as sparse, so that any cell may be missing.")
     _print_preprocessing(plan, job_spec, out, most_columns)
     fitted = f"; fitted on {', '.join(job_spec.selection.analyze)}" if job_spec.selection.analyze else ""
-    rows = (
-        f"{job_spec.shards.format}, compression {job_spec.shards.compression}"
-        if settings.mode != "analyze"
-        else "no rows"
-    )
+    shards = job_spec.shards
+    rows = "no rows" if settings.mode == "analyze" else f"{shards.format}, compression {shards.compression}"
     out.say(f"Output: {settings.output.path or 'not given'}", "bold")
     out.say(f"  {rows}; splits {', '.join(job_spec.selection.split_names)}{fitted}")
     _warn(out, plan.warnings)
@@ -82,7 +80,7 @@ def print_summary(manifest: Manifest, plan: Plan, seconds: float, out: Terminal)
     for name, split in manifest.splits.items():
         files = f" in {len(split.files):,} file{'s' * (len(split.files) > 1)}" if split.files else ""
         out.say(f"  {name}: {split.rows:,} rows{files}")
-    out.say(f"  Report: {storage.join(output, 'report.html')}")
+    out.say(f"  Report: {storage.join(output, REPORT)}")
 
 
 def _table(out: Terminal, header: Sequence[str], rows: Sequence[Sequence[str]], most: int | None) -> None:

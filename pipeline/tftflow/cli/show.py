@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -102,7 +101,9 @@ def _first_rows(folder: str, manifest: Manifest, console: Console) -> None:
     if split is None:
         return
     paths = [storage.join(folder, file) for file in manifest.splits[split].files]
-    rows = _head(paths, manifest, max(1, min(_ROWS, console.width // _CELL_WIDTH - 1)))
+    batches = (batch[:_ROWS].to_pylist() for path in paths for batch in read_shard(path, manifest))
+    count = max(1, min(_ROWS, console.width // _CELL_WIDTH - 1))
+    rows = list(itertools.islice(itertools.chain.from_iterable(batches), count))
     names = list(rows[0]) if rows else []
     _heading(console, f"First rows of {split}")
     _table(
@@ -111,16 +112,6 @@ def _first_rows(folder: str, manifest: Manifest, console: Console) -> None:
         ((inert(name, 80), *(brief(row[name]) for row in rows)) for name in names[:_FEATURES]),
     )
     _rest(console, len(names), _FEATURES, "the data files")
-
-
-def _head(paths: Sequence[str], manifest: Manifest, count: int) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = []
-    for path in paths:
-        for batch in read_shard(path, manifest):
-            rows += batch.slice(0, count - len(rows)).to_pylist()
-            if len(rows) == count:
-                return rows
-    return rows
 
 
 def _drift(folder: str, manifest: Manifest, console: Console) -> None:

@@ -93,7 +93,7 @@ def convert(array: pa.Array | None, rows: int, target: Target) -> tuple[pa.Array
     if column.is_variable:
         shaped, misfits = _variable(levels, values, target)
     else:
-        shaped, misfits = _fixed(_values_per_row(levels), values, column)
+        shaped, misfits = _fixed(buffers.values_per_row(levels), values, column)
     return shaped, faults + misfits
 
 
@@ -139,6 +139,14 @@ def inner_gaps(groups: Sequence[Cells], batch: pa.RecordBatch, columns: Sequence
     return gaps
 
 
+def first_values(array: pa.Array) -> pa.Array:
+    """A column that has one value a row as a flat array, though it may be held as lists."""
+    if not buffers.is_list(array.type):
+        return array
+    lengths = buffers.list_lengths(array)
+    return array.flatten().take(pa.array(buffers.starts(lengths)[:-1], mask=lengths == 0))
+
+
 def is_binary(held: pa.DataType) -> bool:
     return held in (pa.large_binary(), pa.binary(), pa.binary_view()) or pa.types.is_fixed_size_binary(held)
 
@@ -178,15 +186,8 @@ def _without_empty(values: pa.Array) -> pa.Array:
     return values if np.count_nonzero(empty) == values.null_count else pc.if_else(pa.array(empty), None, values)
 
 
-def _values_per_row(levels: list[np.ndarray]) -> np.ndarray:
-    lengths = levels[-1]
-    for outer in reversed(levels[:-1]):
-        lengths = buffers.run_sums(lengths, outer)
-    return lengths
-
-
 def _value_faults(given: pa.Array, bad: np.ndarray, levels: list[np.ndarray], target: Target) -> list[Fault]:
-    rows = np.searchsorted(np.cumsum(_values_per_row(levels)), bad, side="right") if levels else bad
+    rows = np.searchsorted(np.cumsum(buffers.values_per_row(levels)), bad, side="right") if levels else bad
     expected = _EXPECTED[target.column.type]
     if target.column.type != "bool" and target.cell_format != PLAIN:
         expected += f" ({target.cell_format.describe()})"

@@ -161,7 +161,8 @@ def inferred_column(name: str, guess: Guess, sample: Sample, why: str) -> Column
 def for_user_code(column: Column, missing: int, sample: Sample, infer_shape: bool) -> Column:
     """The column as a preprocessing_fn takes it, with the reason for its kind of tensor."""
     if column.type == "string" and sample.format.holds_examples:
-        present = sum(np.count_nonzero(levels[0]) for one in sample.arrays(column.name) if (levels := _levels(one)))
+        lists = (one for one in sample.arrays(column.name) if buffers.is_list(one.type))
+        present = sum(np.count_nonzero(buffers.list_lengths(one)) for one in lists)
         missing = sample.rows - int(present)  # an Example can hold an empty string
     if column.tensor == "ragged":
         why = "ragged: a list of lists"
@@ -177,10 +178,6 @@ def for_user_code(column: Column, missing: int, sample: Sample, infer_shape: boo
         return replace(column, tensor="dense", reason=f"{column.reason}; dense: {count} in every sampled row")
     shape = (None,) if column.tensor == "sparse" and holds_lists(sample, column.name) else column.shape
     return replace(column, shape=shape, reason=f"{column.reason}; {why}")
-
-
-def _levels(array: pa.Array) -> list[np.ndarray]:
-    return buffers.unnest(array)[0]
 
 
 def holds_lists(sample: Sample, name: str) -> bool:

@@ -6,7 +6,6 @@ tfx-bsl has the rules that turn a schema into tensors, but importing them loads 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from google.protobuf import message, text_format
@@ -171,15 +170,10 @@ def raw_schema(read_spec: ReadSpec) -> schema_pb2.Schema:
         lists.struct_domain.feature.extend(map(_feature, nested))
     if any(column.tensor == "ragged" for column in read_spec.columns):
         stated = schema.tensor_representation_group[""].tensor_representation
-        for name, representation in _stated_representations(read_spec):
-            stated[name].CopyFrom(representation)
+        for column in read_spec.columns:
+            path = (SEQUENCE_FEATURE, column.name) if column.shape == (None, None) else (column.name,)
+            stated[column.name].CopyFrom(_implied_representation(path, _feature(column), column.tensor == "ragged"))
     return schema
-
-
-def _stated_representations(read_spec: ReadSpec) -> Iterator[tuple[str, Representation]]:
-    for column in read_spec.columns:
-        path = (SEQUENCE_FEATURE, column.name) if column.shape == (None, None) else (column.name,)
-        yield column.name, _implied_representation(path, _feature(column), column.tensor == "ragged")
 
 
 def _feature(column: Column) -> schema_pb2.Feature:

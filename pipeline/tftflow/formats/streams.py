@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import gzip
-import queue
-import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import google_crc32c
+import numpy as np
 from isal import igzip, isal_zlib
 
 from tftflow import storage
+from tftflow.columns import limits
 from tftflow.columns.read_spec import InputFile
 from tftflow.errors import TftflowError, explained
 
@@ -125,31 +126,19 @@ def for_each_file(function: Callable[[InputFile], T], files: Iterable[InputFile]
         return dict(zip(files, pool.map(function, files), strict=True))
 
 
+def sample_windows(file: InputFile, share: int, count: int) -> list[tuple[int, int]]:
+    """A large plain file's share as ``count`` ranges, less its head. There are none in a file read from the top."""
+    if file.compressed or file.size <= share:
+        return []
+    count = min(count, limits.SAMPLE_WINDOWS)
+    size = share // count
+    return [(start, start + size) for start in np.linspace(0, file.size - size, count).astype(int).tolist()[1:]]
+
+
 def read_ahead(items: Generator[T, None, None], depth: int = 2) -> Iterator[T]:
     """The same items, made in another thread that stays at most ``depth`` ahead."""
-    ready: queue.Queue[tuple[T] | BaseException | None] = queue.Queue(depth)
-    abandoned = threading.Event()
-
-    def produce() -> None:
-        last: BaseException | None = None
-        try:
-            with contextlib.closing(items):
-                for item in items:
-                    ready.put((item,))
-                    if abandoned.is_set():
-                        break
-        except BaseException as error:
-            last = error
-        if not abandoned.is_set():
-            ready.put(last)
-
-    threading.Thread(target=produce, name="tftflow-read-ahead", daemon=True).start()
-    try:
-        while (entry := ready.get()) is not None:
-            if isinstance(entry, BaseException):
-                raise entry
-            yield entry[0]
-    finally:
-        abandoned.set()
-        with contextlib.suppress(queue.Empty):  # frees the producer from its one pending put
-            ready.get_nowait()
+    with contextlib.closing(items), ThreadPoolExecutor(1, "tftflow-read-ahead") as thread:
+        pending = deque(thread.submit(next, items, None) for _ in range(depth))
+        while (item := pending.popleft().result()) is not None:
+            pending.append(thread.submit(next, items, None))
+            yield item

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from tftflow import buffers
 from tftflow.columns import cells
+from tftflow.columns.conversion import first_values
 from tftflow.columns.parsed import Fault, shown
 from tftflow.columns.read_spec import CellFormat, ReadSpec
 from tftflow.config.settings import DEFAULT_SPLIT, FilterOp, FilterRule, Settings, SplitSettings
@@ -40,7 +41,7 @@ class Condition:
         array = batch.column(self.column)
         if self.op in ("present", "missing"):
             return buffers.flags(array.is_valid() if self.op == "present" else array.is_null())
-        array = _single(array)
+        array = first_values(array)
         if self.op in _COMPARISONS:
             return buffers.flags(
                 pc.call_function(_COMPARISONS[self.op], [array, pa.scalar(self.values[0], array.type)])
@@ -73,7 +74,7 @@ class Selection:
             return np.searchsorted(np.array(self.marks), shares, side="right"), []
         if self.column is None:
             return np.full(batch.num_rows, self.split_names.index(ready) if ready else 0), []
-        array = _single(batch.column(self.column))
+        array = first_values(batch.column(self.column))
         if self.consumed:
             places = _positions(array, self.marks)
         else:
@@ -87,14 +88,6 @@ class Selection:
         if value is not None:
             reason = f"{shown(value)} is none of the splits {listed(self.split_names)}"
         return Fault(row, self.column or "", reason)
-
-
-def _single(array: pa.Array) -> pa.Array:
-    """A column that is held as lists, for user code, but has one value a row: each row's first value."""
-    if not buffers.is_list(array.type):
-        return array
-    lengths = buffers.list_lengths(array)
-    return array.flatten().take(pa.array(buffers.starts(lengths)[:-1], mask=lengths == 0))
 
 
 def _positions(array: pa.Array, values: Sequence[Value]) -> np.ndarray:

@@ -95,12 +95,7 @@ class Finisher:
             statistics = Statistics(account.sketches.protos(), written.sketches.protos() if written else {})
             write_statistics(folder, statistics)
             if written and self.fitted_run and (fitted := read_statistics(self.fitted_run[0])):
-                fitted = Statistics(
-                    *(
-                        {k: v for k, v in side.items() if k in self.fitted_run[1]}
-                        for side in (fitted.before, fitted.after)
-                    )
-                )
+                fitted = fitted.of_splits(self.fitted_run[1])
                 drift = self._drift(fit, written, fitted, statistics)
         limit = DEFAULT_MAX_DRIFT if self.settings.drift.max is None else self.settings.drift.max
         drifted = drift_message(drift or {}, limit)

@@ -12,8 +12,7 @@ import json
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from types import TracebackType
-from typing import BinaryIO, Self
+from typing import Any, BinaryIO
 
 import apache_beam as beam
 import pyarrow as pa
@@ -30,22 +29,17 @@ _GATHER_BYTES = 8 << 20
 ShardKey = tuple[str, int]
 
 
-class _StagedFiles:
+class _StagedFiles(contextlib.ExitStack):
     """Files that are kept when the ``with`` block ends well, and abandoned when it does not."""
 
     def __init__(self, staging: Staging, block_index: int) -> None:
+        super().__init__()
         self._staging = staging
         self._index = block_index
-        self._open = contextlib.ExitStack()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, *error: Any) -> None:
         with self._staging.explaining_errors():
-            self._open.__exit__(kind, error, traceback)
+            super().__exit__(*error)
 
 
 class ShardWriter(_StagedFiles):
@@ -61,16 +55,15 @@ class ShardWriter(_StagedFiles):
     def write(self, split: str, batch: pa.RecordBatch) -> None:
         with self._staging.explaining_errors():
             if split not in self._writers:
-                self._writers[split] = self._open.enter_context(self._writer(split, batch.schema))
+                self._writers[split] = self.enter_context(self._writer(split, batch.schema))
             if batch.num_rows:
                 self._writers[split](batch)
                 self._rows[split] += batch.num_rows
 
     @property
     def shards(self) -> list[Shard]:
-        return [
-            Shard(name, self._index, self._path(name), self._rows[name], size) for name, size in self._sizes.items()
-        ]
+        rows, sizes = self._rows, self._sizes
+        return [Shard(split, self._index, self._path(split), rows[split], sizes[split]) for split in self._writers]
 
     @contextlib.contextmanager
     def _writer(self, split: str, schema: pa.Schema) -> Iterator[WriteBatch]:
@@ -95,7 +88,7 @@ class RejectWriter(_StagedFiles):
         with self._staging.explaining_errors():
             if self._file is None:
                 path = storage.join(self._staging.folder, layout.rejected_file(self._index))
-                self._file = self._open.enter_context(storage.open_write(path))
+                self._file = self.enter_context(storage.open_write(path))
             self._file.write("".join(json.dumps(dataclasses.asdict(row)) + "\n" for row in rows).encode())
 
 

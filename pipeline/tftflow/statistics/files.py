@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +26,9 @@ class Statistics:
 
     before: dict[str, statistics_pb2.DatasetFeatureStatistics]
     after: dict[str, statistics_pb2.DatasetFeatureStatistics]
+
+    def of_splits(self, names: Collection[str]) -> Statistics:
+        return Statistics(*({k: v for k, v in side.items() if k in names} for side in (self.before, self.after)))
 
 
 def write_statistics(folder: str, statistics: Statistics) -> None:

@@ -17,29 +17,16 @@ import pyarrow.csv
 from tftflow import buffers
 from tftflow.columns import limits
 from tftflow.columns.parsed import BadRow, Cells, Parsed
-from tftflow.columns.read_spec import Dialect, Part, ReadSpec
+from tftflow.columns.read_spec import Dialect, Part
 from tftflow.errors import TftflowError, listed
 from tftflow.formats import streams
 from tftflow.formats.csv import text
-from tftflow.formats.csv.header import Header, read_header
+from tftflow.formats.csv.header import Header
 from tftflow.formats.csv.records import Records, cut_records, read_records
 
 _ARROW_BLOCK_BYTES = 1 << 20  # Arrow walks a block once for each column, so it should fit the CPU's cache
 _WIDE = 200  # columns; beyond this, the work for each column of a batch counts
 _FEW = 2  # columns; with so few, a row of empty cells is likelier data than a spreadsheet's padding
-
-
-def read_part(part: Part, dialect: Dialect, read_spec: ReadSpec) -> Iterator[Parsed]:
-    path = part.file.path
-    header = read_header(path, dialect)
-    if not header.names:
-        return
-    require_columns(path, header, [name for name in read_spec.names if name not in read_spec.unused])
-    parser = Parser(path, header, dialect, frozenset(read_spec.names), keeps_empty_rows=read_spec.schema is not None)
-    # Each column of a batch costs some Python, which worker threads cannot share, so more columns get larger batches.
-    size = limits.BATCH_BYTES * min(4, 1 + len(header.names) // 10)
-    for records in part_records(part, header, dialect, size):
-        yield parser.parse(records)
 
 
 def part_records(part: Part, header: Header, dialect: Dialect, size: int) -> Iterator[Records]:

@@ -16,7 +16,6 @@ from tftflow.columns.read_spec import PLAIN, CellFormat, Dialect, InputFile, Par
 from tftflow.errors import TftflowError, listed, suggest
 from tftflow.formats import streams
 from tftflow.formats.base import Expected, InputFormat
-from tftflow.formats.csv import parser as csv_parser
 from tftflow.formats.csv import ranges, text
 from tftflow.formats.csv.dialect import detect_dialect, given_dialect, shared_layout
 from tftflow.formats.csv.header import Header, read_header
@@ -78,8 +77,16 @@ class CsvInput(InputFormat):
         warnings: list[str] = []
         dialect = _dialect_of(part.file, read_spec, warnings)
         formats = {} if part.file.dialect else _cell_formats(replace(part.file, dialect=dialect), read_spec)
-        for parsed in csv_parser.read_part(part, dialect, read_spec):
-            yield replace(parsed, cell_formats=formats, warnings=warnings if dialect != read_spec.dialect else ())
+        path, header = part.file.path, read_header(part.file.path, dialect)
+        if not header.names:
+            return
+        require_columns(path, header, [name for name in read_spec.names if name not in read_spec.unused])
+        parser = Parser(path, header, dialect, frozenset(read_spec.names), read_spec.schema is not None)
+        warnings = warnings if dialect != read_spec.dialect else []
+        # Each column of a batch costs some Python, which threads cannot share, so more columns get larger batches.
+        size = limits.BATCH_BYTES * min(4, 1 + len(header.names) // 10)
+        for records in part_records(part, header, dialect, size):
+            yield replace(parser.parse(records), cell_formats=formats, warnings=warnings)
 
     def survey_range(self, file: InputFile, start: int, end: int, read_spec: ReadSpec) -> ranges.LineRange | None:
         return ranges.survey_range(file, _dialect_of(file, read_spec, []), start, end)
@@ -197,12 +204,7 @@ def _with_encoding(usual: Dialect, file: InputFile, share: int, warnings: list[s
 
 
 def _windows(file: InputFile, share: int) -> list[tuple[int, int]]:
-    """Ranges of a large plain file after its head, the last at its end; none for a file that is read from the top."""
-    count = min(limits.SAMPLE_WINDOWS, max(2, share // _LEAST_WINDOW_BYTES))
-    if file.compressed or file.size <= share:
-        return []
-    size = share // count
-    return [(start, start + size) for start in np.linspace(0, file.size - size, count).astype(int).tolist()[1:]]
+    return streams.sample_windows(file, share, max(2, share // _LEAST_WINDOW_BYTES))
 
 
 def _stored_sample(file: InputFile, share: int) -> Iterator[bytes]:

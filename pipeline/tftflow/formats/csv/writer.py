@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
+from tftflow import buffers
 from tftflow.formats import streams
 from tftflow.formats.base import OutputFormat, WriteBatch
 from tftflow.types import Column
@@ -100,9 +101,8 @@ def _joined(lists: pa.Array) -> pa.Array:
     """Each list as a CSV line of its own, with the secondary delimiter."""
     values = lists.flatten()
     items = _quoted(values, SECONDARY_DELIMITER) if pa.types.is_large_binary(values.type) else _numbers(values)
-    lengths = lists.value_lengths().fill_null(0).to_numpy()
-    offsets = np.concatenate([[0], np.cumsum(lengths)])
-    joined = pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), _text(SECONDARY_DELIMITER))
+    lengths = buffers.list_lengths(lists)
+    joined = pc.binary_join(buffers.nest(lengths, items, empty_is_null=False), _text(SECONDARY_DELIMITER))
     one_empty_item = pc.and_(pa.array(lengths == 1), pc.equal(joined, _text("")))
     return pc.if_else(one_empty_item, _text('""'), joined)
 

@@ -140,9 +140,7 @@ def _cell_bytes(column: pa.ChunkedArray) -> np.ndarray:
         sizes = buffers.numbers(pc.binary_length(values.cast(pa.large_binary()))).astype(np.int64)
     else:
         sizes = np.full(len(values), values.nbytes // max(len(values), 1))
-    for lengths in reversed(levels):
-        sizes = buffers.run_sums(sizes, lengths)
-    return sizes
+    return buffers.values_per_row([*levels, sizes])
 
 
 def _check_row_size(path: str, group: int, size: int) -> None:

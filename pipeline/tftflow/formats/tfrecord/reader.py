@@ -160,14 +160,12 @@ def _decode_sample(records: list[bytes], kind: InputFormat, path: str) -> Iterat
             return
 
 
-def _window_count(file: InputFile, share: int) -> int:
-    if file.compressed or file.size <= share:
-        return 1
-    return min(limits.SAMPLE_WINDOWS, max(1, share // _LEAST_WINDOW_BYTES))
+def _windows(file: InputFile, share: int) -> list[tuple[int, int]]:
+    return streams.sample_windows(file, share, max(1, share // _LEAST_WINDOW_BYTES))
 
 
 def _head_records(file: InputFile, share: int) -> list[bytes]:
-    share //= _window_count(file, share)
+    share //= len(_windows(file, share)) + 1
     records: list[bytes] = []
     for found in frames.read_frames(streams.read_pieces(file.path, min(share + 1, 1 << 20)), file.path):
         records += found.checked_records(file.path)
@@ -177,11 +175,9 @@ def _head_records(file: InputFile, share: int) -> list[bytes]:
 
 
 def _inner_records(file: InputFile, share: int) -> Iterator[bytes]:
-    count = _window_count(file, share)
-    size = share // count
-    for start in np.linspace(0, file.size - size, count).astype(int).tolist()[1:]:
-        if (first := ranges.first_frame(file, start, start + size)) is not None:
-            window = streams.read_pieces(file.path, size, first, start + size)
+    for start, end in _windows(file, share):
+        if (first := ranges.first_frame(file, start, end)) is not None:
+            window = streams.read_pieces(file.path, end - start, first, end)
             try:
                 yield from next(frames.read_frames(window, file.path)).checked_records(file.path)
             except (TftflowError, StopIteration):  # a wrong guess, or damage that the job reports with its place

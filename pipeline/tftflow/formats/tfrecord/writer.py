@@ -16,12 +16,13 @@ from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 # The extension itself, because the module that wraps it imports TensorFlow and Beam.
 from tfx_bsl.cc.tfx_bsl_extension.coders import ExamplesToRecordBatchDecoder, RecordBatchToExamplesEncoder
 
+from tftflow import buffers
+from tftflow.columns.conversion import first_values
 from tftflow.errors import JobFailure
 from tftflow.formats import streams
 from tftflow.formats.base import OutputFormat, WriteBatch
@@ -29,7 +30,7 @@ from tftflow.formats.tfrecord import frames
 from tftflow.types import STORAGE, Column
 
 _CHUNK_BYTES = 1 << 20  # filled, checksummed and compressed while it is still in the processor's cache
-_HEADER, _FOOTER = 12, 4  # a TFRecord's length with its checksum, and its data's checksum
+_HEADER, _FOOTER = frames.HEADER_BYTES, frames.FRAME_BYTES - frames.HEADER_BYTES
 _FLOAT = 0  # stands for float32 among the varint widths
 _FLOAT_LIST, _INT64_LIST = 2, 3  # field numbers in tf.train.Feature
 
@@ -51,13 +52,8 @@ class ExampleOutput(OutputFormat):
         for records in frames.read_records(file, path):
             lists = decoder.DecodeBatch(records)
             yield pa.record_batch(
-                {c.name: _only_values(lists[c.name]) if c.is_scalar else lists[c.name] for c in columns}
+                {c.name: first_values(lists[c.name]) if c.is_scalar else lists[c.name] for c in columns}
             )
-
-
-def _only_values(lists: pa.Array) -> pa.Array:
-    offsets = lists.offsets.to_numpy()
-    return lists.values.take(pa.array(offsets[:-1], mask=np.diff(offsets) == 0))
 
 
 @dataclass(frozen=True)
@@ -140,9 +136,7 @@ def _uniform_values(column: pa.Array) -> np.ndarray | None:
 
 
 def _as_lists(column: pa.Array) -> pa.Array:
-    offsets = np.zeros(len(column) + 1, np.int64)
-    np.cumsum(column.is_valid().to_numpy(zero_copy_only=False), out=offsets[1:])
-    return pa.LargeListArray.from_arrays(offsets, pc.drop_null(column), mask=column.is_null())
+    return buffers.nest(buffers.flags(column.is_valid()).astype(np.int64), column.drop_null())
 
 
 def _varint(number: int) -> bytes:
