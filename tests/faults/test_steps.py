@@ -262,12 +262,11 @@ def test_formulas_in_a_csv_output_stay_exact_and_warn():
         ([{VOCABULARY: {"reserved_tokens": ["a\nb"]}}], "line break"),
         ([{"apply_buckets": [10**40]}], "bucket_boundaries"),
         ([{"cast": "string"}, "split", {"ngrams": [1, 2**30]}], "ngram_range"),
-        ([{"apply_vocabulary": "{date-99999}.txt"}], "before the year 1"),
     ],
 )
 def test_check_refuses_what_would_fail_in_the_job(steps, message, capsys):
     Path("v.txt").write_text("\n".join(map(str, range(20_001))))
-    assert message in refusal(capsys, {"from": "n", "steps": steps}, "--run_date=0100-01-01")
+    assert message in refusal(capsys, {"from": "n", "steps": steps})
 
 
 def test_adjusted_mutual_information_refuses_negative_weights():

@@ -124,7 +124,8 @@ def test_parquet(tmp_path):
         }
     )
     pq.write_table(table, tmp_path / "a", row_group_size=1)
-    result = read(tmp_path / "a", block_bytes=100)
+    assert read(tmp_path / "a").types["n"] == "string"  # ids, since one is past int64
+    result = read(tmp_path / "a", block_bytes=100, types={"n": "int"})
     assert result.blocks == 4
     assert result.rows == [
         {"n": 1, "x": 0.5, "ok": 1, "at": 86400, "price": 1.25, "s": b"NA", "pair": [1, 2], "deep": [[1], []]}

@@ -269,7 +269,9 @@ class Formats:
         # Reading a mark as a thousands separator takes more than having seen the other one as a decimal mark.
         if decimal and (is_own or decimal in marks or self._groups_thousands(file, decimal)):
             return _seen(next(one for one in options if one.decimal == decimal), marks)
-        has_fractions = any(name in one.fractions for one in self._precedents)
+        has_fractions = any(name in one.fractions for one in self._precedents) or any(
+            self._choices(other, False) & set(held) for other, held in enumerate(candidate.marks)
+        )
         is_alone = all(one.delimiter == delimiter for one in self._precedents)
         if options[0] == PLAIN and (delimiter == "," or (delimiter != ";" and (has_fractions or is_alone))):
             return PLAIN

@@ -39,8 +39,6 @@ class Placeholders:
         return tuple(path for pattern in patterns for path in self._pattern(pattern, warnings))
 
     def _day(self, days_back: int) -> str:
-        if days_back >= self.date.toordinal():
-            raise TftflowError(f"{{date-{days_back}}} from {self.date} is before the year 1. Check it and --run_date.")
         return (self.date - datetime.timedelta(days_back)).isoformat()
 
     def _pattern(self, pattern: str, warnings: list[str]) -> list[str]:

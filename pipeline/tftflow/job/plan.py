@@ -27,6 +27,7 @@ from tftflow.job.checks import (
     check_settings,
 )
 from tftflow.job.saved_fit import SavedFit, find_saved_fit
+from tftflow.output.layout import TRANSFORMED_METADATA
 from tftflow.output.staging import Staging, check_output
 from tftflow.recipe.building import check_lists, labels_without_fill, make_recipe
 from tftflow.recipe.parsing import StepParser
@@ -188,7 +189,7 @@ def _kept_over_outputs(settings: Settings, saved_fit: SavedFit) -> Iterator[Tftf
     if saved_fit.manifest:
         outputs = {name for name, feature in saved_fit.manifest.features.items() if feature.role != "keep"}
     else:
-        schema = read_schema(storage.join(saved_fit.folder, "transformed_metadata"))
+        schema = read_schema(storage.join(saved_fit.folder, TRANSFORMED_METADATA))
         outputs = {feature.name.partition("$")[0] for feature in schema.feature}
     for index, name in enumerate(settings.keep):
         if name in outputs:

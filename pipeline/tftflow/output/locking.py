@@ -15,7 +15,8 @@ import tenacity
 
 from tftflow import storage
 from tftflow.errors import JobFailure
-from tftflow.output.ownership import LEASES, RUNS, is_bookkeeping, is_partial
+from tftflow.output.layout import LEASES, RUNS
+from tftflow.output.ownership import is_bookkeeping, is_partial
 
 LEASE_SECONDS = 60.0
 _MOST_WAIT_SECONDS = 1800.0

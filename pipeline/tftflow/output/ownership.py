@@ -14,9 +14,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tftflow import storage
-from tftflow.output.layout import JOURNAL, MANIFEST, STAGED, SUCCESS
-from tftflow.output.layout import LEASES as LEASES
-from tftflow.output.layout import RUNS as RUNS
+from tftflow.output.layout import JOURNAL, LEASES, MANIFEST, STAGED, SUCCESS
 from tftflow.output.manifest import is_finished
 
 _PARTIAL = re.compile(r"\.[0-9a-f]{8}\.partial\Z")  # what storage.open_write leaves when it is killed
