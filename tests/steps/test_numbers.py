@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tftflow
 from recipes import chain, fit, transformed
+from support import run_job
 
 NAN, INF = float("nan"), float("inf")
 X = [4.0, None, -1.0, 9.0, NAN, 0.0, 2.5, 9.0, INF, 30.0]
@@ -84,6 +86,21 @@ def test_scalers_on_vectors_and_lists(name, oracle):
     close(np.concatenate(lists), oracle(np.array([1, 2, 7, 5, 3])))
     nested = transformed([name], [[[1.0], [2.0, 7.0]], None, [[5.0]]])
     close([nested[0][0][0], *nested[0][1], *nested[2][0]], oracle(np.array([1.0, 2, 7, 5])))
+
+
+def test_scale_max_abs():
+    close(transformed(["scale_max_abs"], X), x / 30)
+    close(transformed(["scale_max_abs"], [-(2**63), 2**62, None]), [-1, 0.5, 0])
+    close(transformed(["scale_max_abs"], [0, 0]), [0, 0])
+    close(transformed([{"scale_max_abs": {"elementwise": True}}], VECTORS), vectors / np.nanmax(vectors, 0))
+
+
+def test_scale_max_abs_is_undone(tmp_path):
+    (tmp_path / "in.csv").write_text("x\n-8\n2\n")
+    (tmp_path / "job.yaml").write_text("features: {x: [scale_max_abs]}")
+    config = f"--config={tmp_path / 'job.yaml'}"
+    assert run_job(f"--input={tmp_path / 'in.csv'}", f"--output={tmp_path / 'out'}", config) == 0
+    close(tftflow.load(tmp_path / "out").inverse("x", [-1, 0.25, 2]), [-8, 2, 16])
 
 
 def test_fill_takes_each_position_of_a_vector_apart_and_gives_an_empty_list_one_value():

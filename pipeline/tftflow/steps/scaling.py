@@ -247,3 +247,18 @@ class ScaleRobust(_Scaler):
 
     def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
         return _unscaled(values, record.numbers("iqr")) + record.numbers("median")
+
+
+class ScaleMaxAbs(_Scaler):
+    """x / the largest absolute value, so that signs and zeros stay. A column of zeros is left as it is."""
+
+    name = "scale_max_abs"
+
+    def fit(self, summary: Moments, context: Context) -> Scale:
+        context.warn_if_flat(summary)
+        largest = np.abs(np.array([summary.low, summary.high], np.float64)).max(axis=0)
+        self._record(context, None, max_abs=largest)
+        return Scale(anchor=np.zeros_like(largest), offset=np.zeros_like(largest), scale=largest)
+
+    def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
+        return _unscaled(values, record.numbers("max_abs"))
