@@ -75,5 +75,14 @@ def nest(lengths: np.ndarray, values: pa.Array, *, empty_is_null: bool = True) -
     return pa.LargeListArray.from_arrays(pa.array(starts(lengths)), values, mask=mask)
 
 
+def renest(levels: list[np.ndarray], values: pa.Array) -> pa.Array:
+    """The reverse of `unnest`, where an empty row is null. With no levels, each value becomes a list of one."""
+    if not levels:
+        return nest(flags(values.is_valid()).astype(np.int64), values.drop_null())
+    for lengths in reversed(levels[1:]):
+        values = nest(lengths, values, empty_is_null=False)
+    return nest(levels[0], values)
+
+
 def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:
     return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))

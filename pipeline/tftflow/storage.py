@@ -120,13 +120,13 @@ def stat(path: str) -> FileInfo:
     return FileInfo(path, blob.size, str(blob.generation))
 
 
-def open_read(path: str) -> BinaryIO:
-    """The file's stored bytes, seekable, never decompressed."""
+def open_read(path: str, fetch_bytes: int = _CHUNK_BYTES) -> BinaryIO:
+    """The file's stored bytes, seekable, never decompressed. A remote read fetches at least ``fetch_bytes``."""
     if not is_remote(path):
         return open(path, "rb")
     if not exists(path):
         raise FileNotFoundError(2, "No such file", path)
-    file = _blob(path).open("rb", _CHUNK_BYTES, raw_download=True)
+    file = _blob(path).open("rb", fetch_bytes, raw_download=True)
     file.read, file.seek = _as_os_error(path)(file.read), _as_os_error(path)(file.seek)
     return cast(BinaryIO, file)
 

@@ -58,12 +58,6 @@ class Job:
         return {"project_id": self.project, "location": self.region, "job_id": self.id}
 
 
-@dataclass(frozen=True)
-class Progress:
-    state: str  # such as QUEUED, RUNNING or DONE
-    errors: tuple[str, ...]  # all of them so far
-
-
 class Dataflow:
     """One endpoint of the API. ``notify`` is told of every retry."""
 
@@ -93,7 +87,8 @@ class Dataflow:
             if status == 409 and attempts > 1 and name_is_unique and (job := self._active_job(request)):
                 return job
             lines = [f"Dataflow did not accept the launch: {_describe(error)}"]
-            if advice := _ADVICE.get(401 if _is_login_error(error) else status):
+            needs_login = isinstance(error, GoogleAuthError) and not isinstance(error, TransportError)
+            if advice := _ADVICE.get(401 if needs_login else status):
                 lines.append(advice)
             if attempts > 1 or status >= 500:
                 lines.append(
@@ -102,15 +97,15 @@ class Dataflow:
                 )
             raise TftflowError("\n".join(lines)) from error
 
-    def follow(self, job: Job) -> Iterator[Progress]:
-        """Poll the job until it ends."""
+    def follow(self, job: Job) -> Iterator[tuple[str, tuple[str, ...]]]:
+        """Poll the job until it ends, for its state (such as QUEUED, RUNNING or DONE) and all errors so far."""
         while True:
             try:
                 # The state is read first, so that the messages of a job that has ended are complete.
                 state, errors = self._reading(self._state, job), self._reading(self._errors, job)
             except _CALL_ERRORS as error:
                 raise LostContactError(_describe(error)) from error
-            yield Progress(state, errors)
+            yield state, errors
             if state in _FINAL_STATES:
                 return
             time.sleep(POLL_SECONDS)
@@ -144,10 +139,6 @@ def _retrying(transient: tuple[int, ...], notify: Callable[[str], None]) -> tena
 
 def _status(error: BaseException) -> int:
     return int(getattr(error, "code", None) or 0)
-
-
-def _is_login_error(error: Exception) -> bool:
-    return isinstance(error, GoogleAuthError) and not isinstance(error, TransportError)
 
 
 def _describe(error: Exception) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import datetime
 import sys
 import uuid
@@ -16,12 +15,12 @@ from tftflow import storage
 from tftflow.cli.dataflow import Dataflow, Job, LostContactError
 from tftflow.cli.launch_files import Uploads, find_uploads, refuse_local_data
 from tftflow.cli.launch_flags import launch_parser, runtime_environment
+from tftflow.cli.main import INTERRUPTED
 from tftflow.cli.terminal import Terminal, inert_lines
 from tftflow.config.request import Request, parse_request
 from tftflow.errors import JobFailure, TftflowError
 from tftflow.job.plan import Plan, make_plan
 
-_INTERRUPTED = 130
 _MAX_TEMPLATE_BYTES = 4 << 20
 _MAX_MESSAGE_LINES = 40
 
@@ -43,7 +42,12 @@ def launch(argv: Sequence[str], out: Terminal) -> int:
     # With the day fixed, a launch just before midnight reads the files that were checked.
     parameters = {**request.flags, "run_date": str(plan.run_date)}
     if uploads.paths:
-        folder = storage.join(_temp_location(options, defaults), "uploads", unique)
+        if not (temp_location := options.temp_location or defaults.temp_location):
+            raise TftflowError(
+                "Local files have to be uploaded, and the template names no folder for them. "
+                "Give --temp_location=gs://..."
+            )
+        folder = storage.join(temp_location, "uploads", unique)
         parameters |= uploads.send(folder)
         out.say(f"Uploaded to {folder}: {', '.join(path.rpartition('/')[2] for path in uploads.paths)}")
 
@@ -63,7 +67,7 @@ def launch(argv: Sequence[str], out: Terminal) -> int:
     except KeyboardInterrupt:
         where = f"--project={options.project} --region={options.region}"
         _complain(f"Interrupted. To see whether {job_name} started: gcloud dataflow jobs list {where}")
-        return _INTERRUPTED
+        return INTERRUPTED
     out.say(f"Started {job_name}: {job.link}")
     return _follow(dataflow, job, out) if options.wait == "true" else 0
 
@@ -92,32 +96,23 @@ def _template_defaults(path: str) -> Any:
     return spec.default_environment
 
 
-def _temp_location(options: argparse.Namespace, defaults: Any) -> str:
-    folder = options.temp_location or defaults.temp_location
-    if not folder:
-        raise TftflowError(
-            "Local files have to be uploaded, and the template names no folder for them. Give --temp_location=gs://..."
-        )
-    return str(folder)
-
-
 def _follow(dataflow: Dataflow, job: Job, out: Terminal) -> int:
     where = f"{job.id} --project={job.project} --region={job.region}"
     how_to = f"See it:    gcloud dataflow jobs show {where}\nCancel it: gcloud dataflow jobs cancel {where}"
     state, shown = "", set[str]()
     try:
-        for progress in dataflow.follow(job):
-            if progress.state != state:
-                state = progress.state
+        for latest, errors in dataflow.follow(job):
+            if latest != state:
+                state = latest
                 out.say(f"{datetime.datetime.now():%H:%M:%S} {state.lower().replace('_', ' ')}")
             # Dataflow tries a failing step four times, and reports each.
-            for message in map(_essence, progress.errors):
+            for message in map(_essence, errors):
                 if message not in shown:
                     shown.add(message)
                     _complain(message)
     except KeyboardInterrupt:
         _complain(f"Stopped following. The job goes on.\n{how_to}")
-        return _INTERRUPTED
+        return INTERRUPTED
     except LostContactError as error:
         _complain(f"Cannot follow the job, which may still be running: {error}\n{how_to}")
         return 1

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from google.cloud import dataflow_v1beta3 as api
 
 from tftflow.config.request import Parser
 from tftflow.errors import TftflowError
@@ -31,33 +33,6 @@ _gcs = _matching("gs://[^/]+/.+", "a path such as gs://bucket/name")
 _label = _matching("[a-z][a-z0-9_-]*=[a-z0-9_-]*", "a job label such as team=ml (columns go in --label_columns)")
 
 
-@dataclass(frozen=True)
-class _Option:
-    """A flag under Beam's names that sets one field of FlexTemplateRuntimeEnvironment."""
-
-    names: tuple[str, ...]
-    field: str
-    help: str
-    parse: Callable[[str], Any] = str
-    default: str | None = None
-
-
-_OPTIONS = (
-    _Option(("--temp_location",), "temp_location", "A gs:// folder for temporary files and for uploads.", _gcs),
-    _Option(("--staging_location",), "staging_location", "A gs:// folder for the job's graph.", _gcs),
-    _Option(("--service_account_email",), "service_account_email", "The account of the launcher and the workers."),
-    _Option(("--machine_type", "--worker_machine_type"), "machine_type", "The workers' machine type."),
-    _Option(("--launcher_machine_type",), "launcher_machine_type", "Default %(default)s.", default="e2-standard-2"),
-    _Option(("--num_workers",), "num_workers", "Workers to start with.", _count),
-    _Option(("--max_num_workers",), "max_workers", "The most workers to scale to.", _count),
-    _Option(("--disk_size_gb",), "disk_size_gb", "Each worker's disk.", _count),
-    _Option(("--worker_zone",), "worker_zone", "The workers' zone. Dataflow chooses by default."),
-    _Option(("--network",), "network", "The workers' network."),
-    _Option(("--subnetwork",), "subnetwork", "regions/REGION/subnetworks/NAME, or a Shared VPC subnetwork's URL."),
-    _Option(("--dataflow_kms_key",), "kms_key_name", "The Cloud KMS key for the job's state and disks."),
-)
-
-
 def launch_parser() -> Parser:
     parser = Parser(
         prog="tftflow launch",
@@ -78,8 +53,20 @@ def launch_parser() -> Parser:
     url = _matching(r"(https?://)?([\w-]+(\.[\w-]+)*|\[[0-9a-f:]+\])(:[0-9]+)?(/[!-~]*)?|", "a URL")
     add("--dataflow_endpoint", type=url, metavar="URL", help="Another address of the Dataflow API.")
     add = parser.add_argument_group("machines", "What is not given comes from the template file.").add_argument
-    for option in _OPTIONS:
-        add(*option.names, dest=option.field, type=option.parse, default=option.default, help=option.help, metavar="X")
+    # The flags have Beam's names. Each `dest` is a field of FlexTemplateRuntimeEnvironment.
+    field = functools.partial(add, metavar="X")
+    field("--temp_location", type=_gcs, help="A gs:// folder for temporary files and for uploads.")
+    field("--staging_location", type=_gcs, help="A gs:// folder for the job's graph.")
+    field("--service_account_email", help="The account of the launcher and the workers.")
+    field("--machine_type", "--worker_machine_type", help="The workers' machine type.")
+    field("--launcher_machine_type", default="e2-standard-2", help="Default %(default)s.")
+    field("--num_workers", type=_count, help="Workers to start with.")
+    field("--max_num_workers", dest="max_workers", type=_count, help="The most workers to scale to.")
+    field("--disk_size_gb", type=_count, help="Each worker's disk.")
+    field("--worker_zone", help="The workers' zone. Dataflow chooses by default.")
+    field("--network", help="The workers' network.")
+    field("--subnetwork", help="regions/REGION/subnetworks/NAME, or a Shared VPC subnetwork's URL.")
+    field("--dataflow_kms_key", dest="kms_key_name", help="The Cloud KMS key for the job's state and disks.")
     add("--no_use_public_ips", action="store_true", help="Give the machines private addresses only.")
     add("--experiments", "--experiment", action="append", default=[], metavar="NAME", help="May be repeated.")
     add("--labels", "--label", action="append", default=[], type=_label, metavar="KEY=VALUE", help="May be repeated.")
@@ -88,7 +75,7 @@ def launch_parser() -> Parser:
 
 def runtime_environment(options: argparse.Namespace, beam_args: Sequence[str]) -> dict[str, Any]:
     """The fields of a FlexTemplateRuntimeEnvironment. One that is left out keeps the template's default."""
-    fields = {option.field: getattr(options, option.field) for option in _OPTIONS} | {
+    fields = {name: getattr(options, name, None) for name in api.FlexTemplateRuntimeEnvironment.meta.fields} | {
         "ip_configuration": "WORKER_IP_PRIVATE" if options.no_use_public_ips else None,
         "additional_experiments": [name for given in options.experiments for name in given.split(",")],
         "additional_user_labels": dict(label.split("=") for label in options.labels),

@@ -61,18 +61,14 @@ def starter_config(request: Request) -> str:
         "features:",
     ]
     for column in columns:
-        group = default_group(column)
-        is_label = column.name in settings.label_columns
-        hints = [] if is_label else _hints(column, source.sample.column(column.name))
-        if column.name == source.row_numbers and not is_label:
-            lines.append(
-                f"  # {_flow(column.name)} looks like row numbers, so it is no feature unless it is named here."
-            )
-            continue
-        lines += [f"  # {hint}" for hint in hints]
-        lines.append(
-            f"  {_flow(column.name)}: {_flow(LABEL_STEPS.get(group, []) if is_label else DEFAULT_STEPS[group])}"
-        )
+        name, group = _flow(column.name), default_group(column)
+        if column.name in settings.label_columns:
+            lines.append(f"  {name}: {_flow(LABEL_STEPS.get(group, []))}")
+        elif column.name == source.row_numbers:
+            lines.append(f"  # {name} looks like row numbers, so it is no feature unless it is named here.")
+        else:
+            lines += [f"  # {hint}" for hint in _hints(column, source.sample.column(column.name))]
+            lines.append(f"  {name}: {_flow(DEFAULT_STEPS[group])}")
     return "\n".join(lines) + "\n"
 
 
@@ -100,6 +96,7 @@ def _hints(column: Column, cells: pa.Array) -> Iterator[str]:
         return
     distinct = pc.count_distinct(present).as_py()
     is_distinct = is_nearly_all_distinct(distinct, len(present))
+    is_serial = distinct == len(present) >= _ENOUGH_TO_TELL
     words = pc.mean(pc.count_substring(present, " ")).as_py() + 1 if column.type == "string" else 0
     if distinct == 1 and len(present) > 1:
         yield "Constant in the sample: consider `drop`."
@@ -113,15 +110,9 @@ def _hints(column: Column, cells: pa.Array) -> Iterator[str]:
         and not _is_id(column)
     ):
         yield "Perhaps a date in epoch seconds: consider the type `timestamp`, and `date_part`."
-    elif (column.type == "string" and is_distinct) or (
-        column.type == "int" and (_is_id(column) or _is_serial(present))
-    ):
+    elif (column.type == "string" and is_distinct) or (column.type == "int" and (_is_id(column) or is_serial)):
         yield f"Likely an id ({distinct:,} distinct in {len(present):,}): consider `keep`, `drop` or `hash_strings`."
 
 
 def _is_id(column: Column) -> bool:
     return _ID_NAME.search(re.sub(r"(?<=[a-z])I[dD]$", "_id", column.name)) is not None
-
-
-def _is_serial(numbers: pa.Array) -> bool:
-    return len(numbers) >= _ENOUGH_TO_TELL and bool(pc.count_distinct(numbers).as_py() == len(numbers))

@@ -36,6 +36,13 @@ class Converted(NamedTuple):
     values: pa.Array  # null where missing or bad
     bad: np.ndarray = buffers.NO_ROWS  # positions
 
+    @classmethod
+    def of(cls, values: pa.Array, given: pa.Array) -> Converted:
+        """A value that was given, and is null now, is bad."""
+        if values.null_count == given.null_count:
+            return cls(values)
+        return cls(values, np.flatnonzero(buffers.flags(pc.and_(values.is_null(), given.is_valid()))))
+
 
 def parse_cells(
     text: pa.Array, kind: ColumnType, cell_format: CellFormat, null_values: Sequence[str] | None
@@ -49,11 +56,7 @@ def parse_cells(
         text = cleaned(text, null_values)
         if (values := parse_quickly(text, kind, cell_format)) is None:
             values = _parse_carefully(text, kind, cell_format)
-    if kind == "float":
-        values = finite(values.cast(pa.float32()))
-    if values.null_count == text.null_count:
-        return Converted(values)
-    return Converted(values, np.flatnonzero(buffers.flags(pc.and_(values.is_null(), text.is_valid()))))
+    return Converted.of(finite(values.cast(pa.float32())) if kind == "float" else values, text)
 
 
 def null_markers(null_values: Sequence[str] | None, kind: ColumnType, cell_format: CellFormat) -> list[Any]:

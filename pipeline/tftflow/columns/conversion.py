@@ -117,10 +117,7 @@ def convert_values(given: pa.Array, target: Target) -> Converted:
         return cells.parse_cells(given.cast(pa.large_string()), kind, CellFormat(dates=target.cell_format.dates), None)
     if types.is_date(held) or types.is_timestamp(held):
         given = dates.to_seconds(given.cast(pa.timestamp("ms")) if types.is_date(held) else given)
-    values = _numbers_as(given, kind)
-    if values.null_count == given.null_count:
-        return Converted(values)
-    return Converted(values, np.flatnonzero(buffers.flags(pc.and_(values.is_null(), given.is_valid()))))
+    return Converted.of(_numbers_as(given, kind), given)
 
 
 def _without_markers(values: pa.Array, markers: Sequence[Any]) -> pa.Array:
@@ -239,6 +236,4 @@ def _variable(levels: list[np.ndarray], values: pa.Array, target: Target) -> tup
     elif values.null_count:
         levels = [*levels[:-1], buffers.run_sums(buffers.flags(values.is_valid()), levels[-1])]
         values = values.drop_null()
-    for lengths in reversed(levels[1:]):
-        values = buffers.nest(lengths, values, empty_is_null=False)
-    return buffers.nest(levels[0], values), []
+    return buffers.renest(levels, values), []

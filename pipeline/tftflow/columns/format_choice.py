@@ -47,6 +47,11 @@ class Text(NamedTuple):
         """``values`` stand in for the cells, and the null ones go."""
         return Text(values.drop_null(), self.files[buffers.flags(values.is_valid())])
 
+    def example(self, file: int, pattern: str) -> str:
+        """The file's first value that matches, as a message quotes it."""
+        found = pc.and_(pa.array(self.files == file), pc.match_substring_regex(self.values, pattern))
+        return shown(self.values.filter(found)[0].as_py())
+
     def by_file(self, mask: pa.Array, files: int) -> np.ndarray:
         return np.bincount(self.files[buffers.flags(mask)], minlength=files)
 
@@ -299,11 +304,7 @@ class Formats:
         )
 
     def _example(self, name: str, file: int, pattern: str) -> str:
-        text = self._candidates[name].text
-        values = text.values.filter(
-            pc.and_(pa.array(text.files == file), pc.match_substring_regex(text.values, pattern))
-        )
-        return f"{self._files[file][0]}: in column {name!r}, {shown(values[0].as_py())}"
+        return f"{self._files[file][0]}: in column {name!r}, {self._candidates[name].text.example(file, pattern)}"
 
 
 def _seen(cell_format: CellFormat, marks: str) -> CellFormat:

@@ -86,10 +86,8 @@ def _comma_warning(candidate: Candidate, formats: Sequence[CellFormat], files: S
     """A comma in a number may as well separate the ids of a list."""
     for file, (one, marks) in enumerate(zip(formats, candidate.marks, strict=True)):
         if marks == "," and (one.decimal == "." or files[file][1] != ";"):
-            values, numbers = candidate.text
-            example = values.filter(pc.and_(pa.array(numbers == file), pc.match_substring(values, ",")))[0].as_py()
             return (
-                f"is read as numbers, with the comma in {shown(example)} as a "
+                f"is read as numbers, with the comma in {candidate.text.example(file, ',')} as a "
                 f"{'decimal mark' if one.decimal == ',' else 'thousands separator'}. Confirm or change that with "
                 "input.csv.decimal or, if these are lists, name it in input.csv.multivalent_columns."
             )

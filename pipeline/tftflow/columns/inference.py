@@ -152,12 +152,6 @@ def _held_type(name: str, sample: Sample, guesses: Guesses) -> Guess:
     return Guess(kinds[0], "stored as " + " and ".join(kinds))
 
 
-def inferred_column(name: str, guess: Guess, sample: Sample, why: str) -> Column:
-    """The column as config steps take it: it may be missing in any row."""
-    shape = profile_of(sample.arrays(name)).shape
-    return Column(guess.type, shape, name=name, tensor="ragged" if len(shape) > 1 else "sparse", reason=why)
-
-
 def for_user_code(column: Column, missing: int, sample: Sample, infer_shape: bool) -> Column:
     """The column as a preprocessing_fn takes it, with the reason for its kind of tensor."""
     if column.type == "string" and sample.format.holds_examples:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -69,10 +68,4 @@ def _parents(read_spec: ReadSpec) -> Mapping[str, str]:
 def _as_lists(array: pa.Array) -> pa.Array:
     """Built anew, since the adapter refuses slices and reads a list's values without regard to its offsets."""
     levels, values = buffers.unnest(array)
-    if not levels:
-        levels, values = [buffers.flags(array.is_valid()).astype(np.int64)], array.drop_null()
-    if values.offset:
-        values = pa.concat_arrays([values])
-    for lengths in reversed(levels[1:]):
-        values = buffers.nest(lengths, values, empty_is_null=False)
-    return buffers.nest(levels[0], values)
+    return buffers.renest(levels, pa.concat_arrays([values]) if values.offset else values)

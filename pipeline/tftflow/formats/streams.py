@@ -46,11 +46,7 @@ def _is_gzip(start: bytes) -> bool:
 
 
 def open_input(path: str, fetch_bytes: int) -> BinaryIO:
-    """The stored bytes. Beam fetches 16 MiB of a remote file for the smallest read, and has no argument for that."""
-    file = storage.open_read(path)
-    if hasattr(file, "_chunk_size"):
-        file._chunk_size = max(fetch_bytes, _HEAD_BYTES)
-    return file
+    return storage.open_read(path, max(fetch_bytes, _HEAD_BYTES))
 
 
 def read_pieces(path: str, size: int, start: int = 0, end: int | None = None) -> Generator[bytes, None, None]:

@@ -21,7 +21,9 @@ from tftflow.columns.schema import representations, schema_columns, source_paths
 from tftflow.columns.schema_rules import SchemaRules
 from tftflow.config.settings import CsvSettings, InputSettings
 from tftflow.errors import TftflowError, listed, raise_all, suggest
-from tftflow.types import STORAGE, Column
+from tftflow.types import STORAGE, Column, TensorKind
+
+_TYPES = ("input", "types")
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def plan_read_spec(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
     known = [column.name for column in demands.columns] or sample.names
     raise_all(
         [
-            TftflowError(f"input.types names {name!r}, which is no column. {suggest(name, known)}", _type_key(name))
+            TftflowError(f"input.types names {name!r}, which is no column. {suggest(name, known)}", (*_TYPES, name))
             for name in demands.settings.types
             if name not in {*known, *sample.names, *sample.unread} and not demands.inherited
             if name not in demands.unused or is_misspelt(name, set(known) - set(demands.settings.types))
@@ -112,10 +114,6 @@ def plan_read_spec(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
 def is_misspelt(name: str, others: Collection[str]) -> bool:
     """Whether a name that the input lacks is likelier a slip for one of these than a column that has gone."""
     return bool(difflib.get_close_matches(name.casefold(), [other.casefold() for other in others], cutoff=0.7))
-
-
-def _type_key(name: str) -> tuple[str, ...]:
-    return ("input", "types", name)
 
 
 def _convert(sample: Sample, plan: ColumnPlan) -> tuple[pa.RecordBatch, list[Fault]]:
@@ -155,7 +153,10 @@ def _with_inferred_columns(sample: Sample, demands: ColumnDemands) -> ColumnPlan
     columns = []
     for name in names:
         why = "from input.types" if name in given else guesses.columns[name].reason
-        columns.append(inference.inferred_column(name, guesses.columns[name], sample, why))
+        shape = inference.profile_of(sample.arrays(name)).shape
+        # As config steps take it: it may be missing in any row.
+        tensor: TensorKind = "ragged" if len(shape) > 1 else "sparse"
+        columns.append(Column(guesses.columns[name].type, shape, name=name, tensor=tensor, reason=why))
     return _plan(sample, demands, columns, guesses)
 
 
@@ -236,7 +237,7 @@ def _retyped(column: Column, demands: ColumnDemands) -> Column:
             f"input.types makes {column.name!r} {kind}, but it is {column.type} in the "
             f"{'fitted run' if demands.inherited else 'schema'}. Remove the entry"
             f"{', or fit again with it' if demands.inherited else ''}.",
-            _type_key(column.name),
+            (*_TYPES, column.name),
         )
     return replace(column, type=kind)
 

@@ -33,15 +33,12 @@ class Claims:
         return _PARTIAL.sub("", name) in self.files
 
     def tolerates(self, name: str) -> bool:
-        return self.published(name) or is_bookkeeping(name) or bool(staging_run(name)) or is_desktop_file(name)
+        is_desktop_file = name.rpartition("/")[2] in _DESKTOP_FILES
+        return self.published(name) or is_bookkeeping(name) or bool(staging_run(name)) or is_desktop_file
 
 
 def is_partial(name: str) -> bool:
     return _PARTIAL.search(name) is not None
-
-
-def is_desktop_file(name: str) -> bool:
-    return name.rpartition("/")[2] in _DESKTOP_FILES
 
 
 def is_bookkeeping(name: str) -> bool:

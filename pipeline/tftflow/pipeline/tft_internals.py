@@ -74,15 +74,15 @@ def _visitor_class(stock: Any, sharding: Sharding, read_again: Callable[[int], b
                 inputs = inputs[0], read_again(operation.phase)
             if kind == "VocabularyAccumulate" and label in self._vocabularies:
                 spec, name = self._vocabularies[label]
-                written = inputs[0] | label >> _WriteVocabulary(spec, storage.join(self._folder, name), sharding)
+                written = inputs[0] | label >> _write_vocabulary(spec, storage.join(self._folder, name), sharding)
                 return (_StandIn(written, "distinct"),)
             if not inputs or not isinstance(inputs[0], _StandIn):
                 return tuple(super().visit(operation, inputs))
             written, counted = inputs[0].written, inputs[0].counted
             if kind == "VocabularyCount":
-                return (written | label >> beam.Map(_count, counted),)
+                return (written | label >> beam.Map(lambda one: np.int64(max(getattr(one, counted), 1))),)
             if kind == "VocabularyOrderAndWrite":
-                return (written | label >> beam.Map(_path),)
+                return (written | label >> beam.Map(lambda one: np.array(one.path)),)
             return (_StandIn(written, "size" if kind == "VocabularyPrune" else counted),)
 
         def validate_value(self, value: Any) -> None:
@@ -116,18 +116,11 @@ def _plain_vocabularies(graph: Any) -> dict[str, tuple[VocabularySpec, str]]:
     return found
 
 
-class _WriteVocabulary(beam.PTransform):
+@beam.ptransform_fn
+def _write_vocabulary(batches: beam.PCollection, spec: VocabularySpec, path: str, sharding: Sharding) -> Any:
     """PCollection[(array of tokens,)] -> PCollection[_Written] of one element."""
-
-    def __init__(self, spec: VocabularySpec, path: str, sharding: Sharding) -> None:
-        super().__init__()
-        self._spec = spec
-        self._path = path
-        self._sharding = sharding
-
-    def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        counts = batches | "Count" >> beam.ParDo(_Count(self._spec, self._sharding))
-        return counts | BuildVocabularies(self._sharding) | beam.Values() | "Write" >> beam.Map(_write, self._path)
+    counts = batches | "Count" >> beam.ParDo(_Count(spec, sharding))
+    return counts | "Build" >> BuildVocabularies(sharding) | beam.Values() | "Write" >> beam.Map(_write, path)
 
 
 class _Count(beam.DoFn):
@@ -155,11 +148,3 @@ class _Count(beam.DoFn):
 def _write(vocabulary: Vocabulary, path: str) -> _Written:
     storage.write_bytes(path, as_lines(vocabulary.tokens))
     return _Written(path, vocabulary.size, vocabulary.distinct)
-
-
-def _count(written: _Written, field: str) -> np.int64:
-    return np.int64(max(getattr(written, field), 1))
-
-
-def _path(written: _Written) -> np.ndarray:
-    return np.array(written.path)

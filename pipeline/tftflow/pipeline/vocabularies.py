@@ -52,18 +52,13 @@ class Sharding:
         return slots.pop(), accumulator.total().ordered()
 
 
-class BuildVocabularies(beam.PTransform):
+@beam.ptransform_fn
+def BuildVocabularies(shards: beam.PCollection, sharding: Sharding) -> beam.PCollection:
     """PCollection[what Sharding.drain gives] -> PCollection[(slot, Vocabulary)]."""
-
-    def __init__(self, sharding: Sharding) -> None:
-        super().__init__()
-        self._sharding = sharding
-
-    def expand(self, shards: beam.PCollection) -> beam.PCollection:
-        return (
-            shards
-            | "ByShard" >> beam.GroupByKey()
-            | "Prune" >> beam.FlatMap(self._sharding.prune)
-            | "ByVocabulary" >> beam.GroupByKey()
-            | "Order" >> beam.Map(self._sharding.order)
-        )
+    return (
+        shards
+        | "ByShard" >> beam.GroupByKey()
+        | "Prune" >> beam.FlatMap(sharding.prune)
+        | "ByVocabulary" >> beam.GroupByKey()
+        | "Order" >> beam.Map(sharding.order)
+    )

@@ -65,12 +65,9 @@ class ColumnStatistics:
         common = (self.numbers if self.is_number else self._strings).common_stats
         self.present: int = common.num_non_missing
         self.missing: int = common.num_missing
+        self.rows = self.present + self.missing
         self.not_finite: int = self.numbers.histograms[0].num_nan if self.numbers.histograms else 0
         self.values: int = common.tot_num_values - self.not_finite
-
-    @property
-    def rows(self) -> int:
-        return self.present + self.missing
 
     @property
     def distinct(self) -> int:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,17 +14,14 @@ TOP_VALUES = 1000
 DISTINCT_HASHES = 2048
 LONGEST_VALUE = 100  # bytes
 
-Numbers = npt.NDArray[Any]
-Counts = npt.NDArray[np.int64]
-
 
 class DistinctNumbers:
     """The k smallest hashes. tfx-bsl's KmvSketch does this for strings, but is slow to fill on a wide table."""
 
     def __init__(self) -> None:
-        self._hashes: npt.NDArray[np.uint64] = np.empty(0, np.uint64)
+        self._hashes: np.ndarray = np.empty(0, np.uint64)
 
-    def add(self, distinct: Numbers) -> None:
+    def add(self, distinct: np.ndarray) -> None:
         if distinct.dtype != np.int64:
             distinct = distinct.astype(np.float64) + 0.0  # -0.0 becomes 0.0
         hashes = distinct.view(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
@@ -38,7 +33,7 @@ class DistinctNumbers:
     def merge(self, other: DistinctNumbers) -> None:
         self._keep_smallest(other._hashes)
 
-    def _keep_smallest(self, hashes: npt.NDArray[np.uint64]) -> None:
+    def _keep_smallest(self, hashes: np.ndarray) -> None:
         if len(self._hashes) == DISTINCT_HASHES:
             hashes = hashes[hashes < self._hashes[-1]]
         ordered = np.sort(np.concatenate((self._hashes, hashes)))
@@ -59,12 +54,12 @@ class TopValues:
 
     def __init__(self) -> None:
         self.values = pa.array([], pa.large_binary())
-        self.counts: Counts = np.empty(0, np.int64)
+        self.counts: np.ndarray = np.empty(0, np.int64)
         self.undercount = 0
         # The method's own counters decide what is held. `counts` is never reduced, so it stays nearer the truth.
-        self._scores: Counts = np.empty(0, np.int64)
+        self._scores: np.ndarray = np.empty(0, np.int64)
 
-    def add(self, values: pa.Array, counts: Counts) -> None:
+    def add(self, values: pa.Array, counts: np.ndarray) -> None:
         batch = TopValues()
         batch._hold(values, counts, counts)
         batch.values = _shortened(batch.values)
@@ -79,7 +74,7 @@ class TopValues:
         self.undercount += other.undercount
         self._hold(encoded.dictionary, counts, scores)
 
-    def _hold(self, values: pa.Array, counts: Counts, scores: Counts) -> None:
+    def _hold(self, values: pa.Array, counts: np.ndarray, scores: np.ndarray) -> None:
         cut = int(np.sort(scores)[-TOP_VALUES - 1]) if len(scores) > TOP_VALUES else 0
         held = (scores > cut).nonzero()[0]
         self.values, self.counts, self._scores = values.take(held), counts[held], scores[held] - cut

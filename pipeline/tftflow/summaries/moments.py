@@ -49,14 +49,8 @@ class Moments:
             low = values.min(keepdims=True)
             distances = spans(values, low)
             offset, count = np.average(distances, weights=sample.weights, returned=True)
-            cells = (
-                count,
-                low,
-                values.max(),
-                offset,
-                count * np.average(np.square(distances - offset), weights=sample.weights),
-            )
-            return cls(None, *(np.reshape(cell, (1, 1)) for cell in cells))
+            squares = count * np.average(np.square(distances - offset), weights=sample.weights)
+            return cls(None, *(np.reshape(cell, (1, 1)) for cell in (count, low, values.max(), offset, squares)))
         zeros = np.zeros(len(values))
         singles = cls(None, zeros + 1, values, values, zeros, zeros)
         return singles._grouped(keys, zeros.astype(np.int64) if groups is None else groups, sample.width)

@@ -25,9 +25,7 @@ class Histogram:
     @classmethod
     def of(cls, values: np.ndarray, weights: np.ndarray | None = None) -> Histogram:
         if weights is None:
-            ordered = np.sort(values)
-            starts = run_starts(ordered)
-            return cls(ordered[starts], np.diff(starts, append=len(ordered)))
+            return cls(*np.unique(values, return_counts=True))
         order = values.argsort(kind="stable")
         starts = run_starts(values[order])
         return cls(values[order[starts]], np.add.reduceat(weights[order], starts))

@@ -188,11 +188,8 @@ def shared_layout(
 
 def _rows(records: Records) -> list[_Row]:
     count = min(len(records), _TOP_ROWS, max(12, _TOP_CELLS // _usual_width(records)[0]))
-    return [_row(records, index) for index in range(count)]
-
-
-def _row(records: Records, index: int) -> _Row:
-    return _Row(int(records.lines[index]), [cell.decode(errors="replace").strip() for cell in records.cells(index)])
+    texts = ([cell.decode(errors="replace").strip() for cell in records.cells(index)] for index in range(count))
+    return list(map(_Row, records.lines.tolist(), texts))
 
 
 def _usual_width(records: Records) -> tuple[int, float]:

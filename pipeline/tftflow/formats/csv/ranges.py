@@ -6,6 +6,7 @@ and one cheap walk over the results picks the true case of each.
 
 from __future__ import annotations
 
+import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -34,7 +35,9 @@ def survey_range(file: InputFile, dialect: Dialect, start: int, end: int) -> Lin
     header = read_header(file.path, dialect)
     if header.compressed or not text.can_be_split(header.encoding):
         return None
-    top = _after_lines(file, 0, header.first_line - 1) or (3 if _starts_with_mark(file) else 0)
+    top = _after_lines(file, 0, header.first_line - 1)
+    if not top and next(streams.read_pieces(file.path, 3), b"") == codecs.BOM_UTF8:
+        top = 3
     start, end = (max(top, _after_lines(file, edge - 1, 1) if edge else 0) for edge in (start, end))
     states, lines, position, resumes = (False, True), 0, start, None
     for piece in text.whole_lines(streams.read_pieces(file.path, limits.BATCH_BYTES, start, end), file.path):
@@ -46,10 +49,6 @@ def survey_range(file: InputFile, dialect: Dialect, start: int, end: int) -> Lin
         states = (bool(quotes[states[0]].inside[-1]), bool(quotes[states[1]].inside[-1]))
         lines, position = lines + len(ends), position + len(piece)
     return LineRange(start, header.first_line - 1, lines, states, resumes)
-
-
-def _starts_with_mark(file: InputFile) -> bool:
-    return text.evident_encoding(next(streams.read_pieces(file.path, 3), b"")) == "utf-8"
 
 
 def _after_lines(file: InputFile, position: int, count: int) -> int:

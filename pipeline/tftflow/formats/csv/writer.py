@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import csv
-import io
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import BinaryIO
 
@@ -145,5 +144,5 @@ def _from_cells(cells: pa.Array, column: Column) -> pa.Array:
 
 
 def _quoted_items(cell: bytes) -> list[bytes]:
-    items = next(csv.reader(io.StringIO(cell.decode("latin-1"), newline=""), delimiter=SECONDARY_DELIMITER))
+    items = next(csv.reader([cell.decode("latin-1")], delimiter=SECONDARY_DELIMITER))
     return [item.encode("latin-1") for item in items]

@@ -114,7 +114,7 @@ def _split(batch: pa.RecordBatch) -> tuple[_Template, list[bytes]]:
         if values is None:
             if "\0" in name:  # tfx-bsl would cut the name off there
                 raise JobFailure.of(f"The feature {name!r} has a NUL character in its name. Rename it.")
-            other[name] = column if pa.types.is_large_list(column.type) else _as_lists(column)
+            other[name] = column if pa.types.is_large_list(column.type) else buffers.renest([], column)
         else:
             uniform[name] = values
     return _template(uniform), RecordBatchToExamplesEncoder(None).Encode(pa.record_batch(other)) if other else []
@@ -133,10 +133,6 @@ def _uniform_values(column: pa.Array) -> np.ndarray | None:
     if column.type not in (pa.int64(), pa.float32()):
         return None
     return np.asarray(column.to_numpy()).reshape(rows, -1).T
-
-
-def _as_lists(column: pa.Array) -> pa.Array:
-    return buffers.nest(buffers.flags(column.is_valid()).astype(np.int64), column.drop_null())
 
 
 def _varint(number: int) -> bytes:
