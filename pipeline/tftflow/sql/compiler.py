@@ -1,0 +1,157 @@
+"""From the text of an expression to its type and a function of columns. sqlglot parses, and nothing is evaluated."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sqlglot
+from sqlglot import exp
+
+from tftflow.errors import TftflowError, suggest
+from tftflow.sql.terms import FUNCTIONS, Batch, Cells, SqlError, Term, constant
+from tftflow.steps.values import Values
+from tftflow.tensors import tf
+from tftflow.types import Kind
+
+MAX_CHARACTERS = 100_000
+_MAX_DEPTH = 100
+_TAKE_LISTS = (exp.ArraySize, exp.Is, exp.Paren)
+
+
+@dataclass(frozen=True)
+class Expression:
+    kind: Kind
+    columns: tuple[str, ...]
+    _term: Term
+
+    def evaluate(self, column: Callable[[str], Values]) -> Values:
+        """The result as a column holds it: a float is float32, a bool 0 or 1, and an empty string missing."""
+        values, present = self._term.run(Batch(column, column(self.columns[0]).as_tensors().rows()))
+        values = tf.ensure_shape(tf.cast(values, tf.int64) if self.kind.type == "bool" else values, [None])
+        result = Values(values, tf.ensure_shape(present, [None]), cardinality=2 if self.kind.type == "bool" else None)
+        return {"float": result.floats, "string": result.strings}.get(self.kind.type, lambda _: result)(values)
+
+
+def column_names(text: str) -> tuple[str, ...]:
+    """The columns that an expression reads; none if it does not parse, which compiling it reports."""
+    with contextlib.suppress(TftflowError):
+        return tuple(dict.fromkeys(map(_name, _parse(text).find_all(exp.Column))))
+    return ()
+
+
+def compile_sql(text: str, columns: Mapping[str, Kind]) -> Expression:
+    term = _Compiler(text, columns).term(_parse(text))
+    if not (names := column_names(text)):
+        raise TftflowError(f"{text!r:.200} reads no column. A name with spaces goes in backticks, not in quotes.")
+    if term.is_list or term.type is None:
+        raise TftflowError(f"{text!r:.200} must give one value a row. For a list, try ARRAY_LENGTH.")
+    return Expression(Kind(term.type), names, term)
+
+
+def _parse(text: str) -> Any:
+    if len(text) > MAX_CHARACTERS:
+        raise TftflowError(f"An expression has at most {MAX_CHARACTERS:,} characters. Use a lookup for long lists.")
+    try:
+        tree = sqlglot.parse_one(text, read="bigquery")
+        if max(node.depth for node in tree.walk() if node.is_leaf()) <= _MAX_DEPTH:
+            return tree
+    except sqlglot.ParseError as error:
+        found = error.errors[0] if error.errors else {}
+        problem = re.sub(r"<[^>]*?(\w+)'>|<Token.*>", lambda m: m[1] or "this", found.get("description", "It is empty"))
+        raise _refusal(text, len(found.get("start_context") or ""), f"this is not valid SQL ({problem})") from None
+    except (sqlglot.errors.SqlglotError, ValueError, IndexError, AttributeError, TypeError):
+        raise _refusal(text, 0, "this is not valid SQL. Check its quotes and arguments") from None
+    except RecursionError:
+        pass
+    raise _refusal(text, 0, "this is nested too deeply. Make parts of it columns of their own")
+
+
+def _refusal(text: str, position: int, problem: str) -> TftflowError:
+    start = max(0, position - 60)
+    line = re.sub(r"\s", " ", text[start : position + 60])
+    end = "" if problem.endswith((".", "?")) else "."
+    return TftflowError(f"at character {position + 1}: {problem}{end}\n    {line}\n    {' ' * (position - start)}^")
+
+
+def _name(column: exp.Column) -> str:
+    return ".".join(part.name for part in column.parts)
+
+
+@dataclass(frozen=True)
+class _Compiler:
+    text: str
+    columns: Mapping[str, Kind]
+
+    def term(self, node: Any) -> Term:
+        if isinstance(node, exp.Column):
+            if _name(node) not in self.columns:
+                raise self._refusal(node, f"there is no column {_name(node)!r}. {suggest(_name(node), self.columns)}")
+            return _column(_name(node), self.columns[_name(node)])
+        if isinstance(node, exp.Literal | exp.RawString | exp.Boolean | exp.Null):
+            return self._literal(node)
+        if type(node) not in FUNCTIONS:
+            raise self._refusal(node, _unknown(node))
+        function = FUNCTIONS[type(node)]
+        for key, other in node.args.items():
+            if key not in (*function.arguments, *function.options) and other and isinstance(other, exp.Expression | list):
+                raise self._refusal(node, f"{function.name} is not supported in this form")
+        arguments = [self._argument(node, node.args.get(key)) for key in function.arguments]
+        try:
+            return function.rule(*arguments, **{key: node.args.get(key) for key in function.options})
+        except SqlError as error:
+            raise self._refusal(node, f"{function.name} {error}") from None
+
+    def _argument(self, parent: Any, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self._argument(parent, item) for item in node]
+        if isinstance(parent, exp.Case) and node in parent.args["ifs"] and node.arg_key == "ifs":
+            return self._argument(node, node.this), self._argument(node, node.args["true"])
+        if isinstance(parent, exp.Extract) and isinstance(node, exp.AtTimeZone):
+            return self._argument(node, node.this), self._argument(node, node.args["zone"])
+        term = None if node is None else self.term(node)
+        if term and term.is_list and not isinstance(parent, _TAKE_LISTS):
+            raise self._refusal(node, "this is a list, which only ARRAY_LENGTH and IS NULL take")
+        return term
+
+    def _literal(self, node: Any) -> Term:
+        if isinstance(node, exp.Null | exp.Boolean):
+            return constant(node.this, "bool" if isinstance(node, exp.Boolean) else None)
+        if isinstance(node, exp.RawString) or node.is_string:
+            return constant(node.this, "string")
+        with contextlib.suppress(ValueError):
+            if node.this.isdecimal() and int(node.this) < 2**63:
+                return constant(int(node.this), "int")
+            if not node.this.isdecimal() and math.isfinite(float(node.this)):
+                return constant(float(node.this), "float")
+        raise self._refusal(node, f"{node.this:.40} is not a number within INT64 or FLOAT64")
+
+    def _refusal(self, node: Any, problem: str) -> TftflowError:
+        starts = (part.meta["start"] for part in node.walk() if "start" in part.meta)
+        return _refusal(self.text, min(starts, default=0), problem)
+
+
+def _column(name: str, kind: Kind) -> Term:
+    def run(batch: Batch) -> Cells:
+        x = batch.column(name).as_tensors()
+        if kind.shape:
+            return Cells(x.lengths(), x.lengths() > 0)
+        return Cells({"float": lambda: x.float64, "bool": lambda: x.values != 0}.get(kind.type, lambda: x.values)(), x.mask)
+
+    return Term(kind.type, run, is_float32=kind.type == "float", is_list=bool(kind.shape))
+
+
+def _unknown(node: Any) -> str:
+    if isinstance(node, exp.Query):
+        return "a subquery is not supported. For another table, use `lookups`"
+    if isinstance(node, exp.AggFunc | exp.Window):
+        return "an expression sees one row. For a statistic of many, use the step `aggregate`"
+    if not isinstance(node, exp.Func):
+        return f"{node.sql('bigquery')!r:.80} is not supported here. A name with spaces goes in backticks"
+    name = node.name if isinstance(node, exp.Anonymous) else node.sql("bigquery").partition("(")[0]
+    names = {word for function in FUNCTIONS.values() for word in function.name.split("/") if word.isupper()}
+    return f"the function {name.upper():.40} is not supported. {suggest(name, sorted(names), most=60)}"

@@ -1,0 +1,86 @@
+"""The calendar and time zones, on tensors of epoch seconds or of days since 1970."""
+
+from __future__ import annotations
+
+import bisect
+import datetime
+import functools
+import itertools
+import zoneinfo
+
+import numpy as np
+
+from tftflow.errors import suggest
+from tftflow.tensors import tf
+
+DAY = 86_400
+CLOCK = {"second": (1, 60), "minute": (60, 60), "hour": (3600, 24)}  # seconds in one, and how many go round
+
+_CYCLE_DAYS = 146_097  # the calendar repeats every 400 years
+# The first day of each month in one such cycle from 1970, and of the month after.
+_MONTH_STARTS = np.arange("1970-01", "2370-02", dtype="datetime64[M]").astype("datetime64[D]").astype(np.int64)
+# No zone changed before the first, and from the second on each only repeats its rule.
+_FIRST_CHANGE, _RULES_ONLY = (int(np.datetime64(year, "s").astype(np.int64)) for year in ("1840", "2100"))
+
+
+def months(days: tf.Tensor) -> tf.Tensor:
+    """The month of each day, counted from January 1970."""
+    return days // _CYCLE_DAYS * 4800 + _passed(_MONTH_STARTS, days % _CYCLE_DAYS) - 1
+
+
+def first_day(month: tf.Tensor) -> tf.Tensor:
+    return month // 4800 * _CYCLE_DAYS + tf.gather(_MONTH_STARTS, month % 4800)
+
+
+def weekday(days: tf.Tensor) -> tf.Tensor:
+    """Monday is 0, and 1970 began on a Thursday."""
+    return (days + 3) % 7
+
+
+def _passed(edges: np.ndarray, values: tf.Tensor) -> tf.Tensor:
+    found = tf.searchsorted(edges, tf.reshape(values, [-1]), side="right", out_type=tf.int64)
+    return tf.reshape(found, [-1, *values.shape[1:]])
+
+
+def zone_problem(zone: str) -> str | None:
+    zones = zoneinfo.available_timezones() - {"localtime"}
+    return None if zone in zones else f"does not know the time zone {zone!r}. {suggest(zone, sorted(zones), most=3)}"
+
+
+def to_local(seconds: tf.Tensor, zone: str | None) -> tf.Tensor:
+    """What the zone's clocks show, as if that were UTC."""
+    if zone is None:
+        return seconds
+    times, offsets = _changes(zone)
+    return seconds + tf.gather(offsets, _passed(times, _in_first_cycle(seconds)))
+
+
+def to_utc(local: tf.Tensor, zone: str | None) -> tf.Tensor:
+    """A time that the clocks show twice, or skip, is read with the offset before the change."""
+    if zone is None:
+        return local
+    times, offsets = _changes(zone)
+    return local - tf.gather(offsets, _passed(times + np.maximum(offsets[:-1], offsets[1:]), _in_first_cycle(local)))
+
+
+def _in_first_cycle(seconds: tf.Tensor) -> tf.Tensor:
+    return tf.minimum(seconds, _RULES_ONLY + (seconds - _RULES_ONLY) % (_CYCLE_DAYS * DAY))
+
+
+@functools.cache
+def _changes(zone: str) -> tuple[np.ndarray, np.ndarray]:
+    """When the zone's offset changes, and the offsets around those times. zoneinfo tells only one time's offset."""
+    info = zoneinfo.ZoneInfo(zone)
+
+    def offset(second: int) -> int:
+        return int((datetime.datetime.fromtimestamp(second, info).utcoffset() or datetime.timedelta()).total_seconds())
+
+    probes = [*range(_FIRST_CHANGE, _RULES_ONLY, 3 * DAY), *range(_RULES_ONLY, _RULES_ONLY + 146_130 * DAY, 30 * DAY)]
+    times, offsets = [_FIRST_CHANGE], [offset(_FIRST_CHANGE)] * 2
+    for low, high in itertools.pairwise(probes):
+        while offset(high) != offsets[-1]:
+            changed = bisect.bisect(range(low, high), False, key=lambda second: offset(second) != offsets[-1])
+            low += changed
+            times.append(low)
+            offsets.append(offset(low))
+    return np.array(times), np.array(offsets)
