@@ -14,10 +14,14 @@ from tftflow.config.settings import Settings
 from tftflow.engine import fitting
 from tftflow.engine.saving import save_transform_fn
 from tftflow.engine.schemas import GraphInfo
+from tftflow.input.chance import FOLD
 from tftflow.recipe.building import make_recipe
+from tftflow.recipe.derived import plan_derived
+from tftflow.recipe.lookups import plan_lookup
 from tftflow.recipe.parsing import StepParser
 from tftflow.recipe.recipe import FittedRecipe
-from tftflow.types import Column, Kind
+from tftflow.steps.tables import Tables
+from tftflow.types import Column
 
 
 def _column(name, cells, types):
@@ -49,7 +53,7 @@ class Fitted:
 
     def apply(self, **data):
         """Each output as an array, or as lists where its rows differ in length."""
-        columns = [column for column in self.read_spec.columns if column.name in self.recipe.recipe.inputs]
+        columns = [column for column in self.read_spec.columns if column.name in (data or self.data)]
         batch = _batch(columns, data or self.data)
         outputs = self.graph.apply(to_tensors(batch, self.read_spec, self.graph.input_specs))
         outputs = {
@@ -64,16 +68,23 @@ class Fitted:
         return self.recipe.by_slot[name, step, 0].values.tokens.to_pylist()
 
 
-def fit(features, data, types=(), batches=4, labels=()):
+def _read_spec(data, types):
+    return ReadSpec("csv", tuple(_column(name, cells, dict(types)) for name, cells in data.items()))
+
+
+def fit(features, data, types=(), batches=4, labels=(), folds=None, **config):
     """The rows come in several batches, so that summaries are merged, and the fit goes through its JSON."""
-    read_spec = ReadSpec("csv", tuple(_column(name, cells, dict(types)) for name, cells in data.items()))
-    parser = StepParser({column.name: Kind(column.type, column.shape) for column in read_spec.columns}, [])
-    recipe = make_recipe(Settings(features=features, other_columns="drop", label_columns=labels), parser)
-    batch = _batch(read_spec.columns, data)
+    read_spec = _read_spec(data, types)
+    settings = Settings(features=features, other_columns="drop", label_columns=labels, **config)
+    lookups = {name: plan_lookup(name, lookup, []) for name, lookup in settings.lookups.items()}
+    derived = plan_derived(settings, lookups, read_spec.columns)
+    recipe = make_recipe(settings, derived, StepParser(derived.kinds, []))
+    batch = derived.added(derived.columns, Tables(), _batch(read_spec.columns, data))
+    batch = batch if folds is None else batch.append_column(FOLD, pa.array(folds, pa.int64()))
     parts = [batch.slice(rows[0], len(rows)) for rows in np.array_split(np.arange(len(batch)), batches) if len(rows)]
     fitted = FittedRecipe.model_validate_json(fitting.fit(recipe, lambda: parts).model_dump_json())
     with tempfile.TemporaryDirectory() as folder:
-        info = save_transform_fn(fitted, read_spec, labels, folder)
+        info = save_transform_fn(fitted, read_spec, folder)
         return Fitted(fitted, read_spec, info, TransformFn(folder), data)
 
 
@@ -84,3 +95,14 @@ def chain(steps, x, types=(), **others):
 
 def transformed(steps, x, types=(), **others):
     return chain(steps, x, types, **others).apply()["y"]
+
+
+def computed(expressions, data, types=()):
+    """Each SQL expression's values from the saved graph, with None where they are missing."""
+    columns = {f"c{index}": text for index, text in enumerate(expressions)}
+    features = dict.fromkeys(columns) | {f"no_{name}": {"from": name, "steps": ["is_missing"]} for name in columns}
+    outputs = fit(features, data, types, columns=columns).apply()
+    return [
+        [None if gap else value for value, gap in zip(outputs[name].tolist(), outputs[f"no_{name}"], strict=True)]
+        for name in columns
+    ]

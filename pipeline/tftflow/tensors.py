@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -52,3 +53,12 @@ def flat_array(tensor: tf.Tensor) -> pa.Array:
 def stripped(text: tf.Tensor) -> tf.Tensor:
     """tf.strings.strip knows only ASCII's white space."""
     return tf.strings.regex_replace(text, f"^{_SPACE}|{_SPACE}$", "")
+
+
+def limit_threads(workers: int = 1) -> None:
+    """Beam already keeps every core busy, and Dataflow starts a process for each. The first call decides."""
+    threading_config = tf.config.threading
+    if not threading_config.get_inter_op_parallelism_threads():
+        with contextlib.suppress(RuntimeError):  # TensorFlow has started, in a program that is not ours
+            threading_config.set_intra_op_parallelism_threads(1)
+            threading_config.set_inter_op_parallelism_threads(workers)

@@ -10,6 +10,9 @@ import pyarrow as pa
 
 from tftflow.config.settings import ColumnType
 
+HIDDEN = "\0"  # starts the name of a column that a job adds to its batches for its own use
+ORDER_COLUMN = HIDDEN + "order"  # a random number by which a shuffled split is sorted
+
 Dtype = Literal["int64", "float32", "string"]
 Layout = Literal["scalar", "vector", "list", "nested list"]
 TensorKind = Literal["dense", "sparse", "ragged"]

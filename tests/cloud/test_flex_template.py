@@ -108,6 +108,31 @@ def test_user_code_travels_in_the_graph(launcher, bucket, tmp_path):
     assert sorted((row["above"], row["shop"]) for row in examples) == [([-3], [1]), ([-1], [0]), ([4], [0])]
 
 
+def test_lookups_own_steps_and_the_shuffle_run_in_a_staged_graph(launcher, bucket, tmp_path):
+    (tmp_path / "rates.py").write_text("def gross(net):\n    return net * 2\n")
+    config = {
+        "input": {"files": bucket.put("orders.csv", "price,shop\n1.5,a\n2.5,b\n5,b\n7,c\n")},
+        "lookups": {"shops": {"files": bucket.put("shops.csv", "shop,fee\na,1\nb,3\n"), "on": "shop"}},
+        "columns": {"net": "price - shops.fee"},
+        "filter": ["net IS NOT NULL"],
+        "other_columns": "drop",
+        "features": {
+            "net": [{"python": "rates.py:gross"}],
+            "usual": {"from": "price", "steps": [{"aggregate": "shop"}]},
+        },
+    }
+    (tmp_path / "job.json").write_text(json.dumps(config))
+    parameters = {"config": tmp_path / "job.json", "output": f"{bucket.url}/out", "shuffle": "true"}
+    fresh_process(REPO / "pipeline/main.py", *launcher.arguments(parameters))
+
+    (tmp_path / "rates.py").unlink()
+    (tmp_path / "pipeline.pb").write_bytes(launcher.staged_graph())
+    fresh_process(REPO / "tests/cloud/run_staged.py", tmp_path / "pipeline.pb")
+
+    examples = read_examples(bucket.download("out", tmp_path / "out"), "train")
+    assert sorted((row["net"], row["usual"]) for row in examples) == [([-1], [3.75]), ([1], [1.5]), ([4], [3.75])]
+
+
 def test_a_local_path_is_refused_with_an_error_entry(launcher, bucket, tmp_path, capsys):
     assert run_job(*launcher.arguments({"input": bucket.put("a.csv", "x\n1\n"), "output": tmp_path})) == 2
 

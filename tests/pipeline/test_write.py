@@ -5,18 +5,16 @@ import io
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import apache_beam as beam
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from output_support import finish, stage
 from tftflow.errors import JobFailure
-from tftflow.formats.base import Shard
 from tftflow.formats.shards import ShardSpec
 from tftflow.input.rows import BadRow
 from tftflow.output.staging import Staging
-from tftflow.pipeline.write import RejectWriter, ShardWriter, WriteFixedShards
+from tftflow.pipeline.write import RejectWriter, ShardWriter
 
 PARQUET = ShardSpec("parquet", "snappy")
 
@@ -77,25 +75,3 @@ def test_rejected_rows_are_written_once_and_only_when_there_are_any(tmp_path):
             writer.write([BadRow(**entry | {"line": 4})])
     (file,) = (tmp_path / "_runs/run/rejected").iterdir()
     assert list(map(json.loads, file.read_text().splitlines())) == [entry, entry | {"line": 4}]
-
-
-def test_fixed_shards_are_exact_and_even(tmp_path):
-    batches = [(block, 0, "train", numbers(block * 101, block * 101 + 101)) for block in range(3)]
-    batches.append((0, 0, "eval", numbers(0, 2)))
-    record = str(tmp_path / "shards")
-    with beam.Pipeline("FnApiRunner") as pipeline:
-        (
-            pipeline
-            | beam.Create(batches)
-            | WriteFixedShards(Staging(str(tmp_path), "run"), PARQUET, 4, ["train", "eval", "test"])
-            | beam.Map(lambda shard: json.dumps(vars(shard)))
-            | beam.io.WriteToText(record, shard_name_template="")
-        )
-    shards = [Shard(**json.loads(line)) for line in (tmp_path / "shards").read_text().splitlines()]
-
-    for split, total, slack in [("train", 303, 3), ("eval", 2, 1), ("test", 0, 0)]:
-        files = [pq.read_table(shard.path)["n"].to_pylist() for shard in shards if shard.split == split]
-        assert [shard.rows for shard in shards if shard.split == split] == list(map(len, files))
-        assert len(files) == 4
-        assert max(map(len, files)) - min(map(len, files)) <= slack
-        assert sorted(n for file in files for n in file) == list(range(total))

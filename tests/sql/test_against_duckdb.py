@@ -15,14 +15,24 @@ from recipes import computed
 from tftflow.sql.terms import FUNCTIONS
 
 ZONE = ["'America/New_York'", "'Asia/Kolkata'", "'Europe/Berlin'"]
-PARTS = "YEAR QUARTER MONTH ISOWEEK ISOYEAR DAY DAYOFYEAR HOUR MINUTE SECOND".split()
-UNITS = "YEAR QUARTER MONTH ISOWEEK DAY HOUR MINUTE".split()
+PARTS = ["YEAR", "QUARTER", "MONTH", "ISOWEEK", "ISOYEAR", "DAY", "DAYOFYEAR", "HOUR", "MINUTE", "SECOND"]
+UNITS = ["YEAR", "QUARTER", "MONTH", "ISOWEEK", "DAY", "HOUR", "MINUTE"]
 TYPES = "ifsbt"
 # I, F, S, B and T stand for expressions of each type. Where DuckDB answers what BigQuery would not (an error, an
 # infinity, another rule), the second form gives BigQuery's documented result.
 FORMS = {
     "i": [
-        *("(I + I)", "(I - I)", "(I * I)", "(- I)", "ABS(I)", "SIGN(I)", "LENGTH(S)", "UNIX_SECONDS(T)", "CAST(B AS INT64)"),
+        *(
+            "(I + I)",
+            "(I - I)",
+            "(I * I)",
+            "(- I)",
+            "ABS(I)",
+            "SIGN(I)",
+            "LENGTH(S)",
+            "UNIX_SECONDS(T)",
+            "CAST(B AS INT64)",
+        ),
         ("MOD(I, I)", "MOD(@1, NULLIF(@2, 0))"),
         ("DIV(I, I)", "DIV(@1, NULLIF(@2, 0))"),
         ("SAFE_CAST(F AS INT64)", "SAFE_CAST(ROUND(@1) AS INT64)"),
@@ -30,7 +40,10 @@ FORMS = {
         "ARRAY_LENGTH(l)",
         ("EXTRACT(DAYOFWEEK FROM T)", "(MOD(CAST(FLOOR(UNIX_SECONDS(@1) / 86400) AS INT64) + 700004, 7) + 1)"),
         *(f"EXTRACT({part} FROM T)" for part in PARTS),
-        *(f"EXTRACT({part} FROM T AT TIME ZONE {zone})" for part, zone in zip(("HOUR", "MINUTE", "DAY"), ZONE)),
+        *(
+            f"EXTRACT({part} FROM T AT TIME ZONE {zone})"
+            for part, zone in zip(("HOUR", "MINUTE", "DAY"), ZONE, strict=False)
+        ),
         ("TIMESTAMP_DIFF(T, T, HOUR)", "DIV(UNIX_SECONDS(@1) - UNIX_SECONDS(@2), 3600)"),
         ("TIMESTAMP_DIFF(T, T, DAY)", "DIV(UNIX_SECONDS(@1) - UNIX_SECONDS(@2), 86400)"),
     ],
@@ -49,14 +62,31 @@ FORMS = {
     ],
     "s": [
         *("CONCAT(S, '-', S)", "(S || S)", "LOWER(S)", "UPPER(S)", "TRIM(S)", "TRIM(S, 'a-')", "SUBSTR(S, 2)"),
-        *("REPLACE(S, 'a', '\\\\')", "REPLACE(S, s2, S)", "CAST(I AS STRING)", "CAST(B AS STRING)", "CAST(T AS STRING)"),
+        *(
+            "REPLACE(S, 'a', '\\\\')",
+            "REPLACE(S, s2, S)",
+            "CAST(I AS STRING)",
+            "CAST(B AS STRING)",
+            "CAST(T AS STRING)",
+        ),
         r"REGEXP_REPLACE(S, r'([a-z])\.?', r'<\1>')",
-        ("SUBSTR(S, I, 2)", "SUBSTR(@1, CASE WHEN @2 > 0 THEN LEAST(@2, 999) WHEN @2 = 0 OR -@2 > LENGTH(@1) THEN 1 ELSE @2 END, 2)"),
+        (
+            "SUBSTR(S, I, 2)",
+            "SUBSTR(@1, CASE WHEN @2 > 0 THEN LEAST(@2, 999) WHEN @2 = 0 OR -@2 > LENGTH(@1) THEN 1 ELSE @2 END, 2)",
+        ),
         ("REGEXP_EXTRACT(S, r'[a-z]+')", "NULLIF(REGEXP_EXTRACT(@1, r'[a-z]+'), '')"),
         ("REGEXP_EXTRACT(S, r'(.)b')", "NULLIF(REGEXP_EXTRACT(@1, r'(.)b'), '')"),
     ],
     "b": [
-        *("(B AND B)", "(B OR B)", "(NOT B)", "(B IS TRUE)", "(I IN (1, 2, I))", "(S NOT IN ('a', 'ab', NULL))", "(l IS NULL)"),
+        *(
+            "(B AND B)",
+            "(B OR B)",
+            "(NOT B)",
+            "(B IS TRUE)",
+            "(I IN (1, 2, I))",
+            "(S NOT IN ('a', 'ab', NULL))",
+            "(l IS NULL)",
+        ),
         *("(F BETWEEN I AND F)", "(S LIKE 'a%')", "(S NOT LIKE '_b%')", "(S LIKE s2)", "CAST(I AS BOOL)"),
         *("STARTS_WITH(S, S)", "ENDS_WITH(S, S)", "REGEXP_CONTAINS(S, r'^a|[0-9]$')", "(T >= DATE '2021-06-01')"),
         *(f"({kind} {op} {kind})" for kind in "IFSBT" for op in ("=", "!=", "<", "<=", ">", ">=")),
@@ -64,20 +94,37 @@ FORMS = {
     ],
     "t": [
         *(f"TIMESTAMP_TRUNC(T, {unit})" for unit in UNITS),
-        *(f"TIMESTAMP_TRUNC(T, {unit}, {zone})" for unit, zone in zip(("DAY", "MONTH", "YEAR"), ZONE)),
+        *(f"TIMESTAMP_TRUNC(T, {unit}, {zone})" for unit, zone in zip(("DAY", "MONTH", "YEAR"), ZONE, strict=False)),
         "CAST(CAST(T AS STRING) AS TIMESTAMP)",
     ],
 }
 for _kind, _forms in FORMS.items():
     _forms += [
-        form.replace("X", _kind.upper()) if isinstance(form, str) else tuple(f.replace("X", _kind.upper()) for f in form)
+        form.replace("X", _kind.upper())
+        if isinstance(form, str)
+        else tuple(f.replace("X", _kind.upper()) for f in form)
         for form in (
-            *("IF(B, X, X)", "COALESCE(X, NULL, X)", "IFNULL(X, X)", "NULLIF(X, X)", "CASE WHEN B THEN X WHEN B THEN X END"),
+            *(
+                "IF(B, X, X)",
+                "COALESCE(X, NULL, X)",
+                "IFNULL(X, X)",
+                "NULLIF(X, X)",
+                "CASE WHEN B THEN X WHEN B THEN X END",
+            ),
             "CASE I WHEN 1 THEN X ELSE X END",
-            *((f"{name}(X, X)", f"IF(@1 IS NULL OR @2 IS NULL, NULL, {name}(@1, @2))") for name in ("GREATEST", "LEAST")),
+            *(
+                (f"{name}(X, X)", f"IF(@1 IS NULL OR @2 IS NULL, NULL, {name}(@1, @2))")
+                for name in ("GREATEST", "LEAST")
+            ),
         )
     ]
-LITERALS = {"i": ["0", "1", "3"], "f": ["f1", "(5e-1 + f2)"], "s": ["'a'", "'b c'"], "b": ["TRUE", "FALSE"], "t": ["t1"]}
+LITERALS = {
+    "i": ["0", "1", "3"],
+    "f": ["f1", "(5e-1 + f2)"],
+    "s": ["'a'", "'b c'"],
+    "b": ["TRUE", "FALSE"],
+    "t": ["t1"],
+}
 SLOT = re.compile(r"(?<![\w'<])[IFSBT](?![\w'])")
 
 
@@ -89,7 +136,9 @@ def expression(draw, kind, depth, form=None):
     form = form or draw.choice(FORMS[kind])
     ours, theirs = (form, None) if isinstance(form, str) else form
     parts = [expression(draw, slot.lower(), draw.randrange(depth)) for slot in SLOT.findall(ours)]
-    filled = [SLOT.sub(lambda _, side=iter(side): next(side), ours) for side in list(zip(*parts)) or [(), ()]]
+    filled = [
+        SLOT.sub("{}", ours.replace("{", "{{").replace("}", "}}")).format(*(p[side] for p in parts)) for side in (0, 1)
+    ]
     return filled[0], re.sub(r"@(\d)", lambda found: parts[int(found[1]) - 1][1], theirs) if theirs else filled[1]
 
 
@@ -103,11 +152,16 @@ def table(draw, rows=60):
     }
     columns = {f"{kind}{n}": [values[kind]() for _ in range(rows)] for kind in TYPES for n in (1, 2)}
     columns["l"] = [[1] * draw.randint(1, 3) for _ in range(rows)]
-    return {name: cells[:1] + [None if draw.random() < 0.15 else cell for cell in cells[1:]] for name, cells in columns.items()}
+    return {
+        name: cells[:1] + [None if draw.random() < 0.15 else cell for cell in cells[1:]]
+        for name, cells in columns.items()
+    }
 
 
 def duckdb_values(sql, data):
-    arrays = {name: pa.array(cells, pa.timestamp("s", "UTC") if name[0] == "t" else None) for name, cells in data.items()}
+    arrays = {
+        name: pa.array(cells, pa.timestamp("s", "UTC") if name[0] == "t" else None) for name, cells in data.items()
+    }
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
     connection.register("given", pa.table(arrays))
     connection.execute("SET TimeZone = 'UTC'")
@@ -127,7 +181,7 @@ def test_every_form_within_random_expressions(kind, seed):
     ours = computed([sql for sql, _ in pairs], data, types={"t1": "timestamp", "t2": "timestamp"})
     for (sql, _), found, expected in zip(pairs, ours, duckdb_values([sql for _, sql in pairs], data), strict=True):
         if kind == "f":
-            assert found == pytest.approx(expected, rel=1e-6, abs=1e-9), sql
+            np.testing.assert_allclose(np.array(found, float), np.array(expected, float), 1e-6, 1e-9, err_msg=sql)
         else:
             assert found == expected, sql
 
@@ -137,16 +191,22 @@ def test_the_forms_cover_every_function():
     assert {type(node) for form in forms for node in sqlglot.parse_one(form, read="bigquery").walk()} >= set(FUNCTIONS)
 
 
-@pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "America/Sao_Paulo", "Asia/Kathmandu", "UTC"])
+@pytest.mark.parametrize(
+    "zone", ["America/New_York", "Australia/Lord_Howe", "America/Sao_Paulo", "Asia/Kathmandu", "UTC"]
+)
 def test_time_zones_follow_zoneinfo_across_their_changes(zone):
     info = zoneinfo.ZoneInfo(zone)
-    years = [int(datetime.datetime(year, 1, 1, tzinfo=datetime.UTC).timestamp()) for year in (1883, 1985, 2018, 2050, 2733)]
+    years = [
+        int(datetime.datetime(year, 1, 1, tzinfo=datetime.UTC).timestamp()) for year in (1883, 1985, 2018, 2050, 2733)
+    ]
     halves = np.concatenate([np.arange(year, year + 366 * 86_400, 1800) for year in years])
     offsets = [datetime.datetime.fromtimestamp(int(second), info).utcoffset() for second in halves]
     changes = halves[1:][np.diff(offsets).astype(bool)]
     seconds = [int(s) for s in np.add.outer([*changes, *halves[::2000]], [-86_400, -1801, -1, 0, 1799, 3600]).ravel()]
     local = [datetime.datetime.fromtimestamp(second, info) for second in seconds]
-    sql = [f"EXTRACT({part} FROM t AT TIME ZONE '{zone}')" for part in ("HOUR", "MINUTE", "DAY", "WEEK", "WEEK(MONDAY)")]
+    sql = [
+        f"EXTRACT({part} FROM t AT TIME ZONE '{zone}')" for part in ("HOUR", "MINUTE", "DAY", "WEEK", "WEEK(MONDAY)")
+    ]
     assert computed([*sql, f"TIMESTAMP_TRUNC(t, DAY, '{zone}')"], {"t": seconds}, types={"t": "timestamp"}) == [
         *([int(moment.strftime(code)) for moment in local] for code in ("%H", "%M", "%d", "%U", "%W")),
         [moment.replace(hour=0, minute=0, second=0, fold=0).timestamp() for moment in local],

@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 from tftflow import storage
 from tftflow.cli.terminal import Terminal
+from tftflow.errors import listed
 from tftflow.job.plan import JobSpec, Plan
 from tftflow.output.layout import REPORT
 from tftflow.output.manifest import Manifest
+from tftflow.recipe.derived import Derived
+from tftflow.recipe.recipe import Chain
 from tftflow.types import Column
 
 _MOST_COLUMNS = 60
@@ -29,13 +32,32 @@ def print_plan(plan: Plan, out: Terminal, most_columns: int | None = _MOST_COLUM
     _table(out, ("column", "type", "tensor", "why"), columns, most_columns)
     if job_spec.recipe and not job_spec.source.read_spec.schema:
         out.say("  A config's steps take every column as sparse, so that any cell may be missing.")
+    _print_derived(job_spec.derived, out, most_columns)
     _print_preprocessing(plan, job_spec, out, most_columns)
     fitted = f"; fitted on {', '.join(job_spec.selection.analyze)}" if job_spec.selection.analyze else ""
     shards = job_spec.shards
     rows = "no rows" if settings.mode == "analyze" else f"{shards.format}, compression {shards.compression}"
     out.say(f"Output: {settings.output.path or 'not given'}", "bold")
     out.say(f"  {rows}; splits {', '.join(job_spec.selection.split_names)}{fitted}")
+    for entry in settings.filter:
+        if isinstance(entry, str):
+            out.say(f"  Only rows where {entry}")
+    if sample := settings.sample:
+        rows = " ".join(["rows", *[f"of {', '.join(sample.splits)}"] * bool(sample.splits)])
+        where, weight = f" where {sample.where}" * bool(sample.where), f"; weight {sample.weight}" * bool(sample.weight)
+        out.say(f"  Sampled: {100 * sample.fraction:g}% of the {rows}{where}{weight}")
+    if settings.output.shuffle:
+        out.say("  Shuffled")
     _warn(out, plan.warnings)
+
+
+def _print_derived(derived: Derived, out: Terminal, most: int | None) -> None:
+    for name, lookup in derived.lookups.items():
+        origin = "as it was fitted" if lookup.is_fitted else f"from {listed([file.path for file in lookup.files], 3)}"
+        out.say(f"Lookup {name}: {lookup.rows:,} rows {origin}", "bold")
+    if columns := derived.visible.values():
+        out.say(f"Derived columns: {len(columns):,}", "bold")
+        _table(out, ("column", "type", "how"), [(one.name, str(one), one.reason) for one in columns], most)
 
 
 def _print_preprocessing(plan: Plan, job_spec: JobSpec, out: Terminal, most: int | None) -> None:
@@ -45,9 +67,9 @@ def _print_preprocessing(plan: Plan, job_spec: JobSpec, out: Terminal, most: int
         out.say(f"Features: {len(job_spec.recipe.chains):,}, fitted in {passes} pass{'es' * (passes > 1)}", "bold")
         rows = [
             (
-                ", ".join(chain.outputs) + " (label)" * any(name in labels for name in chain.inputs),
+                ", ".join(chain.outputs) + " (label)" * chain.is_label,
                 str(chain.kinds[-1][0]),
-                " > ".join([", ".join(chain.sources)] * (chain.sources != (chain.name,)) + [*map(str, chain.steps)])
+                " > ".join([_sources(chain)] * (chain.sources != (chain.name,)) + [*map(str, chain.steps)])
                 or "unchanged",
             )
             for chain in job_spec.recipe.chains.values()
@@ -59,10 +81,14 @@ def _print_preprocessing(plan: Plan, job_spec: JobSpec, out: Terminal, most: int
     elif job_spec.saved_fit:
         out.say(f"Applying: {job_spec.saved_fit.folder}", "bold")
         for name in labels:
-            if name not in job_spec.source.read_spec.names:
+            if name not in job_spec.derived.kinds:
                 out.say(f"  The label {name!r} is absent, so its outputs are left out.")
     if plan.settings.keep:
         out.say(f"  Kept unchanged: {', '.join(plan.settings.keep)}")
+
+
+def _sources(chain: Chain) -> str:
+    return ", ".join("feature " * (place in chain.features) + name for place, name in enumerate(chain.sources))
 
 
 def print_summary(manifest: Manifest, plan: Plan, seconds: float, out: Terminal) -> None:
@@ -80,6 +106,8 @@ def print_summary(manifest: Manifest, plan: Plan, seconds: float, out: Terminal)
     for name, split in manifest.splits.items():
         files = f" in {len(split.files):,} file{'s' * (len(split.files) > 1)}" if split.files else ""
         out.say(f"  {name}: {split.rows:,} rows{files}")
+    for name, lookup in manifest.lookups.items():
+        out.say(f"  Lookup {name}: {lookup.matched:.1%} of the rows matched")
     out.say(f"  Report: {storage.join(output, REPORT)}")
 
 

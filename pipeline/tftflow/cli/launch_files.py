@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -39,6 +40,7 @@ def refuse_local_data(request: Request) -> None:
     settings, files = request.settings, request.settings.input.files
     paths: list[tuple[ConfigKey, str | None]] = [
         *((("input", "files"), pattern) for pattern in _texts(files)),
+        *((("lookups", name, "files"), path) for name, lookup in settings.lookups.items() for path in lookup.files),
         (("transform_fn",), settings.transform_fn),
         (("output", "path"), settings.output.path),
         (("scratch_dir",), request.run.scratch_dir),
@@ -64,7 +66,7 @@ def find_uploads(request: Request, files: Sequence[tuple[ConfigKey, str]]) -> Up
             flags[_FLAG_OF_KEY[key]] = path
         else:
             _require_relative(request, key, path)
-        paths += _with_siblings(path) if key == _MODULE_KEY else [path]
+        paths += _with_siblings(path) if key == _MODULE_KEY or path.endswith(".py") else [path]
     return Uploads(tuple(dict.fromkeys(paths)), flags)
 
 
@@ -76,7 +78,7 @@ def _with_siblings(module_file: str) -> list[str]:
 
 def _require_relative(request: Request, key: ConfigKey, path: str) -> None:
     """No flag can redirect a step's file, and the config is uploaded as it is, to keep its line numbers."""
-    for text in _texts(request.document.content):
+    for text in (re.sub(r"(?<=\.py):\w+$", "", text) for text in _texts(request.document.content)):
         if os.path.isabs(os.path.expanduser(text)) and anchor_path(text, "") == path:
             raise TftflowError(
                 f"Dataflow cannot see {text}. Give it relative to a local config, so that it is uploaded with it, "

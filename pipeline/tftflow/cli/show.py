@@ -15,7 +15,7 @@ from tftflow.output.layout import MANIFEST, REPORT
 from tftflow.output.manifest import Manifest, read_manifest
 from tftflow.output.shards import read_shard
 from tftflow.report.page import drift_limit
-from tftflow.report.text import brief, feature_type, inert, other_fitted, share, step_texts
+from tftflow.report.text import brief, derived_columns, feature_type, inert, other_fitted, share, step_texts
 
 _FEATURES = 50
 _LINES = 20  # of warnings, and of drift
@@ -26,7 +26,7 @@ _CELL_WIDTH = 16
 def show(output: str, console: Console) -> None:
     folder = storage.absolute(output)
     manifest = read_manifest(folder)
-    for section in (_counts, _features, _other_fitted, _first_rows, _drift, _warnings):
+    for section in (_counts, _derived, _features, _other_fitted, _first_rows, _drift, _warnings):
         section(folder, manifest, console)
     if REPORT in manifest.files:
         console.print(Text(f"\nReport: {inert(storage.join(folder, REPORT))}"), soft_wrap=True)
@@ -75,6 +75,13 @@ def _counts(folder: str, manifest: Manifest, console: Console) -> None:
             for name, split in manifest.splits.items()
         ),
     )
+
+
+def _derived(folder: str, manifest: Manifest, console: Console) -> None:
+    if rows := derived_columns(manifest):
+        _heading(console, "Derived columns")
+        _table(console, ("column", "how"), rows[:_FEATURES])
+        _rest(console, len(rows), _FEATURES)
 
 
 def _features(folder: str, manifest: Manifest, console: Console) -> None:

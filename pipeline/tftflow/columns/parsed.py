@@ -52,7 +52,8 @@ class Parsed:
     """One batch of one file. It has several groups only when Examples disagree on a feature's type."""
 
     groups: list[Cells]
-    locate: Callable[[int], tuple[int, str]]  # a row, counted through the groups -> its line and raw content
+    lines: np.ndarray  # of each row, counted through the groups; as in BadRow
+    raw: Callable[[int], str]  # a row's content, as in BadRow
     order: np.ndarray | None = None  # the rows in the file's order, if the groups are not
     broken: list[BadRow] = field(default_factory=list)  # records that could not be cut into cells
     empty: int = 0  # CSV rows of delimiters only, left out

@@ -65,6 +65,7 @@ FLAGS = (
         ("auto", "gzip", "none"),
     ),
     Flag("num_shards", "output.num_shards", "count", "Files per split. The default, 0, chooses by size."),
+    Flag("shuffle", "output.shuffle", "bool", "Write each split in a random, repeatable order. Default false.", _BOOL),
     Flag(
         "overwrite",
         "output.overwrite",

@@ -82,8 +82,13 @@ def expand_paths(settings: Settings, placeholders: Placeholders, warnings: list[
     )
     schema_file = one(settings.input.schema_file, "input", "schema")
     module_file = one(settings.preprocessing.module_file, "preprocessing", "module_file")
+    lookups = {
+        name: lookup.model_copy(update={"files": placeholders.patterns(lookup.files, warnings)})
+        for name, lookup in settings.lookups.items()
+    }
     return settings.model_copy(
         update={
+            "lookups": lookups,
             "input": settings.input.model_copy(update={"files": files, "schema_file": schema_file}),
             "preprocessing": settings.preprocessing.model_copy(update={"module_file": module_file}),
             "transform_fn": one(settings.transform_fn, "transform_fn"),

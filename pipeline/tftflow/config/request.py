@@ -17,12 +17,13 @@ from pydantic import BaseModel, ValidationError
 from tftflow import storage
 from tftflow.config.document import Document, parse_document, read_document
 from tftflow.config.flags import FLAGS, Flag
-from tftflow.config.settings import FilterRule, RunSettings, Settings
+from tftflow.config.settings import FilterRule, LookupSettings, RunSettings, SampleSettings, Settings
 from tftflow.errors import ConfigKey, ManyErrors, TftflowError, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _PATH_KINDS = ("file", "files", "folder")
+_NESTED: dict[str | int, Any] = {"filter": FilterRule, "lookups": LookupSettings, "sample": SampleSettings}
 
 
 class Parser(argparse.ArgumentParser):
@@ -86,6 +87,9 @@ def parse_request(argv: Sequence[str]) -> Request:
                 _put(target, key, _anchored(value, storage.parent(document.path), flag.kind == "files"))
         except TftflowError as error:
             raise TftflowError(_where(key, flags, document) + error.message) from None
+    for name in content["lookups"] if isinstance(content.get("lookups"), dict) else ():
+        if files := _get(content, key := ("lookups", name, "files")):
+            _put(content, key, _anchored(files, storage.parent(document.path), True))
     if content.get("transform_fn") and ("mode" not in content or ("transform_fn" in flags and "mode" not in flags)):
         content["mode"] = "transform"
     settings = _validated(Settings, content, problems)
@@ -183,9 +187,9 @@ def _entry_at(content: Any, location: ConfigKey) -> ConfigKey:
 def _describe(model: type[BaseModel], key: ConfigKey, error: Any) -> str:
     name = ".".join(part for part in key if isinstance(part, str))
     if error["type"] == "extra_forbidden":
-        section: Any = model
-        for part in key[:-1]:
-            section = FilterRule if isinstance(part, int) else section.model_fields[part].annotation
+        section: Any = _NESTED.get(key[0], model) if key[1:] else model
+        for part in key[2 if key[0] in _NESTED else 0 : -1]:
+            section = section.model_fields[part].annotation
         names = [field.alias or field_name for field_name, field in section.model_fields.items()]
         return f"unknown key {name!r}. {suggest(key[-1], names, most=20)}"
     if error["type"] == "missing":

@@ -6,7 +6,7 @@ import datetime
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, model_validator
 
 ColumnType = Literal["int", "float", "bool", "string", "timestamp"]
 DefaultGroup = Literal["number", "timestamp", "string", "bool"]
@@ -88,6 +88,32 @@ class FilterRule(Section):
     value: Any = None
 
 
+def _as_pairs(value: Any) -> Any:
+    return {name: name for name in _as_list(value)} if isinstance(value, str | list | tuple) else value
+
+
+FilterEntry = Annotated[
+    Annotated[str, Tag("SQL")] | Annotated[FilterRule, Tag("rule")],
+    Discriminator(lambda entry: "SQL" if isinstance(entry, str) else "rule"),
+]
+
+
+class LookupSettings(Section):
+    files: Annotated[Names, Field(min_length=1)]
+    on: Annotated[dict[str, str], Field(min_length=1), BeforeValidator(_as_pairs)]  # the input's columns -> the table's
+    columns: Names | None = None
+    format: InputFormat = "auto"
+    types: dict[str, ColumnType] = {}
+    csv: CsvSettings = CsvSettings()
+
+
+class SampleSettings(Section):
+    fraction: Annotated[float, Field(ge=1e-12, le=1)]
+    where: str | None = None
+    splits: SplitNames = ()  # empty: all
+    weight: Annotated[str, Field(min_length=1)] | None = None
+
+
 class SplitSettings(Section):
     ratios: dict[SplitName, Annotated[float, Field(gt=0, allow_inf_nan=False)]] = {}
     by: Names = ()
@@ -123,6 +149,7 @@ class OutputSettings(Section):
     format: OutputFormat = "tfrecord"
     compression: Literal["auto", "gzip", "none"] = "auto"
     num_shards: Annotated[int, Field(ge=0, le=99_999)] = 0
+    shuffle: bool = False
     overwrite: Annotated[Literal["false", "true", "skip"], BeforeValidator(_as_word)] = "false"
     statistics: bool = True
 
@@ -134,8 +161,11 @@ class DriftSettings(Section):
 
 class Settings(Section):
     input: InputSettings = InputSettings()
-    filter: tuple[FilterRule, ...] = ()
+    lookups: dict[str, LookupSettings] = {}
+    columns: dict[str, str] = {}
+    filter: tuple[FilterEntry, ...] = ()
     splits: SplitSettings = SplitSettings()
+    sample: SampleSettings | None = None
     label_columns: Names = ()
     keep: Names = ()
     drop: Names = ()

@@ -97,14 +97,17 @@ def adopt_saved(folder: str, manifest: Manifest | None, target: Target, labels: 
     if manifest is None:
         return adopt_graph(storage.join(folder, TRANSFORM_FN), schema, asset_map, target, labels)
     outputs = _copied(storage.join(folder, TRANSFORM_FN), target).sources
-    if any(name not in outputs for name, feature in manifest.features.items() if feature.role != "keep"):
+    if any(name not in outputs for name, feature in manifest.features.items() if feature.is_transformed):
         raise TftflowError(f"The transform_fn in {folder} is not the one of its manifest. Restore it, or fit again.")
-    absent = set(labels) - set(target.read_spec.names)
+    absent = {*labels, *ReadSpec.from_json(manifest.reading).names} - set(target.read_spec.names)
     features = {
-        name: feature.model_copy(update={"role": "label" if set(feature.sources) & set(labels) else "feature"})
+        name: feature
         for name, feature in manifest.features.items()
-        if feature.role != "keep" and not absent.intersection(feature.sources)
+        if feature.is_transformed and not absent.intersection(feature.sources)
     }
+    for name, feature in features.items() if set(labels) != set(manifest.config["label_columns"]) else ():
+        is_label = {*feature.sources, *feature.columns} & set(labels)
+        features[name] = feature.model_copy(update={"role": "label" if is_label else "feature"})
     return GraphInfo(features, schema, asset_map, manifest.fitted)
 
 

@@ -17,9 +17,11 @@ from tftflow.buffers import slices, starts, unnest
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.engine.marks import count_marks
 from tftflow.engine.schemas import GraphInfo
+from tftflow.input.chance import FOLD, WEIGHT, visible
 from tftflow.steps import Step
 from tftflow.steps.context import Mark
 from tftflow.steps.values import MAX_BATCH_VALUES
+from tftflow.types import ORDER_COLUMN
 
 # Rows in a batch of user code, whose memory we cannot foresee. The second is stock TFT's own number.
 USER_ROWS = 8192
@@ -41,11 +43,14 @@ class Findings:
 
 
 class Applier:
-    def __init__(self, transform_fn: Any, fit: GraphInfo, read_spec: ReadSpec, keep: Sequence[str]) -> None:
+    def __init__(
+        self, transform_fn: Any, fit: GraphInfo, read_spec: ReadSpec, keep: Sequence[str], weight: str | None = None
+    ) -> None:
         self._transform_fn = transform_fn
         self._fit = fit
         self._read_spec = read_spec
         self._keep = keep
+        self._drawn = {WEIGHT: weight, ORDER_COLUMN: ORDER_COLUMN}  # hidden columns that are passed on, and as what
         self._indexed = {feature.name for feature in fit.schema.sparse_feature}
         width = sum(math.prod(size or 1 for size in feature.shape) for feature in fit.features.values())
         self._rows = max(1, MAX_BATCH_VALUES // max(width, 1))
@@ -62,6 +67,8 @@ class Applier:
             try:
                 tensors = to_tensors(raw, self._read_spec, self._specs)
                 outputs = self._transform_fn.apply(tensors) if self._fit.features else {}
+                if FOLD in raw.schema.names and hasattr(self._transform_fn.module, "out_of_fold"):
+                    outputs |= self._out_of_fold(tensors | {FOLD: tf.constant(raw[FOLD].to_numpy())})
             except tf.errors.OpError as error:
                 error.add_note(self._culprit(raw))
                 raise
@@ -76,7 +83,14 @@ class Applier:
                 levels, values = unnest(raw[name])
                 splits = [starts(lengths) for lengths in levels]
                 columns |= ragged_columns(name, values, splits) if len(splits) > 1 else {name: raw[name]}
+            columns |= {
+                name: raw[hidden] for hidden, name in self._drawn.items() if name and hidden in raw.schema.names
+            }
             yield pa.RecordBatch.from_pydict(columns)
+
+    def _out_of_fold(self, tensors: dict[str, Any]) -> Any:
+        function = self._transform_fn.module.out_of_fold
+        return function({name: tensors[name] for name in function.structured_input_signature[0][0]})
 
     def _culprit(self, raw: pa.RecordBatch) -> str:
         """Halve the batch until the row that fails is left."""
@@ -87,7 +101,7 @@ class Applier:
                 raw = raw.slice(half.num_rows)
             except tf.errors.OpError:
                 raw = half
-        cells = ", ".join(f"{name}={value!r:.60}" for name, value in raw.to_pylist()[0].items())
+        cells = ", ".join(f"{name}={value!r:.60}" for name, value in visible(raw).to_pylist()[0].items())
         return f"The row: {cells:.600}"
 
     def _count_unseen(self, raw: pa.RecordBatch, result: pa.RecordBatch, found: Findings) -> None:
@@ -95,7 +109,8 @@ class Applier:
             feature = self._fit.features[name]
             ids = unnest(result[name])[1].to_numpy()
             is_filled = any(Step.from_entry(entry).fills for entry in feature.steps)
-            missing = 0 if feature.shape or is_filled or not feature.steps else raw[feature.sources[0]].null_count
+            has_no_gaps = feature.shape or is_filled or not feature.steps or feature.columns != feature.sources
+            missing = 0 if has_no_gaps else raw[feature.sources[0]].null_count
             found.looked_up[name] += len(ids) - missing
             found.unseen[name] += max(0, int(np.count_nonzero((ids < 0) | (ids >= size))) - missing)
 
@@ -106,7 +121,8 @@ def _vocabulary_sizes(fit: GraphInfo) -> dict[str, int]:
     for name, feature in fit.features.items():
         if feature.tensor == "ragged" or len(feature.shape) > 1 or not feature.cardinality:
             continue
-        if feature.steps and len(feature.sources) == 1 and "size" in fit.fitted[name][-1]:
+        is_countable = feature.reads in ([], feature.sources) or feature.role == "label"  # its gaps are known
+        if feature.steps and is_countable and len(feature.columns) == 1 and "size" in fit.fitted[name][-1]:
             sizes[name] = fit.fitted[name][-1]["size"]
         elif not feature.steps and feature.role == "label" and feature.tensor == "dense":
             sizes[name] = feature.cardinality

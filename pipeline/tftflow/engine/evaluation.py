@@ -19,12 +19,28 @@ class Evaluation:
         self._fitted = fitted
         self.scope = scope
         self.contexts: dict[Slot, Context] = {}  # with what the steps recorded
+        self._results: dict[str, list[Values]] = {}
+
+    def result(self, chain: Chain) -> list[Values]:
+        """One for each output."""
+        if chain.name not in self._results:
+            self._results[chain.name] = self.run(chain)
+        return self._results[chain.name]
+
+    def _source(self, chain: Chain, place: int) -> Values:
+        if place not in chain.features:
+            return self.scope.column(chain.sources[place])
+        other = self._fitted.recipe.chains[chain.sources[place]]
+        x = replace(self.result(other)[0].as_tensors(), keeps_nan=False)
+        return x.floats(x.values) if other.kinds[-1][0].type == "float" and x.values.dtype.name != "float32" else x
 
     def run(self, chain: Chain, end: int | None = None) -> list[Values]:
         """The chain's columns after its first ``end`` steps."""
-        state = [self.scope.column(name) for name in chain.sources]
-        for index, step in enumerate(chain.steps[:end]):
-            inputs, state = self.inputs(chain, index, [values.as_tensors() for values in state]), []
+        start = chain.start(end)
+        state: list[Any] = [None] * len(chain.kinds[start])
+        state = state if start >= 0 else [self._source(chain, place) for place in range(len(chain.sources))]
+        for index, step in list(enumerate(chain.steps))[max(start, 0) : end]:
+            inputs, state = self.inputs(chain, index, [values and values.as_tensors() for values in state]), []
             for x, context in inputs:
                 with explaining(context):
                     result = step.apply(x, self._fitted.by_slot[context.slot].values, context)
@@ -35,7 +51,8 @@ class Evaluation:
     def inputs(self, chain: Chain, index: int, state: list[Values]) -> list[tuple[Any, Context]]:
         """What each use of a step is called with."""
         groups = [[values.as_tensors() for values in state]] if chain.steps[index].combines else state
-        self.contexts |= {slot: chain.context(slot, self.scope) for slot in chain.slots(index)}
+        code = self._fitted.recipe.code.get(chain.steps[index].named("code"))
+        self.contexts |= {slot: chain.context(slot, self.scope, code) for slot in chain.slots(index)}
         return [(x, self.contexts[slot]) for x, slot in zip(groups, chain.slots(index), strict=True)]
 
 

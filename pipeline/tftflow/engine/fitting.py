@@ -10,18 +10,20 @@ import pyarrow as pa
 
 from tftflow.buffers import slices
 from tftflow.engine.evaluation import Evaluation, explaining
+from tftflow.input.chance import FOLD
 from tftflow.recipe.recipe import Chain, FittedRecipe, FittedStep, Recipe
 from tftflow.steps.context import Scope, Slot
 from tftflow.steps.tables import Tables
 from tftflow.steps.values import MAX_BATCH_VALUES, Values
 from tftflow.summaries.base import Summaries
 from tftflow.summaries.vocabulary import TokenCounts
+from tftflow.tensors import tf
 
 _UNKNOWN_SIZE = 1000
 
 
 def fit(recipe: Recipe, read: Callable[[], Iterable[pa.RecordBatch]]) -> FittedRecipe:
-    """``read`` gives the rows to fit on, once for each pass."""
+    """``read`` gives the rows to fit on, with their derived columns, once for each pass."""
     steps: list[FittedStep] = []
     for done in range(recipe.passes):
         fitted, tables, summaries = assemble(recipe, steps, done), Tables(), Summaries()
@@ -39,17 +41,17 @@ def summarize(fitted: FittedRecipe, done: int, batch: pa.RecordBatch, tables: Ta
     waiting = [(chain, index) for chain, index in recipe.steps_after(done + 1) if chain.steps[index].needs_pass]
     for part in slices(batch, max(1, MAX_BATCH_VALUES // max((_widest(chain) for chain, _ in waiting), default=1))):
         scope = Scope(lambda name, part=part: Values.from_arrow(part[name], recipe.columns[name]), tables)  # type: ignore[misc]
+        scope.folds = tf.constant(part[FOLD].to_numpy()) if FOLD in part.schema.names else None
         evaluation = Evaluation(fitted, scope)
         for chain, index in waiting:
             for x, context in evaluation.inputs(chain, index, evaluation.run(chain, index)):
                 with explaining(context):
-                    yield context.slot, context.step.summarize(x, context)
+                    yield recipe.leader(context.slot), context.step.summarize(x, context)
 
 
 def fit_step(recipe: Recipe, slot: Slot, summary: Any, borrowed: Any = None) -> FittedStep:
     """From the summary of all rows; for token counts, from their Vocabulary."""
-    context = recipe.chains[slot.feature].context(slot, Scope())
-    context.borrowed = borrowed
+    context = recipe.chains[slot.feature].context(slot, Scope(), borrowed)
     with explaining(context):
         values = context.step.fit(summary, context)
     return FittedStep(slot=slot, values=values, records=context.records, warnings=tuple(context.warnings))
@@ -58,6 +60,11 @@ def fit_step(recipe: Recipe, slot: Slot, summary: Any, borrowed: Any = None) -> 
 def assemble(recipe: Recipe, steps: Iterable[FittedStep], done: int) -> FittedRecipe:
     """The steps of ``done`` passes, and with them those that need no pass of their own."""
     found = {step.slot: step for step in steps}
+    for slot in (
+        slot for passes in range(done + 1) for c, index in recipe.steps_after(passes) for slot in c.slots(index)
+    ):
+        if recipe.leader(slot) != slot:
+            found[slot] = found[recipe.leader(slot)].model_copy(update={"slot": slot, "warnings": ()})
     for chain, index in (pair for passes in range(done + 1) for pair in recipe.steps_after(passes)):
         lender = recipe.chains.get(chain.steps[index].named("vocabulary"))
         borrowed = lender and found[Slot(lender.name, lender.vocabulary_step or 0)].values

@@ -6,7 +6,7 @@ import functools
 import json
 import os
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -18,6 +18,7 @@ from tftflow.columns.read_spec import ReadSpec
 from tftflow.config.names import safe_names
 from tftflow.engine.evaluation import Evaluation
 from tftflow.engine.schemas import GraphInfo, feature_of, schema_of
+from tftflow.input.chance import FOLD
 from tftflow.output.layout import TRANSFORM_FN
 from tftflow.output.manifest import Feature
 from tftflow.output.stored import stored_columns
@@ -28,28 +29,37 @@ from tftflow.steps.values import Values
 from tftflow.types import Kind
 
 
-def save_transform_fn(fitted: FittedRecipe, read_spec: ReadSpec, labels: Collection[str], folder: str) -> GraphInfo:
+def save_transform_fn(fitted: FittedRecipe, read_spec: ReadSpec, folder: str) -> GraphInfo:
     """Writes ``folder``/transform_fn."""
     # Unused columns are inputs too: TFT refuses any feature of raw_feature_spec() that the graph does not take.
     specs, chains = {column.name: spec_of(column) for column in read_spec.columns}, fitted.recipe.chains.values()
+    derived = fitted.recipe.derived
+    lookups = [lookup.asset_name for lookup in derived.lookups.values()]
+
+    def specs_of(*some: Chain) -> dict[str, tf.TypeSpec]:
+        return {name: specs[name] for name in derived.raw_behind(name for chain in some for name in chain.inputs)}
+
     with (
         tempfile.TemporaryDirectory(prefix="tftflow-") as assets,
         tempfile.TemporaryDirectory(prefix="tftflow-") as saved,
     ):
-        tables = Tables(assets, safe_names(name for chain in chains for name in chain.asset_names()))
+        tables = Tables(assets, safe_names([*lookups, *(name for chain in chains for name in chain.asset_names())]))
         tracer, module = _Tracer(fitted, read_spec, tables), tf.Module()
         module.transform_fn = _traced(tracer.preprocessing_fn, specs)
         module.mark_counters = [
-            _traced(functools.partial(tracer.count_marks, chain), {name: specs[name] for name in chain.inputs})
+            _traced(functools.partial(tracer.count_marks, chain), specs_of(chain))
             for chain in chains
-            if any(step.marks_rows for step in chain.steps)
+            if any(step.marks_rows for step in chain.steps[max(chain.start(), 0) :])
         ]
-        module.resources = list(tables.tables.values())
+        if folded := [chain for chain in chains if chain.has_folds]:
+            folds = {FOLD: tf.TensorSpec([None], tf.int64)}
+            module.out_of_fold = _traced(functools.partial(tracer.out_of_fold, folded), specs_of(*folded) | folds)
+        module.resources = [*tables.tables.values(), *tables.trackables]
         module.assets = [tf.saved_model.Asset(os.path.join(assets, file)) for file in tables.files.values()]
         # Gradients of a transform_fn are never taken, and looking for custom ones walks the whole graph again.
         tf.saved_model.save(module, saved, {}, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
         storage.copy_tree(saved, storage.join(folder, TRANSFORM_FN))
-    return tracer.describe(module.transform_fn.structured_outputs, labels)
+    return tracer.describe(module.transform_fn.structured_outputs)
 
 
 def _traced(function: Any, specs: Mapping[str, tf.TypeSpec]) -> Any:
@@ -65,17 +75,19 @@ class _Tracer:
         self._contexts: dict[Slot, Context] = {}
 
     def _evaluation(self, inputs: Mapping[str, Any], marks: dict[Mark, tf.Tensor] | None = None) -> Evaluation:
-        kinds, clean = self._fitted.recipe.columns, without_null_markers(inputs, self._read_spec)
-        return Evaluation(self._fitted, Scope(lambda n: Values.from_tensor(clean[n], kinds[n]), self._tables, marks))
+        derived, clean = self._fitted.recipe.derived, without_null_markers(inputs, self._read_spec)
+        column = derived.reader(lambda name: Values.from_tensor(clean[name], derived.raw[name]), self._tables)
+        return Evaluation(self._fitted, Scope(column, self._tables, inputs.get(FOLD), marks))
 
     def preprocessing_fn(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        evaluation, tensors = self._evaluation(inputs), {}
-        for chain in self._fitted.recipe.chains.values():
-            for name, values in zip(chain.outputs, evaluation.run(chain), strict=True):
-                self._outputs[name] = values
-                tensors[name] = values.finish(Kind("int") if values.coded else chain.kinds[-1][0])
+        evaluation, chains = self._evaluation(inputs), self._fitted.recipe.chains.values()
+        self._outputs = {name: x for c in chains for name, x in zip(c.outputs, evaluation.result(c), strict=True)}
         self._contexts = evaluation.contexts
-        return tensors
+        return _finished(evaluation, chains)
+
+    def out_of_fold(self, chains: Sequence[Chain], inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """What the rows that were fitted on are written with, in place of these features' served values."""
+        return _finished(self._evaluation(inputs), chains)
 
     def count_marks(self, chain: Chain, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """How many rows of a batch have each of the marks that the chain's steps set."""
@@ -83,7 +95,7 @@ class _Tracer:
         self._evaluation(inputs, marks).run(chain)
         return {json.dumps(mark): tf.math.count_nonzero(rows) for mark, rows in marks.items()}
 
-    def describe(self, outputs: Mapping[str, Any], labels: Collection[str]) -> GraphInfo:
+    def describe(self, outputs: Mapping[str, Any]) -> GraphInfo:
         features: dict[str, Feature] = {}
         fitted = {}
         for chain in self._fitted.recipe.chains.values():
@@ -92,8 +104,10 @@ class _Tracer:
                 spec, fitted[name] = tf.type_spec_from_value(outputs[name]), records
                 features[name] = feature_of(
                     spec,
-                    chain.inputs,
-                    labels,
+                    self._fitted.recipe.derived.raw_behind(chain.inputs),
+                    (),
+                    role="label" if chain.is_label else "feature",
+                    reads=[{"feature": one} if i in chain.features else one for i, one in enumerate(chain.sources)],
                     cardinality=self._outputs[name].cardinality if spec.dtype == tf.int64 else None,
                     vocabulary=_vocabulary(chain, records),
                     steps=[step.to_entry() for step in chain.steps],
@@ -105,13 +119,24 @@ class _Tracer:
                 domain = by_name[stored_columns(name, feature)[0].name].int_domain
                 domain.min, domain.max = self._outputs[name].lowest_id, feature.cardinality - 1
                 domain.is_categorical = True
-        warnings = (warning for slot in self._contexts for warning in self._fitted.by_slot[slot].warnings)
+        warnings = (warning for step in self._fitted.steps for warning in step.warnings)
         return GraphInfo(features, schema, self._tables.files, fitted, tuple(warnings))
 
     def _record(self, chain: Chain, index: int) -> dict[str, Any]:
-        each = [self._contexts[slot].records | self._fitted.by_slot[slot].records for slot in chain.slots(index)]
+        each = [
+            getattr(self._contexts.get(slot), "records", {}) | self._fitted.by_slot[slot].records
+            for slot in chain.slots(index)
+        ]
         by_column = {"columns": dict(zip(chain.sources, each, strict=False))} if any(each) else {}
         return {"step": chain.steps[index].name, **(each[0] if len(each) == 1 else by_column)}
+
+
+def _finished(evaluation: Evaluation, chains: Iterable[Chain]) -> dict[str, Any]:
+    return {
+        name: values.finish(Kind("int") if values.coded else chain.kinds[-1][0])
+        for chain in chains
+        for name, values in zip(chain.outputs, evaluation.result(chain), strict=True)
+    }
 
 
 def _vocabulary(chain: Chain, records: Sequence[Mapping[str, Any]]) -> str | None:

@@ -30,6 +30,16 @@ def hash_rows(batch: pa.RecordBatch, names: Sequence[str]) -> np.ndarray:
     return _mix(total)
 
 
+def draws(hashes: np.ndarray, purpose: int) -> np.ndarray:
+    """Numbers in [0, 2**63) that tell nothing about the hashes, or about the draws for another purpose."""
+    return (_mix(hashes + np.uint64(purpose * int(_STEP) % 2**64)) >> np.uint64(1)).astype(np.int64)
+
+
+def hash_places(file: str, lines: np.ndarray) -> np.ndarray:
+    name = _text_words(pa.array([file.encode(errors="surrogateescape")], pa.large_binary()))
+    return _mix(_mix(lines.astype(np.uint64)) + name)
+
+
 def _mix(words: np.ndarray) -> np.ndarray:
     """In place."""
     words ^= words >> np.uint64(30)

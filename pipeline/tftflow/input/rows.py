@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,6 +23,8 @@ from tftflow.input.selection import Selection, plan_selection
 
 __all__ = ["BadRow", "Block", "Rows", "Selection", "plan_selection", "read_block", "rows_from_python"]
 
+Derive = Callable[[pa.RecordBatch], pa.RecordBatch]  # adds computed and looked-up columns
+
 _MOST_UNREAD = 20  # names that one batch warns about
 _EMPTY_ROWS = "Rows whose cells are all empty were left out, and are counted as filtered."
 
@@ -39,9 +41,9 @@ class Rows:
     gaps: Counter[str] = field(default_factory=Counter)  # missing values that were taken out of lists, by column
 
 
-def read_block(block: Block, read_spec: ReadSpec, selection: Selection) -> Iterator[Rows]:
+def read_block(block: Block, read_spec: ReadSpec, selection: Selection, derive: Derive | None = None) -> Iterator[Rows]:
     """The block's rows in order, a few megabytes at a time. A file that cannot be read on raises JobFailure."""
-    batches = _read(block, read_spec, selection)
+    batches = _read(block, read_spec, _RowRouter(read_spec, selection, derive))
     # A gzip file cannot be shared among workers, but it can keep a second core busy.
     is_long_stream = any(part.file.compressed and part.file.size > limits.BATCH_BYTES for part in block.parts)
     try:
@@ -50,8 +52,7 @@ def read_block(block: Block, read_spec: ReadSpec, selection: Selection) -> Itera
         raise JobFailure.of(error.message) from None
 
 
-def _read(block: Block, read_spec: ReadSpec, selection: Selection) -> Generator[Rows, None, None]:
-    router = _RowRouter(read_spec, selection)
+def _read(block: Block, read_spec: ReadSpec, router: _RowRouter) -> Generator[Rows, None, None]:
     held: list[Rows] = []  # of small files: each batch has a fixed cost downstream
     size = 0
     for part in block.parts:
@@ -83,12 +84,13 @@ def _merged(some: Sequence[Rows]) -> Rows:
 class _RowRouter:
     """Sends each parsed row to its split, to the bad rows or out."""
 
-    def __init__(self, read_spec: ReadSpec, selection: Selection) -> None:
+    def __init__(self, read_spec: ReadSpec, selection: Selection, derive: Derive | None) -> None:
         self._selection = selection
+        self._derive = derive
         self._rules = SchemaRules(read_spec)
         self._targets = conversion.targets_of(read_spec, self._rules.aligned)
         self._known = {*read_spec.names, *read_spec.ignored}
-        self._tested = {condition.column for condition in selection.conditions}
+        self._tested = {*selection.tested, *(condition.column for condition in selection.conditions)}
         self._unused = set(read_spec.unused) - self._tested
         self._used = [column for column in read_spec.columns if column.name not in self._unused]
         dense = "it is missing, and the column is dense (see --infer_feature_shape and --schema)"
@@ -99,6 +101,7 @@ class _RowRouter:
         targets = conversion.for_file(self._targets, parsed.cell_formats or file.cell_formats)
         batch, faults = conversion.convert_groups(parsed.groups, targets)
         batch = self._rules.with_defaults(batch)
+        batch = self._derive(batch) if self._derive else batch
         passes = self._selection.passes(batch)
         faults = [one for one in faults + self._rules.faults(batch) if one.column not in self._unused]
         # A row that the filter drops may hold anything, unless the filter could not read it.
@@ -112,7 +115,8 @@ class _RowRouter:
         for place, name in enumerate(self._selection.split_names):
             rows = order[(passes & (places == place))[order]]
             if len(rows):
-                splits[name] = batch if len(rows) == batch.num_rows and parsed.order is None else batch.take(rows)
+                own = batch if len(rows) == batch.num_rows and parsed.order is None else batch.take(rows)
+                splits[name] = self._selection.chance.added(own, name, file.path, parsed.lines[rows])
         warnings = [*parsed.warnings]
         warnings += [warning for kept in splits.values() for warning in self._rules.warnings(kept)]
         return Rows(
@@ -141,5 +145,4 @@ class _RowRouter:
 
 
 def _bad_row(fault: Fault, parsed: Parsed, file: InputFile) -> BadRow:
-    line, raw = parsed.locate(fault.row)
-    return BadRow(file.path, line, fault.column, fault.reason, raw)
+    return BadRow(file.path, int(parsed.lines[fault.row]), fault.column, fault.reason, parsed.raw(fault.row))

@@ -6,8 +6,8 @@ import datetime
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from tftflow.columns.parsed import Fault, shown
 from tftflow.columns.read_spec import CellFormat, ReadSpec
 from tftflow.config.settings import DEFAULT_SPLIT, FilterOp, FilterRule, Settings, SplitSettings
 from tftflow.errors import ConfigKey, TftflowError, listed, raise_all, suggest
+from tftflow.input.chance import Chance, common_folder, condition_column
 from tftflow.input.row_hash import hash_rows
 from tftflow.input.source import Source
 from tftflow.types import Column
@@ -60,6 +61,15 @@ class Selection:
     hashed: tuple[str, ...] = ()  # for ratios: the columns to hash
     column: str | None = None  # for names and times: the column to look at
     marks: tuple[Value, ...] = ()  # each split's name as a value, or where each but the last ends
+    tested: tuple[str, ...] = ()  # the raw columns behind those conditions that are on derived ones
+    chance: Chance = field(default_factory=Chance)
+
+    @property
+    def columns(self) -> set[str]:
+        """All that it looks at."""
+        where = self.chance.sample.where if self.chance.sample else None
+        single = [self.column, where and condition_column(where), *(one.column for one in self.conditions)]
+        return {*self.required, *self.hashed, *filter(None, single)}
 
     def passes(self, batch: pa.RecordBatch) -> np.ndarray:
         kept = np.ones(batch.num_rows, bool)
@@ -96,9 +106,13 @@ def _positions(array: pa.Array, values: Sequence[Value]) -> np.ndarray:
     return np.asarray(pc.index_in(array, pa.array(values, array.type)).fill_null(-1).to_numpy())
 
 
-def plan_selection(settings: Settings, source: Source, required: Sequence[str]) -> Selection:
-    """Check the filter and the splits against the input's columns."""
+def plan_selection(
+    settings: Settings, source: Source, required: Sequence[str], derived: Iterable[Column] = (), has_folds: bool = False
+) -> Selection:
+    """Check the filter, the splits and the sample against the input's columns and those ``derived`` from them."""
     errors: list[TftflowError] = []
+    raw = source.read_spec
+    source = replace(source, read_spec=replace(raw, columns=(*raw.columns, *derived)))
 
     def attempt(plan: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -108,12 +122,21 @@ def plan_selection(settings: Settings, source: Source, required: Sequence[str]) 
             return None
 
     conditions = [attempt(_condition, rule, source, ("filter", index)) for index, rule in enumerate(settings.filter)]
-    split = attempt(_split, settings.splits, source)
+    split = attempt(_split, settings.splits, source, raw.names)
     analyze = split and settings.mode != "transform" and attempt(_analyzed, settings.splits, split.split_names)
+    if split and settings.sample:
+        attempt(_check_splits, settings.sample.splits, split.split_names, ("sample", "splits"))
     raise_all(errors)
+    chance = Chance(
+        common_folder(source.files),
+        (analyze or ()) if has_folds else (),
+        settings.splits.by,
+        settings.output.shuffle,
+        settings.sample,
+    )
     present = set(source.read_spec.names)
     needed = tuple(name for name in required if name in present)
-    return replace(split, analyze=analyze or (), required=needed, conditions=tuple(conditions))
+    return replace(split, analyze=analyze or (), required=needed, conditions=tuple(conditions), chance=chance)
 
 
 def _column(name: str, source: Source, key: ConfigKey, single: bool = True) -> Column:
@@ -121,8 +144,8 @@ def _column(name: str, source: Source, key: ConfigKey, single: bool = True) -> C
     if name not in columns:
         raise TftflowError(f"{name!r} is no column of the input. {suggest(name, columns)}", key)
     if single and not columns[name].is_scalar:
-        levels = buffers.unnest(source.sample.column(name))[0]
-        if len(levels) > 1 or (levels[0] > 1).any():
+        levels = buffers.unnest(source.sample.column(name))[0] if name in source.sample.schema.names else []
+        if len(levels) != 1 or (levels[0] > 1).any():
             raise TftflowError(f"{name!r} holds lists, and this needs a column with one value a row.", key)
     return columns[name]
 
@@ -151,7 +174,9 @@ def _bound(given: Any, op: str, column: Column, read_spec: ReadSpec, key: Config
     return _value(given, column, read_spec, key)
 
 
-def _condition(rule: FilterRule, source: Source, key: ConfigKey) -> Condition:
+def _condition(rule: FilterRule | str, source: Source, key: ConfigKey) -> Condition:
+    if isinstance(rule, str):
+        return Condition(condition_column(rule), "==", (1,))
     takes_value = rule.op not in ("present", "missing")
     column = _column(rule.column, source, (*key, "column"), single=takes_value)
     if takes_value == (rule.value is None):
@@ -166,7 +191,7 @@ def _condition(rule: FilterRule, source: Source, key: ConfigKey) -> Condition:
     return Condition(rule.column, rule.op, tuple(_value(one, column, source.read_spec, key) for one in given))
 
 
-def _split(splits: SplitSettings, source: Source) -> Selection:
+def _split(splits: SplitSettings, source: Source, raw: Sequence[str]) -> Selection:
     ready = tuple(dict.fromkeys(file.split for file in source.files if file.split))
     if ready and (splits.ratios or splits.column):
         raise TftflowError(
@@ -175,7 +200,7 @@ def _split(splits: SplitSettings, source: Source) -> Selection:
             ("splits", "ratios" if splits.ratios else "column"),
         )
     if splits.ratios:
-        selection = _by_ratios(splits.ratios, splits.by, source)
+        selection = _by_ratios(splits, source, raw)
     elif splits.column is not None:
         column = _column(splits.column, source, ("splits", "column"))
         selection = _by_names(splits, column, source) if splits.names else _by_time(splits, column, source)
@@ -186,12 +211,12 @@ def _split(splits: SplitSettings, source: Source) -> Selection:
     return selection
 
 
-def _by_ratios(ratios: Mapping[str, float], by: Sequence[str], source: Source) -> Selection:
-    for index, name in enumerate(by):
+def _by_ratios(splits: SplitSettings, source: Source, raw: Sequence[str]) -> Selection:
+    for index, name in enumerate(splits.by):
         _column(name, source, ("splits", "by", index), single=False)
-    ends = list(itertools.accumulate(ratios.values()))
+    ends = list(itertools.accumulate(splits.ratios.values()))
     marks = tuple(end / ends[-1] for end in ends[:-1])
-    return Selection(tuple(ratios), hashed=tuple(dict.fromkeys(by or source.read_spec.names)), marks=marks)
+    return Selection(tuple(splits.ratios), hashed=tuple(dict.fromkeys(splits.by or raw)), marks=marks)
 
 
 def _by_names(splits: SplitSettings, column: Column, source: Source) -> Selection:
@@ -223,7 +248,11 @@ def _analyzed(splits: SplitSettings, names: Sequence[str]) -> tuple[str, ...]:
             f"No split is called {DEFAULT_SPLIT!r}. Say in splits.analyze which of {listed(names)} to fit on.",
             ("splits",),
         )
-    for index, name in enumerate(splits.analyze):
-        if name not in names:
-            raise TftflowError(f"{name!r} is no split. {suggest(name, names)}", ("splits", "analyze", index))
+    _check_splits(splits.analyze, names, ("splits", "analyze"))
     return tuple(dict.fromkeys(splits.analyze)) or (DEFAULT_SPLIT,)
+
+
+def _check_splits(given: Sequence[str], names: Sequence[str], key: ConfigKey) -> None:
+    for index, name in enumerate(given):
+        if name not in names:
+            raise TftflowError(f"{name!r} is no split. {suggest(name, names)}", (*key, index))

@@ -40,6 +40,14 @@ class Source:
         return INPUT_FORMATS[self.read_spec.format]
 
 
+@dataclass(frozen=True)
+class AllBut:
+    names: Collection[str]
+
+    def __contains__(self, name: object) -> bool:
+        return name not in self.names
+
+
 def inspect_input(
     settings: InputSettings,
     *,

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tftflow import storage
 from tftflow.config.flags import FLAGS
 from tftflow.config.request import Request, under_launcher
 from tftflow.config.settings import Settings
 from tftflow.errors import TftflowError, raise_all, suggest
-from tftflow.input.source import Source
+from tftflow.input.source import InputFile, Source
 from tftflow.job.saved_fit import SavedFit
 
 
@@ -69,10 +69,14 @@ def check_beam_labels(request: Request, source: Source) -> Iterator[TftflowError
             )
 
 
-def check_overlap(settings: Settings, source: Source, saved_fit: SavedFit | None) -> Iterator[TftflowError]:
+def check_overlap(
+    settings: Settings, source: Source, saved_fit: SavedFit | None, tables: Iterable[InputFile]
+) -> Iterator[TftflowError]:
     """Replacing the output must not destroy what the job was made from."""
     output = settings.output.path
-    used = [file.path for file in source.files] + ([storage.join(saved_fit.folder, "")] if saved_fit else [])
+    used = [file.path for file in (*source.files, *tables)] + (
+        [storage.join(saved_fit.folder, "")] if saved_fit else []
+    )
     inside = [path for path in used if output and path.startswith(output + "/")]
     if inside:
         yield TftflowError(f"the job reads {inside[0]}, which is in its output. Choose another.", ("output", "path"))

@@ -23,12 +23,14 @@ from tftflow.formats.shards import ShardSpec
 from tftflow.input.rows import Selection
 from tftflow.job.plan import Plan
 from tftflow.output.layout import RAW_METADATA, REJECTED, REPORT, TRANSFORMED_METADATA
+from tftflow.output.lookups import store_lookups
 from tftflow.output.manifest import ColumnDrift, Feature, Manifest, RowCounts, Split
 from tftflow.output.publishing import already_published, lay_out, publish
 from tftflow.output.staging import Staging
 from tftflow.pipeline.apply import Written
 from tftflow.pipeline.passes import RowAccount, failing_clearly
 from tftflow.pipeline.row_limits import RowLimits
+from tftflow.recipe.derived import Derived
 from tftflow.report.page import render_report
 from tftflow.statistics.drift import DEFAULT_MAX_DRIFT, drift_message, measure_drift
 from tftflow.statistics.files import Statistics, read_statistics, write_statistics
@@ -46,6 +48,7 @@ class Finisher:
     run_date: datetime.date
     files: tuple[InputFile, ...]
     read_spec: ReadSpec
+    derived: Derived
     selection: Selection
     shards: ShardSpec
     limits: RowLimits
@@ -62,8 +65,8 @@ class Finisher:
             fitted_run = saved_fit.folder, tuple(saved_fit.manifest.analyzed_splits)
         source, warnings = job_spec.source, tuple(plan.warnings)
         return cls(
-            plan.settings, plan.run_date, source.files, source.read_spec, job_spec.selection, job_spec.shards,
-            limits, scratch, warnings, fitted_run,
+            plan.settings, plan.run_date, source.files, source.read_spec, job_spec.derived, job_spec.selection,
+            job_spec.shards, limits, scratch, warnings, fitted_run,
         )  # fmt: skip
 
     @property
@@ -112,12 +115,14 @@ class Finisher:
         publish(self._staging, named, manifest, self.settings.output.overwrite)
 
     def _features(self, fit: GraphInfo, written: Written | None) -> dict[str, Feature]:
-        columns = {column.name: column for column in self.read_spec.columns}
+        columns = {column.name: column for column in self.read_spec.columns} | self.derived.columns
         kept = {
             name: _kept(columns[name], written is not None and not written.findings.gaps[name])
             for name in self.settings.keep
         }
         features = fit.features | kept
+        if weight := self.selection.chance.weight:
+            features[weight] = Feature(dtype="float32", shape=[], tensor="dense", role="weight", safe_name="")
         safe = safe_names(features)
         return {name: feature.model_copy(update={"safe_name": safe[name]}) for name, feature in features.items()}
 
@@ -149,6 +154,9 @@ class Finisher:
         for name in self.selection.split_names:
             if not account.rows[name]:
                 yield f"The split {name!r} has no rows."
+        for name in self.derived.lookups:
+            if not account.matched(name):
+                yield f"No row has a key of the lookup {name!r}, so its columns are all missing. Check `on`."
         if account.rejected:
             yield f"{account.rejected:,} bad rows were left out; they are in {REJECTED}/."
         for name, count in sorted(account.gaps.items()):
@@ -175,6 +183,7 @@ class Finisher:
         drift: dict[str, ColumnDrift] | None,
         warnings: list[str],
     ) -> Manifest:
+        matched = {name: account.matched(name) for name in self.derived.lookups}
         return Manifest(
             run_id=self._staging.run_id,
             created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -191,6 +200,8 @@ class Finisher:
             input_files=[{"path": file.path, "size": file.size, "split": file.split} for file in self.files],
             reading=self.read_spec.to_json(),
             input_names=safe_names(self._inputs(fit)),
+            computed=self.settings.columns,
+            lookups=store_lookups(self._staging.folder, self.derived.lookups, matched),
             features=dict(features),
             fitted=fit.fitted,
             drift=drift,

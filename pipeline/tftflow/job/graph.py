@@ -18,6 +18,7 @@ from tftflow.job.saved_fit import SavedFit
 from tftflow.pipeline.apply import ApplyAndWrite, ApplySpec
 from tftflow.pipeline.batch_cache import BatchCache
 from tftflow.pipeline.blocks import FindBlocks
+from tftflow.pipeline.dealing import Dealing
 from tftflow.pipeline.fit import FitRecipe, FitSpec
 from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import PassSpec
@@ -35,7 +36,13 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     caches = has_disk and settings.mode == "analyze_and_transform" and BatchCache.pays_for(job_spec.source)
     cache = BatchCache(storage.join(scratch, "rows")) if caches else None
     scan = PassSpec(
-        job_spec.source.read_spec, job_spec.selection, plan.staging, settings.output.statistics, progress, cache
+        job_spec.source.read_spec,
+        job_spec.selection,
+        plan.staging,
+        settings.output.statistics,
+        progress,
+        cache,
+        job_spec.derived,
     )
     limits = RowLimits(settings.input, plan.staging, job_spec.selection.analyze)
     spill = storage.join(scratch, "counts") if has_disk else None
@@ -46,12 +53,15 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     fit, account = _fit(blocks, job_spec, spec, settings.keep, scratch)
     written: Any = None
     if settings.mode != "analyze":
-        apply = ApplySpec(scan, job_spec.shards, settings.output.num_shards, settings.keep, accounts=account is None)
+        pieces = storage.join(scratch, "pieces") if has_disk else None
+        dealing = Dealing.of(settings.output, job_spec.source.estimated_bytes, pieces)
+        apply = ApplySpec(scan, job_spec.shards, dealing, settings.keep, accounts=account is None)
         merged, accounts = blocks | "Transform" >> ApplyAndWrite(apply, fit)
         account = accounts | "MergeAccounts" >> MergeAll() if account is None else account
         written = beam.pvalue.AsSingleton(merged)
     finisher = Finisher.of(plan, limits, scratch)
     pins: list[Pinned] = [file for file in job_spec.source.files if not file.size]  # no block checks these
+    pins += job_spec.derived.files
     if job_spec.saved_fit and finisher.fitted_run:  # drift reads its statistics last
         pins += job_spec.saved_fit.pins
     fit | "Publish" >> beam.Map(_finish, finisher, pins, beam.pvalue.AsSingleton(account), written)

@@ -108,7 +108,7 @@ def prepared_job(plan: Plan, beam_args: Sequence[str]) -> Iterator[Job]:
         return
 
     from tftflow.job.graph import build_graph
-    from tftflow.pipeline.runtime import limit_threads
+    from tftflow.tensors import limit_threads
 
     limit_threads(execution.workers)
     with contextlib.ExitStack() as stack:
@@ -141,6 +141,7 @@ def _check_reach(plan: Plan, execution: Execution) -> None:
         paths += [
             (("transform_fn",), plan.settings.transform_fn),
             *(plan.job_spec.recipe.files if plan.job_spec.recipe else ()),
+            *((("lookups", name), one.files[0].path) for name, one in plan.job_spec.derived.lookups.items()),
         ]
     if not execution.has_loopback_endpoint:
         paths.append((("scratch_dir",), plan.scratch_dir))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tftflow import storage
 from tftflow.columns.read_spec import ReadSpec
+from tftflow.columns.schema import read_schema
 from tftflow.errors import TftflowError
 from tftflow.output import layout
 from tftflow.output.manifest import Manifest, read_manifest
@@ -37,6 +38,12 @@ class SavedFit:
         """Of the data that was fitted on."""
         manifest = self.manifest
         return bool(manifest and manifest.analyzed_splits and manifest.config["output"]["statistics"])
+
+    def outputs(self) -> set[str]:
+        if self.manifest:
+            return {name for name, feature in self.manifest.features.items() if feature.is_transformed}
+        schema = read_schema(storage.join(self.folder, layout.TRANSFORMED_METADATA))
+        return {feature.name.partition("$")[0] for feature in schema.feature}
 
     def schema_file(self) -> str:
         path = storage.join(self.folder, layout.RAW_METADATA, layout.SCHEMA_FILE)

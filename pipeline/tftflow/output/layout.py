@@ -8,6 +8,7 @@ EXAMPLES = "transformed_examples"
 TRANSFORM_FN = "transform_fn"
 SAVED_MODEL = f"{TRANSFORM_FN}/saved_model.pb"
 ASSETS = f"{TRANSFORM_FN}/assets"
+LOOKUPS = f"{TRANSFORM_FN}/assets.extra/lookups"
 RAW_METADATA = "metadata"
 TRANSFORMED_METADATA = "transformed_metadata"
 SCHEMA_FILE = "schema.pbtxt"  # in either metadata folder

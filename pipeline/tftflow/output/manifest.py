@@ -42,11 +42,31 @@ class Feature(Record):
     shape: list[int | None]  # of one row; None is a dimension of varying length
     tensor: TensorKind
     cardinality: int | None = None  # ids lie in range(cardinality); -1 marks unseen where there is no OOV bucket
-    role: Literal["feature", "label", "keep"] = "feature"
+    role: Literal["feature", "label", "keep", "weight"] = "feature"
     sources: list[str] = []  # the raw columns that it is computed from
+    reads: list[str | dict[str, str]] = []  # a config's `from`: columns of any kind, and {"feature": name}
     safe_name: str  # for keras.Input and signatures
     vocabulary: str | None = None  # the file in transform_fn/assets whose lines its ids number
     steps: list[dict[str, Any]] = []  # [{"step": name, "params": {...}}]; empty for user code
+
+    @property
+    def is_transformed(self) -> bool:
+        """Whether it is an output of the transform_fn."""
+        return self.role in ("feature", "label")
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that its first step takes."""
+        return [name for name in self.reads or self.sources if isinstance(name, str)]
+
+
+class LookupTable(Record):
+    rows: int
+    matched: float  # the share of the input's rows that found their key
+    on: dict[str, str]
+    columns: list[str]
+    file: str  # relative to the output
+    reading: dict[str, Any]
 
 
 class ColumnDrift(Record):
@@ -73,6 +93,8 @@ class Manifest(Record):
     input_files: list[dict[str, Any]]  # path, size, split
     reading: dict[str, Any]  # the format, dialect and columns: what a later run reads new data with
     input_names: dict[str, str] = {}  # each raw column that the transform_fn takes -> its safe name
+    computed: dict[str, str] = {}  # each computed column's SQL
+    lookups: dict[str, LookupTable] = {}
     features: dict[str, Feature]
     fitted: dict[str, list[dict[str, Any]]] = {}  # per feature, one {"step": name, **values} for each of its steps
     drift: dict[str, ColumnDrift] | None = None

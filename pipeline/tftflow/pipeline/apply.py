@@ -14,10 +14,12 @@ from tftflow.engine.schemas import GraphInfo
 from tftflow.formats.base import Shard
 from tftflow.formats.shards import ShardSpec
 from tftflow.input.rows import Block
+from tftflow.pipeline.dealing import Dealing, WriteFixedShards, without_order
 from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import ACCOUNT, BlockPass, PassSpec, Sketches, failing_clearly
-from tftflow.pipeline.runtime import explaining_tensorflow, limit_threads, skip_optimizer, staged_transform_fn
-from tftflow.pipeline.write import ShardWriter, WriteFixedShards
+from tftflow.pipeline.runtime import explaining_tensorflow, skip_optimizer, staged_transform_fn
+from tftflow.pipeline.write import ShardWriter
+from tftflow.tensors import limit_threads
 
 _BATCHES = "batches"
 
@@ -26,7 +28,7 @@ _BATCHES = "batches"
 class ApplySpec:
     pass_spec: PassSpec
     shards: ShardSpec
-    num_shards: int
+    dealing: Dealing | None
     keep: tuple[str, ...]
     accounts: bool  # whether this is the first pass too
 
@@ -62,9 +64,9 @@ class ApplyAndWrite(beam.PTransform):
         apply = beam.ParDo(_Apply(spec), beam.pvalue.AsSingleton(self._fit))
         done = blocks | "Apply" >> apply.with_outputs(ACCOUNT, _BATCHES, main="written")
         written = done.written
-        if spec.num_shards:
+        if spec.dealing:
             write = WriteFixedShards(
-                spec.pass_spec.staging, spec.shards, spec.num_shards, spec.pass_spec.selection.split_names
+                spec.pass_spec.staging, spec.shards, spec.dealing, spec.pass_spec.selection.split_names
             )
             shards = done[_BATCHES] | write | "AsWritten" >> beam.Map(lambda shard: Written([shard]))
             written = (written, shards) | beam.Flatten()
@@ -84,14 +86,16 @@ class _Apply(beam.DoFn):
             skip_optimizer()
         rows = BlockPass(block, spec.pass_spec, "Transforming", spec.accounts)
         with failing_clearly(), explaining_tensorflow(block), ShardWriter(staging, spec.shards, block.index) as writer:
-            applier = Applier(staged_transform_fn(spec.pass_spec), fit, spec.pass_spec.read_spec, spec.keep)
-            results = ((split, result) for split, batch in rows for result in applier.apply(batch, written.findings))
-            for number, (split, result) in enumerate(results):
+            weight, batches = spec.pass_spec.selection.chance.weight, rows.to_write(spec.keep)
+            applier = Applier(staged_transform_fn(spec.pass_spec), fit, spec.pass_spec.read_spec, spec.keep, weight)
+            results = ((split, result) for split, batch in batches for result in applier.apply(batch, written.findings))
+            for number, (split, keyed) in enumerate(results):
+                result = without_order(keyed)
                 if spec.pass_spec.statistics:
                     written.sketches.add(split, result)
                 written.hazards.update(spec.shards.output_format.count_hazards(result))
-                if spec.num_shards:
-                    yield beam.pvalue.TaggedOutput(_BATCHES, (block.index, number, split, result))
+                if spec.dealing:
+                    yield beam.pvalue.TaggedOutput(_BATCHES, (block.index, number, split, keyed))
                 else:
                     writer.write(split, result)
         written.shards = writer.shards

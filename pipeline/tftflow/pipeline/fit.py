@@ -18,13 +18,14 @@ from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import ACCOUNT, BlockPass, PassSpec, RowAccount, failing_clearly
 from tftflow.pipeline.pins import Pinned, unchanged
 from tftflow.pipeline.row_limits import RowLimits
-from tftflow.pipeline.runtime import explaining_tensorflow, limit_threads
+from tftflow.pipeline.runtime import explaining_tensorflow
 from tftflow.pipeline.vocabularies import MAX_HELD_TOKENS, BuildVocabularies, Sharding
 from tftflow.recipe.recipe import FittedRecipe, FittedStep, Recipe
 from tftflow.steps.context import Slot
 from tftflow.steps.tables import Tables
 from tftflow.summaries.base import Summaries
 from tftflow.summaries.vocabulary import TokenCounts
+from tftflow.tensors import limit_threads
 
 _TOKENS = "tokens"
 
@@ -118,4 +119,5 @@ def _save(_impulse: bytes, recipe: Recipe, spec: FitSpec, *steps: Any) -> GraphI
     limit_threads()
     with failing_clearly(), spec.scan.staging.explaining_errors():
         fitted = _assemble(recipe, spec, steps, recipe.passes)
-        return save_transform_fn(fitted, spec.scan.read_spec, spec.labels, spec.scan.staging.folder)
+        with unchanged(*recipe.derived.files):
+            return save_transform_fn(fitted, spec.scan.read_spec, spec.scan.staging.folder)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -25,8 +26,12 @@ from tftflow.pipeline.blocks import Spread
 from tftflow.pipeline.fit import FitSpec
 from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import ACCOUNT, BlockPass, PassSpec, failing_clearly
-from tftflow.pipeline.runtime import adopting, limit_threads
+from tftflow.pipeline.runtime import adopting
 from tftflow.pipeline.tft_internals import faster_analysis
+from tftflow.recipe.derived import Derived
+from tftflow.steps.tables import Tables
+from tftflow.steps.values import Values
+from tftflow.tensors import limit_threads
 from tftflow.user_code.code import UserCode
 
 
@@ -38,21 +43,26 @@ class _Inputs(dict[str, Any]):
 class PreprocessingFn:
     """The user's function with its outputs checked. It pickles as the user's source code."""
 
-    def __init__(self, code: UserCode, read_spec: ReadSpec, keep: Collection[str]) -> None:
+    def __init__(self, code: UserCode, read_spec: ReadSpec, keep: Collection[str], derived: Derived) -> None:
         self._code = code
         self._read_spec = read_spec
+        self._derived = derived
         self._keep = keep
         self._function = code.load()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PreprocessingFn, (self._code, self._read_spec, self._keep)
+        return PreprocessingFn, (self._code, self._read_spec, self._keep, self._derived)
 
     def __call__(self, inputs: Mapping[str, Any]) -> Any:
         return self._checked(self._function(self._inputs(inputs)))
 
     @tf.autograph.experimental.do_not_convert
     def _inputs(self, inputs: Mapping[str, Any]) -> _Inputs:
-        return _Inputs(without_null_markers(inputs, self._read_spec))
+        raw, derived = without_null_markers(inputs, self._read_spec), self._derived
+        column = derived.reader(lambda name: Values.from_tensor(raw[name], derived.raw[name]), Tables())
+        names = [name for name in derived.visible if raw.keys() >= set(derived.raw_behind([name]))]
+        lists = {name: x if (x := column(name)).splits else x.as_list() for name in names}
+        return _Inputs(raw | {name: x.finish(derived.columns[name]) for name, x in lists.items()})
 
     @tf.autograph.experimental.do_not_convert
     def _checked(self, outputs: Any) -> dict[str, Any]:
@@ -94,9 +104,10 @@ def _explaining(code: UserCode) -> Iterator[None]:
         raise code.explain(error, "failed when it was traced") from error
 
 
-def trace(code: UserCode, read_spec: ReadSpec, keep: Collection[str]) -> list[str]:
+def trace(code: UserCode, read_spec: ReadSpec, keep: Collection[str], derived: Derived) -> list[str]:
     """Trace the code, touching no file. Returns the inputs that it uses."""
-    function = PreprocessingFn(code, read_spec, keep)
+    limit_threads(os.cpu_count() or 1)  # the trace starts TensorFlow, and then it is too late
+    function = PreprocessingFn(code, read_spec, keep, derived)
     with _explaining(code):
         specs = tensor_specs(read_spec)
         return sorted(
@@ -115,7 +126,8 @@ class FitUserCode(beam.PTransform):
         self._scratch = scratch
 
     def expand(self, blocks: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
-        spec, function = self._spec, PreprocessingFn(self._code, self._spec.scan.read_spec, self._keep)
+        spec = self._spec
+        function = PreprocessingFn(self._code, spec.scan.read_spec, self._keep, spec.scan.derived)
         first = _own(blocks, 0) | "Pass1" >> beam.ParDo(_Read(spec.scan, 0)).with_outputs(ACCOUNT, main="batches")
         account = first[ACCOUNT] | "MergeTallies" >> MergeAll()
         passed = beam.pvalue.AsSingleton(account | "CheckLimits" >> beam.Map(spec.limits.check))

@@ -7,22 +7,14 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tftflow.backend.op_errors import op_error_text
 from tftflow.engine.adopting import AnyTransformFn, Target, open_transform_fn
 from tftflow.errors import TftflowError, listed
 from tftflow.input.rows import Block
 from tftflow.output.ownership import read_claims
 from tftflow.output.staging import overtaken
 from tftflow.pipeline.passes import PassSpec, failing_clearly
-
-
-def limit_threads(workers: int = 1) -> None:
-    """Beam already keeps every core busy, and Dataflow starts a process for each. The first call decides."""
-    threading_config = tf.config.threading
-    if not threading_config.get_inter_op_parallelism_threads():
-        with contextlib.suppress(RuntimeError):  # TensorFlow has started, in a program that is not ours
-            threading_config.set_intra_op_parallelism_threads(1)
-            threading_config.set_inter_op_parallelism_threads(workers)
+from tftflow.tensors import limit_threads
+from tftflow.user_code.op_errors import op_error_text
 
 
 def skip_optimizer() -> None:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
+import graphlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from tftflow.config.settings import DefaultGroup, Settings
-from tftflow.errors import ConfigKey, TftflowError, raise_all, suggest
+from tftflow.errors import ConfigKey, TftflowError, listed, raise_all, suggest
+from tftflow.recipe.derived import Derived, closure
 from tftflow.recipe.parsing import Entry, StepParser
 from tftflow.recipe.recipe import Chain, Recipe
+from tftflow.recipe.scheduling import schedule
 from tftflow.steps import Step
+from tftflow.steps.context import Slot
 from tftflow.types import Kind
 
 DEFAULT_STEPS: dict[DefaultGroup, list[Any]] = {
@@ -29,6 +32,11 @@ class _Draft(NamedTuple):
     sources: list[str]
     entries: list[Entry]
     key: ConfigKey = ()
+    features: tuple[int, ...] = ()  # as in Chain
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for place, name in enumerate(self.sources) if place not in self.features]
 
     @property
     def steps(self) -> list[Step]:
@@ -51,26 +59,44 @@ def check_lists(settings: Settings, parser: StepParser) -> None:
             )
 
 
-def make_recipe(settings: Settings, parser: StepParser, consumed: Collection[str] = ()) -> Recipe:
+def make_recipe(settings: Settings, derived: Derived, parser: StepParser, consumed: Collection[str] = ()) -> Recipe:
     """``consumed`` columns serve another purpose, and become no feature unless the config asks."""
     check_lists(settings, parser)
+    labels = settings.label_columns
     drafts = [_written(name, entry, parser) for name, entry in settings.features.items()]
-    used = {*settings.keep, *settings.drop, *consumed, *(name for draft in drafts for name in draft.sources)}
+    used = {*settings.keep, *settings.drop, *consumed, *(name for draft in drafts for name in draft.columns)}
     others = [name for name in parser.columns if name not in used]
-    drafts += _unwritten(others, settings, parser)
-    required = labels_without_fill(settings.label_columns, [(draft.sources, draft.steps) for draft in drafts])
-    keep = [
-        *settings.keep,
-        *(n for n in others if settings.other_columns == "keep" and n not in settings.label_columns),
-    ]
-    checked = (_chain(draft, parser, settings.label_columns, required) for draft in drafts)
-    chains = _without_clashes([chain for chain in checked if chain], keep, parser)
-    _check_vocabularies(chains, settings.features, parser)
+    leaking = label_inputs(labels, derived)
+    drafts += _unwritten([name for name in others if name not in leaking], settings, parser)
+    keep = [*settings.keep, *(name for name in others if settings.other_columns == "keep" and name not in labels)]
+    chains = _without_clashes(_chains(drafts, derived, parser, labels), keep, parser)
+    leaders = _check_vocabularies(chains, settings.features, parser)
     raise_all(parser.errors)
     if not chains and not keep:
         raise TftflowError("No column is left to write. Add a feature, keep one, or drop fewer.", ("other_columns",))
-    ready = {name: tuple(_ready(chain, chains)) for name, chain in chains.items()}
-    return Recipe(columns=dict(parser.columns), chains=chains, keep=tuple(dict.fromkeys(keep)), ready=ready)
+    ready, kept = schedule(chains, leaders), tuple(dict.fromkeys(keep))
+    return Recipe(derived=derived, chains=chains, keep=kept, ready=ready, leaders=leaders, code=parser.code)
+
+
+def label_inputs(labels: Collection[str], derived: Derived) -> set[str]:
+    """The columns that give a computed label away: those that it reads, and those computed from them.
+
+    The keys of a lookup are not among them, as they only say where the label is.
+    """
+    reads = {name: derived.reads[name] for name in derived.sql}
+    behind = set(closure(labels, reads)) - set(labels)
+    return {name for name in [*behind, *derived.sql] if behind.intersection(closure([name], reads))} - set(labels)
+
+
+def leak_warnings(recipe: Recipe, labels: Collection[str]) -> Iterator[str]:
+    leaking = label_inputs(labels, recipe.derived)
+    for chain in recipe.chains.values():
+        own = (name for place, name in enumerate(chain.sources) if place not in chain.features)
+        if not chain.is_label and (found := leaking.intersection([*own, *chain.inputs])):
+            yield (
+                f"The feature {chain.name!r} reads {listed(sorted(found))}, as a label does. That is leakage, unless "
+                "the value is known when a prediction is made."
+            )
 
 
 def labels_without_fill(labels: Sequence[str], features: Iterable[tuple[Sequence[str], Iterable[Step]]]) -> list[str]:
@@ -81,18 +107,18 @@ def labels_without_fill(labels: Sequence[str], features: Iterable[tuple[Sequence
 
 def _written(name: str, entry: Any, parser: StepParser) -> _Draft:
     key: ConfigKey = ("features", name)
-    sources, steps_key, source_key = [name], key, key
+    given, steps_key, source_key = [name], key, key
     if isinstance(entry, dict) and entry.keys() & {"from", "steps"}:
         for unknown in [word for word in entry if word not in ("from", "steps")]:
-            parser.refuse(
-                f"unknown key {unknown!r} in a feature. {suggest(unknown, ['from', 'steps'])}", (*key, unknown)
-            )
-        given = entry.get("from") or name
-        sources = [str(source) for source in (given if isinstance(given, list) else [given])]
+            hint = suggest(unknown, ["from", "steps"])
+            parser.refuse(f"unknown key {unknown!r} in a feature. {hint}", (*key, unknown))
+        given = entry["from"] if isinstance(entry.get("from"), list) and entry["from"] else [entry.get("from") or name]
         entry, steps_key, source_key = entry.get("steps"), (*key, "steps"), (*key, "from")
-    known = [source for index, source in enumerate(sources) if parser.has_column(source, (*source_key, index))]
+    features = tuple(i for i, source in enumerate(given) if isinstance(source, dict) and source.keys() == {"feature"})
+    sources = [str(cast(Any, source)["feature"] if i in features else source) for i, source in enumerate(given)]
+    known = [i in features or parser.has_column(source, (*source_key, i)) for i, source in enumerate(sources)]
     entries = parser.steps(entry, steps_key)
-    return _Draft(name, known, entries if known == sources else [Entry(None, key)], key)
+    return _Draft(name, sources, entries if all(known) else [Entry(None, key)], key, features)
 
 
 def _unwritten(names: Sequence[str], settings: Settings, parser: StepParser) -> Iterator[_Draft]:
@@ -114,16 +140,57 @@ def _source_kind(kind: Kind, is_required: bool) -> Kind:
     return Kind(kind.type, kind.shape, complete=kind.is_variable or (is_required and not can_have_gaps))
 
 
-def _chain(draft: _Draft, parser: StepParser, labels: Collection[str], required: Collection[str]) -> Chain | None:
-    name, sources, entries, key = draft
-    kinds = parser.kinds(name, [_source_kind(parser.columns[each], each in required) for each in sources], entries)
-    if kinds is None:
+def _chains(drafts: Sequence[_Draft], derived: Derived, parser: StepParser, labels: Sequence[str]) -> list[Chain]:
+    """Those that can run, each checked after the features that it reads."""
+    required = labels_without_fill(labels, [(draft.columns, draft.steps) for draft in drafts])
+    kinds = {name: _source_kind(kind, name in required) for name, kind in parser.columns.items()}
+    by_name = {draft.name: draft for draft in reversed(drafts)}
+    reads = {name: [draft.sources[place] for place in draft.features] for name, draft in by_name.items()}
+    try:
+        order = {name: place for place, name in enumerate(graphlib.TopologicalSorter(reads).static_order())}
+    except graphlib.CycleError as error:
+        circle = error.args[1][::-1]
+        parser.refuse(f"the feature {' reads '.join(map(repr, circle))}. Break the circle.", by_name[circle[0]].key)
+        return []
+    done: dict[str, Chain] = {}
+    found: dict[int, Chain] = {}
+    for place, draft in sorted(enumerate(drafts), key=lambda pair: order[pair[1].name]):
+        for other in (draft.sources[index] for index in draft.features):
+            if other not in by_name or (other in done and len(done[other].outputs) > 1):
+                choices = [name for name in by_name if name not in (other, draft.name)]
+                parser.refuse(f"there is no feature {other!r} with one output. {suggest(other, choices)}", draft.key)
+        is_sound = all(name in (done if i in draft.features else kinds) for i, name in enumerate(draft.sources))
+        if is_sound and (chain := _chain(draft, kinds, done, parser)):
+            found[place] = done[draft.name] = _with_role(chain, done, derived, labels, parser)
+    return [found[place] for place in sorted(found)]
+
+
+def _chain(draft: _Draft, columns: Mapping[str, Kind], done: Mapping[str, Chain], parser: StepParser) -> Chain | None:
+    name, sources, entries, key, features = draft
+    given = [done[each].kinds[-1][0] if i in features else columns[each] for i, each in enumerate(sources)]
+    if (kinds := parser.kinds(name, given, entries)) is None:
         return None
     if len(kinds[-1]) > 1:
         joins = "stack, cross, ratio, difference or pca"
         parser.refuse(f"{name!r} reads {len(sources)} columns and never joins them. Add {joins}.", key)
-    is_label = any(source in labels for source in sources)
-    return Chain(name=name, sources=(*sources,), steps=(*draft.steps,), kinds=(*kinds,), is_label=is_label, key=key)
+    return Chain(name=name, sources=(*sources,), features=features, steps=(*draft.steps,), kinds=(*kinds,), key=key)
+
+
+def _with_role(
+    chain: Chain, done: Mapping[str, Chain], derived: Derived, labels: Collection[str], parser: StepParser
+) -> Chain:
+    """With what follows from the columns and the features that it reads."""
+    others = [done[chain.sources[place]] for place in chain.features]
+    inputs = [c for i, name in enumerate(chain.sources) for c in (done[name].inputs if i in chain.features else [name])]
+    has_folds = any(other.has_folds for other in others)
+    for step in chain.steps:
+        if step.reads_key_only and set(labels).intersection(closure(inputs, derived.reads)):
+            problem = "would give each row's own label away. Use target_encode, which leaves that row out"
+            parser.refuse(f"in {chain.name!r}, {step.name} of a label {problem}.", chain.key)
+        inputs, has_folds = ([], False) if step.reads_key_only else (inputs, has_folds or step.has_folds)
+        inputs += step.key_columns
+    is_label = bool(set(labels).intersection(closure(inputs, derived.reads)))
+    return chain.model_copy(update={"inputs": (*dict.fromkeys(inputs),), "has_folds": has_folds, "is_label": is_label})
 
 
 def _without_clashes(chains: Sequence[Chain], keep: Sequence[str], parser: StepParser) -> dict[str, Chain]:
@@ -139,28 +206,24 @@ def _without_clashes(chains: Sequence[Chain], keep: Sequence[str], parser: StepP
     return {chain.name: chain for chain in chains}
 
 
-def _check_vocabularies(chains: Mapping[str, Chain], written: Collection[str], parser: StepParser) -> None:
+def _check_vocabularies(chains: Mapping[str, Chain], written: Collection[str], parser: StepParser) -> dict[str, Slot]:
+    """Returns Recipe.leaders."""
     owners = [name for name, chain in chains.items() if chain.vocabulary_step is not None]
     refused = [name for name in written if name not in chains]
-    taken: Counter[str] = Counter()
+    leaders: dict[str, Slot] = {}
+    writers: dict[str, Slot] = {}
     for chain in chains.values():
-        for other in (step.named("vocabulary") for step in chain.steps):
-            if other is not None and other not in owners and other not in refused:
-                parser.refuse(f"no feature {other!r} has a vocabulary. {suggest(other, owners)}", chain.key)
-        for name in chain.asset_names():
-            taken[name] += 1
-            if taken[name] > 1:
-                parser.refuse(f"two vocabularies are named {name!r}. Rename one.", chain.key or ("defaults",))
-
-
-def _ready(chain: Chain, chains: Mapping[str, Chain], waiting: tuple[str, ...] = ()) -> Iterator[int]:
-    """For each step, the passes that it takes to fit it and all that it waits for."""
-    passes = 0
-    for step in chain.steps:
-        if (name := step.named("vocabulary")) is not None:
-            if name in waiting:
-                raise TftflowError(f"the vocabulary of {name!r} waits for itself. Break the circle.", chain.key)
-            others = enumerate(_ready(chains[name], chains, (*waiting, name)))
-            passes = max(passes, next(ready for index, ready in others if index == chains[name].vocabulary_step))
-        passes += step.needs_pass
-        yield passes
+        key = chain.key or ("defaults",)
+        for index, step in enumerate(chain.steps):
+            if (other := step.named("vocabulary")) is not None and other not in owners and other not in refused:
+                parser.refuse(f"no feature {other!r} has a vocabulary. {suggest(other, owners)}", key)
+            for slot in chain.slots(index) if step.writes_asset else ():
+                leader = leaders.setdefault(shared, slot) if (shared := step.named("shared")) else slot
+                if step != chains[leader.feature].steps[leader.step]:
+                    message = (
+                        f"{chain.name!r} shares {shared!r} with {leader.feature!r}. Give both the same parameters."
+                    )
+                    parser.refuse(message, key)
+                elif writers.setdefault(chain.asset_name(slot), leader) != leader:
+                    parser.refuse(f"two vocabularies are named {chain.asset_name(slot)!r}. Rename one.", key)
+    return leaders

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from tftflow import storage
 from tftflow.config.request import describe_value_error
+from tftflow.config.settings import PreprocessingSettings
 from tftflow.errors import ConfigKey, TftflowError, suggest
 from tftflow.steps import STEPS, Step, StepError
 from tftflow.steps.values import MAX_ROW_VALUES
 from tftflow.types import Kind
+from tftflow.user_code.code import UserCode
 
 
 class Entry(NamedTuple):
@@ -29,6 +31,7 @@ class StepParser:
     columns: Mapping[str, Kind]
     errors: list[TftflowError]
     locate: Callable[[str, ConfigKey], str] = lambda path, key: path  # a path as written -> the file
+    code: dict[str, UserCode] = field(default_factory=dict)
 
     def refuse(self, message: str, key: ConfigKey) -> None:
         self.errors.append(TftflowError(message, key))
@@ -49,12 +52,18 @@ class StepParser:
             if step is None:
                 return None
             try:
-                if len(step.suffixes) > 1 and index < len(steps) - 1:
-                    raise StepError("writes two outputs, so it must be the last step")
-                trail.append(_results(step, trail[-1]))
+                if step.is_last and index < len(steps) - 1:
+                    raise StepError("must be the last step")
+                named = {
+                    role: self.columns.get(step.named(role)) or self.code.get(step.named(role)) for role in step.roles()
+                }
+                trail.append(_results(step, trail[-1], named))
             except (StepError, TftflowError) as error:
                 self.refuse(
-                    f"in {feature!r}, {step.name} {error}." if isinstance(error, StepError) else str(error), key
+                    f"in {feature!r}, {step.name} {error}" + "." * (not str(error).endswith("?"))
+                    if isinstance(error, StepError)
+                    else str(error),
+                    key,
                 )
                 return None
         return trail
@@ -96,14 +105,28 @@ class StepParser:
                 step = step.model_copy(update={name: (path := self.locate(value, place))})
                 if not storage.exists(path):
                     self.refuse(f"there is no file {path}. Check the path.", place)
-            elif value is not None and role in ("key", "weights", "labels") and self.has_column(value, place):
-                kind, wanted = self.columns[value], "number" if role == "weights" else "value"
-                if kind.shape or (role == "weights" and kind.type == "string"):
-                    self.refuse(f"`{name}` needs one {wanted} a row; {value!r} is {kind}.", place)
+            elif role == "code":
+                path, _, function = value.rpartition(":")
+                step = step.model_copy(update={name: f"{self.locate(path, place)}:{function}"})
+                self._find_code(step.named(role), place)
+            elif value is not None and role in ("key", "weights", "labels"):
+                for column in (
+                    one for one in ([value] if isinstance(value, str) else value) if self.has_column(one, place)
+                ):
+                    kind, wanted = self.columns[column], "number" if role == "weights" else "value"
+                    if kind.shape or (role == "weights" and kind.type == "string"):
+                        self.refuse(f"`{name}` needs one {wanted} a row; {column!r} is {kind}.", place)
         return step
 
+    def _find_code(self, reference: str, key: ConfigKey) -> None:
+        path, _, function = reference.rpartition(":")
+        try:
+            self.code[reference] = UserCode.find(PreprocessingSettings(module_file=path, fn=function))
+        except TftflowError as error:
+            self.refuse(error.message, key)
 
-def _results(step: Step, kinds: tuple[Kind, ...]) -> tuple[Kind, ...]:
+
+def _results(step: Step, kinds: tuple[Kind, ...], named: Mapping[Any, Any]) -> tuple[Kind, ...]:
     for kind in kinds:
         if kind.type not in step.types:
             raise StepError(
@@ -113,7 +136,7 @@ def _results(step: Step, kinds: tuple[Kind, ...]) -> tuple[Kind, ...]:
         if kind.layout not in step.layouts or (step.layouts == ("vector", "list") and len(kind.shape) > 1):
             hint = "`split` the text" if kind.layout == "scalar" else "`pad` the list, or use `multi_hot`"
             raise StepError(f"takes a {' or a '.join(step.layouts)}, but gets {kind}. First {hint}")
-    results = tuple(map(step.result, [kinds] if step.combines else kinds))
+    results = tuple(step.result_with(x, named) for x in ([kinds] if step.combines else kinds))
     for kind in results:
         if math.prod(abs(size or 1) for size in kind.shape) > MAX_ROW_VALUES:
             raise StepError(f"would give {kind}, and a row holds at most {MAX_ROW_VALUES:,} values. Make it smaller")

@@ -9,10 +9,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from tftflow.errors import ConfigKey
+from tftflow.recipe.derived import Derived
 from tftflow.steps import STEPS, Step
 from tftflow.steps.context import Context, Scope, Slot
 from tftflow.steps.fitted import AnyFitted
 from tftflow.types import Kind
+from tftflow.user_code.code import UserCode
 
 AnyStep = Annotated[
     Step,
@@ -22,7 +24,7 @@ AnyStep = Annotated[
 
 
 class _Value(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
 class Chain(_Value):
@@ -30,6 +32,9 @@ class Chain(_Value):
 
     name: str
     sources: tuple[str, ...]
+    features: tuple[int, ...] = ()  # the places of those sources that are features, not columns
+    inputs: tuple[str, ...] = ()  # the columns that serving needs, through features too
+    has_folds: bool = False  # whether the rows that were fitted on get values of their own
     steps: tuple[AnyStep, ...]
     kinds: tuple[tuple[Kind, ...], ...]  # into the first step, then out of each
     is_label: bool = False
@@ -39,11 +44,9 @@ class Chain(_Value):
     def outputs(self) -> tuple[str, ...]:
         return tuple(self.name + suffix for suffix in (self.steps[-1].suffixes if self.steps else ("",)))
 
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        """The columns that serving needs: the sources and the keys."""
-        keys = (key for step in self.steps if (key := step.named("key")) is not None)
-        return tuple(dict.fromkeys([*self.sources, *keys]))
+    def start(self, end: int | None = None) -> int:
+        """The first step that it takes to apply the first ``end``; those before it serve only its fit."""
+        return max((index for index, step in enumerate(self.steps[:end]) if step.reads_key_only), default=-1)
 
     @property
     def vocabulary_step(self) -> int | None:
@@ -58,40 +61,51 @@ class Chain(_Value):
         """The name of the file that a step writes, if it does. The feature's main vocabulary bears its name."""
         main = len(self.steps) - 1 if self.vocabulary_step is None else self.vocabulary_step
         usual = self.name if slot.step == main else f"{self.name}[{slot.step}][{slot.column}]"
-        return self.steps[slot.step].named("asset") or usual
+        return self.steps[slot.step].named("asset") or self.steps[slot.step].named("shared") or usual
 
     def asset_names(self) -> Iterator[str]:
         for index, step in enumerate(self.steps):
             yield from map(self.asset_name, self.slots(index) if step.writes_asset else ())
 
-    def context(self, slot: Slot, scope: Scope) -> Context:
+    def context(self, slot: Slot, scope: Scope, borrowed: Any = None) -> Context:
         kinds = self.kinds[slot.step]
         sources = [self.sources[slot.column]] if len(kinds) > 1 else list(self.sources)
         subject = " with ".join(map(repr, sources)) + ("" if sources == [self.name] else f" (in {self.name!r})")
         step, result = self.steps[slot.step], self.kinds[slot.step + 1][slot.column]
         asset = self.asset_name(slot) if step.writes_asset else ""
-        return Context(scope, slot, step, kinds[slot.column], result, subject, asset, self.is_label)
+        return Context(scope, slot, step, kinds, result, subject, asset, self.is_label, borrowed)
 
 
 class Recipe(_Value):
-    columns: dict[str, Kind]
+    derived: Derived
     chains: dict[str, Chain]
     keep: tuple[str, ...]
     ready: dict[str, tuple[int, ...]]  # for each step of each chain, the passes after which it can be applied
+    leaders: dict[str, Slot] = {}  # for each shared summary, the step that is fitted on it for all
+    code: dict[str, UserCode] = {}  # by the text that names it
+
+    @functools.cached_property
+    def columns(self) -> dict[str, Kind]:
+        return self.derived.kinds
+
+    def leader(self, slot: Slot) -> Slot:
+        return self.leaders.get(self.chains[slot.feature].steps[slot.step].named("shared"), slot)
 
     @property
     def passes(self) -> int:
         return max((passes[-1] for passes in self.ready.values() if passes), default=0)
 
     @property
-    def inputs(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(name for chain in self.chains.values() for name in chain.inputs))
-
-    @property
     def files(self) -> list[tuple[ConfigKey, str]]:
         """What the steps read, each with the feature that names it."""
         chains = self.chains.values()
         return [(chain.key, path) for chain in chains for step in chain.steps if (path := step.named("file"))]
+
+    @property
+    def modules(self) -> list[tuple[ConfigKey, str]]:
+        """The files of the users' own steps."""
+        named = ((chain.key, step.named("code")) for chain in self.chains.values() for step in chain.steps)
+        return [(key, reference.rpartition(":")[0]) for key, reference in named if reference]
 
     def steps_after(self, passes: int) -> Iterator[tuple[Chain, int]]:
         """The steps that can be fitted after so many passes, and not before."""

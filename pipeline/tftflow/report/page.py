@@ -10,7 +10,7 @@ from typing import Any
 
 import jinja2
 
-from tftflow.output.manifest import Manifest
+from tftflow.output.manifest import Feature, Manifest
 from tftflow.report import panels as report_panels
 from tftflow.report import text as report_text
 from tftflow.report.panels import Panel, common_axis, make_panel
@@ -53,6 +53,7 @@ def render_report(manifest: Manifest, statistics: Statistics | None, fitted: Sta
         manifest=manifest,
         cards=_Cards(manifest, statistics, fitted).all(),
         other_fitted=report_text.other_fitted(manifest),
+        derived=report_text.derived_columns(manifest),
         has_statistics=statistics is not None,
         drift=sorted((manifest.drift or {}).items(), key=lambda item: -item[1].score),
         limit=drift_limit(manifest),
@@ -71,6 +72,10 @@ def _columns(datasets: Mapping[str, Any], first: Sequence[str]) -> dict[str, lis
     return by_column(datasets[name] for name in names)
 
 
+def _sources(feature: Feature) -> list[str]:
+    return list(dict.fromkeys([*feature.columns, *feature.sources]))
+
+
 class _Cards:
     def __init__(self, manifest: Manifest, statistics: Statistics | None, fitted: Statistics | None) -> None:
         self._manifest = manifest
@@ -81,14 +86,14 @@ class _Cards:
 
     def all(self) -> list[Card]:
         features = self._manifest.features
-        used = {source for feature in features.values() for source in feature.sources}
-        drawn = {source for feature in features.values() for source in feature.sources[:_DRAWN_SOURCES]}
+        used = {source for feature in features.values() for source in _sources(feature)}
+        drawn = {source for feature in features.values() for source in _sources(feature)[:_DRAWN_SOURCES]}
         others = [self._column(name, name in used) for name in self._before if name not in drawn]
         return [self._feature(name) for name in features] + others
 
     def _feature(self, name: str) -> Card:
         feature = self._manifest.features[name]
-        sources = feature.sources
+        sources = _sources(feature)
         panels = [
             panel
             for source in sources[:_DRAWN_SOURCES]
@@ -114,7 +119,7 @@ class _Cards:
         return Card(
             name=inert(name),
             type=self._types.get(name, ""),
-            role="raw column" if used else "unused column",
+            role=("raw column" if name in self._types else "derived column") if used else "unused column",
             sources="",
             steps=(),
             panels=self._raw(name, ""),

@@ -95,3 +95,13 @@ def other_fitted(manifest: Manifest) -> list[tuple[str, str, str]]:
 
 def _pairs(values: Mapping[str, Any]) -> str:
     return ", ".join(f"{inert(k)}={brief(v)}" for k, v in values.items() if k not in _BOOKKEEPING and v is not None)
+
+
+def derived_columns(manifest: Manifest) -> list[tuple[str, str]]:
+    """Each lookup and each computed column, with where it comes from."""
+    lookups = [
+        (f"{name}.*", f"{one.rows:,} rows, looked up by {', '.join(one.on)}; {one.matched:.1%} of the input matched")
+        for name, one in manifest.lookups.items()
+    ]
+    computed = [(name, " ".join(text.split())) for name, text in manifest.computed.items()]
+    return [(inert(name, 200), inert(origin, 1000)) for name, origin in lookups + computed]

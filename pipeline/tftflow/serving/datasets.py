@@ -56,7 +56,7 @@ class _Checked(tf.data.Dataset):
 
 def make_dataset(folder: str, manifest: Manifest, split: Split, batching: Batching) -> tf.data.Dataset:
     used = {name: feature for name, feature in manifest.features.items() if feature.role != "keep"}
-    if not used:
+    if not any(feature.is_transformed for feature in used.values()):
         raise TftflowError(f"{folder} has only kept columns, which a dataset leaves out. Read its files instead.")
     spec = {name: parse_spec(stored_columns(name, one), one.tensor, one.shape) for name, one in used.items()}
 
@@ -65,9 +65,10 @@ def make_dataset(folder: str, manifest: Manifest, split: Split, batching: Batchi
         tensors = as_ragged(tf.io.parse_example(examples, spec), id_lists(used) if batching.ragged else ())
         features = {name: tensors[name] for name in used if used[name].role == "feature"}
         labels = {name: tensors[name] for name in used if used[name].role == "label"}
-        if not labels:
+        weights = [tensors[name] for name in used if used[name].role == "weight"]
+        if not labels and not weights:
             return features
-        return features, next(iter(labels.values())) if len(labels) == 1 else labels
+        return features, next(iter(labels.values())) if len(labels) == 1 else labels or None, *weights
 
     @tf.autograph.experimental.do_not_convert
     def read(path: tf.Tensor) -> tf.data.Dataset:

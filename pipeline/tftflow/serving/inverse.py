@@ -14,10 +14,11 @@ from tftflow import storage
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.errors import TftflowError
 from tftflow.output.layout import ASSETS
+from tftflow.output.lookups import fitted_columns
 from tftflow.output.manifest import Manifest
 from tftflow.steps import STEPS, Step
 from tftflow.steps.vocabulary_file import saved_lines
-from tftflow.types import Column
+from tftflow.types import TYPE_OF_DTYPE, Column
 
 Fits = Sequence[tuple[Step, Mapping[str, Any]]]  # each step, with its entry in the manifest's `fitted`
 
@@ -35,11 +36,19 @@ def as_numbers(feature: str, values: ArrayLike) -> np.ndarray:
 
 def invert_steps(folder: str, manifest: Manifest, name: str, values: ArrayLike) -> np.ndarray:
     feature = manifest.features[name]
-    if feature.role == "keep":
+    if not feature.is_transformed:
         return np.asarray(values)
     fits = list(zip(map(Step.from_entry, feature.steps), manifest.fitted[name], strict=True))
     columns = {column.name: column for column in ReadSpec.from_json(manifest.reading).columns}
-    sources = [columns[source] for source in feature.sources if source in columns]
+    columns |= fitted_columns(folder, manifest).columns
+
+    def column(read: str | dict[str, str]) -> Column:
+        if isinstance(read, str):
+            return columns[read]
+        other = manifest.features[read["feature"]]
+        return Column(TYPE_OF_DTYPE[other.dtype], tuple(other.shape), name=read["feature"])
+
+    sources = [column(read) for read in feature.reads or feature.sources]
     return _Inversion(folder, manifest, name).undo(fits, sources, as_numbers(name, values))
 
 

@@ -68,7 +68,8 @@ class Output:
         drop_remainder: bool = False,
         ragged: bool | None = None,
     ) -> tf.data.Dataset:
-        """Batches of ``(features, labels)``, or of features alone when the run has no label.
+        """Batches of ``(features, labels)``, or of features alone when the run has no label. With
+        `sample.weight`, of ``(features, labels, weights)``.
 
         ``features`` is a dict; ``labels`` is a tensor, or a dict when there are several. Without ``shuffle`` the rows
         come in the order of the files. ``ragged`` makes lists of ids ragged, by default once `keras_inputs` was called.
@@ -97,7 +98,7 @@ class Output:
         """Scaled values in raw units, as float64; or ids as their tokens, with None for an unseen one."""
         described = self.features[feature]
         with same_run(self.path, self.manifest.run_id):
-            if described.steps or described.role == "keep":
+            if described.steps or not described.is_transformed:
                 return invert_steps(self.path, self.manifest, feature, values)
             if described.vocabulary:
                 return invert_vocabulary(self.path, feature, described.vocabulary, values)

@@ -16,9 +16,11 @@ from tftflow.columns.tfxio import tensor_columns, tensor_representations
 from tftflow.errors import TftflowError
 from tftflow.input.rows import rows_from_python
 from tftflow.input.source import ReadSpec
+from tftflow.output.lookups import fitted_columns
 from tftflow.output.manifest import Feature, Manifest
 from tftflow.output.stored import has_indices
 from tftflow.steps import Step
+from tftflow.steps.tables import Tables
 
 
 class Transformer:
@@ -31,7 +33,8 @@ class Transformer:
         self._made_of = {name: [name] for name in by_name} | tensor_columns(self.read_spec)
         # The column behind each input, but for those that a schema composes from several.
         self.columns = {name: by_name[names[0]] for name, names in self._made_of.items() if len(names) == 1}
-        self.features = {name: feature for name, feature in manifest.features.items() if feature.role != "keep"}
+        self.features = {name: feature for name, feature in manifest.features.items() if feature.is_transformed}
+        self._derived, self._tables = fitted_columns(folder, manifest), Tables()
 
     def input_specs(self, features: Iterable[str]) -> dict[str, tf.TypeSpec]:
         """The transform_fn's inputs that these features need."""
@@ -66,7 +69,10 @@ class Transformer:
         required = self.manifest.config.get("label_columns") or names
         optional = tuple(dataclasses.replace(column, tensor="sparse") for column in self.read_spec.columns)
         batch = rows_from_python(rows, dataclasses.replace(self.read_spec, columns=optional), names)
-        return not any(batch[name].null_count for name in names if name in required)
+        derived = [name for name in required if name in self._derived.columns]
+        derived = [name for name in derived if set(names).issuperset(self._derived.raw_behind([name]))]
+        batch = self._derived.added(derived, self._tables, batch)
+        return not any(batch[name].null_count for name in [*names, *derived] if name in required)
 
 
 def _checked(rows: Any) -> Any:

@@ -100,7 +100,13 @@ def _time(text: Any) -> tuple[Any, Any]:
 def _time_text(seconds: Any) -> Any:
     days = seconds // calendar.DAY
     month = calendar.months(days)
-    parts = [month % 12 + 1, days - calendar.first_day(month) + 1, seconds // 3600 % 24, seconds // 60 % 60, seconds % 60]
+    parts = [
+        month % 12 + 1,
+        days - calendar.first_day(month) + 1,
+        seconds // 3600 % 24,
+        seconds // 60 % 60,
+        seconds % 60,
+    ]
     pieces = [tf.strings.as_string(month // 12 + 1970, width=4, fill="0")]
     for mark, part in zip("-- ::", parts, strict=True):
         pieces += [mark, tf.strings.as_string(part, width=2, fill="0")]

@@ -98,7 +98,11 @@ class _Compiler:
             raise self._refusal(node, _unknown(node))
         function = FUNCTIONS[type(node)]
         for key, other in node.args.items():
-            if key not in (*function.arguments, *function.options) and other and isinstance(other, exp.Expression | list):
+            if (
+                key not in (*function.arguments, *function.options)
+                and other
+                and isinstance(other, exp.Expression | list)
+            ):
                 raise self._refusal(node, f"{function.name} is not supported in this form")
         arguments = [self._argument(node, node.args.get(key)) for key in function.arguments]
         try:
@@ -140,7 +144,9 @@ def _column(name: str, kind: Kind) -> Term:
         x = batch.column(name).as_tensors()
         if kind.shape:
             return Cells(x.lengths(), x.lengths() > 0)
-        return Cells({"float": lambda: x.float64, "bool": lambda: x.values != 0}.get(kind.type, lambda: x.values)(), x.mask)
+        return Cells(
+            {"float": lambda: x.float64, "bool": lambda: x.values != 0}.get(kind.type, lambda: x.values)(), x.mask
+        )
 
     return Term(kind.type, run, is_float32=kind.type == "float", is_list=bool(kind.shape))
 

@@ -29,7 +29,11 @@ def _arithmetic(compute: Callable[[Any, Any], Any], a: Term, b: Term) -> Term:
     return computed("int", whole, a, b)
 
 
-for _node, _name, _compute in ((exp.Add, "+", operator.add), (exp.Sub, "-", operator.sub), (exp.Mul, "*", operator.mul)):
+for _node, _name, _compute in (
+    (exp.Add, "+", operator.add),
+    (exp.Sub, "-", operator.sub),
+    (exp.Mul, "*", operator.mul),
+):
     function(_node, _name, "this expression")(functools.partial(_arithmetic, _compute))
 
 
@@ -109,7 +113,9 @@ def quotient(a: Any, b: Any) -> Any:
 def _div(a: Term, b: Term) -> Term:
     def divide(x: Any, y: Any) -> tuple[Any, Any]:
         is_small = (y >= -1) & (y <= 1)
-        return tf.where(is_small, x * y, quotient(x, tf.where(is_small, 2, y))), (y != 0) & ((x != _LOWEST) | (y != -1))
+        return tf.where(is_small, x * y, quotient(x, tf.where(is_small, 2 * tf.ones_like(y), y))), (y != 0) & (
+            (x != _LOWEST) | (y != -1)
+        )
 
     return computed("int", divide, expect(a, "int"), expect(b, "int"))
 
@@ -117,7 +123,7 @@ def _div(a: Term, b: Term) -> Term:
 @function(exp.Mod, "MOD", "this expression")
 def _mod(a: Term, b: Term) -> Term:
     def remainder(x: Any, y: Any) -> tuple[Any, Any]:
-        divisor = tf.where((y == 0) | (y == -1), 1, y)
+        divisor = tf.where((y == 0) | (y == -1), tf.ones_like(y), y)
         return x - quotient(x, divisor) * divisor, y != 0
 
     return computed("int", remainder, expect(a, "int"), expect(b, "int"))

@@ -33,7 +33,12 @@ def _length(text: Any) -> Any:
 
 def _row_by_row(compute: Callable[..., Any], dtype: str) -> Callable[..., Any]:
     """For a pattern that comes from a column: TensorFlow takes one pattern a call."""
-    return lambda *values: tf.map_fn(lambda row: compute(*row), values, fn_output_signature=tf.as_dtype(dtype))
+
+    def loop(*values: Any) -> Any:
+        return tf.map_fn(lambda row: compute(*row), values, fn_output_signature=tf.as_dtype(dtype))
+
+    traced = functools.cache(lambda: tf.function(loop, autograph=False, reduce_retracing=True))
+    return lambda *values: traced()(*values)
 
 
 @function(exp.Concat, "CONCAT", "expressions")

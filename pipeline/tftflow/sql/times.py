@@ -91,6 +91,11 @@ def _extract(source: Term | tuple[Term, Term], this: Any) -> Term:
     return computed("timestamp" if part == "DATE" else "int", number, expect(x, "timestamp"))
 
 
+@function(exp.DayOfWeek, "EXTRACT", "this")
+def _day_of_week(source: Term | tuple[Term, Term]) -> Term:
+    return _extract(source, exp.var("DAYOFWEEK"))
+
+
 @function(exp.TimestampTrunc, "TIMESTAMP_TRUNC", "this zone", "unit")
 def _truncate(x: Term, place: Term | None, unit: Any) -> Term:
     part, zone = _unit(unit, [*map(str.upper, CLOCK), *_STARTS]), _zone(place)

@@ -23,13 +23,13 @@ ANY: tuple[ColumnType, ...] = (*NUMBERS, "string")
 DENSE: tuple[Layout, ...] = ("scalar", "vector")
 FLAT: tuple[Layout, ...] = ("scalar", "vector", "list")
 
-Role = Literal["key", "weights", "labels", "file", "vocabulary", "asset"]
+Role = Literal["key", "weights", "labels", "file", "code", "vocabulary", "shared", "asset"]
 
 
 @dataclass(frozen=True)
 class Names:
-    """Marks a parameter that names something: a column (of these, serving needs the key), a file to read, another
-    feature's vocabulary, or an asset to write.
+    """Marks a parameter that names something: columns (of these, serving needs the key), a file to read, a user's
+    function, another feature's vocabulary, a summary that steps share, or an asset to write.
     """
 
     role: Role
@@ -74,7 +74,9 @@ class Step(BaseModel):
     layouts: ClassVar[tuple[Layout, ...]] = ("scalar", "vector", "list", "nested list")
     bare: ClassVar[str] = ""  # the parameter in {step: value}, unless it is the first required one or the first
     combines: ClassVar[bool] = False  # takes all of the feature's columns at once, as a list
-    suffixes: ClassVar[tuple[str, ...]] = ("",)  # of its outputs' names; a step with several must come last
+    suffixes: ClassVar[tuple[str, ...]] = ("",)  # of its outputs' names
+    is_last: ClassVar[bool] = False  # no step may follow
+    reads_key_only: ClassVar[bool] = False  # once it is fitted, so `apply` gets no input
     fills: ClassVar[bool] = False  # so that a row may lack a label that goes through it
     keeps_units: ClassVar[bool] = False  # the inverse passes over it
     keeps_ids: ClassVar[bool] = False  # ids and tokens come out as they went in
@@ -88,6 +90,10 @@ class Step(BaseModel):
     def result(self, x: Any) -> Kind:
         """What it makes of its input's Kind, or a StepError."""
         raise NotImplementedError
+
+    def result_with(self, x: Any, named: Mapping[Role, Any]) -> Kind:
+        """For a step whose result also depends on what it names: a column's Kind, or the user's code."""
+        return self.result(x)
 
     @property
     def needs_pass(self) -> bool:
@@ -131,13 +137,23 @@ class Step(BaseModel):
         return getattr(self, self.roles().get(role, ""), None)
 
     @property
+    def key_columns(self) -> tuple[str, ...]:
+        key = self.named("key")
+        return (key,) if isinstance(key, str) else tuple(key or ())
+
+    @property
     def writes_asset(self) -> bool:
         return bool(self.owns_vocabulary or self.named("file") or self.named("asset"))
 
     @property
     def marks_rows(self) -> bool:
         """Whether it may call Context.mark."""
-        return any(self.named(role) is not None for role in ("key", "file", "vocabulary"))
+        return False
+
+    @property
+    def has_folds(self) -> bool:
+        """Whether the rows that it was fitted on get other values than they would in serving."""
+        return False
 
     def to_entry(self) -> dict[str, Any]:
         """As the manifest has it."""

@@ -101,6 +101,10 @@ class BucketizePerKey(_QuantileBuckets):
 
     key: Key
 
+    @property
+    def marks_rows(self) -> bool:
+        return True
+
     def summarize(self, x: Values, context: Context) -> Quantiles:
         return Quantiles.of(context.sample(x), self.rank_error)
 

@@ -68,8 +68,9 @@ class _Vocabulary(Step):
 
 
 class ComputeAndApplyVocabulary(_Vocabulary):
-    """The token's rank by count, by summed `weights`, or by mutual information with `labels`. TFT's coverage
-    parameters need a Python `key_fn`, and so a module.
+    """The token's rank by count, by summed `weights`, or by mutual information with `labels`. Features that give the
+    same `shared` name have one vocabulary, counted over all their columns. TFT's coverage parameters need a Python
+    `key_fn`, and so a module.
     """
 
     name = "compute_and_apply_vocabulary"
@@ -86,6 +87,7 @@ class ComputeAndApplyVocabulary(_Vocabulary):
     fingerprint_shuffle: bool = False
     store_frequency: bool = False
     reserved_tokens: list[str] | None = None
+    shared: Annotated[str | None, Names("shared")] = None
 
     def result(self, x: Kind) -> Kind:
         reserved = self.reserved_tokens or []
@@ -153,6 +155,10 @@ class ApplyVocabulary(_Vocabulary):
 
     file: Annotated[str | None, Names("file")] = None
     feature: Annotated[str | None, Names("vocabulary")] = None
+
+    @property
+    def marks_rows(self) -> bool:
+        return True
 
     def result(self, x: Kind) -> Kind:
         if (self.file is None) == (self.feature is None):

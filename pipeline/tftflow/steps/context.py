@@ -13,7 +13,7 @@ import pyarrow as pa
 from tftflow.steps.base import Step
 from tftflow.steps.sampling import count_tokens, sample_of
 from tftflow.steps.tables import Asset, Tables
-from tftflow.steps.values import Values
+from tftflow.steps.values import Values, joined_key
 from tftflow.summaries.base import Sample
 from tftflow.summaries.vocabulary import TokenCounts, VocabularySpec
 from tftflow.tensors import tf
@@ -56,6 +56,7 @@ class Scope:
 
     column: Callable[[str], Values] = dict[str, Values]().__getitem__
     tables: Tables = field(default_factory=Tables)
+    folds: Any = None  # for rows that were fitted on: a random number each, which decides its fold
     marks: dict[Mark, tf.Tensor] | None = None  # a mask of rows for each; None when nobody asks
 
     def __post_init__(self) -> None:
@@ -67,18 +68,26 @@ class Context:
     scope: Scope
     slot: Slot
     step: Step
-    kind: Kind  # of the input
+    kinds: tuple[Kind, ...]  # of all of the feature's columns at this step
     result: Kind
     subject: str  # the step's column, for a message
     asset_name: str
     is_label: bool
-    borrowed: Any = None  # the fitted values of the vocabulary that the step names
+    borrowed: Any = None  # the user's code that the step names, or the fitted values of the vocabulary
     records: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def kind(self) -> Kind:
+        return self.kinds[self.slot.column]
+
     def sample(self, x: Values, elementwise: bool = False) -> Sample:
         """The present values, with the step's key and weights."""
-        return sample_of(x, self._text(self.step.named("key")), self._weights(), elementwise)
+        return sample_of(x, self.key() if self.step.key_columns else None, self._weights(), elementwise)
+
+    def key(self) -> Values:
+        keys = [self.scope.column(name) for name in self.step.key_columns]
+        return joined_key(keys) if keys[1:] else keys[0].as_tensors().as_text()
 
     def count(self, spec: VocabularySpec, x: Values) -> TokenCounts:
         """A summary that reaches `fit` as a Vocabulary."""
@@ -96,11 +105,11 @@ class Context:
 
     def key_index(self, x: Values, keys: pa.Array, asset: Asset | None = None) -> tf.Tensor:
         """For each row, or each value of a list, its key's place; ``len(keys)`` when it is unseen or missing."""
-        key = self.step.named("key")
-        places = self.index(keys, self.scope.column(key).as_tensors().as_text().values, len(keys), asset)
+        places = self.index(keys, self.key().values, len(keys), asset)
         places = tf.gather(places, x.row_ids()) if x.splits else places
         unseen = tf.reshape(places, [-1] + [1] * (x.values.shape.rank - 1)) >= len(keys)
-        self.mark(Mark("unseen_key", repr(self.slot.feature), key), x, unseen)
+        if self.step.marks_rows:
+            self.mark(Mark("unseen_key", repr(self.slot.feature), self.step.key_columns[0]), x, unseen)
         return places
 
     def mark(self, mark: Mark, x: Values, where: tf.Tensor) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from tftflow.steps.base import Constant, Step, StepError
+from tftflow.steps.base import NUMBERS, Constant, Step, StepError, floats
 from tftflow.steps.constants import cell_value, point, type_holding
 from tftflow.steps.context import Context
 from tftflow.steps.fitted import Fitted, Numbers, Tokens
@@ -64,13 +65,16 @@ class Fill(Step):
             return Mode(token=summary.tokens[: not summary.is_empty])
         if self.statistic == "median":
             anchor, offset = summary.quantile(0.5)
-            return Numbers(values=context.shaped(point(anchor, offset, whole)))
-        found = {"mean": point(summary.low, summary.offset, whole=whole), "min": summary.low, "max": summary.high}
-        return Numbers(values=context.shaped(found[self.statistic][0]))
+            value = point(anchor, offset, whole)
+        else:
+            found = {"mean": point(summary.low, summary.offset, whole), "min": summary.low, "max": summary.high}
+            value = found[self.statistic][0]
+        context.record(value=context.shaped(value))
+        return Numbers(values=context.shaped(value))
 
     def apply(self, x: Values, fitted: Mode | Numbers | None, context: Context) -> Values:
         value, values, splits = self._value(x, fitted, context), x.values, x.splits
-        if fitted is not None:
+        if isinstance(fitted, Mode):
             context.record(value=value)
         if values.dtype != tf.string:
             values, [value] = x.beside(value)
@@ -101,3 +105,17 @@ class IsMissing(Step):
 
     def apply(self, x: Values, fitted: None, context: Context) -> Values:
         return Values(tf.cast(x.lengths() == 0 if x.splits else ~x.mask, tf.int64))
+
+
+class KeepMissing(Step):
+    """As the last step, writes a float that is NaN where it is missing, for models that handle that, such as trees."""
+
+    name = "keep_missing"
+    types = NUMBERS
+    is_last = keeps_units = True
+
+    def result(self, x: Kind) -> Kind:
+        return floats(x)
+
+    def apply(self, x: Values, fitted: None, context: Context) -> Values:
+        return replace(x.floats(x.values), keeps_nan=True)

@@ -6,25 +6,18 @@ import math
 from dataclasses import replace
 from typing import Any, Literal
 
-import numpy as np
-
 from tftflow.steps.base import FLAT, Constant, Count, Step, StepError
+from tftflow.steps.calendar import CLOCK, DAY, first_day, months, to_local, weekday, zone_problem
 from tftflow.steps.constants import cell_value, type_holding
 from tftflow.steps.context import Context
 from tftflow.steps.values import Values
 from tftflow.tensors import tf
 from tftflow.types import Kind
 
-_CLOCK = {"second": (1, 60), "minute": (60, 60), "hour": (3600, 24)}  # seconds in one, and how many go round
-_DAY = 86_400
-_CYCLE_DAYS = 146_097  # the calendar repeats every 400 years
-# The first day of each month in one such cycle from 1970, and of the month after.
-_MONTH_STARTS = np.arange("1970-01", "2370-02", dtype="datetime64[M]").astype("datetime64[D]").astype(np.int64)
-
 
 class DatePart(Step):
-    """A part of a UTC time or of epoch seconds. Days, months and quarters count from 1, and Monday is 0. With
-    `cyclic`, its sine and cosine.
+    """A part of a time or of epoch seconds, in UTC or in an IANA `time_zone`. Days, months and quarters count from 1,
+    and Monday is 0. With `cyclic`, its sine and cosine.
     """
 
     name = "date_part"
@@ -32,8 +25,11 @@ class DatePart(Step):
 
     part: Literal["year", "quarter", "month", "day", "day_of_week", "day_of_year", "hour", "minute", "second"]
     cyclic: bool = False
+    time_zone: str | None = None
 
     def result(self, x: Kind) -> Kind:
+        if self.time_zone is not None and (problem := zone_problem(self.time_zone)):
+            raise StepError(problem.removesuffix("."))
         if not self.cyclic:
             return Kind("int", x.shape, ids=self.part != "year", complete=x.complete)
         if self.part == "year" or x.is_variable:
@@ -41,13 +37,14 @@ class DatePart(Step):
         return Kind("float", (*x.shape, 2), complete=x.complete)
 
     def apply(self, x: Values, fitted: None, context: Context) -> Values:
-        if self.part in _CLOCK:
-            unit, period = _CLOCK[self.part]
-            number, first, length, most = x.values // unit % period, 0, period, period
+        seconds = to_local(x.values, self.time_zone)
+        if self.part in CLOCK:
+            unit, period = CLOCK[self.part]
+            number, first, length, most = seconds // unit % period, 0, period, period
         elif self.part == "day_of_week":
-            number, first, length, most = (x.values // _DAY + 3) % 7, 0, 7, 7  # 1970 began on a Thursday
+            number, first, length, most = weekday(seconds // DAY), 0, 7, 7
         else:
-            (number, length, most), first = _calendar(x.values // _DAY, self.part), 1
+            (number, length, most), first = _calendar(seconds // DAY, self.part), 1
         if not self.cyclic:
             return Values(number + first, x.present, x.splits, None if self.part == "year" else most + first)
         angle = 2 * math.pi * tf.cast(number, tf.float64) / tf.cast(length, tf.float64)
@@ -57,21 +54,21 @@ class DatePart(Step):
 
 def _calendar(days: tf.Tensor, part: str) -> tuple[tf.Tensor, Any, int]:
     """The part counted from 0, how many of it this month or year has, and how many any has at the most."""
-    day = days % _CYCLE_DAYS
-    after = tf.searchsorted(_MONTH_STARTS, tf.reshape(day, [-1]), side="right", out_type=tf.int64)
-    month = tf.reshape(after - 1, [-1, *day.shape[1:]])
+    month = months(days)
     if part == "year":
-        return 1969 + days // _CYCLE_DAYS * 400 + month // 12, 0, 0
+        return 1969 + month // 12, 0, 0
     if part in ("month", "quarter"):
         count = 12 if part == "month" else 4
         return month % 12 // (12 // count), count, count
-    months = 1 if part == "day" else 12
-    start, end = (tf.gather(_MONTH_STARTS, month // months * months + step) for step in (0, months))
-    return day - start, end - start, 31 if part == "day" else 366
+    span = 1 if part == "day" else 12
+    start, end = (first_day(month // span * span + step) for step in (0, span))
+    return days - start, end - start, 31 if part == "day" else 366
 
 
 class Pad(Step):
-    """Pads or cuts a list to `length`. Without a `value` the padding is missing; after ids it is one extra last id."""
+    """Pads or cuts a list to `length`; `keep` says which end of a longer one stays. Without a `value` the padding is
+    missing; after ids it is one extra last id.
+    """
 
     name = "pad"
     layouts = FLAT
@@ -79,6 +76,7 @@ class Pad(Step):
 
     length: Count
     value: Constant = None
+    keep: Literal["first", "last"] = "first"
 
     def shape_after(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
         return (self.length,)
@@ -100,10 +98,12 @@ class Pad(Step):
             value = x.cardinality
         if value is not None and values.dtype != tf.string:
             values, [value] = lists.beside(value)
-        padded = Values(
-            tf.ensure_shape(lists.ragged(values).to_tensor(value, shape=shape), shape),
-            tf.ensure_shape(lists.ragged(mask).to_tensor(self.value is not None or is_coded, shape=shape), shape),
-        )
+
+        def dense(flat: tf.Tensor, padding: Any) -> tf.Tensor:
+            rows = lists.ragged(flat)[:, -self.length :] if self.keep == "last" else lists.ragged(flat)
+            return tf.ensure_shape(rows.to_tensor(padding, shape=shape), shape)
+
+        padded = Values(dense(values, value), dense(mask, self.value is not None or is_coded))
         if not context.result.ids:
             return padded.strings() if values.dtype == tf.string else padded
         value = int(value or 0)

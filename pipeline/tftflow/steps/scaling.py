@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -13,12 +14,13 @@ from tftflow.steps.base import NUMBERS, AssetName, Float32, Key, Record, Step, S
 from tftflow.steps.constants import point
 from tftflow.steps.context import Context
 from tftflow.steps.fitted import Array, Fitted, Tokens
+from tftflow.steps.sampling import sample_of
 from tftflow.steps.tables import Asset
 from tftflow.steps.values import EXACT_IN_FLOAT64, Values
-from tftflow.summaries.base import spans
+from tftflow.summaries.base import Several, spans
 from tftflow.summaries.moments import Moments
 from tftflow.summaries.quantiles import Quantiles
-from tftflow.summaries.shapes import LMoments
+from tftflow.summaries.shapes import l_moments
 from tftflow.tensors import tf
 from tftflow.types import Kind
 
@@ -34,6 +36,7 @@ class Scale(Fitted):
     scale: Array
     keys: Tokens | None = None
     key_file: Tokens | None = None
+    overall: Scale | None = None  # for an unseen key
 
 
 class _Scaler(Step):
@@ -61,7 +64,7 @@ class _Scaler(Step):
 
     def _key_file(self, keys: pa.Array, first: np.ndarray, second: np.ndarray) -> pa.Array | None:
         """TFT's "a,b key" lines, for people and code that read them. The graph holds the numbers itself."""
-        if not self.writes_asset:
+        if keys is None or not self.writes_asset:
             return None
         rows = sorted(zip(keys.to_pylist(), first[:, 0].tolist(), second[:, 0].tolist(), strict=True))
         lines = [f"{a},{b} ".encode() + key.replace(b"\n", rb"\n").replace(b"\r", rb"\r") for key, a, b in rows]
@@ -115,13 +118,47 @@ class ScaleToZScore(_Scaler):
         return _unscaled(values, record.numbers("std")) + record.numbers("mean")
 
 
-class ScaleToZScorePerKey(ScaleToZScore):
-    """The same within each key. An unseen key keeps the raw value."""
-
-    name = "scale_to_z_score_per_key"
-
+class _PerKey(_Scaler):
     key: Key
     key_vocabulary_filename: AssetName = None
+    unseen: Literal["tft", "global", "missing"] = "tft"
+
+    @property
+    def marks_rows(self) -> bool:
+        return self.unseen == "tft"
+
+    def result(self, x: Kind) -> Kind:
+        return floats(super().result(x), complete=self.unseen != "missing")
+
+    def summarize(self, x: Values, context: Context) -> Several:
+        overall = [Moments.of(sample_of(x, None, None, self.elementwise))] if self.unseen == "global" else []
+        return Several([super().summarize(x, context), *overall])
+
+    def fit(self, summary: Any, context: Context) -> Scale:
+        fitted: Scale = super().fit(summary[0], context)
+        if self.unseen != "global":
+            return fitted
+        overall = replace(context, records={}, warnings=[])
+        fitted = fitted.model_copy(update={"overall": super().fit(summary[1], overall)})
+        context.records["global"] = overall.records
+        return fitted
+
+    def apply(self, x: Values, fitted: Scale, context: Context) -> Values:
+        scaled = super().apply(x, fitted, context)
+        if self.unseen == "tft":
+            return scaled
+        is_seen = _spread(x, fitted, context)(np.ones(fitted.scale.shape, bool)) & tf.ones_like(scaled.mask)
+        if fitted.overall is None:
+            return replace(scaled, present=scaled.mask & is_seen)
+        return x.floats(tf.where(is_seen, scaled.values, super().apply(x, fitted.overall, context).values))
+
+
+class ScaleToZScorePerKey(_PerKey, ScaleToZScore):
+    """The same within each key. An unseen key keeps the raw value, as in TFT; `unseen: global` scales it with the
+    statistics of all rows, and `unseen: missing` makes it missing.
+    """
+
+    name = "scale_to_z_score_per_key"
 
 
 class ScaleTo01(_Scaler):
@@ -154,13 +191,10 @@ class ScaleTo01(_Scaler):
         return np.where(high > low, low + share * (high - low), np.where(is_constant, low, np.log(share / (1 - share))))
 
 
-class ScaleTo01PerKey(ScaleTo01):
-    """The same within each key. Unseen and single-valued keys get sigmoid(x)."""
+class ScaleTo01PerKey(_PerKey, ScaleTo01):
+    """The same within each key. Single-valued keys get sigmoid(x), and so do unseen ones unless `unseen` is set."""
 
     name = "scale_to_0_1_per_key"
-
-    key: Key
-    key_vocabulary_filename: AssetName = None
 
 
 class ScaleByMinMax(ScaleTo01):
@@ -182,13 +216,10 @@ class ScaleByMinMax(ScaleTo01):
         return super().result(x)
 
 
-class ScaleByMinMaxPerKey(ScaleByMinMax):
+class ScaleByMinMaxPerKey(_PerKey, ScaleByMinMax):
     """`scale_to_0_1_per_key`, stretched to another range."""
 
     name = "scale_by_min_max_per_key"
-
-    key: Key
-    key_vocabulary_filename: AssetName = None
 
 
 class Tukey(Scale):
@@ -204,13 +235,14 @@ class ScaleToGaussian(_Scaler):
 
     output_dtype: Literal["float32"] | None = None
 
-    def summarize(self, x: Values, context: Context) -> LMoments:
-        return LMoments.of(context.sample(x, self.elementwise))
+    def summarize(self, x: Values, context: Context) -> Several:
+        sample = context.sample(x, self.elementwise)
+        return Several([Moments.of(sample), Quantiles.of(sample)])
 
-    def fit(self, summary: LMoments, context: Context) -> Tukey:
+    def fit(self, summary: Several, context: Context) -> Tukey:
         from tensorflow_transform import gaussianization
 
-        moments, (l2, l3, l4) = summary.moments, summary.values.T
+        moments, (l2, l3, l4) = summary[0], np.transpose([*map(l_moments, summary[1].by_key[None])])
         context.warn_if_flat(moments)
         has_shape = (l2 > 0) & (moments.count[0] >= 4)
         ratios = np.where(has_shape, np.stack([l3, l4]) / np.where(has_shape, l2, 1), 0)

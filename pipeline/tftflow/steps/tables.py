@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +35,23 @@ class Tables:
         self.files: dict[str, str] = {}  # an asset's name -> its file's
         self.folder = folder
         self._file_names = file_names or {}
+        self.trackables: list[Any] = []  # what else a saved graph must hold
+        self._made: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Something that serves every batch and every trace, and so is made outside any graph."""
+        with self._lock, tf.init_scope():
+            if key not in self._made:
+                self._made[key] = make()
+            return self._made[key]
+
+    def stored(self, tensor: tf.Tensor) -> Any:
+        """A large constant. As a variable, it is saved beside the graph rather than in it."""
+        if self.folder is None:
+            return tensor
+        self.trackables.append(tf.Variable(tensor, trainable=False))
+        return self.trackables[-1]
 
     def index(
         self, key: Hashable, tokens: pa.Array, queries: tf.Tensor, default: int, asset: Asset | None = None

@@ -139,6 +139,7 @@ class Tfidf(Step):
     types = ("int", "bool")
     layouts = ("vector", "list")
     suffixes = ("_index", "_weight")
+    is_last = True
 
     vocab_size: Count | None = None
     smooth: bool = True

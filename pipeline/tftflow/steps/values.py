@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow import buffers
-from tftflow.tensors import flat_tensor, tf
+from tftflow.tensors import flat_array, flat_tensor, tf
 from tftflow.types import Kind
 
 EXACT_IN_FLOAT64 = 2**52  # from here on a float64 holds no fraction, and soon not every integer
@@ -35,6 +37,7 @@ class Values:
     cardinality: int | None = None
     coded: bool = False  # missing places hold the id that stands for them
     lowest_id: int = 0
+    keeps_nan: bool = False  # the output holds NaN, not 0, where a value is missing
 
     @classmethod
     def from_tensor(cls, tensor: Any, kind: Kind) -> Values:
@@ -92,6 +95,18 @@ class Values:
         if isinstance(self.values, pa.Array):
             return Values(tf.reshape(flat_tensor(self.values), self.present.shape), None, splits).strings()
         return replace(self, values=tf.constant(self.values), present=tf.constant(self.present), splits=splits)
+
+    def to_arrow(self, kind: Kind) -> pa.Array:
+        """The column that `from_arrow` would make these values of."""
+        flat, mask = flat_array(self.values), self.mask.numpy()
+        if not kind.shape:
+            return pc.if_else(pa.array(mask), flat, None)
+        if not self.splits:
+            is_there = mask.reshape(len(mask), -1).any(axis=1)
+            return buffers.nest(is_there * kind.size, flat.filter(np.repeat(is_there, kind.size)))
+        for level in reversed(self.splits[1:]):
+            flat = buffers.nest(np.diff(level), flat, empty_is_null=False)
+        return buffers.nest(np.diff(self.splits[0]), flat)
 
     @property
     def mask(self) -> tf.Tensor:
@@ -175,10 +190,19 @@ class Values:
         """The output tensor: int64, float32 or string, with nothing missing."""
         values = tf.cast(self.values, tf.float32) if kind.type == "float" else self.values
         if self.present is not None and not self.coded and values.dtype != tf.string:
-            values = tf.raw_ops.SelectV2(condition=self.present, t=values, e=tf.constant(0, values.dtype))
+            values = tf.raw_ops.SelectV2(
+                condition=self.present, t=values, e=tf.constant(math.nan if self.keeps_nan else 0, values.dtype)
+            )
         if not self.splits:
             return values
         return self.ragged(values).to_sparse() if len(self.splits) == 1 else self.ragged(values)
+
+
+def joined_key(columns: Sequence[Values]) -> Values:
+    """One line of text for each row's values, which no other values give; missing if any of them is."""
+    texts = [column.as_tensors().as_text() for column in columns]
+    joined = tf.strings.join([tf.io.encode_base64(text.values) for text in texts], ".")
+    return Values(joined, functools.reduce(both, [text.present for text in texts])).strings(joined)
 
 
 def both(first: Any, second: Any) -> Any:

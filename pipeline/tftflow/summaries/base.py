@@ -43,6 +43,18 @@ class Summary(Protocol):
     def combine(cls, parts: Sequence[Self]) -> Self: ...
 
 
+class Several(tuple[Any, ...]):
+    """Summaries that one step needs together."""
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self)
+
+    @classmethod
+    def combine(cls, parts: Sequence[Several]) -> Several:
+        return cls(type(alike[0]).combine(alike) for alike in zip(*parts, strict=True))
+
+
 class Accumulator:
     """Parts that wait to be combined, so that a large summary is not rebuilt for every small one."""
 

@@ -2,46 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tftflow.summaries.base import Sample, spans
-from tftflow.summaries.moments import Moments
-from tftflow.summaries.quantiles import Distribution, Quantiles
+from tftflow.summaries.quantiles import Distribution
 
 # The L-moments of orders 2 to 4 as sums of the probability-weighted moments of orders 0 to 3.
 _FROM_WEIGHTED = np.array([[-1, 2, 0, 0], [1, -6, 6, 0], [-1, 12, -30, 20]])
 
 
-@dataclass(frozen=True)
-class LMoments:
-    """Taken from the whole distribution. TFT averages each batch's, which makes them depend on the batches."""
+def l_moments(distribution: Distribution) -> np.ndarray:
+    """Of orders 2 to 4; 0 where there are fewer values than the order.
 
-    moments: Moments
-    quantiles: Quantiles
-
-    @property
-    def size(self) -> int:
-        return self.quantiles.size
-
-    @functools.cached_property
-    def values(self) -> np.ndarray:
-        """Of orders 2 to 4, as [width, 3]; 0 where there are fewer values than the order."""
-        return np.array([_l_moments(each) for each in self.quantiles.by_key[None]])
-
-    @classmethod
-    def of(cls, sample: Sample) -> LMoments:
-        return cls(Moments.of(sample), Quantiles.of(sample))
-
-    @classmethod
-    def combine(cls, parts: Sequence[LMoments]) -> LMoments:
-        return cls(Moments.combine([p.moments for p in parts]), Quantiles.combine([p.quantiles for p in parts]))
-
-
-def _l_moments(distribution: Distribution) -> np.ndarray:
+    They come from the whole distribution. TFT averages each batch's, which makes them depend on the batches.
+    """
     lowest, ends = distribution.values[:1], np.append(0, np.cumsum(distribution.weights))
     middles = (spans(distribution.values, lowest) + spans(distribution.highs, lowest)) / 2
     count, below, weighted = int(ends[-1]), np.ones_like(ends), np.zeros(4)

@@ -22,9 +22,9 @@ from types import ModuleType
 from typing import Any
 
 from tftflow import storage
-from tftflow.backend.op_errors import op_error_text
 from tftflow.config.settings import PreprocessingSettings
 from tftflow.errors import JobFailure, TftflowError, suggest
+from tftflow.user_code.op_errors import op_error_text
 from tftflow.user_code.sources import module_sources
 from tftflow.user_code.tfx_placeholders import tfx_placeholders
 

@@ -75,11 +75,12 @@ class Parser:
         for name in arrays.keys() & set(self.dialect.multivalent_columns):
             arrays[name] = split_values(arrays[name], self.dialect.secondary_delimiter or "")
 
-        def locate(row: int) -> tuple[int, str]:
-            return int(records.lines[kept[row]]), _readable(records.raw(kept[row]))
+        def raw(row: int) -> str:
+            return _readable(records.raw(kept[row]))
 
         unread = tuple(name for name in self.header.names if name not in arrays)
-        return Parsed([Cells(arrays, len(kept))], locate, broken=broken, empty=int(empty.sum()), unread=unread)
+        groups = [Cells(arrays, len(kept))]
+        return Parsed(groups, records.lines[kept], raw, broken=broken, empty=int(empty.sum()), unread=unread)
 
     @functools.cached_property
     def _read(self) -> list[str]:

@@ -173,11 +173,11 @@ def _is_readable(kind: pa.DataType) -> bool:
 
 
 def _parsed(table: pa.Table, names: Sequence[str], first_number: int, unread: tuple[str, ...]) -> Parsed:
-    def locate(row: int) -> tuple[int, str]:
+    def raw(row: int) -> str:
         content = {name: _printable(table[name][row]) for name in table.column_names}
-        return first_number + row, json.dumps(content, default=str, ensure_ascii=False)
+        return json.dumps(content, default=str, ensure_ascii=False)
 
-    return Parsed([_cells(table, names)], locate, unread=unread)
+    return Parsed([_cells(table, names)], first_number + np.arange(len(table)), raw, unread=unread)
 
 
 def _printable(cell: pa.Scalar) -> object:

@@ -86,7 +86,7 @@ def decode(records: list[bytes], kind: InputFormat, path: str, first_number: int
         groups, places = [cells for cells, _ in decoded], np.array([i for _, some in decoded for i in some], np.int64)
         order = np.argsort(places)
         broken = [BadRow(path, first_number + i, None, why, _raw(records[i])) for i, why in sorted(refused.items())]
-    return Parsed(groups, lambda row: (first_number + int(places[row]), _raw(records[places[row]])), order, broken)
+    return Parsed(groups, first_number + places, lambda row: _raw(records[places[row]]), order, broken)
 
 
 def _raw(record: bytes) -> str:

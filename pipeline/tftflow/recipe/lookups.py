@@ -1,0 +1,169 @@
+"""A small table that is joined to each row."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tftflow import storage
+from tftflow.columns.parsed import shown
+from tftflow.columns.read_spec import InputFile, Part, ReadSpec
+from tftflow.config.settings import InputSettings, LookupSettings
+from tftflow.errors import JobFailure, ManyErrors, TftflowError, suggest
+from tftflow.input.blocks import Block
+from tftflow.input.rows import Selection, read_block
+from tftflow.input.source import AllBut, inspect_input
+from tftflow.steps.tables import Asset, Tables
+from tftflow.steps.values import Values, both, joined_key
+from tftflow.summaries.tokens import as_tokens
+from tftflow.tensors import flat_array, tf
+from tftflow.types import Column
+
+MAX_ROWS = 10_000_000
+MAX_BYTES = 2 << 30  # of its files, uncompressed
+
+
+@dataclass(frozen=True)
+class Lookup:
+    name: str
+    on: dict[str, str]  # the input's columns -> the table's
+    columns: tuple[str, ...]  # the table's names for those that are joined
+    read_spec: ReadSpec
+    files: tuple[InputFile, ...]
+    rows: int = 0
+    example: tuple[str, ...] = ()  # of a key, for messages
+    is_fitted: bool = False  # its one file is what `read` gave an earlier run
+
+    def kind(self, column: str) -> Column:
+        return self.read_spec.columns[self.read_spec.names.index(column)]
+
+    @property
+    def asset_name(self) -> str:
+        return f"lookup {self.name}"
+
+    def read(self) -> pa.RecordBatch:
+        """The rows that have a key."""
+        if self.is_fitted:
+            stored = pq.ParquetFile(pa.BufferReader(storage.read_bytes(self.files[0].path))).read()
+            return pa.record_batch([column.combine_chunks() for column in stored.columns], stored.column_names)
+        names, batches = list(dict.fromkeys([*self.on.values(), *self.columns])), []
+        block = Block(0, tuple(Part(file) for file in self.files if file.size))
+        for rows in read_block(block, self.read_spec, Selection()):
+            if rows.bad:
+                row = rows.bad[0]
+                raise TftflowError(f"{row.file}, line {row.line}: {row.reason}. A lookup takes no bad row.")
+            batches += [batch.select(names) for batch in rows.splits.values()]
+            if sum(map(len, batches)) > MAX_ROWS:
+                raise _too_large()
+        table = pa.concat_batches(batches)
+        return table.filter(functools.reduce(pc.and_, (table[key].is_valid() for key in self.on.values())))
+
+    def places(self, keys: list[Values], tables: Tables) -> Values:
+        """Each row's place in the table, which is one past its end where it is missing."""
+        table = self._table(tables)
+        kinds = [self.kind(name) for name in self.on.values()]
+        whole = [kind.dtype == "int64" or key.values.dtype == tf.int64 for kind, key in zip(kinds, keys, strict=True)]
+
+        def own_keys() -> pa.Array:
+            own = [Values.from_arrow(table[kind.name][:-1], kind).as_tensors() for kind in kinds]
+            lines = flat_array(joined_key([*map(_comparable, own, whole)]).values)
+            # A fraction matches no int, but needs a line of its own.
+            unused = pc.binary_join_element_wise(
+                pa.scalar(b"#", lines.type), as_tokens(np.arange(len(lines))), pa.scalar(b"", lines.type)
+            )
+            return pc.if_else(pc.equal(pc.binary_length(lines), 0), unused, lines)
+
+        lines, queries = tables.once(self.asset_name, own_keys), joined_key([*map(_comparable, keys, whole)]).values
+        places = tables.index(self.asset_name, lines, queries, len(lines), Asset(self.asset_name, lines))
+        return Values(places, places < len(lines))
+
+    def column(self, name: str, places: Values, tables: Tables) -> Values:
+        def stored() -> list[tf.Tensor]:
+            x = Values.from_arrow(self._table(tables)[name], self.kind(name)).as_tensors()
+            values = tf.where(x.mask, x.values, float("nan")) if x.values.dtype == tf.float32 else x.values
+            return [tables.stored(tensor) for tensor in (values, x.mask, *x.splits)]
+
+        values, present, *splits = tables.once((self.asset_name, name), stored)
+        rows, found = places.values, list[tf.Tensor]()
+        for level in splits:
+            items = tf.ragged.range(tf.gather(level, rows), tf.gather(level, rows + 1))
+            rows, found = items.values, [*found, items.row_splits]
+        cardinality = 2 if self.kind(name).type == "bool" else None
+        return Values(tf.gather(values, rows), tf.gather(present, rows), tuple(found), cardinality)
+
+    def _table(self, tables: Tables) -> pa.RecordBatch:
+        """With one last row in which all is missing."""
+
+        def padded() -> pa.RecordBatch:
+            table = self.read()
+            return pa.concat_batches(
+                [table, pa.record_batch([pa.nulls(1, t) for t in table.schema.types], table.schema)]
+            )
+
+        return tables.once((self.asset_name,), padded)
+
+
+def _comparable(key: Values, whole: bool) -> Values:
+    """Ids that pandas saved as floats match ints."""
+    if not key.values.dtype.is_floating:
+        return key
+    if not whole:
+        return Values(key.values + 0, key.present)  # -0 is 0
+    fits = (key.values == tf.floor(key.values)) & (tf.abs(key.values) < 2.0**63)
+    return Values(tf.cast(tf.where(fits, key.values, 0), tf.int64), both(key.present, fits))
+
+
+def _too_large() -> TftflowError:
+    return TftflowError(
+        f"a lookup holds at most {MAX_ROWS:,} rows and {MAX_BYTES >> 30} GiB, since every worker and server keeps it "
+        "in memory. Join a larger table before tftflow reads the input, in the query that exports it."
+    )
+
+
+def plan_lookup(name: str, settings: LookupSettings, warnings: list[str]) -> Lookup:
+    """Reads the whole table once, to refuse a repeated key."""
+    try:
+        return _plan(name, settings, warnings)
+    except (TftflowError, JobFailure) as failure:
+        errors = failure.errors if isinstance(failure, ManyErrors) else [failure]
+        messages = (_own_words(JobFailure.message_in(str(error)) or str(error), name) for error in errors)
+        raise ManyErrors([TftflowError(message, ("lookups", name)) for message in messages]) from None
+
+
+def _own_words(message: str, name: str) -> str:
+    return f"lookup {name!r}: " + re.sub(r"\binput\.(?=csv\.|types|files)", lambda _: f"lookups.{name}.", message)
+
+
+def _plan(name: str, settings: LookupSettings, warnings: list[str]) -> Lookup:
+    keys = list(settings.on.values())
+    given = InputSettings(files=settings.files, format=settings.format, types=settings.types, csv=settings.csv)
+    unused = () if settings.columns is None else AllBut({*keys, *settings.columns})
+    source = inspect_input(given, user_code=False, unused=unused)
+    names = source.read_spec.names
+    for column in (column for column in [*keys, *(settings.columns or ())] if column not in names):
+        raise TftflowError(f"the table has no column {column!r}. {suggest(column, names)}")
+    if source.estimated_bytes > MAX_BYTES:
+        raise _too_large()
+    columns = (
+        [c for c in names if c not in (*keys, source.row_numbers)] if settings.columns is None else settings.columns
+    )
+    files = tuple(replace(file, split=None) for file in source.files)
+    lookup = Lookup(name, settings.on, tuple(dict.fromkeys(columns)), source.read_spec, files)
+    for key in (key for key in keys if lookup.kind(key).shape):
+        raise TftflowError(f"the key {key!r} holds lists, and a key is one value a row.")
+    table = pa.Table.from_batches([lookup.read().select(list(dict.fromkeys(keys)))])
+    counts = table.group_by(table.column_names, use_threads=False).aggregate([([], "count_all")])
+    if len(counts) < len(table):
+        *values, count = counts.filter(pc.greater(counts.columns[-1], 1)).slice(0, 1).columns
+        example = ", ".join(
+            f"{key} = {shown(one[0].as_py())}" for key, one in zip(table.column_names, values, strict=True)
+        )
+        raise TftflowError(f"{count[0]} rows have the key {example}. Keep one row a key, or add a column to `on`.")
+    warnings += [_own_words(warning, name) for warning in source.warnings]
+    return replace(lookup, rows=len(table), example=tuple(shown(table[key][0].as_py()) for key in keys if len(table)))

@@ -1,0 +1,159 @@
+"""Groups of rows"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import Field
+
+from tftflow.config import settings
+from tftflow.steps.base import NUMBERS, TOKENS, Names, Role, Step, StepError
+from tftflow.steps.constants import point
+from tftflow.steps.context import Context
+from tftflow.steps.fitted import Array, NumbersByToken
+from tftflow.steps.values import Values
+from tftflow.summaries.base import Several, encode
+from tftflow.summaries.label_sums import LabelSums
+from tftflow.summaries.moments import Moments
+from tftflow.tensors import flat_array, tf
+from tftflow.types import Kind
+
+_MAX_CLASSES = 1000
+_MAX_FIGURES = 100_000_000  # tokens times folds times classes
+
+
+class Aggregates(NumbersByToken):
+    present: Array
+
+
+class Aggregate(Step):
+    """The `mean`, `sum`, `count`, `min`, `max` or `std` of the column over the fitted rows with this row's `key`, which
+    is a column or a list of them. Missing for an unseen key. Serving needs only the key. `std` divides by n - 1, as
+    SQL and pandas do.
+    """
+
+    name = "aggregate"
+    reads_key_only = True
+
+    key: Annotated[settings.Names, Field(min_length=1), Names("key")]
+    statistic: Literal["mean", "sum", "count", "min", "max", "std"] = "mean"
+
+    def result(self, x: Kind) -> Kind:
+        if self.statistic != "count" and x.type not in NUMBERS:
+            raise StepError(f"cannot take the {self.statistic} of text. Use count, or `cast` it")
+        is_own_value = self.statistic in ("min", "max") or (self.statistic, x.type) == ("mean", "timestamp")
+        return Kind("int" if self.statistic == "count" else x.type if is_own_value else "float")
+
+    def summarize(self, x: Values, context: Context) -> Several:
+        """The second knows the keys whose rows have no value, and so a count and a sum of 0."""
+        x = x.as_tensors()
+        x = replace(x, values=tf.zeros_like(x.values, tf.int64)) if self.statistic == "count" else x
+        return Several(Moments.of(context.sample(each)) for each in (x, Values(tf.zeros([x.rows()], tf.int64))))
+
+    def fit(self, summary: Several, context: Context) -> Aggregates:
+        moments, keys = summary[0], summary[1].keys.sort()
+        if self.statistic != "count" or moments.is_empty:
+            context.warn_if_flat(moments)
+        places = pc.index_in(keys, moments.keys).fill_null(len(moments.keys)).to_numpy()
+        count, low, high, offset, squares = (
+            np.append(getattr(moments, name), np.zeros(1, getattr(moments, name).dtype))[places]
+            for name in ("count", "low", "high", "offset", "squares")
+        )
+        values, least = {
+            "mean": (point(low, offset, whole=context.result.type == "timestamp"), 1),
+            "sum": (count * (low + offset), 0),
+            "count": (count.astype(np.int64), 0),
+            "min": (low, 1),
+            "max": (high, 1),
+            "std": (np.sqrt(squares / np.maximum(count - 1, 1)), 2),
+        }[self.statistic]
+        context.record(key_count=len(keys))
+        return Aggregates(tokens=keys, values=np.pad(values, (0, 1)), present=np.append(count >= least, False))
+
+    def apply(self, x: None, fitted: Aggregates, context: Context) -> Values:
+        places = context.index(fitted.tokens, context.key().values, len(fitted.tokens))
+        found = Values(tf.gather(fitted.values, places), tf.gather(fitted.present, places))
+        return found.floats(found.values) if context.result.type == "float" else found
+
+
+class Encodings(NumbersByToken):
+    out_of_fold: Array  # [tokens + 1, folds, ...]
+
+
+class TargetEncode(Step):
+    """(the `label`'s sum for this token + `smoothing` × its overall mean) / (the token's count + `smoothing`); one
+    value for each class of a text label. An unseen or missing token gets the overall mean. The rows that it is fitted
+    on [get the figures of the other `folds`](config.md#target-encoding).
+    """
+
+    name = "target_encode"
+    types = TOKENS
+    layouts = ("scalar",)
+
+    label: Annotated[str, Names("labels")]
+    smoothing: Annotated[float, Field(ge=0, le=1e12)] = 20
+    folds: Annotated[int, Field(ge=2, le=100)] = 5
+
+    @property
+    def has_folds(self) -> bool:
+        return True
+
+    def result_with(self, x: Kind, named: Mapping[Role, Any]) -> Kind:
+        return Kind("float", (-1,) * (named["labels"].type == "string"), complete=True)
+
+    def summarize(self, x: Values, context: Context) -> LabelSums:
+        label = context.scope.column(self.label).as_tensors()
+        ones, is_class = np.ones(len(label.values)), bool(context.result.shape)
+        rows = {
+            "token": flat_array(x.as_tensors().as_text().values),
+            "fold": np.asarray(context.scope.folds) % self.folds,
+            "class": flat_array(label.values if is_class else tf.zeros_like(label.values, tf.string)),
+            "rows": ones,
+            "sum": ones if is_class else label.float64.numpy(),
+        }
+        return LabelSums.of(pa.table(rows).filter(label.mask.numpy()))
+
+    def fit(self, summary: LabelSums, context: Context) -> Encodings:
+        table = summary.table.sort_by([("token", "ascending"), ("fold", "ascending")]).combine_chunks()
+        if not len(table):
+            raise StepError(f"has no fitted row with a value of {self.label!r}. Check that column")
+        tokens, token_ids = encode(table["token"].chunk(0))
+        classes = table.group_by("class").aggregate([("rows", "sum")])
+        classes = classes.sort_by([("rows_sum", "descending"), ("class", "descending")])["class"].combine_chunks()
+        if len(classes) > _MAX_CLASSES or len(tokens) * self.folds * len(classes) > _MAX_FIGURES:
+            raise StepError(
+                f"has {len(tokens):,} tokens and {len(classes):,} classes. The limits are {_MAX_CLASSES:,} classes, "
+                f"and {_MAX_FIGURES:,} for tokens times folds times classes. Put hash_strings before it"
+            )
+        # The last row, which stays 0, is for unseen tokens.
+        counts, sums = np.zeros((len(tokens) + 1, self.folds, 1)), np.zeros((len(tokens) + 1, self.folds, len(classes)))
+        np.add.at(counts[..., 0], (token_ids, table["fold"].to_numpy()), table["rows"].to_numpy())
+        sums[token_ids, table["fold"].to_numpy(), pc.index_in(table["class"], classes).to_numpy()] = table["sum"]
+        if np.count_nonzero(counts.sum(axis=0)) < 2:
+            context.warn("has all of its fitted rows in one fold, so they are encoded as 0. Check `splits.by`.")
+        all_counts, all_sums = counts.sum(axis=1, keepdims=True), sums.sum(axis=1, keepdims=True)
+        known = slice(tokens[0].as_py() == b"", None)  # a missing token counts only for the overall mean
+        whole = self._smoothed(all_counts, all_sums, known)[:, 0]
+        others = self._smoothed(all_counts - counts, all_sums - sums, known)
+        if context.result.shape:
+            context.record(classes=classes)
+        else:
+            whole, others = whole[..., 0], others[..., 0]
+        context.record(token_count=len(whole) - 1, mean=whole[-1])
+        return Encodings(tokens=tokens[known], values=whole, out_of_fold=others)
+
+    def _smoothed(self, counts: np.ndarray, sums: np.ndarray, known: slice) -> np.ndarray:
+        mean = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
+        smoothed = (sums + self.smoothing * mean) / np.where(counts > 0, counts + self.smoothing, 1)
+        return np.where(counts > 0, smoothed, mean)[known].astype(np.float32)
+
+    def apply(self, x: Values, fitted: Encodings, context: Context) -> Values:
+        places = context.index(fitted.tokens, x.as_text().values, len(fitted.tokens))
+        if context.scope.folds is None:
+            return Values(tf.gather(fitted.values, places))
+        return Values(tf.gather_nd(fitted.out_of_fold, tf.stack([places, context.scope.folds % self.folds], axis=1)))
