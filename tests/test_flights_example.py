@@ -1,0 +1,107 @@
+"""examples/flights on a slice of its data: the job against pandas, and serving against the job."""
+
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import tftflow
+from serving_support import example_of, plain_environment
+from support import ROOT, read_examples, run_job
+
+REQUEST = ["carrier", "dest", "origin", "sched_dep_time", "tailnum", "time_hour"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = shutil.copytree(ROOT / "examples/flights", tmp_path_factory.mktemp("example") / "flights")
+    runpy.run_path(str(folder / "make_data.py"))["main"](folder, rows=6000)
+    for month, path in enumerate(sorted(folder.glob("flights/*.csv"))):  # ids find the rows again after the shuffle
+        rows = pd.read_csv(path, dtype=str)
+        rows.assign(id=rows.index * 12 + month).to_csv(path, index=False)
+    with open(folder / "job.yaml", "a") as config:
+        config.write("keep: [id]\n")
+    assert run_job(f"--config={folder / 'job.yaml'}", f"--output={folder / 'out'}") == 0
+    return folder
+
+
+@pytest.fixture(scope="module")
+def raw(folder):
+    """The flights that arrived, by split."""
+    flights = pd.concat(map(pd.read_csv, folder.glob("flights/*.csv"))).dropna(subset="arr_delay")
+    planes = pd.read_csv(folder / "planes.csv", usecols=["tailnum", "seats"])
+    weather = pd.read_csv(folder / "weather.csv").rename(columns={"airport": "origin", "hour": "time_hour"})
+    flights = flights.merge(planes, how="left").merge(weather[["origin", "time_hour", "visib"]], how="left")
+    flights = flights.assign(late=flights.arr_delay > 15, route=flights.origin + flights.dest).sort_values("id")
+    is_train = flights.time_hour < "2013-11-01"
+    return {"train": flights[is_train], "eval": flights[~is_train]}
+
+
+def written(folder, split):
+    rows = sorted(read_examples(folder / "out", split), key=lambda row: row["id"])
+    return {name: np.squeeze([row[name] for row in rows]) for name in rows[0]}
+
+
+def test_the_eval_split_equals_pandas(folder, raw):
+    train, rows, found = raw["train"], raw["eval"], written(folder, "eval")
+
+    def z_score(values, fitted):
+        return ((values - fitted.mean()) / fitted.std(ddof=0)).fillna(0)
+
+    routes, overall = train.groupby("route").late, train.late.mean()
+    usual = train.groupby("carrier").distance.mean()
+    angle = pd.to_datetime(rows.time_hour).dt.tz_convert("America/New_York").dt.hour * 2 * np.pi / 24
+    departs, fitted = (part.hour * 60 + part.minute for part in (rows, train))
+    expected = {
+        "id": rows.id,
+        "late": rows.late.astype(int),
+        "seats": z_score(rows.seats, train.seats),
+        "visibility": z_score(rows.visib, train.visib),
+        "hour": np.stack([np.sin(angle), np.cos(angle)], axis=1),
+        "route_risk": rows.route.map((routes.sum() + 20 * overall) / (routes.count() + 20)).fillna(overall),
+        "usual_distance": z_score(rows.carrier.map(usual), train.carrier.map(usual)),
+        "departs": (departs - fitted.min()) / (fitted.max() - fitted.min()),
+        "sample_weight": np.ones(len(rows)),
+    }
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, atol=1e-5, err_msg=name)
+
+
+def test_training_keeps_every_late_flight_and_weights_the_others(folder, raw):
+    train, found = raw["train"], written(folder, "train")
+    late = found["late"] == 1
+    assert found["id"][late].tolist() == train.id[train.late].tolist()
+    assert (~late).sum() / (~train.late).sum() == pytest.approx(0.3, abs=0.03)
+    np.testing.assert_allclose(found["sample_weight"], np.where(late, 1, 1 / 0.3), rtol=1e-6)
+
+
+def test_served_features_equal_the_jobs_on_the_eval_split(folder, raw, tmp_path):
+    expected, rows = written(folder, "eval"), raw["eval"][REQUEST].fillna("")
+    rows["time_hour"] = pd.to_datetime(rows.time_hour).map(lambda time: int(time.timestamp()))
+    tftflow.load(str(folder / "out")).export(lambda features: dict(features), str(tmp_path / "export"))
+    signatures = tf.saved_model.load(str(tmp_path / "export")).signatures
+    specs = signatures["serving_raw"].structured_input_signature[1]
+    assert sorted(specs) == REQUEST
+    for served in (
+        signatures["serving_raw"](**{name: tf.constant(rows[name].tolist(), specs[name].dtype) for name in REQUEST}),
+        signatures["serving_default"](examples=tf.constant([example_of(row) for row in rows.to_dict("records")])),
+    ):
+        assert served.keys() == expected.keys() - {"id", "late", "sample_weight"}
+        for name, values in served.items():
+            np.testing.assert_allclose(values, expected[name], atol=1e-6, err_msg=name)
+
+
+def test_the_script_trains_a_model_and_scores_raw_rows(folder, tmp_path):
+    command = [sys.executable, folder / "train.py", folder / "out", tmp_path / "export"]
+    done = subprocess.run(command, env=plain_environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert float(re.search(r"eval AUC: (\S+)", done.stdout)[1]) > 0.55
+    assert f"a request holds: {', '.join(REQUEST)}\n" in done.stdout
+    morning, evening = map(float, re.findall(r"late with probability (\S+)", done.stdout))
+    assert 0 < morning < evening < 1
