@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks import datasets, outputs
+from benchmarks import datasets, flights, outputs
 from benchmarks.outputs import Verdict
 from benchmarks.processes import available_cores
 
@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[1]
 JOBS = ROOT / "benchmarks" / "jobs"
 BASELINES = ROOT / "benchmarks" / "baselines"
 FULL_ROWS = 1_000_000
+_PROGRAM = str(Path(sys.executable).with_name("tftflow"))
 _SMALL_ROWS = 1000
 _TOP_K = 1_000_000  # as in jobs/tokens.yaml
 
@@ -44,7 +45,8 @@ class Case:
 
 
 def all_cases(setup: Setup) -> dict[str, Case]:
-    return {case.name: case for case in (*_click_cases(setup), *_scale_cases(setup), *_other_cases(setup))}
+    groups = (_click_cases, _scale_cases, _flight_cases, _other_cases)
+    return {case.name: case for group in groups for case in group(setup)}
 
 
 def _click_cases(setup: Setup) -> list[Case]:
@@ -93,6 +95,25 @@ def _scale_cases(setup: Setup) -> list[Case]:
     return cases
 
 
+def _flight_cases(setup: Setup) -> list[Case]:
+    rows = min(flights.ROWS, flights.ROWS * setup.rows // FULL_ROWS)
+
+    def job(name: str, title: str, copies: int = 1, planes: int = 0) -> Case:
+        def command(output: Path) -> list[str]:
+            config = flights.job_folder(setup.data, rows, copies, planes) / "job.yaml"
+            return [_PROGRAM, "run", f"--config={config}", f"--output={output}"]
+
+        return Case(name, title, rows * copies, command, check=partial(flights.check_counts, rows * copies, planes))
+
+    in_pandas = _script("pandas_flights.py", partial(flights.job_folder, setup.data, rows))
+    return [
+        job("flights", "tftflow, the flights example, shuffled"),
+        Case("flights_pandas", "pandas and scikit-learn, to Parquet, no transform_fn", rows, in_pandas),
+        job("flights_lookup", f"tftflow, flights with a lookup of {setup.rows:,} keys", planes=setup.rows),
+        job("flights_large", "tftflow, the flights example, shuffled", copies=10),
+    ]
+
+
 def _other_cases(setup: Setup) -> list[Case]:
     demo = f"--config={ROOT / 'examples' / 'penguins' / 'config.yaml'}"
     importing = [sys.executable, "-c", "import tensorflow_transform.beam"]
@@ -117,8 +138,7 @@ def _tftflow(name: str, title: str, rows: int, source: Input, *flags: str) -> Ca
 
 
 def _tftflow_command(source: Input, *flags: str) -> Command:
-    program = str(Path(sys.executable).with_name("tftflow"))
-    return lambda output: [program, "run", *flags, f"--input={source()}", f"--output={output}"]
+    return lambda output: [_PROGRAM, "run", *flags, f"--input={source()}", f"--output={output}"]
 
 
 def _script(name: str, source: Input, *first: str) -> Command:

@@ -27,12 +27,12 @@ _RECORD_FILES = 4
 
 def clicks_csv(folder: Path, rows: int) -> Path:
     """A label, 13 counts and 26 hashed categories, with gaps: about 243 bytes a row."""
-    return _cached(folder / f"clicks-{rows}.csv", lambda path: _write_csv(path, _clicks(rows)))
+    return cached(folder / f"clicks-{rows}.csv", lambda path: _write_csv(path, _clicks(rows)))
 
 
 def clicks_tfrecord(folder: Path, rows: int) -> Path:
     """The same rows as a folder of gzipped tf.Examples."""
-    return _cached(folder / f"clicks-{rows}-tfrecord", lambda path: _write_examples(path, _clicks(rows)))
+    return cached(folder / f"clicks-{rows}-tfrecord", lambda path: _write_examples(path, _clicks(rows)))
 
 
 def wide_csv(folder: Path) -> Path:
@@ -47,7 +47,7 @@ def wide_csv(folder: Path) -> Path:
         words = {f"s{i}": with_gaps([f"w{n}" for n in random.integers(3 + i, size=WIDE_ROWS)]) for i in range(100)}
         return pa.table(numbers | words)
 
-    return _cached(folder / "wide.csv", lambda path: _write_csv(path, [table()]))
+    return cached(folder / "wide.csv", lambda path: _write_csv(path, [table()]))
 
 
 def tokens_csv(folder: Path, distinct: int) -> Path:
@@ -58,7 +58,7 @@ def tokens_csv(folder: Path, distinct: int) -> Path:
         for start in range(0, len(codes), _CHUNK_ROWS):
             yield pa.table({"token": _hexadecimal(codes[start : start + _CHUNK_ROWS])})
 
-    return _cached(folder / f"tokens-{distinct}.csv", lambda path: _write_csv(path, tables()))
+    return cached(folder / f"tokens-{distinct}.csv", lambda path: _write_csv(path, tables()))
 
 
 def token_rows(distinct: int) -> int:
@@ -103,7 +103,7 @@ def _hexadecimal(codes: Any, missing: Any = None) -> pa.Array:
     return pa.array(digits, pa.binary(), mask=missing).cast(pa.string())
 
 
-def _cached(path: Path, write: Callable[[Path], None]) -> Path:
+def cached(path: Path, write: Callable[[Path], None]) -> Path:
     if not path.exists():
         print(f"Making {path}", flush=True)
         partial = path.with_name(f"{path.name}.partial")

@@ -10,7 +10,7 @@ import subprocess
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from benchmarks import outputs, processes
+from benchmarks import flights, outputs, processes
 from benchmarks.cases import JOBS, ROOT, Case
 from benchmarks.outputs import Verdict
 from benchmarks.processes import Usage
@@ -23,6 +23,7 @@ REFERENCES = {
     "tfrecord": "tfrecord_baseline",
     "small": "small_baseline",
     "no_log": "mltransform",
+    "flights": "flights_pandas",
 }
 
 
@@ -78,7 +79,8 @@ class Results:
         """Whether a finished case's output matches its reference's. Kept until either is run again."""
         record = self._folder / f"{name}.agreement.json"
         if not record.exists():
-            verdict = outputs.compare_outputs(self._folder / name, self._folder / REFERENCES[name])
+            compare = flights.compare_outputs if name == "flights" else outputs.compare_outputs
+            verdict = compare(self._folder / name, self._folder / REFERENCES[name])
             record.write_text(json.dumps(asdict(verdict), indent=1))
         return Verdict(**json.loads(record.read_bytes()))
 

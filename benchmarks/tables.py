@@ -51,6 +51,10 @@ def _targets(two_cores: str) -> list[Target]:
         Target("Two cores: speed over one", ("large_one_core", two_cores), at_least=1.6),
         Target("Output size over stock TFT's", ("config", "baseline"), at_most=1.3, quantity=lambda m: m.output_bytes),
         Target("1,100 columns: time over the taxi job", ("wide", "taxi"), at_most=8),
+        Target("Flights: time over pandas", ("flights", "flights_pandas")),
+        Target("Flights, large lookup: time", ("flights_lookup", "flights")),
+        Target("Flights, ten times the rows: time", ("flights_large", "flights"), at_most=10),
+        Target("Flights, ten times the rows: memory", ("flights_large", "flights"), at_most=1.5, quantity=_gigabytes),
     ]
 
 
