@@ -147,11 +147,20 @@ def test_serving_needs_no_label_table_or_aggregated_column(folder, expected, tmp
 def test_transform_mode_uses_the_fitted_table_and_all_folds(folder, expected, tmp_path, has_label):
     expected[["id", "pair", "shop", "year", *["delay"] * has_label]].to_csv(tmp_path / "rows.csv", index=False)
     shutil.copy(folder / "job.yaml", tmp_path)  # and neither shops.csv nor steps.py
-    flags = [f"--config={tmp_path / 'job.yaml'}", f"--transform_fn={folder / 'out'}", f"--output={tmp_path / 'out'}"]
-    assert run_job(*flags) == 0
-    found = pd.concat([table(tmp_path / "out", split) for split in ("train", "eval")]).sort_index()
+    # Without a config, the sample is not inherited. With one, what reads the absent label is skipped.
+    given = f"--input={tmp_path / 'rows.csv'}" if has_label else f"--config={tmp_path / 'job.yaml'}"
+    assert run_job(given, f"--transform_fn={folder / 'out'}", f"--output={tmp_path / 'out'}") == 0
+    found = pd.concat(
+        [table(tmp_path / "out", split) for split in manifest_of(tmp_path / "out")["splits"]]
+    ).sort_index()
     assert set(found) == {*FEATURES, "shops.region", *["late"] * has_label}
     same(found, expected, FEATURES + ["late"] * has_label)
+
+
+def test_transform_mode_follows_a_sample_in_its_own_config(folder, tmp_path):
+    flags = [f"--config={folder / 'job.yaml'}", f"--transform_fn={folder / 'out'}", f"--output={tmp_path / 'out'}"]
+    assert run_job(*flags) == 0
+    pd.testing.assert_series_equal(table(tmp_path / "out", "train").weight, table(folder / "out", "train").weight)
 
 
 def test_the_plan_the_report_and_show_tell_of_it(folder, expected, capsys):

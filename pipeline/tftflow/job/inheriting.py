@@ -18,7 +18,7 @@ def inheriting(settings: Settings, saved_fit: SavedFit, warnings: list[str]) -> 
     if changed := [name for name, text in settings.columns.items() if computed.get(name, text) != text]:
         warnings.append(f"{listed(changed)} is computed as in the fit, not as in this config. Fit again to change it.")
     inherited = {"label_columns": settings.label_columns or saved_fit.labels, "keep": settings.keep or saved_fit.keep}
-    unused: dict[str, object] = {"drop": (), "features": {}, "defaults": {}, "sample": None}
+    unused: dict[str, object] = {"drop": (), "features": {}, "defaults": {}}
     return settings.model_copy(update={**inherited, **unused, "columns": settings.columns | computed})
 
 
@@ -49,7 +49,12 @@ def without_absent(
         what = repr(rule) if isinstance(rule, str) else f"on the label {rule.column!r}"
         values = "the label" if isinstance(rule, str) else "it"
         warnings.append(f"The filter {what} is skipped, since the input has no values of {values}.")
+    sample = settings.sample
+    if sample and sample.where and condition_column(sample.where) in absent:
+        warnings.append(f"`sample` is skipped, since the input has no values for {sample.where!r}.")
+        sample = None
     changes = {
+        "sample": sample,
         "keep": tuple(name for name in settings.keep if name not in absent),
         "filter": tuple(rule for rule in settings.filter if not is_skipped(rule)),
         "columns": {name: text for name, text in settings.columns.items() if name not in absent},
