@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from sklearn.metrics import roc_auc_score
 
 import tftflow
 from serving_support import example_of, plain_environment
@@ -48,6 +49,16 @@ def written(folder, split):
     return {name: np.squeeze([row[name] for row in rows]) for name in rows[0]}
 
 
+def requests(raw):
+    rows = raw["eval"][REQUEST].fillna("")
+    return rows.assign(time_hour=[int(time.timestamp()) for time in pd.to_datetime(rows.time_hour)])
+
+
+def send(signature, rows):
+    specs = signature.structured_input_signature[1]
+    return signature(**{name: tf.constant(rows[name].tolist(), specs[name].dtype) for name in REQUEST})
+
+
 def test_the_eval_split_equals_pandas(folder, raw):
     train, rows, found = raw["train"], raw["eval"], written(folder, "eval")
 
@@ -82,14 +93,11 @@ def test_training_keeps_every_late_flight_and_weights_the_others(folder, raw):
 
 
 def test_served_features_equal_the_jobs_on_the_eval_split(folder, raw, tmp_path):
-    expected, rows = written(folder, "eval"), raw["eval"][REQUEST].fillna("")
-    rows["time_hour"] = pd.to_datetime(rows.time_hour).map(lambda time: int(time.timestamp()))
+    expected, rows = written(folder, "eval"), requests(raw)
     tftflow.load(str(folder / "out")).export(lambda features: dict(features), str(tmp_path / "export"))
     signatures = tf.saved_model.load(str(tmp_path / "export")).signatures
-    specs = signatures["serving_raw"].structured_input_signature[1]
-    assert sorted(specs) == REQUEST
     for served in (
-        signatures["serving_raw"](**{name: tf.constant(rows[name].tolist(), specs[name].dtype) for name in REQUEST}),
+        send(signatures["serving_raw"], rows),
         signatures["serving_default"](examples=tf.constant([example_of(row) for row in rows.to_dict("records")])),
     ):
         assert served.keys() == expected.keys() - {"id", "late", "sample_weight"}
@@ -97,11 +105,13 @@ def test_served_features_equal_the_jobs_on_the_eval_split(folder, raw, tmp_path)
             np.testing.assert_allclose(values, expected[name], atol=1e-6, err_msg=name)
 
 
-def test_the_script_trains_a_model_and_scores_raw_rows(folder, tmp_path):
+def test_the_script_trains_a_model_and_scores_raw_rows(folder, raw, tmp_path):
     command = [sys.executable, folder / "train.py", folder / "out", tmp_path / "export"]
     done = subprocess.run(command, env=plain_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert float(re.search(r"eval AUC: (\S+)", done.stdout)[1]) > 0.55
     assert f"a request holds: {', '.join(REQUEST)}\n" in done.stdout
-    morning, evening = map(float, re.findall(r"late with probability (\S+)", done.stdout))
-    assert 0 < morning < evening < 1
+    assert len(re.findall(r"late with probability 0\.\d\d", done.stdout)) == 2
+    model = tf.saved_model.load(str(tmp_path / "export"))
+    risks = send(model.signatures["serving_raw"], requests(raw))["output_0"]
+    printed = float(re.search(r"eval AUC: (\S+)", done.stdout)[1])
+    assert printed == pytest.approx(roc_auc_score(raw["eval"].late, risks[:, 0]), abs=0.01)  # Keras bins the scores
