@@ -293,3 +293,10 @@ def test_text_that_only_looks_like_a_fitted_token_is_named(tmp_path, token):
     fitted = read(save(tmp_path / "a.csv", "id,s\n1,north\n2,Café\n"))
     result = read(save(tmp_path / "b.csv", f"id,s\n1,{token}\n"), inherited=fitted.source.read_spec)
     assert result.column("s") == [token.encode()] and result.said("another token") and not fitted.said("another token")
+
+
+def test_a_last_row_of_totals_is_told_of(tmp_path):
+    (tmp_path / "a.csv").write_text("shop,n\na,1\nb,2\nTotal,3\n")
+    assert read(tmp_path / "a.csv").said("line 4 looks like a row of totals")
+    (tmp_path / "a.csv").write_text("shop,n\na,1\nb,2\nTotal Wine,3\n")
+    assert not read(tmp_path / "a.csv").said("totals")

@@ -22,6 +22,7 @@ from tftflow.formats.csv.header import Header, read_header
 from tftflow.formats.csv.parser import Parser, part_records, require_columns
 from tftflow.formats.csv.records import Records, cut_records, find_quotes
 
+_TOTAL = re.compile(r'(?i)"?(grand )?totals?:?"?[,;|\t]')
 _LEAST_WINDOW_BYTES = 512 << 10
 _LATE_SHARE = 256 << 10  # of a file that a worker is the first to open
 
@@ -86,10 +87,19 @@ class CsvInput(InputFormat):
         # Each column of a batch costs some Python, which threads cannot share, so more columns get larger batches.
         size = limits.BATCH_BYTES * min(4, 1 + len(header.names) // 10)
         for records in part_records(part, header, dialect, size):
-            yield replace(parser.parse(records), cell_formats=formats, warnings=warnings)
+            parsed = parser.parse(records)
+            yield replace(parsed, cell_formats=formats, warnings=[*warnings, *_totals(parsed, path)])
 
     def survey_range(self, file: InputFile, start: int, end: int, read_spec: ReadSpec) -> ranges.LineRange | None:
         return ranges.survey_range(file, _dialect_of(file, read_spec, []), start, end)
+
+
+def _totals(parsed: Parsed, path: str) -> list[str]:
+    """A spreadsheet's last row of sums fits the columns' types as well as any other."""
+    last = len(parsed.lines) - 1
+    if last < 1 or not _TOTAL.match(parsed.raw(last)) or _TOTAL.match(parsed.raw(last - 1)):
+        return []
+    return [f"{path}, line {parsed.lines[last]} looks like a row of totals. If it is, remove it or `filter` it out."]
 
 
 def _dialect_of(file: InputFile, read_spec: ReadSpec, warnings: list[str]) -> Dialect:
