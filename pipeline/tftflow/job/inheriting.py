@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
+from tftflow.columns.schema import raw_schema, schema_columns
 from tftflow.config.settings import FilterRule, Settings
 from tftflow.errors import TftflowError, listed
 from tftflow.input.chance import condition_column
@@ -39,7 +40,8 @@ def without_absent(
 ) -> tuple[Settings, dict[str, Lookup], set[str]]:
     """Without the columns that the fit had and this input lacks, and all that is made from them, which it returns."""
     fitted, reads = saved_fit.read_spec, reads_of(settings, lookups)
-    lacking = set(fitted.names if fitted else ()) - set(source.read_spec.names)
+    had = fitted.columns if fitted else schema_columns(raw_schema(source.read_spec))
+    lacking = {column.name for column in had} - set(source.read_spec.names)
     absent = lacking | {name for name in reads if lacking.intersection(closure([name], reads))}
 
     def is_skipped(rule: FilterRule | str) -> bool:
