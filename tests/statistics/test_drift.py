@@ -107,3 +107,11 @@ def test_the_message_is_bounded_and_inert():
     assert "'c0\\x1b' 0.5 (unseen values)" in message
     assert "and 980 more" in message
     assert drift_message(drift, 0.5) is None
+
+
+@pytest.mark.parametrize("cell", [float, lambda value: [value]])
+def test_values_that_turn_to_nan_drift_as_missing_ones_do(cell):
+    old = np.random.default_rng(0).normal(size=9000)
+    new = np.where(np.arange(9000) % 2, old, np.nan)
+    drift = drift_of(pa.array(map(cell, old)), pa.array(map(cell, new)))
+    assert drift.missing == pytest.approx(0.5, abs=0.04) and drift.distribution == 0

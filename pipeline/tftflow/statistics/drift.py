@@ -78,12 +78,12 @@ def _values(splits: Splits) -> int:
     return sum(split.values for split in splits)
 
 
-def _present(splits: Splits) -> int:
+def _present(splits: Splits) -> float:
     """The sample's size. Rows count, not values, since one row's values are seldom independent."""
-    return sum(split.present for split in splits)
+    return sum(split.filled for split in splits)
 
 
-def _chance(old_size: int, new_size: int) -> float:
+def _chance(old_size: float, new_size: float) -> float:
     """The gap between two samples' shares that chance seldom exceeds: Kolmogorov and Smirnov's critical value."""
     return math.sqrt(math.log(2 / _FALSE_ALARMS) / 2 * (1 / old_size + 1 / new_size))
 

@@ -68,6 +68,14 @@ class ColumnStatistics:
         self.rows = self.present + self.missing
         self.not_finite: int = self.numbers.histograms[0].num_nan if self.numbers.histograms else 0
         self.values: int = common.tot_num_values - self.not_finite
+        self._is_vector = common.min_num_values == common.max_num_values > 1
+
+    @property
+    def filled(self) -> float:
+        """The present rows, less the share that NaNs and infinities take. A vector is there whatever it holds."""
+        if self._is_vector or not self.not_finite:
+            return self.present
+        return self.present * self.values / (self.values + self.not_finite)
 
     @property
     def distinct(self) -> int:
