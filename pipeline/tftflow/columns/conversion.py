@@ -38,6 +38,7 @@ class Target:
     null_values: tuple[str, ...] | None = None
     aligned: bool = False  # its values pair up with another column's, so none may be removed
     markers: Sequence[Any] = ()  # the null values, in the column's type
+    keeps_nan: bool = False  # a stored NaN or infinity is a value; in text it never is
 
 
 def targets_of(read_spec: ReadSpec, aligned: Collection[str] = ()) -> list[Target]:
@@ -48,6 +49,7 @@ def targets_of(read_spec: ReadSpec, aligned: Collection[str] = ()) -> list[Targe
             read_spec.null_values,
             column.name in aligned,
             cells.null_markers(read_spec.null_values, column.type, read_spec.cell_format(column.name)),
+            column.name in read_spec.keeps_nan,
         )
         for column in read_spec.columns
     ]
@@ -111,6 +113,8 @@ def convert_values(given: pa.Array, target: Target) -> Converted:
         if kind == "string":
             return Converted(given.cast(pa.large_binary()))
         return cells.parse_cells(as_text(given), kind, target.cell_format, target.null_values)
+    if types.is_floating(held) and target.keeps_nan:
+        return Converted.of(_narrowed(given), given)
     if types.is_floating(held):
         given = cells.finite(given.cast(pa.float32()) if types.is_float16(held) else given)
     if kind == "string" or types.is_decimal(held) or (kind == "timestamp" and _counts_no_seconds(held, target)):
@@ -118,6 +122,24 @@ def convert_values(given: pa.Array, target: Target) -> Converted:
     if types.is_date(held) or types.is_timestamp(held):
         given = dates.to_seconds(given.cast(pa.timestamp("ms")) if types.is_date(held) else given)
     return Converted.of(_numbers_as(given, kind), given)
+
+
+def _narrowed(floats: pa.Array) -> pa.Array:
+    """As float32; null where a finite number is too large for that."""
+    if floats.type != pa.float64():
+        return floats.cast(pa.float32())
+    narrow = floats.cast(pa.float32(), safe=False)
+    return pc.if_else(pc.equal(pc.is_finite(floats), pc.is_finite(narrow)), narrow, None)
+
+
+def nan_as_missing(batch: pa.RecordBatch, targets: Sequence[Target]) -> pa.RecordBatch:
+    """The raw batch as it would be if no column kept its NaNs and infinities."""
+    for target in (target for target in targets if target.keeps_nan):
+        index = batch.schema.get_field_index(target.column.name)
+        if index >= 0 and pc.is_finite(buffers.unnest(batch[index])[1]).false_count:
+            array, _ = convert(batch[index], batch.num_rows, Target(target.column, aligned=target.aligned))
+            batch = batch.set_column(index, target.column.name, array)
+    return batch
 
 
 def _without_markers(values: pa.Array, markers: Sequence[Any]) -> pa.Array:

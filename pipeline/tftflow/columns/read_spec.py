@@ -88,6 +88,8 @@ class ReadSpec:
     unused: tuple[str, ...] = ()  # read, but a cell that does not fit is missing and makes no bad row
     null_values: tuple[str, ...] | None = None  # None: the defaults
     mixed: bool = False  # files that look alike disagree on a decimal mark, or on the order of day and month
+    keeps_nan: tuple[str, ...] = ()  # in these columns a stored NaN or infinity is a value, not a missing one
+    sampled_nan: tuple[str, ...] = ()  # those of them in which the fit's sample had a NaN
     settings: CsvSettings = field(default_factory=CsvSettings, compare=False)  # what this run was given; not stored
     title: str = field(default="", compare=False)  # the format's; not stored
 

@@ -11,8 +11,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from tensorflow_metadata.proto.v0 import schema_pb2
 
+from tftflow import buffers
 from tftflow.columns import conversion, format_choice, inference
 from tftflow.columns.guessing import Guesses
 from tftflow.columns.parsed import Fault, Sample, joined
@@ -37,6 +39,7 @@ class ColumnDemands:
     optional: Collection[str]
     unused: Container[str]
     unread_by_code: Callable[[ReadSpec], Collection[str]] | None = None
+    code_takes: Callable[[ReadSpec], bool] | None = None
 
     @functools.cached_property
     def columns(self) -> list[Column]:
@@ -92,6 +95,7 @@ def plan_read_spec(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
     if ignored:
         why = "the fitted run did not read them" if demands.inherited else "the schema does not use them"
         plan.notes.append(f"Columns that are not read{f', as {why}' if demands.columns else ''}: {listed(ignored, 6)}.")
+    _keep_nan(plan, sample, demands)
     batch, faults = _convert(sample, plan)
     if demands.user_code and not demands.columns:
         batch, faults = _choose_tensors(plan, sample, batch, faults, demands.settings.infer_feature_shape)
@@ -114,6 +118,40 @@ def plan_read_spec(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
 def is_misspelt(name: str, others: Collection[str]) -> bool:
     """Whether a name that the input lacks is likelier a slip for one of these than a column that has gone."""
     return bool(difflib.get_close_matches(name.casefold(), [other.casefold() for other in others], cutoff=0.7))
+
+
+def _keep_nan(plan: ColumnPlan, sample: Sample, demands: ColumnDemands) -> None:
+    """User code gets the floats of Examples as TFT's own decoder gives them."""
+    if any(word.strip().lower() == "nan" for word in plan.read_spec.null_values or ()):
+        return
+    if fitted := demands.inherited:
+        plan.read_spec = replace(plan.read_spec, keeps_nan=fitted.keeps_nan, sampled_nan=fitted.sampled_nan)
+    elif demands.user_code and sample.format.holds_examples:
+        floats = {one.name: _stored_floats(sample, one.name) for one in plan.read_spec.columns if one.type == "float"}
+        odd = [name for name, values in floats.items() if pc.all(pc.is_finite(values)).as_py() is False]
+        with_nan = tuple(name for name in odd if pc.any(pc.is_nan(floats[name])).as_py())
+        keeping = replace(plan.read_spec, keeps_nan=tuple(floats), sampled_nan=with_nan)
+        if odd and _code_needs_gaps(replace(plan, read_spec=keeping), replace(plan), sample, demands):
+            plan.notes.append(f"NaN and infinity in {listed(odd, 6)} are missing, as the code takes sparse tensors.")
+            return
+        plan.read_spec = keeping
+        plan.notes += [f"NaN and infinity in {listed(odd, 6)} reach the code as they are stored."] if odd else []
+
+
+def _stored_floats(sample: Sample, name: str) -> pa.ChunkedArray:
+    values = (buffers.unnest(array)[1] for array in sample.arrays(name))
+    return pa.chunked_array([one for one in values if one.type == pa.float32()], pa.float32())
+
+
+def _code_needs_gaps(keeping: ColumnPlan, dropping: ColumnPlan, sample: Sample, demands: ColumnDemands) -> bool:
+    """Whether the code works only on the sparse tensors that NaNs make of a column, as code for 0.1.0 may."""
+    if demands.columns or not demands.code_takes:
+        return False
+    for trial in (keeping, dropping):
+        _choose_tensors(trial, sample, *_convert(sample, trial), demands.settings.infer_feature_shape)
+    dense, sparse = keeping.read_spec, dropping.read_spec
+    differ = any(one.tensor != other.tensor for one, other in zip(dense.columns, sparse.columns, strict=True))
+    return differ and not demands.code_takes(dense) and demands.code_takes(sparse)
 
 
 def _convert(sample: Sample, plan: ColumnPlan) -> tuple[pa.RecordBatch, list[Fault]]:

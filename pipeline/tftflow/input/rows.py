@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -94,20 +94,23 @@ class _RowRouter:
         self._unused = set(read_spec.unused) - self._tested
         self._used = [column for column in read_spec.columns if column.name not in self._unused]
         dense = "it is missing, and the column is dense (see --infer_feature_shape and --schema)"
-        self._needed = {column.name: dense for column in self._used if column.tensor == "dense"}
-        self._needed |= dict.fromkeys(selection.required, "the label is missing")
+        self._dense = {column.name: dense for column in self._used if column.tensor == "dense"}
+        self._labels = dict.fromkeys(selection.required, "the label is missing")
 
     def sort(self, parsed: Parsed, file: InputFile) -> Rows:
         targets = conversion.for_file(self._targets, parsed.cell_formats or file.cell_formats)
         batch, faults = conversion.convert_groups(parsed.groups, targets)
         batch = self._rules.with_defaults(batch)
         batch = self._derive(batch) if self._derive else batch
-        passes = self._selection.passes(batch)
+        judged = conversion.nan_as_missing(batch, targets)
+        passes = self._selection.passes(judged)
         faults = [one for one in faults + self._rules.faults(batch) if one.column not in self._unused]
         # A row that the filter drops may hold anything, unless the filter could not read it.
         faults = [one for one in faults if passes[one.row] or one.column in self._tested]
-        places, unplaced = self._selection.assign(batch, file.split, passes)
-        first = {fault.row: fault for fault in reversed(faults + self._gaps(batch, passes) + unplaced)}
+        # With defaults for the NaNs too, so that a row has one split whether or not the job keeps them.
+        places, unplaced = self._selection.assign(self._rules.with_defaults(judged), file.split, passes)
+        gaps = _gaps(judged, self._labels, passes) + _gaps(batch, self._dense, passes)
+        first = {fault.row: fault for fault in reversed(faults + gaps + unplaced)}
         passes[list(first)] = False
         bad = parsed.broken + [_bad_row(fault, parsed, file) for fault in first.values()]
         order = np.arange(batch.num_rows) if parsed.order is None else parsed.order
@@ -128,20 +131,21 @@ class _RowRouter:
             gaps=+Counter(conversion.inner_gaps(parsed.groups, batch, self._used)),
         )
 
-    def _gaps(self, batch: pa.RecordBatch, passes: np.ndarray) -> list[Fault]:
-        return [
-            Fault(row, name, reason)
-            for name, reason in self._needed.items()
-            if batch.column(name).null_count
-            for row in np.flatnonzero(passes & buffers.flags(batch.column(name).is_null())).tolist()
-        ]
-
     def _unread(self, parsed: Parsed) -> list[str]:
         names = {*parsed.unread, *(name for group in parsed.groups for name in group.arrays)} - self._known
         return [
             f"{name!r} is in the input but was not in the sample, so it was not read. A --schema can name it."
             for name in sorted(names)[:_MOST_UNREAD]
         ]
+
+
+def _gaps(batch: pa.RecordBatch, reasons: Mapping[str, str], passes: np.ndarray) -> list[Fault]:
+    return [
+        Fault(row, name, reason)
+        for name, reason in reasons.items()
+        if batch.column(name).null_count
+        for row in np.flatnonzero(passes & buffers.flags(batch.column(name).is_null())).tolist()
+    ]
 
 
 def _bad_row(fault: Fault, parsed: Parsed, file: InputFile) -> BadRow:

@@ -56,16 +56,18 @@ def inspect_input(
     optional: Collection[str] = (),
     unused: Container[str] = (),
     unread_by_code: Callable[[ReadSpec], Collection[str]] | None = None,
+    code_takes: Callable[[ReadSpec], bool] | None = None,
 ) -> Source:
     """Find the files and settle how to read them, from a bounded sample.
 
     With ``inherited`` no type is inferred. Columns that it or a given schema names must be in the files, unless they
     are ``optional``. Nothing that an ``unused`` column holds is refused, and a file may lack it. ``unread_by_code``
-    names more such columns, once the tensors are known.
+    names more such columns, once the tensors are known. ``code_takes`` tells whether user code can be traced on a
+    reading's tensors.
     """
     _check_date_formats(settings.csv.timestamp_formats or ())
     schema = read_schema(settings.schema_file) if settings.schema_file and not inherited else None
-    demands = ColumnDemands(settings, user_code, schema, inherited, optional, unused, unread_by_code)
+    demands = ColumnDemands(settings, user_code, schema, inherited, optional, unused, unread_by_code, code_takes)
     files, notes = find_files(settings.files)
     sample = _take_sample(files, demands)
     _check_sample(sample, files)

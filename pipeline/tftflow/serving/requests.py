@@ -13,12 +13,21 @@ from tftflow.serving.transformer import Transformer
 from tftflow.types import Column
 
 MISSING_INT = int(np.iinfo(np.int64).min)
+MISSING_FLOAT = float(np.finfo(np.float32).min)  # where NaN is taken
 
 
 def _is_present(values: tf.Tensor) -> tf.Tensor:
     if values.dtype == tf.float32:
         return tf.raw_ops.IsFinite(x=values)
     return tf.raw_ops.NotEqual(x=values, y=b"" if values.dtype == tf.string else MISSING_INT)
+
+
+def _is_sent(dense: tf.Tensor, name: str, transformer: Transformer) -> tf.Tensor:
+    """Where a tensor of serving_raw does not hold its missing mark."""
+    column, read_spec = transformer.value_column(name), transformer.read_spec
+    if column in read_spec.sampled_nan:
+        return tf.raw_ops.NotEqual(x=dense, y=MISSING_FLOAT)
+    return ~tf.raw_ops.IsNan(x=dense) if column in read_spec.keeps_nan else _is_present(dense)
 
 
 def _is_single(spec: tf.TypeSpec, column: Column | None) -> bool:
@@ -40,15 +49,15 @@ def from_dense(dense: tf.Tensor, name: str, transformer: Transformer) -> Any:
     """One input of the transform_fn, from its tensor in serving_raw."""
     spec, column = transformer.fn.input_specs[name], transformer.columns.get(name)
     if isinstance(spec, tf.TensorSpec):
-        return _with_default(dense, transformer.representations.get(name))
+        return _with_default(dense, name, transformer)
     if _is_single(spec, column):
         matrix = tf.raw_ops.ExpandDims(input=dense, axis=1)
-        places = tf.raw_ops.Where(condition=_is_present(matrix))
+        places = tf.raw_ops.Where(condition=_is_sent(matrix, name, transformer))
         shape = tf.raw_ops.Shape(input=matrix, out_type=tf.int64)
         return tf.SparseTensor(places, tf.raw_ops.GatherNd(params=matrix, indices=places), shape)
     if column is not None and not column.is_variable:
         dense = tf.reshape(dense, [-1, column.size])
-    present = _is_present(dense)
+    present = _is_sent(dense, name, transformer)
     if _is_fixed_vector(column):  # it is there whole or not at all, so that no value changes place
         present = tf.broadcast_to(tf.reduce_any(present, 1, keepdims=True), tf.shape(dense))
     if isinstance(spec, tf.SparseTensorSpec) and column is None:  # a schema's sparse_feature: places matter
@@ -60,12 +69,13 @@ def from_dense(dense: tf.Tensor, name: str, transformer: Transformer) -> Any:
     return _as_spec(lists, spec, column)
 
 
-def _with_default(dense: tf.Tensor, representation: Any) -> tf.Tensor:
+def _with_default(dense: tf.Tensor, name: str, transformer: Transformer) -> tf.Tensor:
     """A dense input with the schema's default, if it has one, in the rows that are marked as missing."""
-    default = _default(representation, dense.dtype)
+    default = _default(transformer.representations.get(name), dense.dtype)
     if default is None:
         return dense
-    return tf.where(tf.reduce_any(_is_present(dense), list(range(1, dense.shape.rank)), keepdims=True), dense, default)
+    is_sent = tf.reduce_any(_is_sent(dense, name, transformer), list(range(1, dense.shape.rank)), keepdims=True)
+    return tf.where(is_sent, dense, default)
 
 
 def _default(representation: Any, dtype: tf.DType) -> tf.Tensor | None:
@@ -112,13 +122,15 @@ def parse_examples(examples: tf.Tensor, specs: Mapping[str, tf.TypeSpec], transf
     else:
         parsed = tf.io.parse_example(examples, context)
     tensors = {name: parsed[key] for name, key in keys.items()}
-    tensors |= {name: _cleaned_single(tensors[name]) for name in singles}
-    return tensors | {name: _as_spec(_cleaned(tensors[name], one), specs[name], one) for name, one in lists.items()}
+    whole = transformer.read_spec.keeps_nan
+    tensors |= {name: _cleaned_single(tensors[name], name in whole) for name in singles}
+    tensors |= {name: _cleaned(tensors[name], one) for name, one in lists.items() if one.name not in whole}
+    return tensors | {name: _as_spec(tensors[name], specs[name], one) for name, one in lists.items()}
 
 
-def _cleaned_single(sparse: tf.SparseTensor) -> tf.SparseTensor:
+def _cleaned_single(sparse: tf.SparseTensor, keeps_nan: bool) -> tf.SparseTensor:
     parts = sparse.indices, sparse.values
-    if sparse.dtype != tf.int64:
+    if sparse.dtype != tf.int64 and not keeps_nan:
         kept = tf.raw_ops.Where(condition=_is_present(sparse.values))
         parts = tuple(tf.raw_ops.GatherNd(params=part, indices=kept) for part in parts)
     return tf.SparseTensor(*parts, tf.raw_ops.Maximum(x=sparse.dense_shape, y=[0, 1]))

@@ -12,6 +12,8 @@ import tensorflow as tf
 
 from tftflow.backend.tensors import to_tensors
 from tftflow.backend.transform_fn import TransformFn
+from tftflow.columns.conversion import nan_as_missing, targets_of
+from tftflow.columns.schema_rules import SchemaRules
 from tftflow.columns.tfxio import tensor_columns, tensor_representations
 from tftflow.errors import TftflowError
 from tftflow.input.rows import rows_from_python
@@ -55,6 +57,10 @@ class Transformer:
             raise TftflowError(f"The transform_fn cannot take these rows: {error.message}") from None
         return {name: _as_array(outputs[name], self.features[name]) for name in self.features if name in wanted}
 
+    def value_column(self, name: str) -> str:
+        """The column that holds the values of one of the transform_fn's inputs."""
+        return self._columns_of([name])[0]
+
     def _columns_of(self, inputs: Iterable[str]) -> list[str]:
         return list(dict.fromkeys(column for name in inputs for column in self._made_of.get(name, [name])))
 
@@ -69,6 +75,7 @@ class Transformer:
         required = self.manifest.config.get("label_columns") or names
         optional = tuple(dataclasses.replace(column, tensor="sparse") for column in self.read_spec.columns)
         batch = rows_from_python(rows, dataclasses.replace(self.read_spec, columns=optional), names)
+        batch = nan_as_missing(batch, targets_of(self.read_spec, SchemaRules(self.read_spec).aligned))
         derived = [name for name in required if name in self._derived.columns]
         derived = [name for name in derived if set(names).issuperset(self._derived.raw_behind([name]))]
         batch = self._derived.added(derived, self._tables, batch)
