@@ -104,9 +104,7 @@ class Values:
         if not self.splits:
             is_there = mask.reshape(len(mask), -1).any(axis=1)
             return buffers.nest(is_there * kind.size, flat.filter(np.repeat(is_there, kind.size)))
-        for level in reversed(self.splits[1:]):
-            flat = buffers.nest(np.diff(level), flat, empty_is_null=False)
-        return buffers.nest(np.diff(self.splits[0]), flat)
+        return buffers.renest([np.diff(level) for level in self.splits], flat)
 
     @property
     def mask(self) -> tf.Tensor:
