@@ -21,6 +21,7 @@ from tftflow.input.source import ReadSpec
 from tftflow.output.lookups import fitted_columns
 from tftflow.output.manifest import Feature, Manifest
 from tftflow.output.stored import has_indices
+from tftflow.recipe.derived import Derived
 from tftflow.steps import Step
 from tftflow.steps.tables import Tables
 
@@ -36,7 +37,9 @@ class Transformer:
         # The column behind each input, but for those that a schema composes from several.
         self.columns = {name: by_name[names[0]] for name, names in self._made_of.items() if len(names) == 1}
         self.features = {name: feature for name, feature in manifest.features.items() if feature.is_transformed}
-        self._derived, self._tables = fitted_columns(folder, manifest), Tables()
+        has_derived_label = not by_name.keys() >= set(manifest.config["label_columns"])
+        self._derived = fitted_columns(folder, manifest) if has_derived_label else Derived()
+        self._tables = Tables()
 
     def input_specs(self, features: Iterable[str]) -> dict[str, tf.TypeSpec]:
         """The transform_fn's inputs that these features need."""
