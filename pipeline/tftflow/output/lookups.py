@@ -24,8 +24,10 @@ def store_lookups(folder: str, lookups: Mapping[str, Lookup], matched: Mapping[s
     entries = {}
     for name, safe_name in safe_names(lookups).items():
         lookup, file = lookups[name], f"{LOOKUPS}/{safe_name}.parquet"
-        with storage.open_write(storage.join(folder, file)) as stored:
-            pq.write_table(pa.Table.from_batches([lookup.read()]), stored, compression="zstd")
+        came_with_graph = lookup.is_fitted and lookup.files[0].path.endswith(f"/{file}")
+        if not came_with_graph:
+            with storage.open_write(storage.join(folder, file)) as stored:
+                pq.write_table(pa.Table.from_batches([lookup.read()]), stored, compression="zstd")
         entries[name] = LookupTable(
             rows=lookup.rows,
             matched=matched[name],
