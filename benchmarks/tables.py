@@ -40,7 +40,9 @@ class Target:
 def _targets(two_cores: str) -> list[Target]:
     return [
         Target("Config: speed over stock TFT", ("baseline", "config"), at_least=8),
-        Target("Unchanged module: speed over stock TFT", ("baseline", "module"), at_least=2.5),
+        Target("Unchanged module: speed over stock TFT", ("baseline", "module"), at_least=6),
+        Target("Unchanged module: time over the config", ("module", "config"), at_most=1.6),
+        Target("Unchanged module: peak memory", ("module",), at_most=2.5, quantity=_gigabytes, unit=" GB"),
         Target("TFRecords: speed over stock TFT", ("tfrecord_baseline", "tfrecord"), at_least=5),
         Target("1,000 rows: speed over stock TFT", ("small_baseline", "small"), at_least=5),
         Target("Speed over MLTransform", ("mltransform", "no_log")),

@@ -23,12 +23,12 @@ from cloud.stand_in import REPO
 from support import read_examples, run_job
 
 IMAGE = "us-central1-docker.pkg.dev/demo-project/tftflow/tftflow:test"
+WITHOUT_GFILE = REPO / "tests/cloud/without_gfile.py"
 
 
 @dataclass
 class Launcher:
     bucket: object
-    folder: object
     endpoint: str
 
     def arguments(self, parameters):
@@ -45,7 +45,7 @@ class Launcher:
             "service_account_email": "tftflow-worker@demo-project.iam.gserviceaccount.com",
             "labels": '{"goog-dataflow-provided-template-type": "flex"}',
         }
-        on_loopback = {"dataflow_endpoint": self.endpoint, "scratch_dir": self.folder / self.name}
+        on_loopback = {"dataflow_endpoint": self.endpoint}
         flags = [f"--{name}={value}" for name, value in {**parameters, **launchers_own, **on_loopback}.items()]
         return [*flags, "--no_auth"]
 
@@ -68,10 +68,16 @@ def fresh_process(*args):
 
 
 @pytest.fixture
-def launcher(bucket, tmp_path, service):
+def launcher(bucket, service):
     # Beam takes an endpoint with a port only under this name, and then leaves out the checks of its options.
-    yield Launcher(bucket, tmp_path, service.url.replace("127.0.0.1", "localhost"))
+    yield Launcher(bucket, service.url.replace("127.0.0.1", "localhost"))
     assert service.calls == [], "a launcher only writes the job's file"
+
+
+def test_the_guard_against_gfile_fires(tmp_path):
+    (tmp_path / "asks.py").write_text("import tensorflow as tf\ntf.io.gfile.glob('ram://in-memory/*')")
+    done = subprocess.run([sys.executable, WITHOUT_GFILE, tmp_path / "asks.py"], capture_output=True, check=False)
+    assert b"tf.io.gfile was given" in done.stderr and done.returncode
 
 
 def test_user_code_travels_in_the_graph(launcher, bucket, tmp_path):
@@ -87,7 +93,7 @@ def test_user_code_travels_in_the_graph(launcher, bucket, tmp_path):
     rows = bucket.put("orders.csv", "price,shop\n1.5,a\n2.5,b\n5,b\n")
     parameters = {"input": rows, "output": f"{bucket.url}/out", "module_file": code / "prices.py"}
 
-    log = fresh_process(REPO / "pipeline/main.py", *launcher.arguments(parameters))
+    log = fresh_process(WITHOUT_GFILE, REPO / "pipeline/main.py", *launcher.arguments(parameters))
 
     entries = [json.loads(line) for line in log.splitlines()]
     assert entries and all({"message", "severity"} <= set(entry) for entry in entries)
@@ -101,7 +107,7 @@ def test_user_code_travels_in_the_graph(launcher, bucket, tmp_path):
 
     shutil.rmtree(code)
     (tmp_path / "pipeline.pb").write_bytes(launcher.staged_graph())
-    fresh_process(REPO / "tests/cloud/run_staged.py", tmp_path / "pipeline.pb")
+    fresh_process(WITHOUT_GFILE, REPO / "tests/cloud/run_staged.py", tmp_path / "pipeline.pb")
 
     assert "out/_SUCCESS" in bucket.names()
     examples = read_examples(bucket.download("out", tmp_path / "out"), "train")

@@ -4,6 +4,7 @@ import pickle
 import re
 import runpy
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +15,6 @@ import stock
 from support import column, manifest_of, read_examples, run_job
 from tftflow.cli.main import main
 from tftflow.config.settings import PreprocessingSettings
-from tftflow.pipeline import tft_internals
-from tftflow.pipeline.vocabularies import BuildVocabularies
 from tftflow.user_code.code import UserCode
 
 HEAD = "import tensorflow as tf\nimport tensorflow_transform as tft\n"
@@ -110,6 +109,19 @@ def test_code_travels_with_its_siblings_and_tfx_is_only_needed_when_used(write, 
         ("def preprocessing_fn(inputs):\n    return {'y': tft.mean(inputs['x'])}", r"m\.py:3.*'y' .* not batch-shaped"),
         ("def preprocessing_fn(inputs):\n    return {'y': inputs['x'] > 0}", r"m\.py:3.*'y' is bool"),
         ("def preprocessing_fn(inputs):\n    pass", "must return a dict"),
+        (
+            "def preprocessing_fn(inputs):\n    return {'y': tf.unique(inputs['key']).y}",
+            "'y' has 1 rows for a batch of 3",
+        ),
+        (
+            "def preprocessing_fn(inputs):\n    return {'y': tft.count_per_key(inputs['key'])[1]}",
+            r"m\.py:3.*'y' (?s:.*)Broadcast a result of the fit",
+        ),
+        (
+            "def preprocessing_fn(inputs):\n    one = tf.reshape(inputs['key'], [])\n"
+            "    return {'y': tf.strings.bytes_split([one])}",
+            r"works on one row, but not on a batch(?s:.*)tf.io.parse_example",
+        ),
     ],
 )
 def test_mistakes_in_code_are_refused_with_the_users_line(write, folder, capsys, command, code, message):
@@ -123,7 +135,7 @@ def test_mistakes_in_code_are_refused_with_the_users_line(write, folder, capsys,
 @pytest.mark.parametrize(
     ("output", "message"),
     [
-        ("tf.unique(inputs['key']).y", "has 2 rows for a batch of 3"),
+        ("tf.boolean_mask(inputs['x'], inputs['x'] > 0)", "has 2 rows for a batch of 3"),
         ("tf.sparse.from_dense(tf.stack([inputs['x'] - 1, inputs['x']], 1))", "has gaps in its rows"),
         ("tf.strings.split(inputs['key']).to_tensor()", "has the shape (None, None), but only its first"),
         ("tft.scale_to_0_1(tf.strings.to_number(inputs['key']))", "could not correctly convert string: a"),
@@ -143,12 +155,60 @@ def test_too_many_bad_rows_stop_user_code_with_the_same_message(write, folder, c
     assert "1 of 3 rows are bad" in capsys.readouterr().err
 
 
-def test_tfts_silent_fallback_for_keys_with_spaces_gets_a_warning(write, folder):
-    (folder / "in.csv").write_text("x,key\n1,Credit Card\n3,Credit Card\n0,b\n")
-    scaled = "tft.scale_to_0_1_per_key(inputs['x'], inputs['key'], key_vocabulary_filename='keys')"
-    write("m.py", f"def preprocessing_fn(inputs):\n    return {{'y': {scaled}}}")
-    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py") == 0
-    assert "'keys' has keys with spaces" in manifest_of("out")["warnings"][0]
+def test_what_stock_tft_gets_silently_wrong_has_a_warning_with_the_column(write, folder):
+    (folder / "in.csv").write_text("x,key,day\n1,Credit Card,1\n3,Credit Card,1\n0,b,1\n2,new,2\n")
+    write(
+        "m.py",
+        """
+        def preprocessing_fn(inputs):
+            x, key = tf.cast(inputs["x"], tf.float32), inputs["key"]
+            return {
+                "in_file": tft.scale_to_0_1_per_key(x, key, key_vocabulary_filename="keys"),
+                "with_nan": tft.scale_to_0_1(x / x),
+                "without_nan": tft.scale_to_0_1(x),
+                "a": tft.compute_and_apply_vocabulary(key, vocab_filename="a.b"),
+                "b": tft.compute_and_apply_vocabulary(inputs["day"], vocab_filename="a/b"),
+            }
+        """,
+    )
+    (folder / "job.yaml").write_text("splits: {column: day, before: {train: 2}, rest: eval}")
+    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py", "--config=job.yaml") == 0
+    expected = [
+        "The key 'key' of scale_to_0_1_per_key.* has values with spaces, such as 'Credit Card'",
+        "A NaN or an infinity reaches scale_to_0_1.* of 'x'",
+        "of 'key' and .* of 'day' both write the file 'a_b'",
+        "1 .*key",
+    ]
+    warnings = manifest_of("out")["warnings"]
+    assert len(warnings) == len(expected) and all(map(re.search, expected, warnings)), warnings
+
+
+def test_a_fit_on_no_rows_is_an_error(write, folder, capsys):
+    write("m.py", "def preprocessing_fn(inputs):\n    return {'y': tft.scale_to_0_1(inputs['x'])}")
+    (folder / "job.yaml").write_text("filter: [x > 9]")
+    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py", "--config=job.yaml") == 1
+    assert "filter" in capsys.readouterr().err and not (folder / "out/_SUCCESS").exists()
+
+
+def test_analyzers_in_a_changing_order_are_refused(write, capsys):
+    write(
+        "m.py",
+        """
+        names = ["x", "key"]
+
+        def preprocessing_fn(inputs):
+            names.reverse()
+            return {name: tft.compute_and_apply_vocabulary(tf.strings.as_string(inputs[name])) for name in names}
+        """,
+    )
+    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py") == 1
+    assert "never over a set" in capsys.readouterr().err
+
+
+def test_the_plan_names_an_analyzer_that_is_beam_code(folder, capsys):
+    (folder / "in.csv").write_text("x,n,key\n1.5,1,a\n")
+    assert main(["check", "--input=in.csv", f"--module_file={Path(__file__).with_name('modules')}/own_beam.py"]) == 0
+    assert re.search("ptransform.* of 'n' is Beam code of your own", capsys.readouterr().out)
 
 
 def test_three_passes_with_quantiles_in_the_middle(write):
@@ -207,19 +267,10 @@ def by_stock(tmp_path_factory):
     return folder, _as_lists(stock.analyze_and_transform(function, DATA, SPEC, folder))
 
 
-@pytest.mark.parametrize("fast", [True, False])
-def test_the_fast_analysis_and_its_fallback_give_stock_tfts_result(by_stock, folder, monkeypatch, fast):
-    used = []
-    monkeypatch.setattr(tft_internals, "TESTED_VERSION", tft_internals.TESTED_VERSION if fast else "0")
-    monkeypatch.setattr(
-        tft_internals, "BuildVocabularies", lambda sharding: used.append(1) or BuildVocabularies(sharding)
-    )
+def test_vocabularies_in_two_passes_give_stock_tfts_result(by_stock, folder):
     _write_data(folder, DATA)
-    assert (
-        run_job("--input=in.csv", "--output=out", f"--module_file={by_stock[0] / 'several.py'}", "--label_columns=y")
-        == 0
-    )
-    assert len(used) == (3 if fast else 0)
+    module = by_stock[0] / "several.py"
+    assert run_job("--input=in.csv", "--output=out", f"--module_file={module}", "--label_columns=y") == 0
     assert _columns("out") == by_stock[1]
     ours, theirs = tft.TFTransformOutput("out"), tft.TFTransformOutput(str(by_stock[0] / "graph"))
     for name in ("words", "buckets", "none"):

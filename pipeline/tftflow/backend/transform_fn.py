@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -44,20 +44,8 @@ class TransformFn:
     def sources(self) -> dict[str, frozenset[str]]:
         """The inputs that each output is computed from."""
         graph = self._function.graph
-        found: dict[str, frozenset[str]] = {}
-        for name, tensors in _components(self.input_specs, graph.inputs).items():
-            found |= dict.fromkeys([tensor.op.name for tensor in tensors], frozenset([name]))
-        outputs = _components(self.output_specs, graph.outputs)
-        pending = [tensor.op for tensors in outputs.values() for tensor in tensors]
-        while pending:
-            op = pending[-1]
-            if op.name not in found:
-                if waiting := [tensor.op for tensor in op.inputs if tensor.op.name not in found]:
-                    pending += waiting
-                    continue
-                found[op.name] = frozenset().union(*(found[tensor.op.name] for tensor in op.inputs))
-            pending.pop()
-        return {name: frozenset().union(*(found[t.op.name] for t in tensors)) for name, tensors in outputs.items()}
+        behind = inputs_behind(_components(self.input_specs, graph.inputs))
+        return {name: behind(tensors) for name, tensors in _components(self.output_specs, graph.outputs).items()}
 
     @functools.cached_property
     def searches_keys(self) -> bool:
@@ -73,9 +61,30 @@ class TransformFn:
             return dict(self._function(given))
         if not given:
             raise TftflowError(f"None of the transform_fn's inputs is given: {', '.join(self.input_specs)}.")
-        rows = _rows(next(iter(given.values())))
-        outputs = self._function(given | {name: _dummy(self.input_specs[name], rows) for name in sorted(absent)})
+        rows = rows_of(next(iter(given.values())))
+        outputs = self._function(given | {name: dummy_input(self.input_specs[name], rows) for name in sorted(absent)})
         return {name: tensor for name, tensor in outputs.items() if not self.sources[name] & absent}
+
+
+def inputs_behind(inputs: Mapping[str, Any]) -> Callable[[Sequence[tf.Tensor]], frozenset[str]]:
+    """From a graph's named inputs, a function that tells which of them some of its tensors are computed from."""
+    found: dict[str, frozenset[str]] = {}
+    for name, tensors in inputs.items():
+        found |= {tensor.op.name: frozenset([name]) for tensor in tf.nest.flatten(tensors, expand_composites=True)}
+
+    def behind(tensors: Sequence[tf.Tensor]) -> frozenset[str]:
+        pending = [tensor.op for tensor in tensors]
+        while pending:
+            op = pending[-1]
+            if op.name not in found:
+                if waiting := [tensor.op for tensor in op.inputs if tensor.op.name not in found]:
+                    pending += waiting
+                    continue
+                found[op.name] = frozenset().union(*(found[tensor.op.name] for tensor in op.inputs))
+            pending.pop()
+        return frozenset().union(*(found[tensor.op.name] for tensor in tensors))
+
+    return behind
 
 
 def _components(specs: Mapping[str, tf.TypeSpec], flat: list[tf.Tensor]) -> dict[str, list[tf.Tensor]]:
@@ -86,13 +95,13 @@ def _components(specs: Mapping[str, tf.TypeSpec], flat: list[tf.Tensor]) -> dict
     }
 
 
-def _rows(tensor: Any) -> tf.Tensor:
+def rows_of(tensor: Any) -> tf.Tensor:
     if isinstance(tensor, tf.RaggedTensor):
         return tensor.nrows(tf.int64)
     return tensor.dense_shape[0] if isinstance(tensor, tf.SparseTensor) else tf.shape(tensor, tf.int64)[0]
 
 
-def _dummy(spec: tf.TypeSpec, rows: tf.Tensor) -> Any:
+def dummy_input(spec: tf.TypeSpec, rows: tf.Tensor) -> Any:
     """One value a row, since user code often reshapes a sparse label on that assumption."""
     inner = [1 if size is None else size for size in spec.shape[1:]]
     # "0" rather than "", which user code that parses a label as a number would fail on.

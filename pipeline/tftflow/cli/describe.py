@@ -78,6 +78,11 @@ def _print_preprocessing(plan: Plan, job_spec: JobSpec, out: Terminal, most: int
     elif job_spec.code:
         where = f" in {storage.join(job_spec.code.root, job_spec.code.sources[0][0])}" if job_spec.code.sources else ""
         out.say(f"Preprocessing: {job_spec.code.name}{where}", "bold")
+        if trace := job_spec.trace:
+            count, passes = len(trace.analyzers), max(len(trace.outline.passes), 1)
+            out.say(f"  {count:,} analyzer{'s' * (count != 1)}, fitted in {passes} pass{'es' * (passes > 1)}")
+            for own in (analyzer for analyzer in trace.analyzers.values() if analyzer.is_own):
+                out.say(f"  {own.title} is Beam code of your own, so Beam runs it as you wrote it. That is slower.")
     elif job_spec.saved_fit:
         out.say(f"Applying: {job_spec.saved_fit.folder}", "bold")
         for name in labels:

@@ -55,8 +55,7 @@ class Applier:
         width = sum(math.prod(size or 1 for size in feature.shape) for feature in fit.features.values())
         self._rows = max(1, MAX_BATCH_VALUES // max(width, 1))
         self._specs = transform_fn.input_specs
-        self._has_steps = fit.has_steps
-        if self._has_steps or not fit.features:
+        if fit.has_steps or not fit.features:
             self._specs = {name: self._specs[name] for each in fit.features.values() for name in each.sources}
         else:
             self._rows = min(self._rows, USER_ROWS_WITH_KEYS if transform_fn.searches_keys else USER_ROWS)
@@ -74,9 +73,8 @@ class Applier:
                 raise
             result = to_arrow({name: outputs[name] for name in self._fit.features}, raw.num_rows, self._indexed)
             self._count_unseen(raw, result, found)
-            if self._has_steps:
-                for mark, rows in count_marks(self._transform_fn.module, self._fit, tensors):
-                    found.marks[mark] += rows
+            for mark, rows in count_marks(getattr(self._transform_fn, "module", None), self._fit, tensors):
+                found.marks[mark] += rows
             columns = dict(zip(result.schema.names, result.columns, strict=True))
             for name in self._keep:
                 found.gaps[name] += raw[name].null_count

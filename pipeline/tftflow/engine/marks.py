@@ -16,8 +16,8 @@ from tftflow.types import Kind
 
 
 def count_marks(module: Any, fit: GraphInfo, tensors: Mapping[str, Any]) -> Iterator[tuple[Mark, int]]:
-    """``module`` is the saved graph of a config."""
-    if not hasattr(module, "mark_counters"):
+    """``module`` is a saved graph."""
+    if fit.has_steps and not hasattr(module, "mark_counters"):
         yield from _unseen_keys(fit, tensors)
     for counter in getattr(module, "mark_counters", ()):
         names = counter.structured_input_signature[0][0]

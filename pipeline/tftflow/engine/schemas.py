@@ -57,8 +57,10 @@ def features_in(
     for name in sorted(sources):
         stored = [key for key in (name, f"{name}$ragged_values", f"{name}$sparse_values") if key in domains]
         cardinality = domains[stored[0]].max + 1 if stored and domains[stored[0]].HasField("max") else None
+        spec = parsed.feature_spec[name]
+        indexed = isinstance(spec, tf.io.SparseFeature) and list(spec.size) == [-1]
         features[name] = feature_of(
-            _type_spec(parsed.feature_spec[name]), sorted(sources[name]), labels, cardinality=cardinality
+            _type_spec(spec), sorted(sources[name]), labels, cardinality=cardinality, indexed=indexed
         )
     return features
 

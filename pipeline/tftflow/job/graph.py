@@ -19,7 +19,8 @@ from tftflow.pipeline.apply import ApplyAndWrite, ApplySpec
 from tftflow.pipeline.batch_cache import BatchCache
 from tftflow.pipeline.blocks import FindBlocks
 from tftflow.pipeline.dealing import Dealing
-from tftflow.pipeline.fit import FitRecipe, FitSpec
+from tftflow.pipeline.fit import Fit, FitSpec
+from tftflow.pipeline.fitters import RecipeFitter
 from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import PassSpec
 from tftflow.pipeline.pins import Pinned, check_unchanged, unchanged
@@ -47,10 +48,10 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     limits = RowLimits(settings.input, plan.staging, job_spec.selection.analyze)
     spill = storage.join(scratch, "counts") if has_disk else None
     sharding = Sharding.for_input(job_spec.source.estimated_bytes, spill)
-    spec = FitSpec(scan, limits, settings.label_columns, sharding, job_spec.pins)
+    spec = FitSpec(scan, limits, settings.label_columns, sharding)
 
     blocks = pipeline | "Read" >> FindBlocks(job_spec.source.files, job_spec.source.read_spec, execution.block_bytes)
-    fit, account = _fit(blocks, job_spec, spec, settings.keep, scratch)
+    fit, account = _fit(blocks, job_spec, spec, scratch)
     written: Any = None
     if settings.mode != "analyze":
         pieces = storage.join(scratch, "pieces") if has_disk else None
@@ -78,15 +79,15 @@ def _adopt(_: bytes, saved_fit: SavedFit, spec: FitSpec) -> GraphInfo:
 
 
 def _fit(
-    blocks: beam.PCollection[Block], job_spec: JobSpec, spec: FitSpec, keep: tuple[str, ...], scratch: str
+    blocks: beam.PCollection[Block], job_spec: JobSpec, spec: FitSpec, scratch: str
 ) -> tuple[beam.PCollection, beam.PCollection | None]:
     """The GraphInfo, and the RowAccount if the rows were read for it."""
     if job_spec.recipe:
-        return blocks | "Fit" >> FitRecipe(job_spec.recipe, spec)
-    if job_spec.code:
-        from tftflow.pipeline.fit_user_code import FitUserCode
+        return blocks | "Fit" >> Fit(RecipeFitter(job_spec.recipe, job_spec.pins), spec)
+    if job_spec.trace:
+        from tftflow.pipeline.code_fitter import CodeFitter
 
-        return blocks | "Fit" >> FitUserCode(job_spec.code, keep, spec, scratch)
+        return blocks | "Fit" >> Fit(CodeFitter(job_spec.trace, scratch), spec)
     assert job_spec.saved_fit is not None
     once = blocks.pipeline | "SavedFit" >> beam.Impulse()
     return once | "Adopt" >> beam.Map(_adopt, job_spec.saved_fit, spec), None

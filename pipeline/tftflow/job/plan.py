@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import datetime
 import functools
+import os
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from tftflow import storage
 from tftflow.columns.read_spec import ReadSpec
@@ -36,8 +37,12 @@ from tftflow.recipe.lookups import Lookup, plan_lookup
 from tftflow.recipe.parsing import StepParser
 from tftflow.recipe.recipe import Recipe
 from tftflow.steps import Step
+from tftflow.tensors import limit_threads
 from tftflow.types import Kind
 from tftflow.user_code.code import UserCode
+
+if TYPE_CHECKING:
+    from tftflow.engine.code.tracing import Trace
 
 Result = TypeVar("Result")
 
@@ -54,6 +59,7 @@ class JobSpec:
     code: UserCode | None = None
     saved_fit: SavedFit | None = None
     pins: tuple[storage.FileInfo, ...] = ()  # the files that the recipe's steps read, as they were at launch
+    trace: Trace | None = None  # of the user code, unless that was not to be loaded
 
 
 @dataclass(frozen=True)
@@ -127,7 +133,7 @@ def _plan(
     if settings.preprocessing.is_user_code and not saved_fit:
         code = mistakes.attempt(lambda: UserCode.find(settings.preprocessing))
     lookups = _lookups(settings, saved_fit, warnings)
-    source = _inspect(settings, lookups, saved_fit, code if load_user_code else None, mistakes)
+    source, trace = _inspect(settings, lookups, saved_fit, code if load_user_code else None, mistakes)
     warnings += source.warnings
     if saved_fit and settings.drift.max is not None and not saved_fit.has_statistics:
         message = (
@@ -165,7 +171,7 @@ def _plan(
     strings = [name for name in settings.keep if name in columns and columns[name].type == "string"]
     shards = shard_spec(settings.output, selection.split_names, strings if source.format.is_text else ())
     pins = tuple(map(storage.stat, {path for _, path in recipe.files})) if recipe else ()
-    job_spec = JobSpec(source, selection, shards, derived, recipe, code, saved_fit, pins)
+    job_spec = JobSpec(source, selection, shards, derived, recipe, code, saved_fit, pins, trace)
     return replace(plan, settings=settings, job_spec=job_spec)
 
 
@@ -214,29 +220,43 @@ def _inspect(
     saved_fit: SavedFit | None,
     code: UserCode | None,
     mistakes: _Mistakes,
-) -> Source:
+) -> tuple[Source, Trace | None]:
     """A column that the job does not need may hold anything, and may come and go."""
     if saved_fit:
-        return inspect_like_fit(settings, lookups, saved_fit)
+        return inspect_like_fit(settings, lookups, saved_fit), None
     named = named_columns(settings, lookups).union(*reads_of(settings, lookups).values())
     dropped = set(settings.drop) - named
     if not settings.preprocessing.is_user_code:
         unused = AllBut(named) if settings.other_columns == "drop" else dropped
-        return inspect_input(settings.input, user_code=False, unused=unused)
+        return inspect_input(settings.input, user_code=False, unused=unused), None
+    trace = None
 
     def unread(read_spec: ReadSpec) -> set[str]:
         """Code that is not traced here is given the benefit of the doubt."""
-        read = (code and mistakes.attempt(lambda: _columns_read(code, read_spec, settings, lookups))) or ()
+        nonlocal trace
+        trace = mistakes.attempt(lambda: _traced(code, read_spec, settings, lookups)) if code else None
+        made_of = tensor_columns(read_spec)
+        read = (column for tensor in trace.outline.inputs for column in made_of[tensor]) if trace else ()
         return set(read_spec.names) - {*named, *read}
 
-    return inspect_input(settings.input, user_code=True, unused=dropped, unread_by_code=unread)
+    def takes(read_spec: ReadSpec) -> bool:
+        return not code or bool(_Mistakes().attempt(lambda: _traced(code, read_spec, settings, lookups)))
+
+    source = inspect_input(settings.input, user_code=True, unused=dropped, unread_by_code=unread, code_takes=takes)
+    if trace:
+        from tftflow.engine.code.probing import check_batches
+
+        trace.function.read_spec = source.read_spec  # which by now knows what is unused
+        mistakes.attempt(lambda: check_batches(trace, source.sample))
+    return source, trace
 
 
-def _columns_read(code: UserCode, read_spec: ReadSpec, settings: Settings, lookups: dict[str, Lookup]) -> set[str]:
-    from tftflow.pipeline.fit_user_code import trace
+def _traced(code: UserCode, read_spec: ReadSpec, settings: Settings, lookups: dict[str, Lookup]) -> Trace:
+    from tftflow.engine.code.function import PreprocessingFn
+    from tftflow.engine.code.tracing import Trace
 
-    made_of, derived = tensor_columns(read_spec), plan_derived(settings, lookups, read_spec.columns)
-    return {column for tensor in trace(code, read_spec, settings.keep, derived) for column in made_of[tensor]}
+    limit_threads(os.cpu_count() or 1)  # the trace starts TensorFlow, and then it is too late
+    return Trace(PreprocessingFn(code, read_spec, settings.keep, plan_derived(settings, lookups, read_spec.columns)))
 
 
 def _steps_by_source(recipe: Recipe | None, saved_fit: SavedFit | None) -> Iterator[tuple[list[str], list[Step]]]:

@@ -83,9 +83,6 @@ class Job:
         text = "".join(traceback.format_exception(error))
         if message := JobFailure.message_in(text):
             return JobError(message, is_explained=True)
-        code = self.plan.job_spec and self.plan.job_spec.code
-        if code and (message := code.failure_in(text)):
-            return JobError(message, is_explained=True)
         if "[while running" not in text:  # Beam's mark on whatever a step raises
             return JobError(
                 f"The runner stopped it: {type(error).__name__}: {error}. Check Beam's flags.", is_explained=True

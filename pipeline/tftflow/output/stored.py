@@ -10,7 +10,8 @@ from tftflow.types import TYPE_OF_DTYPE, Column
 
 def has_indices(feature: Feature) -> bool:
     """Whether it is a sparse feature whose values' places are stored. Other sparse features are plain lists."""
-    return feature.tensor == "sparse" and feature.role != "keep" and feature.shape not in ([], [None])
+    is_list = feature.role == "keep" or feature.shape in ([], [None])
+    return feature.tensor == "sparse" and (feature.indexed or not is_list)
 
 
 def stored_columns(name: str, feature: Feature) -> list[Column]:

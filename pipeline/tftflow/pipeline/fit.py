@@ -1,28 +1,23 @@
-"""Fitting a recipe: one pass for each level of its chains, however many columns there are."""
+"""Fitting: one pass for each level of steps or analyzers, however many columns there are."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.utils.shared import Shared
 
-from tftflow.engine.fitting import assemble, fit_step, summarize
-from tftflow.engine.saving import save_transform_fn
 from tftflow.engine.schemas import GraphInfo
 from tftflow.input.rows import Block
+from tftflow.pipeline.blocks import Spread
+from tftflow.pipeline.fitters import Fitter
 from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import ACCOUNT, BlockPass, PassSpec, RowAccount, failing_clearly
-from tftflow.pipeline.pins import Pinned, unchanged
 from tftflow.pipeline.row_limits import RowLimits
 from tftflow.pipeline.runtime import explaining_tensorflow
 from tftflow.pipeline.vocabularies import MAX_HELD_TOKENS, BuildVocabularies, Sharding
-from tftflow.recipe.recipe import FittedRecipe, FittedStep, Recipe
-from tftflow.steps.context import Slot
-from tftflow.steps.tables import Tables
 from tftflow.summaries.base import Summaries
 from tftflow.summaries.vocabulary import TokenCounts
 from tftflow.tensors import limit_threads
@@ -36,59 +31,58 @@ class FitSpec:
     limits: RowLimits
     labels: Collection[str]
     sharding: Sharding
-    pins: tuple[Pinned, ...] = ()  # the files that steps read
 
 
-class FitRecipe(beam.PTransform):
+class Fit(beam.PTransform):
     """PCollection[Block] -> (PCollection[GraphInfo], PCollection[RowAccount]), each of one element."""
 
-    def __init__(self, recipe: Recipe, spec: FitSpec) -> None:
+    def __init__(self, fitter: Fitter, spec: FitSpec) -> None:
         super().__init__()
-        self._recipe = recipe
+        self._fitter = fitter
         self._spec = spec
 
     def expand(self, blocks: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
-        recipe, spec, steps = self._recipe, self._spec, list[Any]()
-        for done in range(max(recipe.passes, 1)):
-            name, summarizing = f"Pass{done + 1}", beam.ParDo(_Summarize(recipe, spec, done), *steps)
-            seen = blocks | name >> summarizing.with_outputs(ACCOUNT, _TOKENS, main="summaries")
+        fitter, spec, fitted = self._fitter, self._spec, list[Any]()
+        for done in range(max(fitter.passes, 1)):
+            name, own = f"Pass{done + 1}", fitter.own_transforms(done)
+            tags = {slot: f"own{number}" for number, slot in enumerate(own)}
+            summarizing = beam.ParDo(_Summarize(fitter, spec, done, tags), *fitted)
+            # The local runner never starts a Flatten, as in Beam's combiners, below an input that is read again.
+            read = blocks | f"{name}Blocks" >> Spread() if own else blocks
+            seen = read | name >> summarizing.with_outputs(ACCOUNT, _TOKENS, *tags.values(), main="summaries")
             totals = seen.summaries | f"{name}Merge" >> MergeAll() | f"{name}Totals" >> beam.FlatMap(Summaries.drain)
             vocabularies = seen[_TOKENS] | f"{name}Vocabularies" >> BuildVocabularies(spec.sharding)
             for label, summaries in (("Fit", totals), ("FitVocabularies", vocabularies)):
-                steps.append(beam.pvalue.AsIter(summaries | name + label >> beam.Map(_fit, recipe)))
+                fitted.append(beam.pvalue.AsIter(summaries | name + label >> beam.Map(_fit, fitter)))
+            fitted += [beam.pvalue.AsIter(seen[tag] | name + tag.title() >> own[slot]) for slot, tag in tags.items()]
             if done == 0:
                 account = seen[ACCOUNT] | "MergeAccounts" >> MergeAll()
                 # As a side input, this stops a job with too many bad rows before its next pass.
-                steps.append(beam.pvalue.AsIter(account | "CheckLimits" >> beam.FlatMap(_check, spec.limits)))
+                fitted.append(beam.pvalue.AsIter(account | "CheckLimits" >> beam.FlatMap(_check, spec.limits)))
         start = blocks.pipeline | "Once" >> beam.Impulse()
-        return start | "Save" >> beam.Map(_save, recipe, spec, *steps), account
-
-
-@dataclass
-class _SoFar:
-    """What a worker's threads share during one pass."""
-
-    fitted: FittedRecipe
-    tables: Tables = field(default_factory=Tables)
+        return start | "Save" >> beam.Map(_save, fitter, spec, *fitted), account
 
 
 class _Summarize(beam.DoFn):
-    def __init__(self, recipe: Recipe, spec: FitSpec, done: int) -> None:
-        self._recipe, self._spec, self._done = recipe, spec, done
-        self._shared = Shared()
+    def __init__(self, fitter: Fitter, spec: FitSpec, done: int, tags: dict[Any, str]) -> None:
+        self._fitter, self._spec, self._done, self._tags = fitter, spec, done, tags
 
     def setup(self) -> None:
         limit_threads()
 
-    def process(self, block: Block, *steps: Any) -> Iterator[Any]:
-        recipe, spec, done = self._recipe, self._spec, self._done
-        label = "Fitting" if recipe.passes < 2 else f"Fitting, pass {done + 1} of {recipe.passes}"
-        scan, summaries, tokens = BlockPass(block, spec.scan, label, accounts=done == 0), Summaries(), Summaries()
+    def process(self, block: Block, *fitted: Any) -> Iterator[Any]:
+        passes, done = self._fitter.passes, self._done
+        label = "Fitting" if passes < 2 else f"Fitting, pass {done + 1} of {passes}"
+        scan, summaries, tokens = BlockPass(block, self._spec.scan, label, accounts=done == 0), Summaries(), Summaries()
         with failing_clearly(), explaining_tensorflow(block):
-            so_far = self._shared.acquire(lambda: _SoFar(_assemble(recipe, spec, steps, done)))
+            # Held here, since Shared keeps only its latest object alive.
+            self._summarize = self._fitter.summarizer(done, itertools.chain(*fitted))
             for batch in scan.to_analyze():
-                for slot, summary in summarize(so_far.fitted, done, batch, so_far.tables):
-                    (tokens if isinstance(summary, TokenCounts) else summaries).add(slot, summary)
+                for slot, summary in self._summarize(batch):
+                    if slot in self._tags:
+                        yield beam.pvalue.TaggedOutput(self._tags[slot], summary)
+                    else:
+                        (tokens if isinstance(summary, TokenCounts) else summaries).add(slot, summary)
                 if tokens.size > MAX_HELD_TOKENS:
                     yield from self._drain(tokens)
         yield from self._drain(tokens)
@@ -100,24 +94,18 @@ class _Summarize(beam.DoFn):
         return (beam.pvalue.TaggedOutput(_TOKENS, shard) for shard in self._spec.sharding.drain(tokens))
 
 
-def _fit(summarized: tuple[Slot, Any], recipe: Recipe) -> FittedStep:
+def _fit(summarized: tuple[Any, Any], fitter: Fitter) -> Any:
+    limit_threads()
     with failing_clearly():
-        return fit_step(recipe, *summarized)
+        return fitter.fit(*summarized)
 
 
-def _check(account: RowAccount, limits: RowLimits) -> list[FittedStep]:
+def _check(account: RowAccount, limits: RowLimits) -> list[Any]:
     limits.check(account)
     return []
 
 
-def _assemble(recipe: Recipe, spec: FitSpec, steps: Iterable[Iterable[FittedStep]], done: int) -> FittedRecipe:
-    with unchanged(*spec.pins):
-        return assemble(recipe, itertools.chain(*steps), done)
-
-
-def _save(_impulse: bytes, recipe: Recipe, spec: FitSpec, *steps: Any) -> GraphInfo:
+def _save(_impulse: bytes, fitter: Fitter, spec: FitSpec, *fitted: Any) -> GraphInfo:
     limit_threads()
     with failing_clearly(), spec.scan.staging.explaining_errors():
-        fitted = _assemble(recipe, spec, steps, recipe.passes)
-        with unchanged(*recipe.derived.files):
-            return save_transform_fn(fitted, spec.scan.read_spec, spec.scan.staging.folder)
+        return fitter.save(itertools.chain(*fitted), spec.scan, spec.labels)

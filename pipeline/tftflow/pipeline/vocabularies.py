@@ -8,6 +8,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from tftflow.pipeline.passes import failing_clearly
 from tftflow.pipeline.spill import Spill
 from tftflow.summaries.base import Accumulator, Summaries
 from tftflow.summaries.vocabulary import TokenCounts, Vocabulary
@@ -42,7 +43,9 @@ class Sharding:
         for slot, counts in (pair for spilled in shard[1] for pair in self.spill.unwrap(spilled).items()):
             counted.add(slot, counts)
         for slot, total in counted.drain():
-            yield repr(slot), (slot, self.spill.wrap(total.pruned()))  # a key must encode alike on every worker
+            with failing_clearly():
+                pruned = total.pruned()
+            yield repr(slot), (slot, self.spill.wrap(pruned))  # a key must encode alike on every worker
 
     def order(self, pruned: tuple[str, Iterable[tuple[Hashable, Any]]]) -> tuple[Hashable, Vocabulary]:
         accumulator, slots = Accumulator(), set()

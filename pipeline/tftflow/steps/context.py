@@ -33,7 +33,7 @@ class Slot(NamedTuple):
 class Mark(NamedTuple):
     """What a step finds out about rows and no output shows. Saved graphs name their counts by this, as JSON."""
 
-    kind: Literal["unseen_key", "known_token"]
+    kind: Literal["unseen_key", "unseen_code_key", "known_token"]
     subject: str
     table: str  # the key's column, or the vocabulary
 
@@ -42,6 +42,11 @@ class Mark(NamedTuple):
             yield (
                 f"The key {self.table!r} is missing, or was never seen by the fit, in {rows:,} row{'s' * (rows > 1)}. "
                 f"There {self.subject} is not scaled or bucketed like the others. Fit on data that has those keys."
+            )
+        if self.kind == "unseen_code_key" and rows:
+            yield (
+                f"The key {self.table} was never seen by the fit for {rows:,} value{'s' * (rows > 1)}. There "
+                f"{self.subject} is not scaled or bucketed like the others. Fit on data that has those keys."
             )
         if self.kind == "known_token" and not rows:
             yield (

@@ -26,6 +26,17 @@ class Asset:
         """Whether the file is just these tokens, one a line."""
         return self.lines is tokens and self.file_format == "text"
 
+    def write(self, stem: str) -> str:
+        """To a local path, which gets the format's suffix."""
+        if self.file_format == "text":
+            with open(stem, "wb") as text:
+                text.write(as_lines(self.lines))
+            return stem
+        with tf.io.TFRecordWriter(path := f"{stem}.tfrecord.gz", "GZIP") as records:
+            for line in self.lines.to_pylist():
+                records.write(line)
+        return path
+
 
 class Tables:
     """Makes each table once. With a ``folder`` it also writes the assets, for a transform_fn that will be saved."""
@@ -73,16 +84,6 @@ class Tables:
         return tf.lookup.KeyValueTensorInitializer(flat_tensor(tokens), tf.range(len(tokens), dtype=tf.int64))
 
     def _write(self, asset: Asset, folder: str) -> str:
-        file = self._file_names[asset.name] + ("" if asset.file_format == "text" else ".tfrecord.gz")
-        path = os.path.join(folder, file)
-        if asset.name in self.files:
-            return path
-        self.files[asset.name] = file
-        if asset.file_format == "text":
-            with open(path, "wb") as text:
-                text.write(as_lines(asset.lines))
-        else:
-            with tf.io.TFRecordWriter(path, "GZIP") as records:
-                for line in asset.lines.to_pylist():
-                    records.write(line)
-        return path
+        if asset.name not in self.files:
+            self.files[asset.name] = os.path.basename(asset.write(os.path.join(folder, self._file_names[asset.name])))
+        return os.path.join(folder, self.files[asset.name])

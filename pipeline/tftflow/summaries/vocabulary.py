@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tftflow.errors import TftflowError
 from tftflow.summaries.base import encode
 from tftflow.summaries.tokens import Counts
 
 # A lookup table cannot be empty. These are the stand-ins that TFT writes, and that its users' code looks for.
 STAND_IN, _INTEGER_STAND_IN = b"49d0cd50-04bb-48c0-bc6f-5b575dce351a", b"-1"
+ANY_LABEL = b""
 
 
 def is_nearly_all_distinct(distinct: int, total: float) -> bool:
@@ -29,6 +31,7 @@ class VocabularySpec:
     integers: bool = False
     adjusted_mutual_info: bool = False
     min_diff_from_avg: float | None = 0.0
+    overlapping_labels: bool = False  # a row may have several, so the rows themselves are counted under ANY_LABEL
 
 
 @dataclass(frozen=True)
@@ -97,19 +100,19 @@ class Vocabulary:
         if not self.size:
             stand_in = pa.array([_INTEGER_STAND_IN if self.spec.integers else STAND_IN], pa.large_binary())
             return replace(self, tokens=stand_in, scores=np.ones(1), has_no_token=True)
-        return self._take(self._ranking())
+        return self.take(self._ranking())
 
     def arranged(self, shuffle: bool, reserved: Sequence[bytes]) -> Vocabulary:
         """With TFT's fingerprint_shuffle and reserved_tokens."""
         result = self
         if shuffle:
             digests = [hashlib.sha1(token, usedforsecurity=False).digest() for token in self.tokens.to_pylist()]
-            result = self._take(pc.sort_indices(pa.array(digests)).to_numpy())
+            result = self.take(pc.sort_indices(pa.array(digests)).to_numpy())
         if not reserved:
             return result
         first = pa.array(reserved, pa.large_binary())
         repeated = pc.is_in(result.tokens, first).to_numpy(zero_copy_only=False)
-        rest = result._take(np.flatnonzero(~repeated & (not self.has_no_token)))
+        rest = result.take(np.flatnonzero(~repeated & (not self.has_no_token)))
         scores = np.concatenate([np.full(len(first), -1.0), rest.scores])
         return replace(rest, tokens=pa.concat_arrays([first, rest.tokens]), scores=scores)
 
@@ -119,9 +122,9 @@ class Vocabulary:
 
     def _best(self) -> Vocabulary:
         top_k = self.spec.top_k
-        return self if top_k is None or self.size <= top_k else self._take(self._ranking()[:top_k])
+        return self if top_k is None or self.size <= top_k else self.take(self._ranking()[:top_k])
 
-    def _take(self, places: np.ndarray) -> Vocabulary:
+    def take(self, places: np.ndarray) -> Vocabulary:
         return replace(self, tokens=self.tokens.take(places), scores=self.scores[places])
 
 
@@ -131,10 +134,18 @@ def _mutual_information(spec: VocabularySpec, counts: Counts) -> tuple[pa.Array,
     assert counts.label_totals is not None
     tokens, codes = encode(counts.tokens)
     by_label = counts.label_totals.weights
-    rows = by_label.sum()
     joint = np.zeros((len(tokens), len(by_label)))
     joint[codes, pc.index_in(counts.labels, counts.label_totals.tokens).to_numpy()] = counts.weights
-    by_token = joint.sum(axis=1, keepdims=True)
+    rows, by_token = by_label.sum(), joint.sum(axis=1, keepdims=True)
+    if spec.overlapping_labels:
+        place = counts.label_totals.tokens.index(ANY_LABEL).as_py()
+        rows, by_token = by_label[place], joint[:, [place]]
+        by_label, joint = np.delete(by_label, place), np.delete(joint, place, axis=1)
+        if np.any(np.round(by_token) > np.round(rows)):
+            raise TftflowError(
+                f"A vocabulary with labels has the token {tokens[by_token.argmax()].as_py()!r} more often than there "
+                "are rows. Mutual information needs each row's tokens as a set: use tft.deduplicate_tensor_per_row."
+            )
     min_diff = spec.min_diff_from_avg
     min_diff = analyzers.calculate_recommended_min_diff_from_avg(rows) if min_diff is None else min_diff
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -23,8 +23,7 @@ from typing import Any
 
 from tftflow import storage
 from tftflow.config.settings import PreprocessingSettings
-from tftflow.errors import JobFailure, TftflowError, suggest
-from tftflow.user_code.op_errors import op_error_text
+from tftflow.errors import TftflowError, suggest
 from tftflow.user_code.sources import module_sources
 from tftflow.user_code.tfx_placeholders import tfx_placeholders
 
@@ -91,8 +90,6 @@ class UserCode:
     def explain(self, error: BaseException, what: str) -> TftflowError:
         """One message for an error in the user's code, with the last of the user's own lines that led to it."""
         text = "".join(traceback.format_exception(error))
-        if ours := JobFailure.message_in(text):
-            return TftflowError(ours)
         # AutoGraph puts the user's stack inside the message, above the error that it wraps.
         summary = f"{type(error).__name__}: {error}"
         if wrapped := re.search(r"in user code:.*\n\n    (\w+: .*)", summary, re.DOTALL):
@@ -107,19 +104,9 @@ class UserCode:
                     line = "\n    " + sources[name].splitlines()[int(number) - 1].decode(errors="replace").strip()
         return TftflowError(f"{where}: the preprocessing code {what}: {summary[:1500]}{line}")
 
-    def failure_in(self, text: str) -> str | None:
-        """The message for a runner's traceback, if it shows the user's graph failing inside TFT."""
-        applying = re.findall(r'while trying to apply the transformation: "(.*?)"\.\n', text, re.DOTALL)
-        if shapes := re.findall(r"Feature (.*) \(Tensor.* had invalid shape (\(.*?\))", text):
-            name, shape = shapes[-1]  # only the fit can show this, since a size may come from an analyzer
-            return (
-                f"The output {name!r} of {self.name} has the shape {shape}, but only its first size may vary. "
-                "Fix the others with tf.ensure_shape or padding, or return a sparse or ragged tensor."
-            )
-        if not applying:
-            return None
-        cause = op_error_text(applying[-1])
-        return f"{self.name} failed on the data: {cause}\nCorrect it, or leave such rows out with `filter`."
+    def modules(self) -> list[str]:
+        """The names of the user's own modules that this process has loaded."""
+        return _loaded_code() if self.sources else []
 
     def place_of(self, function: Any) -> str:
         """The file and line where the loaded function is defined."""
@@ -188,14 +175,22 @@ class UserCode:
         return root
 
 
-def _forget_earlier_code() -> None:
-    """Two jobs in one process may each have a sibling called `features`."""
+def _loaded_code() -> list[str]:
+    names = []
     for name, module in list(sys.modules.items()) if _roots else ():
         top = name.split(".")[0]
         places = [getattr(module, "__dict__", {}).get("__file__"), *getattr(module, "__dict__", {}).get("__path__", ())]
         homes = tuple(os.path.join(root, top) for root in _roots)
-        if top != "tftflow" and any(isinstance(place, str) and place.startswith(homes) for place in places):
-            del sys.modules[name]
+        is_beside = top != "tftflow" and any(isinstance(place, str) and place.startswith(homes) for place in places)
+        if is_beside or module in _modules.values():
+            names.append(name)
+    return names
+
+
+def _forget_earlier_code() -> None:
+    """Two jobs in one process may each have a sibling called `features`."""
+    for name in _loaded_code():
+        del sys.modules[name]
     for root in _roots:
         with contextlib.suppress(ValueError):
             sys.path.remove(root)

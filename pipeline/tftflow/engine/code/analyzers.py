@@ -1,0 +1,199 @@
+"""One call of an analyzer of TFT: how a batch is summarized for it, and how the summary becomes its results."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tftflow.engine.code import vocabularies
+from tftflow.engine.code.tft_internals import Ordering, analyzers, join_boundaries, nodes
+from tftflow.errors import listed
+from tftflow.summaries.combined import Combined
+
+_SKIP_NON_FINITE = (analyzers.WeightedMeanAndVarCombiner, analyzers.QuantilesCombiner)
+
+
+class File(NamedTuple):
+    """An asset that a user's own Beam transform wrote."""
+
+    name: str
+    content: bytes
+
+
+@dataclass(frozen=True)
+class FittedAnalyzer:
+    name: str
+    results: dict[str, Any]  # by sink: a TensorProto, an Asset or a File
+    keys: list[bytes] | None = None  # that rows are looked up by
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass
+class Analyzer:
+    source: Any  # the first node
+    columns: list[frozenset[str]]  # behind each of its tensors
+    reserved_tokens: Callable[[str], list[bytes]]
+    sinks: list[Any] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        """The same in every trace."""
+        return str(self.sinks[0].tensor.name)
+
+    @property
+    def title(self) -> str:
+        call = re.split(r"[\[#\]]", self.source.label)[1]
+        return f"{call} of {listed(sorted(frozenset().union(*self.columns)))}"
+
+    @functools.cached_property
+    def chain(self) -> dict[type, Any]:
+        """Its nodes, by their class."""
+        found = (operation.operation_def for sink in self.sinks for operation in operations(sink.future))
+        return {type(node): node for node in found}
+
+    @property
+    def combiner(self) -> Any:
+        return next((node.combiner for node in self.chain.values() if hasattr(node, "combiner")), None)
+
+    @property
+    def is_own(self) -> bool:
+        """Whether it is a user's ptransform_analyzer, which takes batches rather than a summary."""
+        return nodes.PTransform in self.chain
+
+    @property
+    def is_per_key(self) -> bool:
+        return nodes.CacheableCombinePerKeyAccumulate in self.chain
+
+    @property
+    def looks_rows_up(self) -> bool:
+        """A scaler's or bucketizer's analyzer does. count_per_key hands its table to the user."""
+        return self.is_per_key and (
+            len(self.source.tensors) > 2 or isinstance(self.combiner, analyzers.QuantilesCombiner)
+        )
+
+    @property
+    def tensors(self) -> list[tf.Tensor]:
+        if self._ordering == Ordering.FREQUENCY:
+            return [vocabularies.unfiltered(self.source.tensors[0])]
+        return list(self.source.tensors)
+
+    @property
+    def _ordering(self) -> int | None:
+        return getattr(self.chain.get(nodes.VocabularyAccumulate), "vocab_ordering_type", None)
+
+    def summarize(self, tensors: Sequence[tf.Tensor]) -> Any:
+        """From one batch's values of `tensors`."""
+        if self._ordering is not None:
+            parts = nodes.VocabularyMerge, nodes.VocabularyPrune, nodes.VocabularyOrderAndWrite
+            return vocabularies.count(vocabularies.spec_of(*map(self.chain.get, parts)), self._ordering, tensors)
+        values = tuple(tensor.numpy() for tensor in tensors)
+        if self.is_own:
+            return values
+        if self.is_per_key:
+            return Combined.by_key(self.combiner, values[0], values[1:], self._has_non_finite(values))
+        return Combined.of(self.combiner, values, self._has_non_finite(values))
+
+    def _has_non_finite(self, values: Sequence[np.ndarray]) -> bool:
+        nothing = getattr(self.combiner, "_default_accumulator_value", 0)  # what a batch without values is reduced to
+        if isinstance(self.combiner, _SKIP_NON_FINITE) or np.isnan(nothing):
+            return False
+        floats = (each for each in map(np.asarray, values) if each.dtype.kind == "f")
+        return any(np.any(~np.isfinite(each) & (each != nothing)) for each in floats)
+
+    def fit(self, summary: Any) -> FittedAnalyzer:
+        """From the summary of all rows; for token counts, from their Vocabulary."""
+        done: dict[Any, Sequence[Any]] = {}
+
+        def value(future: Any) -> Any:
+            operation = future.parent_operation
+            if isinstance(node := operation.operation_def, nodes.TensorSource):
+                return summary
+            if operation not in done:
+                done[operation] = OPERATIONS[type(node)](self, node, *map(value, operation.inputs))
+            return done[operation][future.value_index]
+
+        results = {
+            sink.tensor.name: value(sink.future)
+            if sink.is_asset_filepath
+            else as_proto(value(sink.future), sink.tensor.dtype)
+            for sink in self.sinks
+        }
+        keys = list(summary.accumulators) if self.looks_rows_up else None
+        return FittedAnalyzer(self.name, results, keys, tuple(self._warnings(summary)))
+
+    def _warnings(self, summary: Any) -> Iterator[str]:
+        if isinstance(summary, Combined) and summary.has_non_finite:
+            yield (
+                f"A NaN or an infinity reaches {self.title}. As in stock TFT, that spoils its result for every row: "
+                "scale_to_0_1, for one, then gives a sigmoid. Replace such values first, with tf.where."
+            )
+        if nodes.CacheableCombinePerKeyFormatLarge in self.chain and (
+            spaced := sorted(key.decode(errors="backslashreplace") for key in summary.accumulators if b" " in key)
+        ):
+            yield (
+                f"The key {listed(sorted(self.columns[0]))} of {self.title} has values with spaces, such as "
+                f"{spaced[0]!r}. TFT cannot look those up in a file, so their rows are treated as unseen keys. "
+                "Remove key_vocabulary_filename, or replace the spaces."
+            )
+
+
+def as_proto(value: Any, dtype: tf.DType) -> Any:
+    return tf.make_tensor_proto(np.asarray(value, dtype.as_numpy_dtype), dtype)
+
+
+def operations(future: Any) -> Iterator[Any]:
+    """All that lead to one value, the last first."""
+    yield future.parent_operation
+    for earlier in future.parent_operation.inputs:
+        yield from operations(earlier)
+
+
+def _passed_on(_: Analyzer, node: Any, value: Any) -> Sequence[Any]:
+    return [value]
+
+
+def _columns_by_key(_: Analyzer, node: Any, outputs: dict[bytes, Any]) -> Sequence[Any]:
+    infos = enumerate(node.combiner.output_tensor_infos())
+    columns = (np.array([each[i] for each in outputs.values()], info.dtype.as_numpy_dtype) for i, info in infos)
+    return [list(outputs), *columns]
+
+
+def _lines_by_key(_: Analyzer, node: Any, outputs: dict[bytes, Any]) -> Sequence[Any]:
+    return [vocabularies.listed(list(outputs), [",".join(map(str, each)) for each in outputs.values()])]
+
+
+def _size(analyzer: Analyzer, node: Any, vocabulary: Any) -> Sequence[Any]:
+    return [max(vocabulary.distinct, 1) if "Unfiltered" in node.label.partition("[")[0] else vocabulary.size]
+
+
+def _written(analyzer: Analyzer, node: Any, vocabulary: Any, reserved: Sequence[bytes] = ()) -> Sequence[Any]:
+    counted = analyzer._ordering in (Ordering.FREQUENCY, Ordering.WEIGHTED_FREQUENCY)
+    is_whole = counted and not analyzer.source.tensors[-1].dtype.is_floating
+    return [vocabularies.as_asset(vocabulary, node, reserved, is_whole)]
+
+
+# What each node makes of its inputs. The passes have already done the accumulating and merging.
+OPERATIONS: dict[type, Callable[..., Sequence[Any]]] = {
+    nodes.CacheableCombineAccumulate: _passed_on,
+    nodes.CacheableCombineMerge: lambda _, node, combined: [combined.outputs()[None]],
+    nodes.ExtractCombineMergeOutputs: lambda _, node, outputs: outputs,
+    nodes.CacheableCombinePerKeyAccumulate: _passed_on,
+    nodes.CacheableCombinePerKeyMerge: lambda _, node, combined: [combined.outputs()],
+    nodes.CacheableCombinePerKeyFormatKeys: _columns_by_key,
+    nodes.CacheableCombinePerKeyFormatLarge: _lines_by_key,
+    nodes.ScaleAndFlattenPerKeyBucketBouandaries: lambda _, node, by_key: join_boundaries(by_key),
+    nodes.FlattenLists: lambda _, node, rows: [vocabularies.listed([row[1] for row in rows], [row[0] for row in rows])],
+    nodes.VocabularyAccumulate: _passed_on,
+    nodes.VocabularyMerge: _passed_on,
+    nodes.VocabularyPrune: lambda _, node, vocabulary: [vocabularies.covered(vocabulary, node)],
+    nodes.VocabularyCount: _size,
+    nodes.ExtractVocabularyReservedTokens: lambda analyzer, node: [analyzer.reserved_tokens(node.name)],
+    nodes.VocabularyOrderAndWrite: _written,
+}
+KNOWN_NODES = {*OPERATIONS, nodes.TensorSource, nodes.PTransform}

@@ -1,0 +1,79 @@
+"""A user's function as the job calls it: with derived columns among its inputs, and with its outputs checked."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from tftflow.backend.null_markers import without_null_markers
+from tftflow.columns.read_spec import ReadSpec
+from tftflow.errors import TftflowError, suggest
+from tftflow.recipe.derived import Derived
+from tftflow.steps.tables import Tables
+from tftflow.steps.values import Values
+from tftflow.user_code.code import UserCode
+
+BROADCAST = "Broadcast a result of the fit, as in tf.zeros_like(x) + tft.mean(x), or look each row up in it"
+
+
+class _Inputs(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise KeyError(f"the input has no column {name!r}. {suggest(name, self)}")
+
+
+class PreprocessingFn:
+    """It pickles as the user's source code."""
+
+    def __init__(self, code: UserCode, read_spec: ReadSpec, keep: Collection[str], derived: Derived) -> None:
+        self.code, self.read_spec, self.keep, self.derived = code, read_spec, keep, derived
+        self._function = code.load()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PreprocessingFn, (self.code, self.read_spec, self.keep, self.derived)
+
+    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        outputs = self._function(self._inputs(inputs))
+        if not isinstance(outputs, Mapping) or not outputs:
+            raise self.refusal([f"It must return a dict of tensors, and returned {outputs!r:.200}."])
+        found = {name: _problem(tensor, name in self.keep) for name, tensor in outputs.items()}
+        if problems := [f"Its output {name!r} {problem}." for name, problem in found.items() if problem]:
+            raise self.refusal(problems)
+        return dict(outputs)
+
+    def refusal(self, problems: list[str]) -> TftflowError:
+        return TftflowError(f"{self.code.place_of(self._function)}: " + "\n".join(problems))
+
+    @contextlib.contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except TftflowError:
+            raise
+        except Exception as error:
+            raise self.code.explain(error, "failed when it was traced") from error
+
+    def _inputs(self, inputs: Mapping[str, Any]) -> _Inputs:
+        raw, derived = without_null_markers(inputs, self.read_spec), self.derived
+        column = derived.reader(lambda name: Values.from_tensor(raw[name], derived.raw[name]), Tables())
+        names = [name for name in derived.visible if raw.keys() >= set(derived.raw_behind([name]))]
+        lists = {name: x if (x := column(name)).splits else x.as_list() for name in names}
+        return _Inputs(raw | {name: x.finish(derived.columns[name]) for name, x in lists.items()})
+
+
+def _problem(tensor: Any, is_kept: bool) -> str | None:
+    if is_kept:
+        return "has the name of a `keep` column. Rename it, or take the column out of `keep`"
+    if not isinstance(tensor, tf.Tensor | tf.SparseTensor | tf.RaggedTensor):
+        return f"is a {type(tensor).__name__}, not a tensor. Compute it from the inputs with TensorFlow"
+    if tensor.dtype not in (tf.int64, tf.float32, tf.string):
+        return f"is {tensor.dtype.name}, which a tf.Example cannot hold. Cast it to tf.int64, tf.float32 or tf.string"
+    if tensor.shape.rank is None:
+        return "has an unknown shape. Give it one with tf.reshape or tf.ensure_shape"
+    if tensor.shape.rank == 0 or tensor.shape[0] is not None:
+        return (
+            f"has the shape {tensor.shape}, which is not batch-shaped: it needs one row for each input row. {BROADCAST}"
+        )
+    return None

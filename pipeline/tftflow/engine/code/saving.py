@@ -1,0 +1,63 @@
+"""Saves a user's function, with all its analyzers' results, as stock TFT would."""
+
+from __future__ import annotations
+
+import collections
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+from tftflow.engine.code.analyzers import Analyzer
+from tftflow.engine.code.tracing import Trace
+from tftflow.errors import listed
+from tftflow.steps.context import Mark
+from tftflow.steps.tables import Asset
+
+
+def save(trace: Trace, folder: str) -> schema_pb2.Schema:
+    """Writes the SavedModel into a local folder, and returns the schema of its outputs."""
+    try:
+        schema = trace.graph.schema()
+    except ValueError as error:  # only now can this show, since a size may come from an analyzer
+        found = re.search(r"Feature (.*) \(Tensor.* had invalid shape (\(.*?\))", str(error))
+        problem = found and (
+            f"Its output {found[1]!r} has the shape {found[2]}, but only its first size may vary. "
+            "Fix the others with tf.ensure_shape or padding, or return a sparse or ragged tensor."
+        )
+        raise trace.function.refusal([problem or f"Its outputs have no schema: {error}"]) from error
+    module = trace.graph.module
+    module.tftflow_key_tables = []
+    module.mark_counters = [_key_counter(trace, one) for one in trace.analyzers.values() if one.looks_rows_up]
+    with trace.function.explaining():
+        tf.saved_model.save(module, folder)
+    return schema
+
+
+def warnings_of(trace: Trace) -> Iterator[str]:
+    files = collections.defaultdict(list)
+    for name, analyzer in trace.analyzers.items():
+        yield from trace.fitted[name].warnings
+        for asset in (result for result in trace.fitted[name].results.values() if isinstance(result, Asset)):
+            files[asset.name].append(analyzer.title)
+    for file, titles in files.items():
+        if len(titles) > 1:
+            yield (
+                f"{' and '.join(titles)} both write the file {file!r}. Each is applied right, but only one can be "
+                "found by that name. Give each a vocab_filename of its own, in letters, digits and underscores."
+            )
+
+
+def _key_counter(trace: Trace, analyzer: Analyzer) -> Any:
+    """Counts the values whose key the fit never saw, which TFT leaves unscaled or puts through a sigmoid."""
+    keys = analyzer.source.tensors[0]
+    read_keys = trace.graph.pruned(keys.op.inputs[0] if keys.op.type.startswith("Unique") else keys)
+    known = tf.constant(trace.fitted[analyzer.name].keys or [b""])
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(known, tf.zeros(known.shape, tf.int64)), 1)
+    trace.graph.module.tftflow_key_tables.append(table)
+    mark = json.dumps(Mark("unseen_code_key", analyzer.title, listed(sorted(analyzer.columns[0]))))
+    counter = tf.function(lambda inputs: {mark: tf.reduce_sum(table.lookup(read_keys(inputs)))}, autograph=False)
+    return counter.get_concrete_function(read_keys.structured_input_signature[0][0])

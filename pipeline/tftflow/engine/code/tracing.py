@@ -1,0 +1,113 @@
+"""A user's function, traced with the results that are known so far."""
+
+from __future__ import annotations
+
+import functools
+import os
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import tensorflow as tf
+
+from tftflow import storage
+from tftflow.backend.tensors import tensor_specs, to_tensors
+from tftflow.backend.transform_fn import inputs_behind
+from tftflow.buffers import slices
+from tftflow.engine.applying import USER_ROWS, USER_ROWS_WITH_KEYS
+from tftflow.engine.code.analyzers import KNOWN_NODES, Analyzer, File, FittedAnalyzer, operations
+from tftflow.engine.code.function import PreprocessingFn
+from tftflow.engine.code.tft_internals import TftGraph, nodes
+from tftflow.errors import TftflowError, listed
+from tftflow.steps.tables import Asset
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What the first trace shows. Every later one, on any worker, must agree with it."""
+
+    passes: tuple[tuple[str, ...], ...]  # the names of each one's analyzers
+    columns: dict[str, list[frozenset[str]]]  # that each analyzer reads
+    inputs: tuple[str, ...]  # that the function uses at all
+
+
+class Trace:
+    def __init__(self, function: PreprocessingFn, fitted: Iterable[FittedAnalyzer] = (), to_save: bool = False) -> None:
+        self.function = function
+        self.fitted = {one.name: one for one in fitted}
+        self._folder = tempfile.TemporaryDirectory(prefix="tftflow-")
+        results = {name: self._tensor(value) for one in self.fitted.values() for name, value in one.results.items()}
+        with function.explaining():
+            self.graph = TftGraph(function, tensor_specs(function.read_spec), results, self._folder.name, to_save)
+        self.analyzers = self._find_analyzers()
+
+    def _tensor(self, result: Any) -> tf.Tensor:
+        if not isinstance(result, Asset | File):
+            return tf.io.parse_tensor(result.SerializeToString(), result.dtype)
+        # A folder each, since two analyzers may give their files one name.
+        path = os.path.join(tempfile.mkdtemp(dir=self._folder.name), os.path.basename(result.name))
+        if isinstance(result, Asset):
+            return tf.constant(result.write(path))
+        storage.write_bytes(path, result.content)
+        return tf.constant(path)
+
+    def _find_analyzers(self) -> dict[str, Analyzer]:
+        found: dict[Any, Analyzer] = {}
+        behind = inputs_behind(self.graph.inputs)
+        for sink in self.graph.sinks:
+            chain = list(operations(sink.future))
+            if unknown := {type(one.operation_def) for one in chain} - KNOWN_NODES:
+                names = listed(sorted(kind.__name__ for kind in unknown))
+                raise self.function.refusal([f"It uses {names}, which TFT 1.21 lacks. Use a ptransform_analyzer."])
+            first = next(one for one in chain if isinstance(one.operation_def, nodes.TensorSource))
+            if first not in found:
+                columns = [behind([tensor]) for tensor in first.operation_def.tensors]
+                found[first] = Analyzer(first.operation_def, columns, self.graph.reserved_tokens)
+            found[first].sinks.append(sink)
+        return {analyzer.name: analyzer for analyzer in found.values()}
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        """Of a trace with no results."""
+        sources = {sink.tensor.name: one.source.tensors for one in self.analyzers.values() for sink in one.sinks}
+        passes = tuple(tuple(filter(self.analyzers.get, names)) for names in self.graph.phases(sources))
+        used = [*self.graph.graph.outputs, *(tensor for tensors in sources.values() for tensor in tensors)]
+        return Outline(passes, self._columns, tuple(self.graph.inputs_needed(used)))
+
+    @property
+    def _columns(self) -> dict[str, list[frozenset[str]]]:
+        return {name: analyzer.columns for name, analyzer in self.analyzers.items()}
+
+    def agreeing_with(self, outline: Outline) -> Trace:
+        if self._columns != outline.columns:
+            raise self.function.refusal(
+                [
+                    "It calls its analyzers in another order each time, so their results would be mixed up. "
+                    "Iterate over a list or sorted(...), never over a set."
+                ]
+            )
+        return self
+
+
+class Summarizer:
+    """Summarizes batches for some of a trace's analyzers, and computes nothing else of the graph."""
+
+    def __init__(self, trace: Trace, names: Collection[str]) -> None:
+        self.trace = trace
+        self._function = trace.graph.pruned({name: trace.analyzers[name].tensors for name in names}) if names else None
+        searches_keys = any(one.keys is not None for one in trace.fitted.values())
+        self._rows = USER_ROWS_WITH_KEYS if searches_keys else USER_ROWS
+
+    def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[str, Any]]:
+        if self._function is None:
+            return
+        specs = self._function.structured_input_signature[0][0]
+        for part in slices(batch, self._rows):
+            for name, tensors in self._function(to_tensors(part, self.trace.function.read_spec, specs)).items():
+                analyzer = self.trace.analyzers[name]
+                try:
+                    yield name, analyzer.summarize(tensors)
+                except (ValueError, RuntimeError) as error:
+                    raise TftflowError(f"{analyzer.title} cannot take its input: {error}. Check its shape.") from error
