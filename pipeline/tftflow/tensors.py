@@ -27,18 +27,20 @@ else:
     tf = _LazyTensorFlow()
 
 
-def flat_tensor(array: pa.Array) -> tf.Tensor:
-    """The values of a flat array. A null string becomes empty; numbers must have no nulls."""
+def flat_tensor(array: pa.Array, places: np.ndarray | None = None) -> tf.Tensor:
+    """The values of a flat array, or those at some places. A null string becomes empty; a number must not be null."""
     if not pa.types.is_large_binary(array.type):
-        return tf.constant(array.to_numpy())
+        return tf.constant(array.to_numpy() if places is None else buffers.numbers(array)[places])
     if len(array) == 0:
         return tf.constant([], tf.string)
-    array = array.fill_null(b"") if array.null_count else array
     offsets = buffers.offsets_of(array)
+    starts, sizes = offsets[:-1] - offsets[0], np.diff(offsets)
+    if places is not None:
+        starts, sizes = starts[places], sizes[places]
+    elif array.null_count:
+        sizes *= buffers.flags(array.is_valid())
     # Cutting one string up inside TensorFlow is quicker than making bytes objects, and does not hold the GIL.
-    return tf.raw_ops.Substr(
-        input=buffers.bytes_of(array).tobytes(), pos=offsets[:-1] - offsets[0], len=np.diff(offsets)
-    )
+    return tf.raw_ops.Substr(input=buffers.bytes_of(array).tobytes(), pos=starts, len=sizes)
 
 
 def flat_array(tensor: tf.Tensor) -> pa.Array:

@@ -70,12 +70,12 @@ def _tensor(array: pa.Array, spec: tf.TypeSpec) -> Any:
         tensor = flat_tensor(values)
         return tensor if len(shape) == 1 else tf.reshape(tensor, shape)
     if not splits:
-        kept = np.flatnonzero(array.is_valid().to_numpy(zero_copy_only=False)) if array.null_count else np.arange(rows)
-        values = array.drop_null() if array.null_count else array
+        kept = np.flatnonzero(buffers.flags(array.is_valid())) if array.null_count else np.arange(rows)
         if isinstance(spec, tf.SparseTensorSpec) and spec.shape.as_list() == [None, None]:
             indices = np.zeros((len(kept), 2), np.int64)
             indices[:, 0] = kept
-            return tf.SparseTensor(indices, flat_tensor(values), np.array([rows, 1]))
+            return tf.SparseTensor(indices, flat_tensor(array, kept if array.null_count else None), np.array([rows, 1]))
+        values = array.drop_null()
         splits = [buffers.starts(np.bincount(kept, minlength=rows))]
     if isinstance(spec, tf.RaggedTensorSpec):
         if spec.ragged_rank != len(splits) or spec.shape.rank != len(splits) + 1:

@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from tftflow import storage
+from tftflow.backend.batching import batch_rows
 from tftflow.errors import TftflowError
 
 TRANSFORM_FN = "transform_fn"
@@ -48,10 +49,8 @@ class TransformFn:
         return {name: behind(tensors) for name, tensors in _components(self.output_specs, graph.outputs).items()}
 
     @functools.cached_property
-    def searches_keys(self) -> bool:
-        """Whether it may hold TFT's per-key lookup, which compares every row of a batch with every key at once."""
-        branches = (op for op in self._function.graph.get_operations() if op.type in ("If", "StatelessIf"))
-        return any(tensor.dtype == tf.string for op in branches for tensor in op.inputs)
+    def batch_rows(self) -> int:
+        return batch_rows(self._function.graph)
 
     def apply(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
         """Transform a batch. Outputs that need an input which is not given are left out."""

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tftflow import storage
+from tftflow.backend.batching import TFT_ROWS
 from tftflow.backend.tensors import tensor_specs
 from tftflow.backend.transform_fn import Tf1GraphError, TransformFn
 from tftflow.columns.schema import read_schema
@@ -28,7 +29,7 @@ from tftflow.output.ownership import staging_run
 class Tf1TransformFn:
     """A graph saved with force_tf_compat_v1, behind the part of TransformFn that a job uses."""
 
-    searches_keys = True
+    batch_rows = TFT_ROWS
 
     def __init__(self, folder: str, read_spec: ReadSpec) -> None:
         self._copy = tempfile.TemporaryDirectory(prefix="tftflow-")

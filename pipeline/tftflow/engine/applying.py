@@ -23,10 +23,6 @@ from tftflow.steps.context import Mark
 from tftflow.steps.values import MAX_BATCH_VALUES
 from tftflow.types import ORDER_COLUMN
 
-# Rows in a batch of user code, whose memory we cannot foresee. The second is stock TFT's own number.
-USER_ROWS = 8192
-USER_ROWS_WITH_KEYS = 1000
-
 
 @dataclass
 class Findings:
@@ -58,7 +54,7 @@ class Applier:
         if fit.has_steps or not fit.features:
             self._specs = {name: self._specs[name] for each in fit.features.values() for name in each.sources}
         else:
-            self._rows = min(self._rows, USER_ROWS_WITH_KEYS if transform_fn.searches_keys else USER_ROWS)
+            self._rows = min(self._rows, transform_fn.batch_rows)
         self._vocabulary_sizes = _vocabulary_sizes(fit)
 
     def apply(self, batch: pa.RecordBatch, found: Findings) -> Iterator[pa.RecordBatch]:

@@ -13,10 +13,10 @@ import pyarrow as pa
 import tensorflow as tf
 
 from tftflow import storage
+from tftflow.backend.batching import batch_rows
 from tftflow.backend.tensors import tensor_specs, to_tensors
 from tftflow.backend.transform_fn import inputs_behind
 from tftflow.buffers import slices
-from tftflow.engine.applying import USER_ROWS, USER_ROWS_WITH_KEYS
 from tftflow.engine.code.analyzers import KNOWN_NODES, Analyzer, File, FittedAnalyzer, operations
 from tftflow.engine.code.function import PreprocessingFn
 from tftflow.engine.code.tft_internals import TftGraph, nodes
@@ -97,8 +97,7 @@ class Summarizer:
     def __init__(self, trace: Trace, names: Collection[str]) -> None:
         self.trace = trace
         self._function = trace.graph.pruned({name: trace.analyzers[name].tensors for name in names}) if names else None
-        searches_keys = any(one.keys is not None for one in trace.fitted.values())
-        self._rows = USER_ROWS_WITH_KEYS if searches_keys else USER_ROWS
+        self._rows = batch_rows(self._function.graph) if self._function else 0
 
     def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[str, Any]]:
         if self._function is None:
