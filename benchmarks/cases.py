@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ class Case:
 
 
 def all_cases(setup: Setup) -> dict[str, Case]:
-    groups = (_click_cases, _scale_cases, _flight_cases, _other_cases)
+    groups = (_click_cases, _scale_cases, _refit_cases, _flight_cases, _other_cases)
     return {case.name: case for group in groups for case in group(setup)}
 
 
@@ -93,6 +94,24 @@ def _scale_cases(setup: Setup) -> list[Case]:
     if available_cores() > 2:
         cases.insert(1, Case("large_two_cores", "tftflow, config", rows, large, cores=2, check=counted))
     return cases
+
+
+def _refit_cases(setup: Setup) -> list[Case]:
+    days = partial(datasets.click_days, setup.data, setup.rows // 5)
+    flags, cache = (f"--config={JOBS / 'clicks.yaml'}", "--mode=analyze"), f"--cache_dir={setup.data / 'cache'}"
+
+    def with_one_new(output: Path) -> list[str]:
+        """Yesterday's fit fills the cache, and is not timed."""
+        yesterday = _tftflow_command(lambda: days() / "day-[012]*", *flags, cache, "--overwrite=true")
+        subprocess.run(yesterday(setup.data / "yesterday"), check=True, capture_output=True)
+        (days() / f"day-{datasets.DAYS}.csv").touch()
+        return _tftflow_command(days, *flags, cache)(output)
+
+    rows = datasets.DAYS * (setup.rows // 5)
+    return [
+        _tftflow("refit", "tftflow, a fit on 30 files", rows, days, *flags),
+        Case("refit_cached", "tftflow, the same with 29 files cached", rows, with_one_new, check=_check_cache),
+    ]
 
 
 def _flight_cases(setup: Setup) -> list[Case]:
@@ -153,6 +172,11 @@ def _on_beam(name: str, source: Input, *first: str) -> Command:
 def _check_rows(rows: int, output: Path) -> Verdict:
     written = outputs.rows_written(output)
     return Verdict(written == rows, f"the manifest counts {written:,} of {rows:,} rows")
+
+
+def _check_cache(output: Path) -> Verdict:
+    use = outputs.manifest(output)["cache"]
+    return Verdict(use["files_read"] == 1, f"{use['files_reused']} files reused, {use['files_read']} read")
 
 
 def _check_tokens(distinct: int, output: Path) -> Verdict:

@@ -15,6 +15,7 @@ from pyarrow import csv
 NUMBERS = [f"i{index}" for index in range(13)]
 TOKENS = [f"c{index}" for index in range(26)]
 WIDE_ROWS = 2000
+DAYS = 30
 
 # As in Criteo's click logs: from a handful of categories to a million.
 _CATEGORIES = (
@@ -33,6 +34,17 @@ def clicks_csv(folder: Path, rows: int) -> Path:
 def clicks_tfrecord(folder: Path, rows: int) -> Path:
     """The same rows as a folder of gzipped tf.Examples."""
     return cached(folder / f"clicks-{rows}-tfrecord", lambda path: _write_examples(path, _clicks(rows)))
+
+
+def click_days(folder: Path, rows: int) -> Path:
+    """A folder of day-01.csv to day-30.csv, each of so many rows."""
+
+    def write(path: Path) -> None:
+        path.mkdir()
+        for day in range(1, DAYS + 1):
+            _write_csv(path / f"day-{day:02}.csv", _clicks(rows, seed=day))
+
+    return cached(folder / f"clicks-{DAYS}x{rows}", write)
 
 
 def wide_csv(folder: Path) -> Path:
@@ -79,8 +91,8 @@ def _token_codes(distinct: int) -> Any:
     return _scrambled(ids, 0)
 
 
-def _clicks(rows: int) -> Iterator[pa.Table]:
-    random = np.random.default_rng(0)
+def _clicks(rows: int, seed: int = 0) -> Iterator[pa.Table]:
+    random = np.random.default_rng(seed)
     for start in range(0, rows, _CHUNK_ROWS):
         size = min(_CHUNK_ROWS, rows - start)
         arrays = [pa.array((random.random(size) < 0.25).astype(np.int64))]

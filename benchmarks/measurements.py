@@ -24,7 +24,9 @@ REFERENCES = {
     "small": "small_baseline",
     "no_log": "mltransform",
     "flights": "flights_pandas",
+    "refit_cached": "refit",
 }
+_COMPARISONS = {"flights": flights.compare_outputs, "refit_cached": outputs.compare_fits}
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Results:
         """Whether a finished case's output matches its reference's. Kept until either is run again."""
         record = self._folder / f"{name}.agreement.json"
         if not record.exists():
-            compare = flights.compare_outputs if name == "flights" else outputs.compare_outputs
+            compare = _COMPARISONS.get(name, outputs.compare_outputs)
             verdict = compare(self._folder / name, self._folder / REFERENCES[name])
             record.write_text(json.dumps(asdict(verdict), indent=1))
         return Verdict(**json.loads(record.read_bytes()))

@@ -27,8 +27,12 @@ def data_files(output: Path) -> list[Path]:
     return sorted(path for path in (output / "transformed_examples").rglob("*") if path.is_file())
 
 
+def manifest(output: Path) -> Any:
+    return json.loads((output / "manifest.json").read_bytes())
+
+
 def rows_written(output: Path) -> int:
-    return int(json.loads((output / "manifest.json").read_bytes())["rows"]["written"])
+    return int(manifest(output)["rows"]["written"])
 
 
 def read_vocabulary(output: Path, name: str) -> list[bytes]:
@@ -44,6 +48,17 @@ def compare_outputs(ours: Path, theirs: Path) -> Verdict:
         return Verdict(False, f"the vocabularies of {', '.join(different)} differ")
     values = compare_columns(_read_columns(ours), _read_columns(theirs))
     return Verdict(values.passed, f"{len(TOKENS)} equal vocabularies; {values.detail}")
+
+
+def compare_fits(ours: Path, theirs: Path) -> Verdict:
+    """Of two of tftflow's own outputs."""
+    same = all(read_vocabulary(ours, name) == read_vocabulary(theirs, name) for name in TOKENS)
+    moments = [
+        [[manifest(side)["fitted"][name][-1][key] for key in ("mean", "std")] for name in NUMBERS]
+        for side in (ours, theirs)
+    ]
+    gap = float(np.max(np.abs(np.subtract(*moments))))
+    return Verdict(same and gap < 1e-9, f"{'equal' if same else 'different'} vocabularies; moments within {gap:.1e}")
 
 
 def compare_columns(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Verdict:

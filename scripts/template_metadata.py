@@ -19,7 +19,7 @@ _REGEX_BY_KIND = {
     "date": "^[0-9]{4}-[0-9]{2}-[0-9]{2}$",
 }
 _REGEX_BY_NAME = {"max_bad_rows": f"^([0-9]+|{_DECIMAL} ?%)$"}
-_WRITTEN_FOLDERS = ("output", "scratch_dir")
+_WRITTEN_FOLDERS = ("output", "scratch_dir", "cache_dir")
 
 
 def _regex(flag: Flag) -> str | None:

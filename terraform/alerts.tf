@@ -24,9 +24,14 @@ locals {
         "(\"Error occurred in the launcher container\" OR \"Timeout in polling result file\" OR \"Failed to read the\")",
       ])
     }
+    failed_check = {
+      title  = "the data failed a check"
+      advice = "One of the config's checks does not hold. The log entry gives the check, the count and a few rows."
+      filter = concat(local.job_logs, ["severity>=WARNING", "jsonPayload.message=~\"^tftflow check:\""])
+    }
     drift = {
       title  = "the data has drifted"
-      advice = "A column differs from the fitted data by more than max_drift. The log entry names it, and report.html in the output plots it."
+      advice = "A column differs from the fitted data by more than its limit. The log entry names it, and report.html in the output plots it."
       filter = concat(local.job_logs, ["severity>=WARNING", "jsonPayload.message=~\"^tftflow drift:\""])
     }
   }

@@ -185,7 +185,7 @@ variable "kms_key" {
 }
 
 variable "alert_emails" {
-  description = "Who is told of a failed job, a refused launch and drift. With nobody, incidents show only in the console."
+  description = "Who is told of a failed job, a refused launch, a failed check and drift. With nobody, incidents show only in the console."
   type        = set(string)
   default     = []
   nullable    = false

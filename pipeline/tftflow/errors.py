@@ -64,6 +64,15 @@ def explained(path: str) -> Iterator[None]:
         raise TftflowError(f"Cannot read {path}: {error.strerror or error}. Check the path and its access.") from None
 
 
+@contextlib.contextmanager
+def failing_clearly() -> Iterator[None]:
+    """Let a user's mistake that only a worker can find reach the user as its message."""
+    try:
+        yield
+    except TftflowError as error:
+        raise JobFailure.of(error.message) from error
+
+
 def raise_all(errors: Sequence[TftflowError]) -> None:
     if errors:
         raise ManyErrors(errors)

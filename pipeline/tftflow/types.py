@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
@@ -89,4 +89,4 @@ class Column(Kind):
 
     name: str
     tensor: TensorKind = "sparse"  # how TensorFlow gets it. A row that lacks a dense column is a bad row
-    reason: str = ""  # why it has that type and tensor kind, for the plan
+    reason: str = field(default="", compare=False)  # why it has that type and tensor kind, for the plan

@@ -16,6 +16,7 @@ import pytest
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
 
+from cloud.launcher import Launcher
 from cloud.stand_in import REPO, StandIn
 from tools import absent
 
@@ -169,3 +170,10 @@ def make_bucket(emulator):
 @pytest.fixture
 def bucket(make_bucket):
     return make_bucket()
+
+
+@pytest.fixture
+def launcher(bucket, service):
+    # Beam takes an endpoint with a port only under this name, and then leaves out the checks of its options.
+    yield Launcher(bucket, service.url.replace("127.0.0.1", "localhost"))
+    assert service.calls == [], "a launcher only writes the job's file"

@@ -6,6 +6,7 @@ import contextlib
 import time
 from collections.abc import Iterator, Sequence
 
+from tftflow import storage
 from tftflow.cli import terminal
 from tftflow.cli.main import COMMANDS, DONE, FAILED, INTERRUPTED
 from tftflow.cli.process import own_temporary_folder, quiet_libraries, quiet_workers, relaxed_gc
@@ -97,6 +98,21 @@ def show(argv: Sequence[str]) -> int:
 
         show_output(output, terminal.new_console())
     return DONE
+
+
+def diff(argv: Sequence[str]) -> int:
+    parser = _parser("diff", "Exit status: 0 when a model trained on OLD can take NEW's features, and 1 when not.")
+    parser.usage = "%(prog)s OLD NEW"
+    for name in ("old", "new"):
+        parser.add_argument(name, metavar=name.upper(), help="the folder of a finished run, local or gs://")
+    given = parser.parse_args(argv)
+    with quiet_libraries():
+        from tftflow.cli.diff import print_difference
+        from tftflow.report.difference import compare_outputs
+
+        difference = compare_outputs(storage.absolute(given.old), storage.absolute(given.new))
+        print_difference(difference, terminal.Terminal())
+    return FAILED if difference.breaking else DONE
 
 
 def launch(argv: Sequence[str]) -> int:

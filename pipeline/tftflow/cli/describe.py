@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from tftflow import storage
@@ -12,6 +13,7 @@ from tftflow.output.layout import REPORT
 from tftflow.output.manifest import Manifest
 from tftflow.recipe.derived import Derived
 from tftflow.recipe.recipe import Chain
+from tftflow.report.text import verdict
 from tftflow.types import Column
 
 _MOST_COLUMNS = 60
@@ -48,6 +50,8 @@ def print_plan(plan: Plan, out: Terminal, most_columns: int | None = _MOST_COLUM
         out.say(f"  Sampled: {100 * sample.fraction:g}% of the {rows}{where}{weight}")
     if settings.output.shuffle:
         out.say("  Shuffled")
+    for check in settings.checks:
+        out.say(f"  {'Warns' if check.action == 'warn' else 'Fails'} unless {check}")
     _warn(out, plan.warnings)
 
 
@@ -88,6 +92,8 @@ def _print_preprocessing(plan: Plan, job_spec: JobSpec, out: Terminal, most: int
         for name in labels:
             if name not in job_spec.derived.kinds:
                 out.say(f"  The label {name!r} is absent, so its outputs are left out.")
+    if job_spec.kept.folder:
+        out.say(f"  Tokens keep their ids from {job_spec.kept.folder}")
     if plan.settings.keep:
         out.say(f"  Kept unchanged: {', '.join(plan.settings.keep)}")
 
@@ -113,6 +119,10 @@ def print_summary(manifest: Manifest, plan: Plan, seconds: float, out: Terminal)
         out.say(f"  {name}: {split.rows:,} rows{files}")
     for name, lookup in manifest.lookups.items():
         out.say(f"  Lookup {name}: {lookup.matched:.1%} of the rows matched")
+    if checks := Counter(map(verdict, manifest.checks)):
+        out.say(f"  Checks: {', '.join(f'{count:,} {name}' for name, count in checks.items())}")
+    if cache := manifest.cache:
+        out.say(f"  Cache: {cache.files_reused:,} files reused, {cache.files_read:,} read")
     out.say(f"  Report: {storage.join(output, REPORT)}")
 
 

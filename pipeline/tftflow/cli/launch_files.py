@@ -42,6 +42,8 @@ def refuse_local_data(request: Request) -> None:
         *((("input", "files"), pattern) for pattern in _texts(files)),
         *((("lookups", name, "files"), path) for name, lookup in settings.lookups.items() for path in lookup.files),
         (("transform_fn",), settings.transform_fn),
+        (("keep_ids_from",), settings.keep_ids_from),
+        (("cache_dir",), settings.cache_dir),
         (("output", "path"), settings.output.path),
         (("scratch_dir",), request.run.scratch_dir),
     ]

@@ -20,6 +20,7 @@ COMMANDS = {
     "check": "Check the flags, the config and the head of the input, and print the plan. Writes nothing.",
     "run": "Fit the preprocessing, apply it, and write the result: here, or on any Beam runner.",
     "show": "Print the counts, fitted values and first rows of a finished run.",
+    "diff": "Print what changed between two outputs, and whether a model can take both.",
     "launch": "Start the Flex Template on Dataflow, and follow the job.",
 }
 

@@ -14,8 +14,8 @@ from tftflow import storage
 from tftflow.output.layout import MANIFEST, REPORT
 from tftflow.output.manifest import Manifest, read_manifest
 from tftflow.output.shards import read_shard
-from tftflow.report.page import drift_limit
-from tftflow.report.text import brief, derived_columns, feature_type, inert, other_fitted, share, step_texts
+from tftflow.report.text import brief, derived_columns, feature_type, inert, other_fitted, share, step_texts, verdict
+from tftflow.statistics.drift_limits import limits_in
 
 _FEATURES = 50
 _LINES = 20  # of warnings, and of drift
@@ -26,7 +26,7 @@ _CELL_WIDTH = 16
 def show(output: str, console: Console) -> None:
     folder = storage.absolute(output)
     manifest = read_manifest(folder)
-    for section in (_counts, _derived, _features, _other_fitted, _first_rows, _drift, _warnings):
+    for section in (_counts, _derived, _features, _other_fitted, _first_rows, _checks, _drift, _warnings):
         section(folder, manifest, console)
     if REPORT in manifest.files:
         console.print(Text(f"\nReport: {inert(storage.join(folder, REPORT))}"), soft_wrap=True)
@@ -121,24 +121,24 @@ def _first_rows(folder: str, manifest: Manifest, console: Console) -> None:
     _rest(console, len(names), _FEATURES, "the data files")
 
 
+def _checks(folder: str, manifest: Manifest, console: Console) -> None:
+    if manifest.checks:
+        _heading(console, "Checks")
+        rows = ((inert(one.check, 200), verdict(one), f"{one.failing:,}") for one in manifest.checks)
+        _table(console, ("check", "result", "failing rows"), rows)
+
+
 def _drift(folder: str, manifest: Manifest, console: Console) -> None:
     if not manifest.drift:
         return
-    limit = drift_limit(manifest)
-    worst = sorted(manifest.drift.items(), key=lambda item: -item[1].score)[:_LINES]
-    _heading(console, f"Drift from the fitted data (0 to 1; the limit is {limit:g})")
-    _table(
-        console,
-        ("column", "score", "distribution", "missing", "unseen"),
-        (
-            (
-                inert(name, 80),
-                Text(f"{drift.score:.3f}", style="red" if drift.score > limit else ""),
-                *("" if part is None else f"{part:.3f}" for part in (drift.distribution, drift.missing, drift.unseen)),
-            )
-            for name, drift in worst
-        ),
-    )
+    limits, rows = limits_in(manifest), list[Sequence[str | Text]]()
+    for name, drift in sorted(manifest.drift.items(), key=lambda item: -item[1].score)[:_LINES]:
+        limit, measures = limits[name], (drift.distribution, drift.missing, drift.unseen)
+        score = Text(f"{drift.score:.3f}", style="red" if limit is not None and drift.score > limit else "")
+        cells = ["" if measure is None else f"{measure:.3f}" for measure in measures]
+        rows.append((inert(name, 80), score, "none" if limit is None else f"{limit:g}", *cells))
+    _heading(console, "Drift from the fitted data (0 to 1)")
+    _table(console, ("column", "score", "limit", "distribution", "missing", "unseen"), rows)
     _rest(console, len(manifest.drift), _LINES)
 
 

@@ -15,10 +15,11 @@ from tftflow.config.paths import Placeholders, expand_paths
 from tftflow.config.request import Request
 from tftflow.errors import listed, raise_all
 from tftflow.input.source import inspect_input
-from tftflow.job.checks import check_settings
+from tftflow.job.refusals import check_settings
 from tftflow.recipe.building import DEFAULT_STEPS, LABEL_STEPS, check_lists, default_group
 from tftflow.recipe.parsing import StepParser
 from tftflow.report.text import inert
+from tftflow.statistics.proposals import proposed_checks
 from tftflow.summaries.vocabulary import is_nearly_all_distinct
 from tftflow.types import Column
 
@@ -57,6 +58,10 @@ def starter_config(request: Request) -> str:
         f"label_columns: {_flow(list(settings.label_columns))}",
         "keep: []  # written unchanged; take such a column out of `features`",
         "drop: []  # likewise: a column that is in no list gets the default steps",
+        "",
+        "# What the sample is like. Take the # off those that every input must pass.",
+        "# checks:",
+        *(f"#   - {_flow(check)}" for check in proposed_checks(source)),
         "",
         "features:",
     ]

@@ -92,10 +92,15 @@ class ReadSpec:
     sampled_nan: tuple[str, ...] = ()  # those of them in which the fit's sample had a NaN
     settings: CsvSettings = field(default_factory=CsvSettings, compare=False)  # what this run was given; not stored
     title: str = field(default="", compare=False)  # the format's; not stored
+    absent_is_missing: bool = False  # a file may lack a column that the job needs; not stored
 
     @property
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def needed(self) -> list[str]:
+        return [name for name in self.names if name not in self.unused]
 
     def cell_format(self, name: str) -> CellFormat:
         return self.cell_formats.get(name, PLAIN)
@@ -109,7 +114,8 @@ class ReadSpec:
         return lines + [f"{cell_format.describe()}: {listed(names, 6)}" for cell_format, names in users.items()]
 
     def to_json(self) -> dict[str, Any]:
-        unstored: Any = {"settings": True, "title": True, "columns": {"__all__": {"ids", "least_ids", "complete"}}}
+        unstored: Any = dict.fromkeys(("settings", "title", "absent_is_missing"), True)
+        unstored["columns"] = {"__all__": {"ids", "least_ids", "complete"}}
         content: dict[str, Any] = _adapter().dump_python(self, mode="json", exclude=unstored)
         if self.dialect:
             content["dialect"]["null_values"] = content["null_values"]  # where 0.1.0 has them

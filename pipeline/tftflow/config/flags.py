@@ -55,6 +55,13 @@ FLAGS = (
         "folder",
         "An earlier output, or any TFT transform graph, to apply. May hold {latest}. Implies --mode=transform.",
     ),
+    Flag(
+        "keep_ids_from",
+        "keep_ids_from",
+        "folder",
+        "An earlier output whose tokens keep their ids in this fit. May hold {latest}.",
+    ),
+    Flag("cache_dir", "cache_dir", "folder", "Keeps each file's summaries, so that a refit reads only what changed."),
     Flag("output", "output.path", "folder", "The result's folder. May hold {date}, {date-N} and {run_id}."),
     Flag("output_format", "output.format", "choice", "Default tfrecord.", get_args(OutputFormat)),
     Flag(

@@ -25,15 +25,23 @@ class Placeholders:
 
     def path(self, path: str, key: ConfigKey) -> str:
         path = _ONE_DAY.sub(lambda found: self._day(int(found[1] or 0)), path).replace("{run_id}", self.run_id)
-        if key == ("transform_fn",) and path.count(_LATEST) == 1:
-            path = _latest(path, key)
         if unknown := _LEFT_OVER.search(path):
             raise TftflowError(
                 f"{unknown[0]} in {path} is no placeholder here. Any path takes {{date}}, {{date-N}} and {{run_id}}; "
-                "an input also one range, as {date-7..date-1}; and transform_fn also one {latest}.",
+                "an input also one range, as {date-7..date-1}; and transform_fn and keep_ids_from one {latest}.",
                 key,
             )
         return path
+
+    def earlier_output(self, path: str, key: ConfigKey) -> str | None:
+        """A path that may hold {latest}; None when no folder there has a finished result."""
+        if path.count(_LATEST) != 1:
+            return self.path(path, key)
+        before, after = (glob.escape(self.path(part, key)) for part in path.rstrip("/").split(_LATEST))
+        marker = "/_SUCCESS"
+        return max(
+            (file.path.removesuffix(marker) for file in storage.match(f"{before}*{after}{marker}")), default=None
+        )
 
     def patterns(self, patterns: tuple[str, ...], warnings: list[str]) -> tuple[str, ...]:
         return tuple(path for pattern in patterns for path in self._pattern(pattern, warnings))
@@ -61,13 +69,18 @@ def _holds_files(path: str) -> bool:
     return bool(storage.match(path) or storage.match(storage.join(path, "**")) or storage.exists(path))
 
 
-def _latest(path: str, key: ConfigKey) -> str:
-    before, after = path.rstrip("/").split(_LATEST)
-    marker = "/_SUCCESS"
-    found = storage.match(glob.escape(before) + "*" + glob.escape(after) + marker)
-    if not found:
-        raise TftflowError(f"No folder that matches {path} has a _SUCCESS file. Run the fitting job first.", key)
-    return max(file.path.removesuffix(marker) for file in found)
+def _fits(settings: Settings, placeholders: Placeholders, warnings: list[str]) -> dict[str, str | None]:
+    """The earlier outputs that the job builds on. One that applies a fit keeps no ids and caches nothing."""
+    if settings.transform_fn:
+        if not (found := placeholders.earlier_output(settings.transform_fn, ("transform_fn",))):
+            message = f"No folder that matches {settings.transform_fn} has a _SUCCESS file. Run the fitting job first."
+            raise TftflowError(message, ("transform_fn",))
+        return {"transform_fn": found, "keep_ids_from": None, "cache_dir": None}
+    earlier = settings.keep_ids_from and placeholders.earlier_output(settings.keep_ids_from, ("keep_ids_from",))
+    if settings.keep_ids_from and not earlier:
+        warnings.append(f"No folder that matches {settings.keep_ids_from} has a result yet, so the ids start afresh.")
+    cache_dir = settings.cache_dir and placeholders.path(settings.cache_dir, ("cache_dir",))
+    return {"keep_ids_from": earlier, "cache_dir": cache_dir}
 
 
 def expand_paths(settings: Settings, placeholders: Placeholders, warnings: list[str]) -> Settings:
@@ -91,7 +104,7 @@ def expand_paths(settings: Settings, placeholders: Placeholders, warnings: list[
             "lookups": lookups,
             "input": settings.input.model_copy(update={"files": files, "schema_file": schema_file}),
             "preprocessing": settings.preprocessing.model_copy(update={"module_file": module_file}),
-            "transform_fn": one(settings.transform_fn, "transform_fn"),
+            **_fits(settings, placeholders, warnings),
             "output": settings.output.model_copy(
                 update={"path": one(settings.output.path.rstrip("/"), "output", "path")}
             ),

@@ -10,20 +10,19 @@ import os
 import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NoReturn, TypeVar, cast, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from tftflow import storage
 from tftflow.config.document import Document, parse_document, read_document
 from tftflow.config.flags import FLAGS, Flag
-from tftflow.config.settings import FilterRule, LookupSettings, RunSettings, SampleSettings, Settings
+from tftflow.config.settings import RunSettings, Settings
 from tftflow.errors import ConfigKey, ManyErrors, TftflowError, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
 
 _PATH_KINDS = ("file", "files", "folder")
-_NESTED: dict[str | int, Any] = {"filter": FilterRule, "lookups": LookupSettings, "sample": SampleSettings}
 
 
 class Parser(argparse.ArgumentParser):
@@ -187,14 +186,23 @@ def _entry_at(content: Any, location: ConfigKey) -> ConfigKey:
 def _describe(model: type[BaseModel], key: ConfigKey, error: Any) -> str:
     name = ".".join(part for part in key if isinstance(part, str))
     if error["type"] == "extra_forbidden":
-        section: Any = _NESTED.get(key[0], model) if key[1:] else model
-        for part in key[2 if key[0] in _NESTED else 0 : -1]:
-            section = section.model_fields[part].annotation
-        names = [field.alias or field_name for field_name, field in section.model_fields.items()]
+        names = [field.alias or name for name, field in _section_at(model, key[:-1]).model_fields.items()]
         return f"unknown key {name!r}. {suggest(key[-1], names, most=20)}"
     if error["type"] == "missing":
         return f"{name} needs `{error['loc'][-1]}`."
     return f"{name}: {describe_value_error(error)}"
+
+
+def _section_at(model: type[BaseModel], key: ConfigKey) -> type[BaseModel]:
+    """The section that a key leads to, past the positions in lists and the names in maps."""
+    if not key:
+        return model
+    annotation: Any = model.model_fields[str(key[0])].annotation
+    is_collection = get_origin(annotation) in (tuple, dict)
+    pending = [annotation]
+    while not (isinstance(pending[0], type) and issubclass(pending[0], BaseModel)):
+        pending = [*pending[1:], *get_args(pending[0])]
+    return _section_at(pending[0], key[1 + is_collection :])
 
 
 def describe_value_error(error: Any) -> str:

@@ -32,7 +32,7 @@ def _split_name(name: str) -> str:
     return name
 
 
-def _bad_row_limit(value: Any) -> Any:
+def _count_or_share(value: Any) -> Any:
     text = str(value).strip()
     if re.fullmatch(r"[0-9]+", text):
         return int(text)
@@ -41,6 +41,19 @@ def _bad_row_limit(value: Any) -> Any:
     raise ValueError(f"{value!r} is neither a count (25) nor a share up to 100% (0.1%)")
 
 
+def rows_allowed(limit: int | str, rows: int) -> int:
+    """How many of so many rows a count, or a share such as 0.1%, allows."""
+    return limit if isinstance(limit, int) else int(rows * float(limit[:-1]) / 100 + 1e-9)
+
+
+def _drift_limit(value: Any) -> Any:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if value == "ignore" or (is_number and 0 <= value <= 1):
+        return value
+    raise ValueError(f"{value!r} is neither a limit from 0 to 1 nor the word ignore")
+
+
+CountOrShare = Annotated[int | str, BeforeValidator(_count_or_share)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
 SplitName = Annotated[str, AfterValidator(_split_name)]
 SplitNames = Annotated[tuple[SplitName, ...], BeforeValidator(_as_list)]
@@ -72,14 +85,10 @@ class InputSettings(Section):
     format: InputFormat = "auto"
     schema_file: str | None = Field(default=None, alias="schema")
     infer_feature_shape: bool = True
-    max_bad_rows: Annotated[int | str, BeforeValidator(_bad_row_limit)] = 0
+    max_bad_rows: CountOrShare = 0
+    absent_columns: Literal["refuse", "missing"] = "refuse"
     types: dict[str, ColumnType] = {}
     csv: CsvSettings = CsvSettings()
-
-    def bad_rows_allowed(self, rows_read: int) -> int:
-        if isinstance(self.max_bad_rows, int):
-            return self.max_bad_rows
-        return int(rows_read * float(self.max_bad_rows[:-1]) / 100 + 1e-9)
 
 
 class FilterRule(Section):
@@ -157,6 +166,41 @@ class OutputSettings(Section):
 class DriftSettings(Section):
     max: Annotated[float, Field(ge=0, le=1)] | None = None
     action: Literal["warn", "fail"] = "warn"
+    columns: dict[str, Annotated[float | Literal["ignore"], BeforeValidator(_drift_limit)]] = {}
+
+
+class RowRange(Section):
+    min: Annotated[int, Field(ge=0)] | None = None
+    max: Annotated[int, Field(ge=0)] | None = None
+
+    @model_validator(mode="after")
+    def _has_room(self) -> RowRange:
+        if self.min is None and self.max is None:
+            raise ValueError("give `min`, `max` or both")
+        if self.max is not None and (self.min or 0) > self.max:
+            raise ValueError("`min` is above `max`, so no input could pass")
+        return self
+
+
+class CheckSettings(Section):
+    expect: Annotated[str, Field(min_length=1)] | None = None
+    max_failing: CountOrShare = 0
+    rows: RowRange | None = None
+    unique: Annotated[Names, Field(min_length=1)] | None = None
+    action: Literal["warn", "fail"] = "fail"
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> CheckSettings:
+        if [self.expect, self.rows, self.unique].count(None) != 2:
+            raise ValueError("a check has exactly one of `expect`, `rows` and `unique`. Give each an entry of its own")
+        if self.max_failing and not self.expect:
+            raise ValueError("`max_failing` goes with `expect` only")
+        return self
+
+    def __str__(self) -> str:
+        if self.rows:
+            return "rows: " + ", ".join(f"{bound} {count}" for bound, count in self.rows if count is not None)
+        return " ".join(self.expect.split()) if self.expect else f"unique: {', '.join(self.unique or ())}"
 
 
 class Settings(Section):
@@ -164,6 +208,7 @@ class Settings(Section):
     lookups: dict[str, LookupSettings] = {}
     columns: dict[str, str] = {}
     filter: tuple[FilterEntry, ...] = ()
+    checks: tuple[CheckSettings, ...] = ()
     splits: SplitSettings = SplitSettings()
     sample: SampleSettings | None = None
     label_columns: Names = ()
@@ -175,6 +220,8 @@ class Settings(Section):
     preprocessing: PreprocessingSettings = PreprocessingSettings()
     mode: Mode = "analyze_and_transform"
     transform_fn: str | None = None
+    keep_ids_from: str | None = None
+    cache_dir: str | None = None
     output: OutputSettings = OutputSettings()
     drift: DriftSettings = DriftSettings()
 

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 import tensorflow_transform as tft
-from pydantic import TypeAdapter
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tftflow import storage
@@ -21,9 +20,10 @@ from tftflow.columns.schema import read_schema
 from tftflow.engine.schemas import GraphInfo, features_in
 from tftflow.errors import TftflowError, listed
 from tftflow.input.source import ReadSpec
-from tftflow.output.layout import ASSET_MAP, ASSETS, RUNS, SCHEMA_FILE, TRANSFORM_FN, TRANSFORMED_METADATA
+from tftflow.output.layout import ASSETS, RUNS, SCHEMA_FILE, TRANSFORM_FN, TRANSFORMED_METADATA
 from tftflow.output.manifest import Manifest
 from tftflow.output.ownership import staging_run
+from tftflow.output.vocabularies import USER_VOCABULARY, read_asset_map
 
 
 class Tf1TransformFn:
@@ -82,7 +82,7 @@ def adopt_graph(
     names = {file: name for name, file in asset_map.items()}
     fitted, warnings = {}, []
     for file, lines in _text_assets(target.folder):
-        fitted[names.get(file, file)] = [{"step": "vocabulary", "file": file, "size": len(lines)}]
+        fitted[names.get(file, file)] = [{"step": USER_VOCABULARY, "file": file, "size": len(lines)}]
         if _has_keys_with_spaces(lines):
             warnings.append(
                 f"The per-key file {file!r} has keys with spaces, which TFT cannot look up, so their rows are "
@@ -94,7 +94,7 @@ def adopt_graph(
 def adopt_saved(folder: str, manifest: Manifest | None, target: Target, labels: Collection[str]) -> GraphInfo:
     """The fit in an earlier output, or with no manifest in any folder that TFT or TFX wrote."""
     schema = read_schema(storage.join(folder, TRANSFORMED_METADATA, SCHEMA_FILE))
-    asset_map = _read_asset_map(storage.join(folder, TRANSFORMED_METADATA, ASSET_MAP))
+    asset_map = read_asset_map(folder)
     if manifest is None:
         return adopt_graph(storage.join(folder, TRANSFORM_FN), schema, asset_map, target, labels)
     outputs = _copied(storage.join(folder, TRANSFORM_FN), target).sources
@@ -110,13 +110,6 @@ def adopt_saved(folder: str, manifest: Manifest | None, target: Target, labels: 
         is_label = {*feature.sources, *feature.columns} & set(labels)
         features[name] = feature.model_copy(update={"role": "label" if is_label else "feature"})
     return GraphInfo(features, schema, asset_map, manifest.fitted)
-
-
-def _read_asset_map(path: str) -> dict[str, str]:
-    try:
-        return TypeAdapter(dict[str, str]).validate_json(storage.read_bytes(path)) if storage.exists(path) else {}
-    except ValueError:
-        raise TftflowError(f"{path} is damaged. Restore it, or fit again.") from None
 
 
 def _copied(saved_model: str, target: Target) -> AnyTransformFn:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from tftflow.buffers import slices
 from tftflow.engine.evaluation import Evaluation, explaining
+from tftflow.fingerprint import fingerprint
 from tftflow.input.chance import FOLD
 from tftflow.recipe.recipe import Chain, FittedRecipe, FittedStep, Recipe
 from tftflow.steps.context import Scope, Slot
@@ -47,6 +50,25 @@ def summarize(fitted: FittedRecipe, done: int, batch: pa.RecordBatch, tables: Ta
             for x, context in evaluation.inputs(chain, index, evaluation.run(chain, index)):
                 with explaining(context):
                     yield recipe.leader(context.slot), context.step.summarize(x, context)
+
+
+@dataclass(frozen=True)
+class RecipeSummarizer:
+    fitted: FittedRecipe
+    done: int
+    files: tuple[object, ...]  # that the steps read, with their versions
+    tables: Tables = field(default_factory=Tables)
+
+    def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[Slot, Any]]:
+        return summarize(self.fitted, self.done, batch, self.tables)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of all that decides a batch's summaries. Of the fit so far, that is only what this pass applies."""
+        recipe = self.fitted.recipe
+        applied = recipe.built_on(chain.name for chain, _ in recipe.steps_after(self.done + 1))
+        values = [(step.slot, step.values) for step in self.fitted.steps if step.slot.feature in applied]
+        return fingerprint(recipe, self.files, values)
 
 
 def fit_step(recipe: Recipe, slot: Slot, summary: Any, borrowed: Any = None) -> FittedStep:

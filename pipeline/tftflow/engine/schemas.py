@@ -28,6 +28,7 @@ class GraphInfo:
     asset_map: dict[str, str] = field(default_factory=dict)
     fitted: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    files_read: int | None = None  # by a fit with a cache
 
     @property
     def has_steps(self) -> bool:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from tftflow.columns.parsed import FormatTraits, Parsed, Sample
 from tftflow.columns.read_spec import Dialect, InputFile, Part, ReadSpec
 from tftflow.config.settings import CsvSettings
+from tftflow.errors import TftflowError, listed
 from tftflow.formats.streams import Head
 from tftflow.types import Column
 
@@ -28,6 +29,29 @@ class Expected:
     dialect: Dialect | None
     has_schema: bool = False
     format_given: bool = False
+    absent_is_missing: bool = False
+
+    @property
+    def needed(self) -> list[str]:
+        return [name for name in self.names if name not in self.optional]
+
+
+def absent_columns(path: str, present: Collection[str], wanted: Expected | ReadSpec, advice: str = "") -> list[str]:
+    """The warnings about a file that lacks columns which the job needs, if that is allowed at all.
+
+    A file with none of them is never taken for one of missing values.
+    """
+    needed, has = wanted.needed, set(present)
+    if not (absent := [name for name in needed if name not in has]):
+        return []
+    if wanted.absent_is_missing and has.intersection(wanted.names):
+        return [f"{path} has no column {listed(absent)}, so all its rows count as missing there."]
+    remedy = "" if wanted.absent_is_missing else " To read its cells as missing, set input.absent_columns: missing."
+    raise TftflowError(
+        f"{path} has no column {listed(absent)}; its columns are {listed(present)}. "
+        f"Add what is missing, or leave the file out{advice}.{remedy}",
+        ("input", "files"),
+    )
 
 
 class InputFormat(FormatTraits, Protocol):

@@ -29,17 +29,21 @@ class LargeFile:
 
 
 def plan_blocks(
-    files: Sequence[InputFile], read_spec: ReadSpec, block_bytes: int
+    files: Sequence[InputFile], read_spec: ReadSpec, block_bytes: int, cut_bytes: int | None = None
 ) -> tuple[list[Block], list[LargeFile]]:
-    """The blocks that are known without opening a file, and the files that are yet to be cut."""
+    """The blocks that are known without opening a file, and the files that are yet to be cut.
+
+    A file is cut into parts of ``cut_bytes``, by default the size of a block.
+    """
+    cut_bytes = cut_bytes or block_bytes
     blocks: list[Block] = []
     large: list[LargeFile] = []
     index, room = 0, 0
     for file in (file for file in files if file.size):
         compressed = file.path.endswith(".gz") if file.compressed is None else file.compressed
         size = file.size * (_USUAL_EXPANSION if compressed else INPUT_FORMATS[read_spec.format].usual_expansion)
-        if size > block_bytes and not file.compressed:
-            large.append(LargeFile(file, index, min(file.size, math.ceil(size / block_bytes))))
+        if size > cut_bytes and not file.compressed:
+            large.append(LargeFile(file, index, min(file.size, math.ceil(size / cut_bytes))))
             index, room = index + large[-1].count, 0
         elif size <= room:
             blocks[-1] = Block(blocks[-1].index, (*blocks[-1].parts, Part(file)))

@@ -23,7 +23,7 @@ WEIGHT = HIDDEN + "weight"  # 0 for a row that the sample leaves out
 
 
 def condition_column(text: str) -> str:
-    """The hidden column of bools that a filter or `sample.where` is."""
+    """The hidden column of bools that a filter, a check or `sample.where` is."""
     return f"{HIDDEN}where {text}"
 
 

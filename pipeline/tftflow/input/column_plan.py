@@ -55,6 +55,10 @@ class ColumnDemands:
         return None if self.schema is None else bytes(self.schema.SerializeToString(deterministic=True))
 
     @property
+    def absent_is_missing(self) -> bool:
+        return self.settings.absent_columns == "missing"
+
+    @property
     def csv_settings(self) -> CsvSettings:
         """CsvCoder's multivalent columns may name a sparse feature, which stands for its index and value columns."""
         tensors = representations(schema_pb2.Schema.FromString(self.schema_bytes or b""))
@@ -84,6 +88,7 @@ def plan_read_spec(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
             TftflowError(f"input.types names {name!r}, which is no column. {suggest(name, known)}", (*_TYPES, name))
             for name in demands.settings.types
             if name not in {*known, *sample.names, *sample.unread} and not demands.inherited
+            if demands.columns or not demands.absent_is_missing
             if name not in demands.unused or is_misspelt(name, set(known) - set(demands.settings.types))
         ]
     )
@@ -102,9 +107,10 @@ def plan_read_spec(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
     if demands.unread_by_code:
         unused.update(demands.unread_by_code(plan.read_spec))
         plan.read_spec = replace(plan.read_spec, unused=tuple(sorted(unused)))
-    if lacking := sorted(read.intersection(sample.lacking) - unused):
+    if (lacking := sorted(read.intersection(sample.lacking) - unused)) and not demands.absent_is_missing:
         raise TftflowError(
-            f"{sample.lacking[lacking[0]]}. Add what is missing, leave one of the files out, or `drop` the column.",
+            f"{sample.lacking[lacking[0]]}. Add what is missing, leave one of the files out, or `drop` the column. "
+            "To read its cells as missing, set input.absent_columns: missing.",
             ("input", "files"),
         )
     faults = [fault for fault in faults if fault.column not in unused]
@@ -187,6 +193,7 @@ def _choose_tensors(
 def _with_inferred_columns(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
     given = demands.settings.types
     names = sorted(sample.names) if sample.format.holds_examples else sample.names
+    names = list(dict.fromkeys([*names, *given])) if demands.absent_is_missing else names
     guesses = inference.guess_types(sample, names, given, demands.csv_settings, demands.unused)
     columns = []
     for name in names:
@@ -232,13 +239,14 @@ def _plan(sample: Sample, demands: ColumnDemands, columns: list[Column], guesses
         mixed=mixed,
         settings=demands.csv_settings,
         title=sample.format.title,
+        absent_is_missing=demands.absent_is_missing,
     )
     files = [replace(file, cell_formats=formats) for file, formats in zip(sample.files, own, strict=True)]
     return ColumnPlan(read_spec, files, notes=guesses.notes, warnings=guesses.warnings)
 
 
 def _present_columns(sample: Sample, demands: ColumnDemands) -> tuple[list[Column], list[str]]:
-    """Only Examples can lack a column here: the other formats have refused a file that does.
+    """Unless absent columns are missing ones, only Examples can lack one here: the other formats have refused.
 
     An optional column without any value counts as absent.
     """
@@ -246,7 +254,7 @@ def _present_columns(sample: Sample, demands: ColumnDemands) -> tuple[list[Colum
     columns = [column for column in demands.columns if column.name in seen or column.name not in demands.optional]
     absent = [column for column in columns if column.name not in seen]
     defaulted = SchemaRules(ReadSpec(sample.format.name, tuple(columns), schema=demands.schema_bytes)).defaulted
-    lenient = demands.schema_bytes is not None and len(absent) < len(columns)
+    lenient = (demands.schema_bytes is not None or demands.absent_is_missing) and len(absent) < len(columns)
     if refused := [one.name for one in absent if one.name not in defaulted and (one.tensor == "dense" or not lenient)]:
         raise TftflowError(
             f"No sampled record has {listed(refused)}, which the {'fitted run' if demands.inherited else 'schema'} "
@@ -255,7 +263,8 @@ def _present_columns(sample: Sample, demands: ColumnDemands) -> tuple[list[Colum
         )
     if not columns:
         raise TftflowError("The input has none of the columns that are to be read. Check it.", ("input", "files"))
-    return columns, [f"No sampled record has {listed([one.name for one in absent], 6)}."] if absent else []
+    is_untold = absent and sample.format.holds_examples  # the other formats name each file as they read it
+    return columns, [f"No sampled record has {listed([one.name for one in absent], 6)}."] if is_untold else []
 
 
 def _is_empty(sample: Sample, name: str, demands: ColumnDemands) -> bool:

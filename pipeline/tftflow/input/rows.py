@@ -39,6 +39,15 @@ class Rows:
     read: int = 0
     warnings: list[str] = field(default_factory=list)
     gaps: Counter[str] = field(default_factory=Counter)  # missing values that were taken out of lists, by column
+    origins: dict[str, list[tuple[str, np.ndarray]]] = field(default_factory=dict)  # by split: files and their lines
+
+    def origin(self, split: str, row: int) -> tuple[str, int]:
+        """The file and the line of one row of a split's batch."""
+        for path, lines in self.origins[split]:
+            if row < len(lines):
+                return path, int(lines[row])
+            row -= len(lines)
+        raise IndexError(row)
 
 
 def read_block(block: Block, read_spec: ReadSpec, selection: Selection, derive: Derive | None = None) -> Iterator[Rows]:
@@ -78,6 +87,7 @@ def _merged(some: Sequence[Rows]) -> Rows:
         sum(rows.read for rows in some),
         list(dict.fromkeys(warning for rows in some for warning in rows.warnings)),
         sum((rows.gaps for rows in some), Counter()),
+        {name: [origin for rows in some for origin in rows.origins.get(name, ())] for name in names},
     )
 
 
@@ -114,12 +124,13 @@ class _RowRouter:
         passes[list(first)] = False
         bad = parsed.broken + [_bad_row(fault, parsed, file) for fault in first.values()]
         order = np.arange(batch.num_rows) if parsed.order is None else parsed.order
-        splits = {}
+        splits, origins = {}, {}
         for place, name in enumerate(self._selection.split_names):
             rows = order[(passes & (places == place))[order]]
             if len(rows):
                 own = batch if len(rows) == batch.num_rows and parsed.order is None else batch.take(rows)
                 splits[name] = self._selection.chance.added(own, name, file.path, parsed.lines[rows])
+                origins[name] = [(file.path, parsed.lines[rows])]
         warnings = [*parsed.warnings]
         warnings += [warning for kept in splits.values() for warning in self._rules.warnings(kept)]
         return Rows(
@@ -129,6 +140,7 @@ class _RowRouter:
             read=batch.num_rows + len(parsed.broken) + parsed.empty,
             warnings=list(dict.fromkeys(warnings + self._unread(parsed) + [_EMPTY_ROWS] * bool(parsed.empty))),
             gaps=+Counter(conversion.inner_gaps(parsed.groups, batch, self._used)),
+            origins=origins,
         )
 
     def _unread(self, parsed: Parsed) -> list[str]:

@@ -115,9 +115,9 @@ def _take_sample(files: Sequence[InputFile], demands: ColumnDemands) -> Sample:
     optional = {name for name in names if name in demands.optional or name in demands.unused}
     dialect = demands.inherited.dialect if demands.inherited else None
     has_schema = demands.schema_bytes is not None
-    sample = kind.sample(
-        _shares(sizes), Expected(demands.csv_settings, names, optional, dialect, has_schema, asked != "auto")
-    )
+    lenient = demands.absent_is_missing
+    expected = Expected(demands.csv_settings, names, optional, dialect, has_schema, asked != "auto", lenient)
+    sample = kind.sample(_shares(sizes), expected)
     return replace(sample, expansion=sample.expansion or sum(sizes.values()) / sum(file.size for file in sizes))
 
 

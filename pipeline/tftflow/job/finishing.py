@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import datetime
-import importlib.metadata
 import logging
-import platform
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tftflow import storage
 from tftflow.columns.read_spec import InputFile, ReadSpec
@@ -18,26 +16,37 @@ from tftflow.columns.tfxio import tensor_columns
 from tftflow.config.names import safe_names
 from tftflow.config.settings import Settings
 from tftflow.engine.schemas import GraphInfo, schema_of, write_schema
-from tftflow.errors import JobFailure
+from tftflow.errors import JobFailure, failing_clearly
 from tftflow.formats.shards import ShardSpec
 from tftflow.input.rows import Selection
 from tftflow.job.plan import Plan
 from tftflow.output.layout import RAW_METADATA, REJECTED, REPORT, TRANSFORMED_METADATA
 from tftflow.output.lookups import store_lookups
-from tftflow.output.manifest import ColumnDrift, Feature, Manifest, RowCounts, Split
+from tftflow.output.manifest import CacheUse, ColumnDrift, Feature, Manifest, RowCounts, Split
 from tftflow.output.publishing import already_published, lay_out, publish
 from tftflow.output.staging import Staging
+from tftflow.pipeline.accounting import RowAccount
 from tftflow.pipeline.apply import Written
-from tftflow.pipeline.passes import RowAccount, failing_clearly
 from tftflow.pipeline.row_limits import RowLimits
 from tftflow.recipe.derived import Derived
 from tftflow.report.page import render_report
-from tftflow.statistics.drift import DEFAULT_MAX_DRIFT, drift_message, measure_drift
+from tftflow.statistics.checks import Checks
+from tftflow.statistics.drift import drift_message, measure_drift
+from tftflow.statistics.drift_limits import own_limits, read_by_calendar_only, usual_limit
 from tftflow.statistics.files import Statistics, read_statistics, write_statistics
 from tftflow.types import Column
-from tftflow.version import __version__
+from tftflow.version import versions
 
-_LIBRARIES = ("apache-beam", "tensorflow", "tensorflow-cpu", "tensorflow-transform", "tfx-bsl", "pyarrow", "numpy")
+_ADVICE = {
+    "check": "Correct the input or the check, or give the check `action: warn`.",
+    "drift": "To publish despite drift, use --on_drift=warn.",
+}
+
+
+class _Alarm(NamedTuple):
+    kind: str
+    message: str
+    action: str
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,7 @@ class Finisher:
     derived: Derived
     selection: Selection
     shards: ShardSpec
+    checks: Checks
     limits: RowLimits
     scratch: str
     warnings: tuple[str, ...]
@@ -66,7 +76,7 @@ class Finisher:
         source, warnings = job_spec.source, tuple(plan.warnings)
         return cls(
             plan.settings, plan.run_date, source.files, source.read_spec, job_spec.derived, job_spec.selection,
-            job_spec.shards, limits, scratch, warnings, fitted_run,
+            job_spec.shards, job_spec.checks, limits, scratch, warnings, fitted_run,
         )  # fmt: skip
 
     @property
@@ -100,19 +110,28 @@ class Finisher:
             if written and self.fitted_run and (fitted := read_statistics(self.fitted_run[0])):
                 fitted = fitted.of_splits(self.fitted_run[1])
                 drift = self._drift(fit, written, fitted, statistics)
-        limit = DEFAULT_MAX_DRIFT if self.settings.drift.max is None else self.settings.drift.max
-        drifted = drift_message(drift or {}, limit)
         warnings = [*self.warnings, *sorted(account.warnings), *fit.warnings, *self._warnings(fit, account, written)]
-        manifest = self._manifest(fit, account, features, splits, drift, [*warnings, *filter(None, [drifted])])
+        manifest, alarms = self._judged(self._manifest(fit, account, features, splits, drift, warnings), fit, account)
         report = storage.join(folder, REPORT)
         storage.write_bytes(report, render_report(manifest, statistics, fitted).encode(errors="backslashreplace"))
-        if drifted:
-            logging.getLogger(__name__).warning("tftflow drift: %s", drifted)  # the Terraform alert looks for this
-            if self.settings.drift.action == "fail":
-                raise JobFailure.of(
-                    f"{drifted}\nSee {report}. Fit again, or raise --max_drift, or use --on_drift=warn."
-                )
+        for alarm in alarms:
+            logging.getLogger(__name__).warning("tftflow %s: %s", alarm.kind, alarm.message)  # for Terraform's alerts
+        if fatal := [alarm for alarm in alarms if alarm.action == "fail"]:
+            advice = dict.fromkeys(_ADVICE[alarm.kind] for alarm in fatal)
+            raise JobFailure.of("\n".join([*(alarm.message for alarm in fatal), " ".join([f"See {report}.", *advice])]))
         publish(self._staging, named, manifest, self.settings.output.overwrite)
+
+    def _judged(self, manifest: Manifest, fit: GraphInfo, account: RowAccount) -> tuple[Manifest, list[_Alarm]]:
+        """With the verdicts of the checks and of drift."""
+        results = self.checks.results(account.checked, account.failures, account.repeats)
+        alarms = [_Alarm("check", text, one.action) for text, one in self.checks.messages(account.checked, results)]
+        drift, given = manifest.drift or {}, self.settings.drift
+        calendar_only = read_by_calendar_only(fit.features, self.derived) if drift else ()
+        limits = own_limits(given, drift, manifest.input_names, calendar_only)
+        if drifted := drift_message(drift, usual_limit(given.max), limits):
+            alarms.append(_Alarm("drift", drifted, given.action))
+        warnings = [*manifest.warnings, *(alarm.message for alarm in alarms)]
+        return manifest.model_copy(update={"checks": results, "drift_limits": limits, "warnings": warnings}), alarms
 
     def _features(self, fit: GraphInfo, written: Written | None) -> dict[str, Feature]:
         columns = {column.name: column for column in self.read_spec.columns} | self.derived.columns
@@ -148,7 +167,8 @@ class Finisher:
             if count and at_fit is not None:
                 column = fit.features[name].sources[0]
                 unseen[column] = max(unseen.get(column, 0), written.findings.unseen[name] / count - at_fit)
-        return measure_drift(list(fitted.before.values()), list(current.before.values()), self._inputs(fit), unseen)
+        columns = {*self.read_spec.names, *self.settings.drift.columns}
+        return measure_drift(list(fitted.before.values()), list(current.before.values()), columns, unseen)
 
     def _warnings(self, fit: GraphInfo, account: RowAccount, written: Written | None) -> Iterator[str]:
         for name in self.selection.split_names:
@@ -184,6 +204,7 @@ class Finisher:
         warnings: list[str],
     ) -> Manifest:
         matched = {name: account.matched(name) for name in self.derived.lookups}
+        read, files = fit.files_read, len({file.path for file in self.files if file.size})
         return Manifest(
             run_id=self._staging.run_id,
             created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -205,9 +226,10 @@ class Finisher:
             features=dict(features),
             fitted=fit.fitted,
             drift=drift,
+            cache=None if read is None else CacheUse(files_reused=files - read, files_read=read),
             rejected_sample=account.bad_rows,
             warnings=list(dict.fromkeys(warnings)),
-            versions=_versions(),
+            versions=versions(),
         )
 
 
@@ -224,11 +246,3 @@ def _kept(column: Column, is_complete: bool) -> Feature:
             "safe_name": "",
         }
     )
-
-
-def _versions() -> dict[str, str]:
-    versions = {"tftflow": __version__, "python": platform.python_version()}
-    for name in _LIBRARIES:
-        for found in importlib.metadata.distributions(name=name):
-            versions[name] = found.version
-    return versions

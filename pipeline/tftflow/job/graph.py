@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
 
 from tftflow import storage
+from tftflow.config.settings import Settings
 from tftflow.engine.adopting import adopt_saved
 from tftflow.engine.schemas import GraphInfo
+from tftflow.fingerprint import fingerprint
 from tftflow.input.rows import Block
 from tftflow.job.finishing import Finisher
 from tftflow.job.options import Execution
@@ -21,12 +24,12 @@ from tftflow.pipeline.blocks import FindBlocks
 from tftflow.pipeline.dealing import Dealing
 from tftflow.pipeline.fit import Fit, FitSpec
 from tftflow.pipeline.fitters import RecipeFitter
-from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import PassSpec
 from tftflow.pipeline.pins import Pinned, check_unchanged, unchanged
 from tftflow.pipeline.progress import Progress
 from tftflow.pipeline.row_limits import RowLimits
 from tftflow.pipeline.runtime import adopting
+from tftflow.pipeline.summary_cache import SummaryCache
 from tftflow.pipeline.vocabularies import Sharding
 
 
@@ -34,31 +37,32 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     job_spec, settings = plan.job_spec, plan.settings
     assert job_spec is not None
     has_disk = execution.is_local and not storage.is_remote(scratch)
-    caches = has_disk and settings.mode == "analyze_and_transform" and BatchCache.pays_for(job_spec.source)
-    cache = BatchCache(storage.join(scratch, "rows")) if caches else None
+    cache = _summary_cache(settings.cache_dir, job_spec, settings) if settings.cache_dir else None
+    keeps_rows = has_disk and settings.mode == "analyze_and_transform" and not cache
+    spill = storage.join(scratch, "counts") if has_disk else None
     scan = PassSpec(
         job_spec.source.read_spec,
         job_spec.selection,
         plan.staging,
         settings.output.statistics,
         progress,
-        cache,
+        Sharding.for_input(job_spec.source.estimated_bytes, spill),
+        job_spec.checks,
+        BatchCache(storage.join(scratch, "rows")) if keeps_rows and BatchCache.pays_for(job_spec.source) else None,
         job_spec.derived,
     )
     limits = RowLimits(settings.input, plan.staging, job_spec.selection.analyze)
-    spill = storage.join(scratch, "counts") if has_disk else None
-    sharding = Sharding.for_input(job_spec.source.estimated_bytes, spill)
-    spec = FitSpec(scan, limits, settings.label_columns, sharding)
+    spec = FitSpec(scan, limits, settings.label_columns, cache)
 
-    blocks = pipeline | "Read" >> FindBlocks(job_spec.source.files, job_spec.source.read_spec, execution.block_bytes)
+    blocks = pipeline | "Read" >> FindBlocks(job_spec.source.files, scan.read_spec, execution.block_bytes, cache)
     fit, account = _fit(blocks, job_spec, spec, scratch)
     written: Any = None
     if settings.mode != "analyze":
         pieces = storage.join(scratch, "pieces") if has_disk else None
         dealing = Dealing.of(settings.output, job_spec.source.estimated_bytes, pieces)
         apply = ApplySpec(scan, job_spec.shards, dealing, settings.keep, accounts=account is None)
-        merged, accounts = blocks | "Transform" >> ApplyAndWrite(apply, fit)
-        account = accounts | "MergeAccounts" >> MergeAll() if account is None else account
+        merged, own_account = blocks | "Transform" >> ApplyAndWrite(apply, fit)
+        account = own_account if account is None else account
         written = beam.pvalue.AsSingleton(merged)
     finisher = Finisher.of(plan, limits, scratch)
     pins: list[Pinned] = [file for file in job_spec.source.files if not file.size]  # no block checks these
@@ -66,6 +70,14 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     if job_spec.saved_fit and finisher.fitted_run:  # drift reads its statistics last
         pins += job_spec.saved_fit.pins
     fit | "Publish" >> beam.Map(_finish, finisher, pins, beam.pvalue.AsSingleton(account), written)
+
+
+def _summary_cache(folder: str, job_spec: JobSpec, settings: Settings) -> SummaryCache:
+    read_spec, chance = job_spec.source.read_spec, job_spec.selection.chance
+    # The folder that the files share changes as they come and go, and matters only to folds and samples.
+    chance = replace(chance, shuffle=False, root=chance.root if chance.folded or chance.sample else "")
+    rows = read_spec, read_spec.settings, replace(job_spec.selection, chance=chance), job_spec.derived
+    return SummaryCache(folder, fingerprint(rows, job_spec.checks, settings.output.statistics))
 
 
 def _finish(fit: GraphInfo, finisher: Finisher, pins: Sequence[Pinned], *results: Any) -> None:
@@ -83,11 +95,11 @@ def _fit(
 ) -> tuple[beam.PCollection, beam.PCollection | None]:
     """The GraphInfo, and the RowAccount if the rows were read for it."""
     if job_spec.recipe:
-        return blocks | "Fit" >> Fit(RecipeFitter(job_spec.recipe, job_spec.pins), spec)
+        return blocks | "Fit" >> Fit(RecipeFitter(job_spec.recipe, job_spec.pins, job_spec.kept), spec)
     if job_spec.trace:
         from tftflow.pipeline.code_fitter import CodeFitter
 
-        return blocks | "Fit" >> Fit(CodeFitter(job_spec.trace, scratch), spec)
+        return blocks | "Fit" >> Fit(CodeFitter(job_spec.trace, scratch, job_spec.kept), spec)
     assert job_spec.saved_fit is not None
     once = blocks.pipeline | "SavedFit" >> beam.Impulse()
     return once | "Adopt" >> beam.Map(_adopt, job_spec.saved_fit, spec), None

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from tftflow.columns.schema import raw_schema, schema_columns
-from tftflow.config.settings import FilterRule, Settings
+from tftflow.config.settings import CheckSettings, FilterRule, Settings
 from tftflow.errors import TftflowError, listed
 from tftflow.input.chance import condition_column
 from tftflow.input.source import AllBut, Source, inspect_input
@@ -20,7 +21,21 @@ def inheriting(settings: Settings, saved_fit: SavedFit, warnings: list[str]) -> 
         warnings.append(f"{listed(changed)} is computed as in the fit, not as in this config. Fit again to change it.")
     inherited = {"label_columns": settings.label_columns or saved_fit.labels, "keep": settings.keep or saved_fit.keep}
     unused: dict[str, object] = {"drop": (), "features": {}, "defaults": {}}
-    return settings.model_copy(update={**inherited, **unused, "columns": settings.columns | computed})
+    guards = _guards(settings, saved_fit.manifest.config) if saved_fit.manifest else {}
+    return settings.model_copy(update={**inherited, **guards, **unused, "columns": settings.columns | computed})
+
+
+def _guards(settings: Settings, fitted: Mapping[str, Any]) -> dict[str, object]:
+    """What the fit said the data must be like, unless this run says otherwise."""
+    checks = tuple(map(CheckSettings.model_validate, fitted.get("checks", ())))
+    limits = fitted["drift"].get("columns", {}) | settings.drift.columns
+    absent = fitted.get("input", {}).get("absent_columns", settings.input.absent_columns)
+    given = settings.input.model_fields_set
+    return {
+        "checks": settings.checks if "checks" in settings.model_fields_set else checks,
+        "drift": settings.drift.model_copy(update={"columns": limits}),
+        "input": settings.input.model_copy(update={} if "absent_columns" in given else {"absent_columns": absent}),
+    }
 
 
 def inspect_like_fit(settings: Settings, lookups: Mapping[str, Lookup], saved_fit: SavedFit) -> Source:
@@ -51,6 +66,10 @@ def without_absent(
         what = repr(rule) if isinstance(rule, str) else f"on the label {rule.column!r}"
         values = "the label" if isinstance(rule, str) else "it"
         warnings.append(f"The filter {what} is skipped, since the input has no values of {values}.")
+    for check in settings.checks:
+        read = closure([condition_column(check.expect)] if check.expect else check.unique or (), reads)
+        if gone := sorted(lacking.intersection(read)):
+            warnings.append(f"The check {str(check)!r} is skipped, since the input has no values of {listed(gone)}.")
     sample = settings.sample
     if sample and sample.where and condition_column(sample.where) in absent:
         warnings.append(f"`sample` is skipped, since the input has no values for {sample.where!r}.")

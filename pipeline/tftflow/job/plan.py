@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import datetime
 import functools
-import os
 import uuid
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from tftflow import storage
-from tftflow.columns.read_spec import ReadSpec
-from tftflow.columns.tfxio import tensor_columns
 from tftflow.config.paths import Placeholders, expand_paths
 from tftflow.config.request import Request, anchor_path
 from tftflow.config.settings import Settings
@@ -20,31 +17,33 @@ from tftflow.errors import ConfigKey, TftflowError, raise_all
 from tftflow.formats.shards import ShardSpec, shard_spec
 from tftflow.input.column_plan import is_misspelt
 from tftflow.input.rows import Selection, plan_selection
-from tftflow.input.source import AllBut, Source, inspect_input
-from tftflow.job.checks import (
+from tftflow.input.source import Source
+from tftflow.job.inheriting import inheriting, kept_over_outputs, without_absent
+from tftflow.job.inspecting import inspect_source
+from tftflow.job.mistakes import Mistakes
+from tftflow.job.refusals import (
     check_beam_args,
     check_beam_labels,
+    check_drift,
     check_overlap,
     check_settings,
 )
-from tftflow.job.inheriting import inheriting, inspect_like_fit, kept_over_outputs, without_absent
-from tftflow.job.saved_fit import SavedFit, find_saved_fit
+from tftflow.job.saved_fit import SavedFit, find_kept_ids, find_saved_fit
+from tftflow.output.kept_ids import KeptIds
 from tftflow.output.lookups import fitted_lookups
 from tftflow.output.staging import Staging, check_output
 from tftflow.recipe.building import check_lists, labels_without_fill, leak_warnings, make_recipe
-from tftflow.recipe.derived import Derived, named_columns, plan_derived, reads_of
+from tftflow.recipe.derived import Derived, named_columns, plan_derived
 from tftflow.recipe.lookups import Lookup, plan_lookup
 from tftflow.recipe.parsing import StepParser
 from tftflow.recipe.recipe import Recipe
+from tftflow.statistics.checks import Checks
 from tftflow.steps import Step
-from tftflow.tensors import limit_threads
 from tftflow.types import Kind
 from tftflow.user_code.code import UserCode
 
 if TYPE_CHECKING:
     from tftflow.engine.code.tracing import Trace
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -60,6 +59,8 @@ class JobSpec:
     saved_fit: SavedFit | None = None
     pins: tuple[storage.FileInfo, ...] = ()  # the files that the recipe's steps read, as they were at launch
     trace: Trace | None = None  # of the user code, unless that was not to be loaded
+    checks: Checks = field(default_factory=Checks)
+    kept: KeptIds = field(default_factory=KeptIds)
 
 
 @dataclass(frozen=True)
@@ -87,21 +88,9 @@ class Plan:
         return [(key, path) for key, path in named if path]
 
 
-class _Mistakes(list[TftflowError]):
-    def attempt(self, step: Callable[[], Result]) -> Result | None:
-        """The step's result; or None, with its mistake noted so that the others are found too."""
-        try:
-            return step()
-        except TftflowError as error:
-            self.append(error)
-        except OSError as error:
-            self.append(TftflowError(f"Cannot read {error.filename or 'a file'}: {error.strerror or error}."))
-        return None
-
-
 def make_plan(request: Request, load_user_code: bool = True, needs_output: bool = True) -> Plan:
     """Reads the head of the input and writes nothing. TensorFlow is loaded only to trace user code."""
-    mistakes = _Mistakes(request.problems)
+    mistakes = Mistakes(request.problems)
     mistakes += check_settings(request.settings, needs_output and not mistakes)
     warnings = mistakes.attempt(lambda: check_beam_args(request)) or []
     now = datetime.datetime.now(datetime.UTC)
@@ -113,7 +102,7 @@ def make_plan(request: Request, load_user_code: bool = True, needs_output: bool 
 
 
 def _plan(
-    request: Request, placeholders: Placeholders, warnings: list[str], mistakes: _Mistakes, load_user_code: bool
+    request: Request, placeholders: Placeholders, warnings: list[str], mistakes: Mistakes, load_user_code: bool
 ) -> Plan | None:
     output = request.settings.output
     scratch = request.run.scratch_dir and placeholders.path(request.run.scratch_dir, ("scratch_dir",))
@@ -133,17 +122,14 @@ def _plan(
     if settings.preprocessing.is_user_code and not saved_fit:
         code = mistakes.attempt(lambda: UserCode.find(settings.preprocessing))
     lookups = _lookups(settings, saved_fit, warnings)
-    source, trace = _inspect(settings, lookups, saved_fit, code if load_user_code else None, mistakes)
+    source, trace = inspect_source(settings, lookups, saved_fit, code if load_user_code else None, mistakes)
     warnings += source.warnings
-    if saved_fit and settings.drift.max is not None and not saved_fit.has_statistics:
-        message = (
-            f"{saved_fit.folder} has no statistics of its fitted data. Name the run that fitted, with statistics on."
-        )
-        mistakes.append(TftflowError(message, ("drift", "max")))
     absent: set[str] = set()
     if saved_fit:
         settings, lookups, absent = without_absent(settings, lookups, saved_fit, source, warnings)
-    derived = plan_derived(settings, lookups, source.read_spec.columns, functools.partial(_example, source))
+    derived = plan_derived(settings, lookups, source.read_spec.columns, functools.partial(_example, source), absent)
+    checks = mistakes.attempt(lambda: Checks.plan(settings.checks, derived, absent)) or Checks()
+    mistakes += check_drift(request.settings.drift, {*derived.kinds, *absent, *source.read_spec.ignored}, saved_fit)
     columns, named = derived.kinds, named_columns(settings, lookups)
     settings = _without_gone_columns(settings, columns, named, warnings)
     mistakes += [*check_overlap(settings, source, saved_fit, derived.files), *check_beam_labels(request, source)]
@@ -171,7 +157,10 @@ def _plan(
     strings = [name for name in settings.keep if name in columns and columns[name].type == "string"]
     shards = shard_spec(settings.output, selection.split_names, strings if source.format.is_text else ())
     pins = tuple(map(storage.stat, {path for _, path in recipe.files})) if recipe else ()
-    job_spec = JobSpec(source, selection, shards, derived, recipe, code, saved_fit, pins, trace)
+    fitting = recipe or trace
+    vocabularies = list(fitting.vocabularies.values()) if fitting else []
+    kept = find_kept_ids(settings.keep_ids_from, vocabularies, warnings) if settings.keep_ids_from else KeptIds()
+    job_spec = JobSpec(source, selection, shards, derived, recipe, code, saved_fit, pins, trace, checks, kept)
     return replace(plan, settings=settings, job_spec=job_spec)
 
 
@@ -212,51 +201,6 @@ def _without_gone_columns(
     gone = [name for name in settings.drop if name not in columns and not is_misspelt(name, others)]
     warnings += [f"`drop` names {name!r}, which the input does not have." for name in gone]
     return settings.model_copy(update={"drop": tuple(name for name in settings.drop if name not in gone)})
-
-
-def _inspect(
-    settings: Settings,
-    lookups: dict[str, Lookup],
-    saved_fit: SavedFit | None,
-    code: UserCode | None,
-    mistakes: _Mistakes,
-) -> tuple[Source, Trace | None]:
-    """A column that the job does not need may hold anything, and may come and go."""
-    if saved_fit:
-        return inspect_like_fit(settings, lookups, saved_fit), None
-    named = named_columns(settings, lookups).union(*reads_of(settings, lookups).values())
-    dropped = set(settings.drop) - named
-    if not settings.preprocessing.is_user_code:
-        unused = AllBut(named) if settings.other_columns == "drop" else dropped
-        return inspect_input(settings.input, user_code=False, unused=unused), None
-    trace = None
-
-    def unread(read_spec: ReadSpec) -> set[str]:
-        """Code that is not traced here is given the benefit of the doubt."""
-        nonlocal trace
-        trace = mistakes.attempt(lambda: _traced(code, read_spec, settings, lookups)) if code else None
-        made_of = tensor_columns(read_spec)
-        read = (column for tensor in trace.outline.inputs for column in made_of[tensor]) if trace else ()
-        return set(read_spec.names) - {*named, *read}
-
-    def takes(read_spec: ReadSpec) -> bool:
-        return not code or bool(_Mistakes().attempt(lambda: _traced(code, read_spec, settings, lookups)))
-
-    source = inspect_input(settings.input, user_code=True, unused=dropped, unread_by_code=unread, code_takes=takes)
-    if trace:
-        from tftflow.engine.code.probing import check_batches
-
-        trace.function.read_spec = source.read_spec  # which by now knows what is unused
-        mistakes.attempt(lambda: check_batches(trace, source.sample))
-    return source, trace
-
-
-def _traced(code: UserCode, read_spec: ReadSpec, settings: Settings, lookups: dict[str, Lookup]) -> Trace:
-    from tftflow.engine.code.function import PreprocessingFn
-    from tftflow.engine.code.tracing import Trace
-
-    limit_threads(os.cpu_count() or 1)  # the trace starts TensorFlow, and then it is too late
-    return Trace(PreprocessingFn(code, read_spec, settings.keep, plan_derived(settings, lookups, read_spec.columns)))
 
 
 def _steps_by_source(recipe: Recipe | None, saved_fit: SavedFit | None) -> Iterator[tuple[list[str], list[Step]]]:

@@ -136,7 +136,7 @@ def _check_reach(plan: Plan, execution: Execution) -> None:
             (("input", "files"), file.path) for file in plan.job_spec.source.files if not storage.is_remote(file.path)
         ][:1]
         paths += [
-            (("transform_fn",), plan.settings.transform_fn),
+            *(((key,), getattr(plan.settings, key)) for key in ("transform_fn", "keep_ids_from", "cache_dir")),
             *(plan.job_spec.recipe.files if plan.job_spec.recipe else ()),
             *((("lookups", name), one.files[0].path) for name, one in plan.job_spec.derived.lookups.items()),
         ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tftflow import storage
@@ -9,7 +10,10 @@ from tftflow.columns.read_spec import ReadSpec
 from tftflow.columns.schema import read_schema
 from tftflow.errors import TftflowError
 from tftflow.output import layout
+from tftflow.output.kept_ids import KeptIds
 from tftflow.output.manifest import Manifest, read_manifest
+from tftflow.output.vocabularies import stored_vocabularies
+from tftflow.summaries.vocabulary import VocabularyFile
 
 _KEY = ("transform_fn",)
 _GRAPH = (layout.SAVED_MODEL, f"{layout.TRANSFORMED_METADATA}/{layout.SCHEMA_FILE}")
@@ -72,6 +76,19 @@ def find_saved_fit(path: str) -> SavedFit:
                 f"{folder} has no {part}. Give the output folder of a run, or a TFT transform graph.", _KEY
             )
     return SavedFit(folder, None, _pins(folder, *_GRAPH))
+
+
+def find_kept_ids(path: str, new: Sequence[VocabularyFile], warnings: list[str]) -> KeptIds:
+    """Refuses ids that these vocabularies could not keep."""
+    try:
+        earlier = find_saved_fit(path)
+        kept = KeptIds(earlier.folder, stored_vocabularies(earlier.folder, earlier.manifest), earlier.pins)
+        for vocabulary in (one for one in new if one.reserved):
+            kept.tokens(vocabulary)
+    except TftflowError as error:
+        raise TftflowError(error.message, ("keep_ids_from",)) from None
+    warnings += kept.warnings(new)
+    return kept
 
 
 def _pins(folder: str, *names: str) -> tuple[storage.FileInfo, ...]:

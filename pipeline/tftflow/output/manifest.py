@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict
 
 from tftflow import storage
 from tftflow.columns.read_spec import ReadSpec
-from tftflow.config.settings import DriftSettings, Mode, OutputFormat
+from tftflow.config.settings import CheckSettings, DriftSettings, Mode, OutputFormat
 from tftflow.errors import TftflowError
 from tftflow.formats.registry import INPUT_FORMATS
 from tftflow.output.layout import MANIFEST, SUCCESS
@@ -79,6 +79,20 @@ class ColumnDrift(Record):
     unseen: float | None = None
 
 
+class CheckResult(Record):
+    check: str
+    passed: bool
+    failing: int  # rows: those that fail, repeat an earlier one, or are too few or too many
+    action: Literal["warn", "fail"] = "fail"
+    skipped: bool = False  # since the input lacks its column by right
+    examples: list[str] = []
+
+
+class CacheUse(Record):
+    files_reused: int
+    files_read: int  # in any pass of the fit
+
+
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
     run_id: str
@@ -99,6 +113,9 @@ class Manifest(Record):
     features: dict[str, Feature]
     fitted: dict[str, list[dict[str, Any]]] = {}  # per feature, one {"step": name, **values} for each of its steps
     drift: dict[str, ColumnDrift] | None = None
+    drift_limits: dict[str, float | None] = {}  # where a column is not held to drift.max; None is no limit
+    checks: list[CheckResult] = []  # in the config's order
+    cache: CacheUse | None = None
     rejected_sample: list[dict[str, Any]] = []  # the first few entries of rejected/
     warnings: list[str] = []
     versions: dict[str, str] = {}
@@ -122,6 +139,7 @@ class _Config(Record):
     keep: list[str]
     output: _Output
     drift: DriftSettings
+    checks: list[CheckSettings] = []
 
 
 def _validated(content: Any) -> Manifest:

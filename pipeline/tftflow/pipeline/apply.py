@@ -11,14 +11,16 @@ import apache_beam as beam
 
 from tftflow.engine.applying import Applier, Findings
 from tftflow.engine.schemas import GraphInfo
+from tftflow.errors import failing_clearly
 from tftflow.formats.base import Shard
 from tftflow.formats.shards import ShardSpec
 from tftflow.input.rows import Block
+from tftflow.pipeline.accounting import ACCOUNT, KEYS, MergeAccounts, Sketches
 from tftflow.pipeline.dealing import Dealing, WriteFixedShards, without_order
 from tftflow.pipeline.merge import MergeAll
-from tftflow.pipeline.passes import ACCOUNT, BlockPass, PassSpec, Sketches, failing_clearly
+from tftflow.pipeline.passes import BlockPass, PassSpec, Tagged
 from tftflow.pipeline.runtime import explaining_tensorflow, skip_optimizer, staged_transform_fn
-from tftflow.pipeline.write import ShardWriter
+from tftflow.pipeline.write import RejectWriter, ShardWriter
 from tftflow.tensors import limit_threads
 
 _BATCHES = "batches"
@@ -49,20 +51,17 @@ class Written:
 
 
 class ApplyAndWrite(beam.PTransform):
-    """PCollection[Block] -> (PCollection[Written] of one element, PCollection[RowAccount] with one for each block).
-
-    There are tallies only when the spec says that this pass accounts.
-    """
+    """PCollection[Block] -> (PCollection[Written], PCollection[RowAccount] if it accounts), each of one element."""
 
     def __init__(self, spec: ApplySpec, fit: beam.PCollection) -> None:
         super().__init__()
         self._spec = spec
         self._fit = fit
 
-    def expand(self, blocks: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
+    def expand(self, blocks: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection | None]:
         spec = self._spec
         apply = beam.ParDo(_Apply(spec), beam.pvalue.AsSingleton(self._fit))
-        done = blocks | "Apply" >> apply.with_outputs(ACCOUNT, _BATCHES, main="written")
+        done = blocks | "Apply" >> apply.with_outputs(ACCOUNT, KEYS, _BATCHES, main="written")
         written = done.written
         if spec.dealing:
             write = WriteFixedShards(
@@ -70,7 +69,8 @@ class ApplyAndWrite(beam.PTransform):
             )
             shards = done[_BATCHES] | write | "AsWritten" >> beam.Map(lambda shard: Written([shard]))
             written = (written, shards) | beam.Flatten()
-        return written | MergeAll(), done[ACCOUNT]
+        notes = {tag: done[tag] for tag in (ACCOUNT, KEYS)}
+        return written | MergeAll(), (notes | "Account" >> MergeAccounts(spec.pass_spec)) if spec.accounts else None
 
 
 class _Apply(beam.DoFn):
@@ -84,8 +84,13 @@ class _Apply(beam.DoFn):
         spec, staging, written = self._spec, self._spec.pass_spec.staging, Written()
         if fit.has_steps:
             skip_optimizer()
-        rows = BlockPass(block, spec.pass_spec, "Transforming", spec.accounts)
-        with failing_clearly(), explaining_tensorflow(block), ShardWriter(staging, spec.shards, block.index) as writer:
+        with (
+            failing_clearly(),
+            explaining_tensorflow(block),
+            RejectWriter(staging, block.index) as rejects,
+            ShardWriter(staging, spec.shards, block.index) as writer,
+        ):
+            rows = BlockPass(block, spec.pass_spec, "Transforming", rejects.write if spec.accounts else None)
             weight, batches = spec.pass_spec.selection.chance.weight, rows.to_write(spec.keep)
             applier = Applier(staged_transform_fn(spec.pass_spec), fit, spec.pass_spec.read_spec, spec.keep, weight)
             results = ((split, result) for split, batch in batches for result in applier.apply(batch, written.findings))
@@ -98,6 +103,12 @@ class _Apply(beam.DoFn):
                     yield beam.pvalue.TaggedOutput(_BATCHES, (block.index, number, split, keyed))
                 else:
                     writer.write(split, result)
+                yield from self._outputs(rows.notes())
         written.shards = writer.shards
         yield written
-        yield from rows.outputs()
+        yield from self._outputs(rows.notes(last=True))
+
+    def _outputs(self, notes: Iterator[Tagged]) -> Iterator[beam.pvalue.TaggedOutput]:
+        for tag, note in notes:
+            for value in self._spec.pass_spec.sharding.drain(note) if tag == KEYS else [note]:
+                yield beam.pvalue.TaggedOutput(tag, value)

@@ -9,10 +9,11 @@ from typing import Any
 import apache_beam as beam
 
 from tftflow.columns.read_spec import InputFile, ReadSpec
+from tftflow.errors import failing_clearly
 from tftflow.input import blocks
 from tftflow.input.blocks import Block, LargeFile
-from tftflow.pipeline.passes import failing_clearly
 from tftflow.pipeline.pins import unchanged
+from tftflow.pipeline.summary_cache import CUT_BYTES, SummaryCache
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,12 @@ class FindBlocks(beam.PTransform):
     Files larger than ``block_bytes`` are surveyed range by range on the workers, to find where records start.
     """
 
-    def __init__(self, files: Sequence[InputFile], read_spec: ReadSpec, block_bytes: int) -> None:
+    def __init__(
+        self, files: Sequence[InputFile], read_spec: ReadSpec, block_bytes: int, cache: SummaryCache | None
+    ) -> None:
         super().__init__()
-        self._blocks, self._large = blocks.plan_blocks(files, read_spec, block_bytes)
-        self._read_spec = read_spec
+        self._blocks, self._large = blocks.plan_blocks(files, read_spec, block_bytes, CUT_BYTES if cache else None)
+        self._read_spec, self._cache = read_spec, cache
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection[Block]:
         whole = begin | "Whole files" >> beam.Create(self._blocks, reshuffle=False)
@@ -41,7 +44,7 @@ class FindBlocks(beam.PTransform):
             | "Large files" >> beam.Create(self._large, reshuffle=False)
             | "List ranges" >> beam.FlatMap(_ranges)
             | "Spread ranges" >> Spread()
-            | "Survey" >> beam.Map(_survey, self._read_spec)
+            | "Survey" >> beam.Map(_survey, self._read_spec, self._cache)
             | "Gather surveys" >> beam.GroupByKey()
             | "Cut" >> beam.FlatMap(_cut, self._read_spec)
         )
@@ -62,10 +65,15 @@ def _ranges(large: LargeFile) -> Iterator[_Range]:
     return (_Range(large.first_index + number, large) for number in range(large.count))
 
 
-def _survey(work: _Range, read_spec: ReadSpec) -> tuple[int, tuple[_Range, Any]]:
-    large = work.large
-    with unchanged(large.file), failing_clearly():
-        return large.first_index, (work, blocks.survey_range(large, work.index - large.first_index, read_spec))
+def _survey(work: _Range, read_spec: ReadSpec, cache: SummaryCache | None) -> tuple[int, tuple[_Range, Any]]:
+    large, number = work.large, work.index - work.large.first_index
+
+    def survey() -> Any:
+        with unchanged(large.file), failing_clearly():
+            return blocks.survey_range(large, number, read_spec)
+
+    found = cache.remembered(cache.key(large.file, "survey", number, large.count), survey) if cache else survey()
+    return large.first_index, (work, found)
 
 
 def _cut(group: tuple[int, Iterable[tuple[_Range, Any]]], read_spec: ReadSpec) -> list[Block]:

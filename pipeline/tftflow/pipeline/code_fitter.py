@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 import tensorflow as tf
 from apache_beam.internal.cloudpickle import cloudpickle
 from apache_beam.utils.shared import Shared
@@ -18,19 +19,21 @@ from apache_beam.utils.shared import Shared
 from tftflow import storage
 from tftflow.engine.adopting import adopt_graph
 from tftflow.engine.code.analyzers import Analyzer, File, FittedAnalyzer, as_proto, operations
-from tftflow.engine.code.saving import save, warnings_of
+from tftflow.engine.code.saving import files_of, save, warnings_of
 from tftflow.engine.code.tracing import Summarizer, Trace
 from tftflow.engine.schemas import GraphInfo
-from tftflow.pipeline.fitters import Fitter, Summarize
+from tftflow.output.kept_ids import KeptIds
+from tftflow.pipeline.fitters import Fitter, earlier_tokens
 from tftflow.pipeline.passes import PassSpec
 from tftflow.pipeline.pins import unchanged
 from tftflow.pipeline.runtime import adopting
 
 
 class CodeFitter(Fitter):
-    def __init__(self, first: Trace, scratch: str) -> None:
+    def __init__(self, first: Trace, scratch: str, kept: KeptIds) -> None:
         """Workers in this process share the ``first`` trace, while the caller keeps it. Others make their own."""
         self._function, self._outline, self._scratch = first.function, first.outline, scratch
+        self._kept, self._vocabularies = kept, first.vocabularies
         self._first, self._summarizer = Shared(), Shared()
         self._first.acquire(lambda: first)
 
@@ -46,20 +49,23 @@ class CodeFitter(Fitter):
         with unchanged(*self._function.derived.files):
             return Trace(self._function, fitted, to_save).agreeing_with(self._outline)
 
-    def summarizer(self, done: int, fitted: Iterable[Any]) -> Summarize:
+    def summarizer(self, done: int, fitted: Iterable[Any]) -> Summarizer:
         first = None if done else self._first_trace()
         names = self._outline.passes[done] if self.passes else ()
-        shared: Summarize = self._summarizer.acquire(lambda: Summarizer(first or self._trace(fitted), names), tag=done)
+        shared: Summarizer = self._summarizer.acquire(lambda: Summarizer(first or self._trace(fitted), names), tag=done)
         return shared
 
+    def kept_tokens(self, slot: Any) -> pa.Array | None:
+        return earlier_tokens(self._kept, self._vocabularies.get(slot))
+
     def fit(self, slot: Any, summary: Any) -> Any:
-        return self._first_trace().analyzers[slot].fit(summary)
+        return self._first_trace().analyzers[slot].fit(summary, self.kept_tokens(slot))
 
     def save(self, fitted: Iterable[Any], spec: PassSpec, labels: Collection[str]) -> GraphInfo:
         with adopting(spec) as target, tempfile.TemporaryDirectory(prefix="tftflow-") as saved:
             trace = self._trace(fitted, to_save=True)
             graph = adopt_graph(saved, save(trace, saved), trace.graph.asset_map, target, labels)
-        return replace(graph, warnings=tuple(warnings_of(trace)))
+        return replace(graph, fitted=graph.fitted | dict(files_of(trace)), warnings=tuple(warnings_of(trace)))
 
     def own_transforms(self, done: int) -> Mapping[Any, beam.PTransform]:
         analyzers = [self._first_trace().analyzers[name] for name in self._outline.passes[done]] if self.passes else []

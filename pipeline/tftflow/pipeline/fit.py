@@ -3,26 +3,25 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import apache_beam as beam
 
 from tftflow.engine.schemas import GraphInfo
-from tftflow.input.rows import Block
+from tftflow.errors import failing_clearly
+from tftflow.pipeline.accounting import ACCOUNT, KEYS, MergeAccounts, RowAccount
 from tftflow.pipeline.blocks import Spread
 from tftflow.pipeline.fitters import Fitter
 from tftflow.pipeline.merge import MergeAll
-from tftflow.pipeline.passes import ACCOUNT, BlockPass, PassSpec, RowAccount, failing_clearly
+from tftflow.pipeline.passes import PassSpec
 from tftflow.pipeline.row_limits import RowLimits
-from tftflow.pipeline.runtime import explaining_tensorflow
-from tftflow.pipeline.vocabularies import MAX_HELD_TOKENS, BuildVocabularies, Sharding
+from tftflow.pipeline.summarizing import MISSES, SUMMARIES, TAGS, TOKENS, CacheMiss, Summarize
+from tftflow.pipeline.summary_cache import SummaryCache
+from tftflow.pipeline.vocabularies import BuildVocabularies
 from tftflow.summaries.base import Summaries
-from tftflow.summaries.vocabulary import TokenCounts
 from tftflow.tensors import limit_threads
-
-_TOKENS = "tokens"
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class FitSpec:
     scan: PassSpec
     limits: RowLimits
     labels: Collection[str]
-    sharding: Sharding
+    cache: SummaryCache | None
 
 
 class Fit(beam.PTransform):
@@ -42,56 +41,26 @@ class Fit(beam.PTransform):
         self._spec = spec
 
     def expand(self, blocks: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
-        fitter, spec, fitted = self._fitter, self._spec, list[Any]()
+        fitter, spec, fitted, misses = self._fitter, self._spec, list[Any](), []
         for done in range(max(fitter.passes, 1)):
             name, own = f"Pass{done + 1}", fitter.own_transforms(done)
             tags = {slot: f"own{number}" for number, slot in enumerate(own)}
-            summarizing = beam.ParDo(_Summarize(fitter, spec, done, tags), *fitted)
+            summarizing = beam.ParDo(Summarize(fitter, spec.scan, spec.cache, done, tags), *fitted)
             # The local runner never starts a Flatten, as in Beam's combiners, below an input that is read again.
             read = blocks | f"{name}Blocks" >> Spread() if own else blocks
-            seen = read | name >> summarizing.with_outputs(ACCOUNT, _TOKENS, *tags.values(), main="summaries")
-            totals = seen.summaries | f"{name}Merge" >> MergeAll() | f"{name}Totals" >> beam.FlatMap(Summaries.drain)
-            vocabularies = seen[_TOKENS] | f"{name}Vocabularies" >> BuildVocabularies(spec.sharding)
-            for label, summaries in (("Fit", totals), ("FitVocabularies", vocabularies)):
+            seen = read | name >> summarizing.with_outputs(*TAGS, *tags.values(), main=SUMMARIES)
+            totals = seen[SUMMARIES] | f"{name}Merge" >> MergeAll() | f"{name}Totals" >> beam.FlatMap(Summaries.drain)
+            counted = seen[TOKENS] | f"{name}Vocabularies" >> BuildVocabularies(spec.scan.sharding, fitter.kept_tokens)
+            for label, summaries in (("Fit", totals), ("FitVocabularies", counted)):
                 fitted.append(beam.pvalue.AsIter(summaries | name + label >> beam.Map(_fit, fitter)))
             fitted += [beam.pvalue.AsIter(seen[tag] | name + tag.title() >> own[slot]) for slot, tag in tags.items()]
+            misses.append(beam.pvalue.AsIter(seen[MISSES]))
             if done == 0:
-                account = seen[ACCOUNT] | "MergeAccounts" >> MergeAll()
+                account = {tag: seen[tag] for tag in (ACCOUNT, KEYS)} | "Account" >> MergeAccounts(spec.scan)
                 # As a side input, this stops a job with too many bad rows before its next pass.
                 fitted.append(beam.pvalue.AsIter(account | "CheckLimits" >> beam.FlatMap(_check, spec.limits)))
-        start = blocks.pipeline | "Once" >> beam.Impulse()
-        return start | "Save" >> beam.Map(_save, fitter, spec, *fitted), account
-
-
-class _Summarize(beam.DoFn):
-    def __init__(self, fitter: Fitter, spec: FitSpec, done: int, tags: dict[Any, str]) -> None:
-        self._fitter, self._spec, self._done, self._tags = fitter, spec, done, tags
-
-    def setup(self) -> None:
-        limit_threads()
-
-    def process(self, block: Block, *fitted: Any) -> Iterator[Any]:
-        passes, done = self._fitter.passes, self._done
-        label = "Fitting" if passes < 2 else f"Fitting, pass {done + 1} of {passes}"
-        scan, summaries, tokens = BlockPass(block, self._spec.scan, label, accounts=done == 0), Summaries(), Summaries()
-        with failing_clearly(), explaining_tensorflow(block):
-            # Held here, since Shared keeps only its latest object alive.
-            self._summarize = self._fitter.summarizer(done, itertools.chain(*fitted))
-            for batch in scan.to_analyze():
-                for slot, summary in self._summarize(batch):
-                    if slot in self._tags:
-                        yield beam.pvalue.TaggedOutput(self._tags[slot], summary)
-                    else:
-                        (tokens if isinstance(summary, TokenCounts) else summaries).add(slot, summary)
-                if tokens.size > MAX_HELD_TOKENS:
-                    yield from self._drain(tokens)
-        yield from self._drain(tokens)
-        summaries.totals()  # combined here, in parallel, rather than shipped in parts
-        yield summaries
-        yield from scan.outputs()
-
-    def _drain(self, tokens: Summaries) -> Iterator[Any]:
-        return (beam.pvalue.TaggedOutput(_TOKENS, shard) for shard in self._spec.sharding.drain(tokens))
+        saved = blocks.pipeline | "Once" >> beam.Impulse() | "Save" >> beam.Map(_save, fitter, spec, *fitted)
+        return saved | "CountMisses" >> beam.Map(_with_misses, *misses) if spec.cache else saved, account
 
 
 def _fit(summarized: tuple[Any, Any], fitter: Fitter) -> Any:
@@ -109,3 +78,9 @@ def _save(_impulse: bytes, fitter: Fitter, spec: FitSpec, *fitted: Any) -> Graph
     limit_threads()
     with failing_clearly(), spec.scan.staging.explaining_errors():
         return fitter.save(itertools.chain(*fitted), spec.scan, spec.labels)
+
+
+def _with_misses(graph: GraphInfo, *by_pass: Iterable[CacheMiss]) -> GraphInfo:
+    misses = list(itertools.chain(*by_pass))
+    warnings = sorted({warning for miss in misses for warning in miss.warnings})
+    return replace(graph, files_read=len({miss.path for miss in misses}), warnings=(*graph.warnings, *warnings))

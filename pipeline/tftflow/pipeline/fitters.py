@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 import abc
-import functools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.utils.shared import Shared
 
-from tftflow.engine.fitting import assemble, fit_step, summarize
+from tftflow import storage
+from tftflow.engine.fitting import RecipeSummarizer, assemble, fit_step
 from tftflow.engine.saving import save_transform_fn
 from tftflow.engine.schemas import GraphInfo
+from tftflow.output.kept_ids import KeptIds
 from tftflow.pipeline.passes import PassSpec
-from tftflow.pipeline.pins import Pinned, unchanged
+from tftflow.pipeline.pins import unchanged
 from tftflow.recipe.recipe import FittedRecipe, Recipe
-from tftflow.steps.tables import Tables
+from tftflow.summaries.vocabulary import VocabularyFile
 
-Summarize = Callable[[pa.RecordBatch], Iterator[tuple[Any, Any]]]
+
+class Summarizer(Protocol):
+    def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[Any, Any]]:
+        """Its (slot, summary) pairs."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that decides those, besides the batch."""
 
 
 class Fitter(abc.ABC):
@@ -31,8 +39,12 @@ class Fitter(abc.ABC):
     def passes(self) -> int: ...
 
     @abc.abstractmethod
-    def summarizer(self, done: int, fitted: Iterable[Any]) -> Summarize:
-        """From a batch to its (slot, summary) pairs, in the pass that follows ``done`` passes."""
+    def summarizer(self, done: int, fitted: Iterable[Any]) -> Summarizer:
+        """For the pass that follows ``done`` passes."""
+
+    @abc.abstractmethod
+    def kept_tokens(self, slot: Any) -> pa.Array | None:
+        """The tokens of an earlier fit that keep their ids in this slot's vocabulary."""
 
     @abc.abstractmethod
     def fit(self, slot: Any, summary: Any) -> Any:
@@ -46,25 +58,35 @@ class Fitter(abc.ABC):
         return {}
 
 
+def earlier_tokens(kept: KeptIds, vocabulary: VocabularyFile | None) -> pa.Array | None:
+    with unchanged(*kept.pins_of(vocabulary)):
+        return kept.tokens(vocabulary)
+
+
 @dataclass(frozen=True)
 class RecipeFitter(Fitter):
     recipe: Recipe
-    pins: tuple[Pinned, ...]  # the files that its steps read
+    pins: tuple[storage.FileInfo, ...]  # the files that its steps read
+    kept: KeptIds
     _shared: Shared = field(default_factory=Shared)
 
     @property
     def passes(self) -> int:
         return self.recipe.passes
 
-    def summarizer(self, done: int, fitted: Iterable[Any]) -> Summarize:
-        def make() -> Summarize:
-            return functools.partial(summarize, self._assemble(fitted, done), done, tables=Tables())
+    def summarizer(self, done: int, fitted: Iterable[Any]) -> Summarizer:
+        def make() -> Summarizer:
+            return RecipeSummarizer(self._assemble(fitted, done), done, tuple(sorted(self.pins)))
 
-        shared: Summarize = self._shared.acquire(make, tag=done)
+        shared: Summarizer = self._shared.acquire(make, tag=done)
         return shared
 
+    def kept_tokens(self, slot: Any) -> pa.Array | None:
+        return earlier_tokens(self.kept, self.recipe.vocabularies.get(slot))
+
     def fit(self, slot: Any, summary: Any) -> Any:
-        return fit_step(self.recipe, slot, summary)
+        earlier = self.kept_tokens(slot)
+        return fit_step(self.recipe, slot, summary if earlier is None else summary.after(earlier))
 
     def save(self, fitted: Iterable[Any], spec: PassSpec, labels: Collection[str]) -> GraphInfo:
         whole = self._assemble(fitted, self.passes)

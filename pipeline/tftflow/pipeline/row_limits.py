@@ -6,10 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from tftflow import storage
-from tftflow.config.settings import InputSettings
+from tftflow.config.settings import InputSettings, rows_allowed
 from tftflow.errors import JobFailure, listed
 from tftflow.output.staging import Staging
-from tftflow.pipeline.passes import RowAccount
+from tftflow.pipeline.accounting import RowAccount
 
 _SHOWN = 5
 
@@ -21,7 +21,7 @@ class RowLimits:
     fitted_splits: Collection[str]  # empty when nothing is fitted
 
     def check(self, account: RowAccount) -> bool:
-        if account.rejected > self.input.bad_rows_allowed(account.read):
+        if account.rejected > rows_allowed(self.input.max_bad_rows, account.read):
             raise JobFailure.of(self._too_many(account))
         if not account.rows.total():
             raise JobFailure.of(

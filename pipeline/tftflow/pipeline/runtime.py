@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from tftflow.engine.adopting import AnyTransformFn, Target, open_transform_fn
-from tftflow.errors import TftflowError, listed
+from tftflow.errors import TftflowError, failing_clearly, listed
 from tftflow.input.rows import Block
 from tftflow.output.ownership import read_claims
 from tftflow.output.staging import overtaken
-from tftflow.pipeline.passes import PassSpec, failing_clearly
+from tftflow.pipeline.passes import PassSpec
 from tftflow.tensors import limit_threads
 from tftflow.user_code.op_errors import op_error_text
 

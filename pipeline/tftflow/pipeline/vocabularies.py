@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 
-from tftflow.pipeline.passes import failing_clearly
+from tftflow.errors import failing_clearly
 from tftflow.pipeline.spill import Spill
 from tftflow.summaries.base import Accumulator, Summaries
 from tftflow.summaries.vocabulary import TokenCounts, Vocabulary
@@ -16,6 +17,12 @@ from tftflow.summaries.vocabulary import TokenCounts, Vocabulary
 _INPUT_BYTES_A_SHARD = 16 << 20
 _MAX_SHARDS = 512
 MAX_HELD_TOKENS = 2_000_000  # before a worker hands its counts on
+
+KeptTokens = Callable[[Any], pa.Array | None]  # from a slot: the tokens that keep their ids, if any
+
+
+def _none_kept(_slot: Any) -> None:
+    return None
 
 
 @dataclass(frozen=True)
@@ -37,14 +44,16 @@ class Sharding:
                 shards.setdefault(number, {})[slot] = TokenCounts(total.spec, counts)
         return ((number, self.spill.wrap(shard)) for number, shard in shards.items())
 
-    def prune(self, shard: tuple[int, Iterable[Any]]) -> Iterator[tuple[str, tuple[Hashable, Any]]]:
+    def prune(
+        self, shard: tuple[int, Iterable[Any]], kept: KeptTokens = _none_kept
+    ) -> Iterator[tuple[str, tuple[Hashable, Any]]]:
         """A shard has all counts of its tokens, so it can apply the threshold and top_k."""
         counted = Summaries()
         for slot, counts in (pair for spilled in shard[1] for pair in self.spill.unwrap(spilled).items()):
             counted.add(slot, counts)
         for slot, total in counted.drain():
             with failing_clearly():
-                pruned = total.pruned()
+                pruned = total.pruned(kept(slot))
             yield repr(slot), (slot, self.spill.wrap(pruned))  # a key must encode alike on every worker
 
     def order(self, pruned: tuple[str, Iterable[tuple[Hashable, Any]]]) -> tuple[Hashable, Vocabulary]:
@@ -56,12 +65,12 @@ class Sharding:
 
 
 @beam.ptransform_fn
-def BuildVocabularies(shards: beam.PCollection, sharding: Sharding) -> beam.PCollection:
+def BuildVocabularies(shards: beam.PCollection, sharding: Sharding, kept: KeptTokens = _none_kept) -> beam.PCollection:
     """PCollection[what Sharding.drain gives] -> PCollection[(slot, Vocabulary)]."""
     return (
         shards
         | "ByShard" >> beam.GroupByKey()
-        | "Prune" >> beam.FlatMap(sharding.prune)
+        | "Prune" >> beam.FlatMap(sharding.prune, kept)
         | "ByVocabulary" >> beam.GroupByKey()
         | "Order" >> beam.Map(sharding.order)
     )

@@ -98,6 +98,7 @@ def expressions(settings: Settings) -> dict[str, tuple[str, ConfigKey]]:
     tests = [(entry, ("filter", index)) for index, entry in enumerate(settings.filter) if isinstance(entry, str)]
     where = settings.sample and settings.sample.where
     conditions: list[tuple[str, ConfigKey]] = [*tests, *([(where, ("sample", "where"))] if where else [])]
+    conditions += [(one.expect, ("checks", index, "expect")) for index, one in enumerate(settings.checks) if one.expect]
     found = {name: (text, ("columns", name)) for name, text in settings.columns.items()}
     return {**found, **{condition_column(text): (text, key) for text, key in conditions}}
 
@@ -129,6 +130,7 @@ def named_columns(settings: Settings, lookups: Mapping[str, Lookup]) -> set[str]
     own = [name for name, entry in settings.features.items() if not (isinstance(entry, dict) and entry.get("from"))]
     tested = [rule.column for rule in settings.filter if not isinstance(rule, str)]
     tested += [name for name in expressions(settings) if name.startswith(HIDDEN)]
+    tested += [name for check in settings.checks for name in check.unique or ()]
     lists = [own, tested, settings.keep, settings.label_columns, settings.splits.by, [settings.splits.column]]
     return set(closure(words([*lists, settings.features, settings.defaults]), reads_of(settings, lookups)))
 
@@ -138,10 +140,13 @@ def plan_derived(
     lookups: Mapping[str, Lookup],
     raw: Iterable[Column],
     examples: Callable[[str], object] = lambda _: None,
+    absent: Collection[str] = (),
 ) -> Derived:
-    """``examples`` gives a value of a raw column, for a message."""
+    """``examples`` gives a value of a raw column, for a message. ``absent`` columns are left out."""
     derived = Derived({column.name: Kind(column.type, column.shape) for column in raw}, lookups=dict(lookups))
     texts, reads, errors = expressions(settings), reads_of(settings, lookups), list[TftflowError]()
+    texts = {name: text for name, text in texts.items() if name not in absent}
+    reads = {name: read for name, read in reads.items() if name not in absent}
     keys: dict[str, ConfigKey] = {name: key for name, (_, key) in texts.items()}
     for lookup in lookups.values():
         for name, own in [(matched_column(lookup.name), ""), *((f"{lookup.name}.{c}", c) for c in lookup.columns)]:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
 
 from tftflow.errors import ConfigKey
-from tftflow.recipe.derived import Derived
+from tftflow.recipe.derived import Derived, closure
 from tftflow.steps import STEPS, Step
 from tftflow.steps.context import Context, Scope, Slot
 from tftflow.steps.fitted import AnyFitted
+from tftflow.summaries.vocabulary import VocabularyFile
 from tftflow.types import Kind
 from tftflow.user_code.code import UserCode
 
@@ -106,6 +107,19 @@ class Recipe(_Value):
         """The files of the users' own steps."""
         named = ((chain.key, step.named("code")) for chain in self.chains.values() for step in chain.steps)
         return [(key, reference.rpartition(":")[0]) for key, reference in named if reference]
+
+    @functools.cached_property
+    def vocabularies(self) -> dict[Slot, VocabularyFile]:
+        """Those that it fits."""
+        slots = (
+            (chain, slot) for chain in self.chains.values() for i in range(len(chain.steps)) for slot in chain.slots(i)
+        )
+        files = {slot: chain.steps[slot.step].vocabulary_file(chain.asset_name(slot)) for chain, slot in slots}
+        return {slot: file for slot, file in files.items() if file}
+
+    def built_on(self, names: Iterable[str]) -> list[str]:
+        """These features, and all that they read."""
+        return closure(names, {name: [one.sources[i] for i in one.features] for name, one in self.chains.items()})
 
     def steps_after(self, passes: int) -> Iterator[tuple[Chain, int]]:
         """The steps that can be fitted after so many passes, and not before."""

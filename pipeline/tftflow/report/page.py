@@ -15,7 +15,7 @@ from tftflow.report import panels as report_panels
 from tftflow.report import text as report_text
 from tftflow.report.panels import Panel, common_axis, make_panel
 from tftflow.report.text import StepText, feature_type, inert, step_texts
-from tftflow.statistics.drift import DEFAULT_MAX_DRIFT
+from tftflow.statistics.drift_limits import limits_in
 from tftflow.statistics.files import ColumnStatistics, Statistics, by_column
 
 _DRAWN_SOURCES = 2  # a feature's further sources get cards of their own
@@ -32,7 +32,7 @@ class Card:
     sources: str
     steps: Sequence[StepText]
     panels: Sequence[Panel]
-    drift: float | None
+    drift: float | None  # when it is over its limit
     has_missing: bool
 
 
@@ -45,7 +45,9 @@ def render_report(manifest: Manifest, statistics: Statistics | None, fitted: Sta
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(inert=inert, number=report_text.number, share=report_text.share)
+    environment.filters.update(
+        inert=inert, number=report_text.number, share=report_text.share, verdict=report_text.verdict
+    )
     script = environment.get_template("report.js.jinja").render()
     return environment.get_template("report.html.jinja").render(
         script=script,
@@ -56,14 +58,9 @@ def render_report(manifest: Manifest, statistics: Statistics | None, fitted: Sta
         derived=report_text.derived_columns(manifest),
         has_statistics=statistics is not None,
         drift=sorted((manifest.drift or {}).items(), key=lambda item: -item[1].score),
-        limit=drift_limit(manifest),
+        limits=limits_in(manifest),
         chart=f"0 0 {report_panels.WIDTH} {report_panels.HEIGHT}",
     )
-
-
-def drift_limit(manifest: Manifest) -> float:
-    limit = (manifest.config.get("drift") or {}).get("max")
-    return DEFAULT_MAX_DRIFT if limit is None else float(limit)
 
 
 def _columns(datasets: Mapping[str, Any], first: Sequence[str]) -> dict[str, list[ColumnStatistics]]:
@@ -82,6 +79,9 @@ class _Cards:
         self._before = _columns(statistics.before if statistics else {}, manifest.analyzed_splits)
         self._after = _columns(statistics.after if statistics else {}, manifest.analyzed_splits)
         self._fitted = _columns(fitted.before if fitted else {}, ())
+        scores = {name: drift.score for name, drift in (manifest.drift or {}).items()}
+        limits = limits_in(manifest).items()
+        self._drifted = {name: scores[name] for name, limit in limits if limit is not None and scores[name] > limit}
         self._types = {column["name"]: column["type"] for column in manifest.reading.get("columns", [])}
 
     def all(self) -> list[Card]:
@@ -135,8 +135,7 @@ class _Cards:
         return [make_panel(stage, caption, splits, axis, is_time) for stage, splits in stages.items() if splits]
 
     def _drift(self, columns: Sequence[str]) -> float | None:
-        drift = self._manifest.drift or {}
-        return max((drift[column].score for column in columns if column in drift), default=None)
+        return max((self._drifted[column] for column in columns if column in self._drifted), default=None)
 
     def _has_missing(self, columns: Sequence[str]) -> bool:
         return any(split.missing for column in columns for split in self._before.get(column, []))

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tftflow.output.manifest import Feature, Manifest
+from tftflow.output.manifest import CheckResult, Feature, Manifest
 
 _LISTED = 6
-_BOOKKEEPING = ("step", "plain")  # entries of the manifest that tell a reader nothing
+_BOOKKEEPING = ("step", "plain", "store_frequency", "per_key")  # entries of the manifest that tell a reader nothing
 
 
 def inert(text: str, most: int = 2000) -> str:
@@ -56,6 +56,10 @@ def _first(items: list[str], total: int) -> str:
     return ", ".join(items) + (f", … {total:,} in all" if total > len(items) else "")
 
 
+def verdict(check: CheckResult) -> str:
+    return "skipped" if check.skipped else "passed" if check.passed else "failed"
+
+
 def feature_type(feature: Feature) -> str:
     """Such as ``int64 [?] ragged, 12 ids``."""
     text: str = feature.dtype
@@ -94,7 +98,8 @@ def other_fitted(manifest: Manifest) -> list[tuple[str, str, str]]:
 
 
 def _pairs(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{inert(k)}={brief(v)}" for k, v in values.items() if k not in _BOOKKEEPING and v is not None)
+    hidden = _BOOKKEEPING if "step" in values else ()
+    return ", ".join(f"{inert(k)}={brief(v)}" for k, v in values.items() if k not in hidden and v is not None)
 
 
 def derived_columns(manifest: Manifest) -> list[tuple[str, str]]:

@@ -44,6 +44,11 @@ def column_names(text: str) -> tuple[str, ...]:
     return ()
 
 
+def columns_outside_extract(text: str) -> set[str]:
+    extracts = [node for node, function in FUNCTIONS.items() if function.name == "EXTRACT"]
+    return {_name(column) for column in _parse(text).find_all(exp.Column) if not column.find_ancestor(*extracts)}
+
+
 def compile_sql(text: str, columns: Mapping[str, Kind]) -> Expression:
     term = _Compiler(text, columns).term(_parse(text))
     if not (names := column_names(text)):

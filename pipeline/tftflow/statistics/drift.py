@@ -18,8 +18,6 @@ from tftflow.statistics.columns import QUANTILES
 from tftflow.statistics.files import ColumnStatistics, by_column
 from tftflow.summaries.distinct import DISTINCT_HASHES
 
-DEFAULT_MAX_DRIFT = 0.1
-
 _FALSE_ALARMS = 0.001  # how often chance alone may lift a column's measure above 0
 _DEVIATIONS = 3
 _NAMED_COLUMNS = 20
@@ -44,17 +42,24 @@ def measure_drift(
     }
 
 
-def drift_message(drift: Mapping[str, ColumnDrift], limit: float) -> str | None:
-    """Names the columns over the limit, the worst first; None when there are none."""
-    over = sorted((name for name in drift if drift[name].score > limit), key=lambda name: -drift[name].score)
+def drift_message(
+    drift: Mapping[str, ColumnDrift], usual: float, own: Mapping[str, float | None] | None = None
+) -> str | None:
+    """Names the columns over their ``own`` limit, or else the usual one, the worst first; None when there are none."""
+    limits = {name: limit for name in drift if (limit := (own or {}).get(name, usual)) is not None}
+    over = sorted((name for name in limits if drift[name].score > limits[name]), key=lambda name: -drift[name].score)
     if not over:
         return None
-    named = ", ".join(f"{name!r} {drift[name].score:.3g} ({cause(drift[name])})" for name in over[:_NAMED_COLUMNS])
+    is_usual = all(limits[name] == usual for name in over)
+    named = ", ".join(
+        f"{name!r} {drift[name].score:.3g} ({cause(drift[name])}{'' if is_usual else f'; limit {limits[name]:g}'})"
+        for name in over[:_NAMED_COLUMNS]
+    )
     more = f" and {len(over) - _NAMED_COLUMNS:,} more" if len(over) > _NAMED_COLUMNS else ""
     subject = "1 column has" if len(over) == 1 else f"{len(over):,} columns have"
     return (
-        f"{subject} drifted from the fitted data by more than {limit:g}: {named}{more}. "
-        "Check the input, fit again on newer data, or raise --max_drift."
+        f"{subject} drifted from the fitted data by more than {f'{usual:g}' if is_usual else 'is allowed'}: "
+        f"{named}{more}. Check the input, fit again on newer data, or raise --max_drift or a limit in drift.columns."
     )
 
 

@@ -14,6 +14,7 @@ from tftflow.types import Kind, Layout
 
 if TYPE_CHECKING:
     from tftflow.steps.context import Context
+    from tftflow.summaries.vocabulary import VocabularyFile
 
 STEPS: dict[str, type[Step]] = {}
 
@@ -80,6 +81,7 @@ class Step(BaseModel):
     fills: ClassVar[bool] = False  # so that a row may lack a label that goes through it
     keeps_units: ClassVar[bool] = False  # the inverse passes over it
     keeps_ids: ClassVar[bool] = False  # ids and tokens come out as they went in
+    reads_calendar_only: ClassVar[bool] = False  # so that later dates alone are no drift
     owns_vocabulary: ClassVar[bool] = False
 
     @classmethod
@@ -144,6 +146,10 @@ class Step(BaseModel):
     @property
     def writes_asset(self) -> bool:
         return bool(self.owns_vocabulary or self.named("file") or self.named("asset"))
+
+    def vocabulary_file(self, name: str) -> VocabularyFile | None:
+        """Of a step that owns a vocabulary."""
+        return None
 
     @property
     def marks_rows(self) -> bool:

@@ -18,7 +18,7 @@ from tftflow.steps.fitted import Fitted, NumbersByToken, Tokens
 from tftflow.steps.tables import Asset
 from tftflow.steps.values import Values
 from tftflow.steps.vocabulary_file import read_vocabulary
-from tftflow.summaries.vocabulary import TokenCounts, Vocabulary, VocabularySpec, is_nearly_all_distinct
+from tftflow.summaries.vocabulary import TokenCounts, Vocabulary, VocabularyFile, VocabularySpec, is_nearly_all_distinct
 from tftflow.tensors import tf
 from tftflow.types import Kind
 
@@ -99,6 +99,10 @@ class ComputeAndApplyVocabulary(_Vocabulary):
             )
         return self._ids(x, len(reserved) or 1)
 
+    def vocabulary_file(self, name: str) -> VocabularyFile:
+        reserved = tuple(token.encode() for token in self.reserved_tokens or ())
+        return VocabularyFile(name, reserved, self.store_frequency, self.file_format == "text")
+
     def summarize(self, x: Values, context: Context) -> TokenCounts:
         spec = VocabularySpec(
             top_k=self.top_k,
@@ -119,7 +123,7 @@ class ComputeAndApplyVocabulary(_Vocabulary):
         if not (self.weights or self.labels or self.reserved_tokens):
             known = 0 if summary.has_no_token else summary.scores.sum()
             context.record(unseen_share=1 - known / summary.total if summary.total else 0.0)
-        ranked = summary.arranged(self.fingerprint_shuffle, [token.encode() for token in self.reserved_tokens or ()])
+        ranked = summary.arranged(self.fingerprint_shuffle, self.vocabulary_file(context.asset_name).reserved)
         lines = self._with_frequencies(ranked) if self.store_frequency else None
         return FittedVocabulary(
             tokens=ranked.tokens, name=context.asset_name, file_format=self.file_format, lines=lines
@@ -135,6 +139,8 @@ class ComputeAndApplyVocabulary(_Vocabulary):
         _warn_if_spaced(summary.tokens, context)
         if summary.has_no_token:
             context.warn("has an empty vocabulary, so every token is unseen. Check its values and frequency_threshold.")
+        if warning := summary.kept_ids_warning():
+            context.warn(warning)
         if summary.left_out:
             context.warn(
                 f"has {summary.left_out:,} distinct tokens with a line break. A text vocabulary cannot hold them, so "

@@ -21,6 +21,7 @@ class DatePart(Step):
     """
 
     name = "date_part"
+    reads_calendar_only = True
     types = ("timestamp", "int")
 
     part: Literal["year", "quarter", "month", "day", "day_of_week", "day_of_year", "hour", "minute", "second"]

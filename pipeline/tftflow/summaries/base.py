@@ -97,6 +97,11 @@ class Summaries:
     def totals(self) -> dict[Any, Any]:
         return {key: accumulator.total() for key, accumulator in self._accumulators.items()}
 
+    def combined(self) -> Summaries:
+        """Itself, with no part left waiting."""
+        self.totals()
+        return self
+
     def drain(self) -> Iterator[tuple[Any, Any]]:
         """The totals, each let go before the next is made."""
         while self._accumulators:

@@ -35,6 +35,14 @@ class VocabularySpec:
 
 
 @dataclass(frozen=True)
+class VocabularyFile:
+    name: str
+    reserved: tuple[bytes, ...]
+    has_counts: bool
+    is_text: bool
+
+
+@dataclass(frozen=True)
 class TokenCounts:
     """The one summary that may outgrow a worker. Shards of it are pruned apart, and then make a Vocabulary."""
 
@@ -49,8 +57,8 @@ class TokenCounts:
     def combine(cls, parts: Sequence[TokenCounts]) -> TokenCounts:
         return cls(parts[0].spec, Counts.combine([part.counts for part in parts]))
 
-    def pruned(self) -> Vocabulary:
-        """The counts must be complete for their tokens."""
+    def pruned(self, earlier: pa.Array | None = None) -> Vocabulary:
+        """The counts must be complete for their tokens. The scores of ``earlier`` tokens outlive the pruning."""
         spec, counts = self.spec, self.counts
         tokens, scores = (counts.tokens, counts.weights) if counts.labels is None else _mutual_information(spec, counts)
         usable = np.ones(len(tokens), bool)
@@ -58,7 +66,11 @@ class TokenCounts:
             usable = ~pc.match_substring_regex(tokens, r"^$|[\r\n]").to_numpy(zero_copy_only=False)
         kept = usable if spec.threshold is None else usable & (scores >= spec.threshold)
         distinct, total = int(usable.sum()), counts.weights.sum()
-        return Vocabulary(spec, tokens.filter(kept), scores[kept], distinct, total, len(tokens) - distinct)._best()
+        result = Vocabulary(spec, tokens.filter(kept), scores[kept], distinct, total, len(tokens) - distinct)._best()
+        if earlier is None:
+            return result
+        is_earlier = pc.is_in(tokens, earlier).to_numpy(zero_copy_only=False)
+        return replace(result, aside=(Counts(tokens.filter(is_earlier), scores[is_earlier]),))
 
 
 @dataclass(frozen=True)
@@ -72,6 +84,9 @@ class Vocabulary:
     total: float = 0
     left_out: int = 0  # distinct tokens that a text file cannot hold
     has_no_token: bool = False
+    aside: tuple[Counts, ...] = ()  # the scores of an earlier vocabulary's tokens, for `after`
+    fixed: int = 0  # the first so many tokens keep their places
+    crowded_out: int = 0  # tokens that only those have kept out
 
     @property
     def size(self) -> int:
@@ -94,20 +109,55 @@ class Vocabulary:
             sum(part.distinct for part in parts),
             sum(part.total for part in parts),
             sum(part.left_out for part in parts),
+            aside=tuple(counts for part in parts for counts in part.aside),
         )._best()
 
     def ordered(self) -> Vocabulary:
         if not self.size:
             stand_in = pa.array([_INTEGER_STAND_IN if self.spec.integers else STAND_IN], pa.large_binary())
             return replace(self, tokens=stand_in, scores=np.ones(1), has_no_token=True)
-        return self.take(self._ranking())
+        return self if self.fixed else self.take(self._ranking())
+
+    def after(self, earlier: pa.Array) -> Vocabulary:
+        """An ordered vocabulary behind the ``earlier`` tokens, as far as top_k has room. They all stay."""
+        if not len(earlier):
+            return self
+        own = self.take(np.arange(0 if self.has_no_token else self.size))
+        known = [Counts(own.tokens, own.scores), *self.aside]
+        places = pc.index_in(earlier, pa.concat_arrays([one.tokens for one in known])).fill_null(-1).to_numpy()
+        scores = np.concatenate([*(one.weights for one in known), np.zeros(1, own.scores.dtype)])[places]
+        room = None if self.spec.top_k is None else max(self.spec.top_k - len(earlier), 0)
+        wanted = np.flatnonzero(~pc.is_in(own.tokens, earlier).to_numpy(zero_copy_only=False))
+        new = own.take(wanted[:room])
+        return replace(
+            self,
+            tokens=pa.concat_arrays([earlier, new.tokens]),
+            scores=np.concatenate([scores, new.scores]),
+            has_no_token=False,
+            aside=(),
+            fixed=len(earlier),
+            crowded_out=len(wanted) - new.size,
+        )
+
+    def kept_ids_warning(self) -> str | None:
+        """Of what `after` gave. The message follows the vocabulary's name."""
+        if self.fixed and not np.count_nonzero(self.scores[: self.fixed]):
+            return "keeps its earlier ids, but none of those tokens occurs. Check --keep_ids_from."
+        if self.crowded_out:
+            return (
+                f"has no room beside its {self.fixed:,} earlier tokens for {self.crowded_out:,} new ones, which count "
+                "as unseen. Raise top_k, or fit without --keep_ids_from."
+            )
+        return None
 
     def arranged(self, shuffle: bool, reserved: Sequence[bytes]) -> Vocabulary:
         """With TFT's fingerprint_shuffle and reserved_tokens."""
         result = self
         if shuffle:
-            digests = [hashlib.sha1(token, usedforsecurity=False).digest() for token in self.tokens.to_pylist()]
-            result = self.take(pc.sort_indices(pa.array(digests)).to_numpy())
+            free = self.tokens[self.fixed :].to_pylist()
+            digests = pa.array([hashlib.sha1(token, usedforsecurity=False).digest() for token in free], pa.binary())
+            order = pc.sort_indices(digests).to_numpy().astype(np.int64)
+            result = self.take(np.concatenate([np.arange(self.fixed), self.fixed + order]))
         if not reserved:
             return result
         first = pa.array(reserved, pa.large_binary())

@@ -1,4 +1,4 @@
-# Refit every Monday on the past seven days, and every day apply the newest fit to the day before.
+# Refit every Monday on the past four weeks, and every day apply the newest fit to the day before.
 # Each day's CSV files are expected in gs://PROJECT-tftflow-data/orders/YYYY-MM-DD/.
 
 terraform {
@@ -15,6 +15,7 @@ terraform {
 locals {
   data   = module.tftflow.buckets.data
   output = module.tftflow.buckets.output
+  config = "${local.data}/${google_storage_bucket_object.config.name}"
 }
 
 module "tftflow" {
@@ -23,26 +24,29 @@ module "tftflow" {
   project_id   = var.project_id
   region       = var.region
   alert_emails = var.alert_emails
+  temp_days    = 35 # the cache is in the temp bucket, and each entry is of use for four weeks
 
   schedules = {
     weekly-refit = {
       cron = "0 2 * * 1"
       parameters = {
-        mode      = "analyze"
-        config    = "${local.data}/${google_storage_bucket_object.config.name}"
-        input     = "${local.data}/orders/{date-7..date-1}/*.csv"
-        output    = "${local.output}/fits/{date}"
-        overwrite = "skip"
+        mode          = "analyze"
+        config        = local.config
+        input         = "${local.data}/orders/{date-28..date-1}/*.csv"
+        output        = "${local.output}/fits/{date}"
+        overwrite     = "skip"
+        keep_ids_from = "${local.output}/fits/{latest}"
+        cache_dir     = "${module.tftflow.buckets.temp}/cache/orders"
       }
     }
     daily-apply = {
       cron = "0 5 * * *"
       parameters = {
+        config       = local.config
         transform_fn = "${local.output}/fits/{latest}"
         input        = "${local.data}/orders/{date-1}/*.csv"
         output       = "${local.output}/examples/{date-1}"
         overwrite    = "skip"
-        max_bad_rows = "0.1%"
       }
     }
   }

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
+import pickle
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from tftflow.engine.code import vocabularies
 from tftflow.engine.code.tft_internals import Ordering, analyzers, join_boundaries, nodes
 from tftflow.errors import listed
 from tftflow.summaries.combined import Combined
+from tftflow.summaries.vocabulary import Vocabulary, VocabularyFile, VocabularySpec
 
 _SKIP_NON_FINITE = (analyzers.WeightedMeanAndVarCombiner, analyzers.QuantilesCombiner)
 
@@ -87,11 +90,32 @@ class Analyzer:
     def _ordering(self) -> int | None:
         return getattr(self.chain.get(nodes.VocabularyAccumulate), "vocab_ordering_type", None)
 
+    @property
+    def vocabulary(self) -> VocabularyFile | None:
+        """Of an analyzer that numbers tokens."""
+        if self._ordering is None and nodes.FlattenLists not in self.chain:
+            return None
+        write, reserving = (
+            self.chain[nodes.VocabularyOrderAndWrite],
+            self.chain.get(nodes.ExtractVocabularyReservedTokens),
+        )
+        reserved = tuple(self.reserved_tokens(reserving.name)) if reserving else ()
+        return VocabularyFile(write.vocab_filename, reserved, write.store_frequency, write.file_format == "text")
+
+    @property
+    def settings(self) -> object:
+        """What its summaries depend on, besides its tensors."""
+        return pickle.dumps(self.combiner) if self._ordering is None else (self._spec, self._ordering)
+
+    @property
+    def _spec(self) -> VocabularySpec:
+        parts = nodes.VocabularyMerge, nodes.VocabularyPrune, nodes.VocabularyOrderAndWrite
+        return vocabularies.spec_of(*map(self.chain.get, parts))
+
     def summarize(self, tensors: Sequence[tf.Tensor]) -> Any:
         """From one batch's values of `tensors`."""
         if self._ordering is not None:
-            parts = nodes.VocabularyMerge, nodes.VocabularyPrune, nodes.VocabularyOrderAndWrite
-            return vocabularies.count(vocabularies.spec_of(*map(self.chain.get, parts)), self._ordering, tensors)
+            return vocabularies.count(self._spec, self._ordering, tensors)
         values = tuple(tensor.numpy() for tensor in tensors)
         if self.is_own:
             return values
@@ -106,16 +130,27 @@ class Analyzer:
         floats = (each for each in map(np.asarray, values) if each.dtype.kind == "f")
         return any(np.any(~np.isfinite(each) & (each != nothing)) for each in floats)
 
-    def fit(self, summary: Any) -> FittedAnalyzer:
-        """From the summary of all rows; for token counts, from their Vocabulary."""
+    def fit(self, summary: Any, earlier: pa.Array | None = None) -> FittedAnalyzer:
+        """From the summary of all rows; for token counts, from their Vocabulary. ``earlier`` tokens keep their ids."""
         done: dict[Any, Sequence[Any]] = {}
+        warnings = list(self._warnings(summary))
+
+        def keeping_ids(found: Any) -> Any:
+            if earlier is None or not isinstance(found, Vocabulary) or found.fixed:
+                return found
+            kept = found.after(earlier)
+            warnings.extend(f"{self.title} {text}" for text in [kept.kept_ids_warning()] if text)
+            return kept
+
+        summary = keeping_ids(summary)
 
         def value(future: Any) -> Any:
             operation = future.parent_operation
             if isinstance(node := operation.operation_def, nodes.TensorSource):
                 return summary
             if operation not in done:
-                done[operation] = OPERATIONS[type(node)](self, node, *map(value, operation.inputs))
+                outputs = OPERATIONS[type(node)](self, node, *map(value, operation.inputs))
+                done[operation] = list(map(keeping_ids, outputs))
             return done[operation][future.value_index]
 
         results = {
@@ -125,7 +160,7 @@ class Analyzer:
             for sink in self.sinks
         }
         keys = list(summary.accumulators) if self.looks_rows_up else None
-        return FittedAnalyzer(self.name, results, keys, tuple(self._warnings(summary)))
+        return FittedAnalyzer(self.name, results, keys, tuple(warnings))
 
     def _warnings(self, summary: Any) -> Iterator[str]:
         if isinstance(summary, Combined) and summary.has_non_finite:
@@ -168,6 +203,10 @@ def _lines_by_key(_: Analyzer, node: Any, outputs: dict[bytes, Any]) -> Sequence
     return [vocabularies.listed(list(outputs), [",".join(map(str, each)) for each in outputs.values()])]
 
 
+def _approximate(analyzer: Analyzer, node: Any, rows: Sequence[Any]) -> Sequence[Any]:
+    return [vocabularies.listed([row[1] for row in rows], [row[0] for row in rows], analyzer.combiner._top_k)]
+
+
 def _size(analyzer: Analyzer, node: Any, vocabulary: Any) -> Sequence[Any]:
     return [max(vocabulary.distinct, 1) if "Unfiltered" in node.label.partition("[")[0] else vocabulary.size]
 
@@ -188,7 +227,7 @@ OPERATIONS: dict[type, Callable[..., Sequence[Any]]] = {
     nodes.CacheableCombinePerKeyFormatKeys: _columns_by_key,
     nodes.CacheableCombinePerKeyFormatLarge: _lines_by_key,
     nodes.ScaleAndFlattenPerKeyBucketBouandaries: lambda _, node, by_key: join_boundaries(by_key),
-    nodes.FlattenLists: lambda _, node, rows: [vocabularies.listed([row[1] for row in rows], [row[0] for row in rows])],
+    nodes.FlattenLists: _approximate,
     nodes.VocabularyAccumulate: _passed_on,
     nodes.VocabularyMerge: _passed_on,
     nodes.VocabularyPrune: lambda _, node, vocabulary: [vocabularies.covered(vocabulary, node)],

@@ -14,6 +14,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tftflow.engine.code.analyzers import Analyzer
 from tftflow.engine.code.tracing import Trace
 from tftflow.errors import listed
+from tftflow.output.vocabularies import USER_VOCABULARY
 from tftflow.steps.context import Mark
 from tftflow.steps.tables import Asset
 
@@ -35,6 +36,16 @@ def save(trace: Trace, folder: str) -> schema_pb2.Schema:
     with trace.function.explaining():
         tf.saved_model.save(module, folder)
     return schema
+
+
+def files_of(trace: Trace) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """The manifest's entries for the files of the analyzers."""
+    for name, fitted in trace.fitted.items():
+        for asset in (result for result in fitted.results.values() if isinstance(result, Asset)):
+            file = trace.graph.asset_map.get(asset.name, asset.name + ".tfrecord.gz" * (asset.file_format != "text"))
+            vocabulary = trace.analyzers[name].vocabulary
+            more = {"store_frequency": vocabulary.has_counts} if vocabulary else {"per_key": True}
+            yield asset.name, [{"step": USER_VOCABULARY, "file": file, "size": len(asset.lines), **more}]
 
 
 def warnings_of(trace: Trace) -> Iterator[str]:

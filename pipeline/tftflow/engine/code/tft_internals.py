@@ -60,10 +60,19 @@ class TftGraph:
             tables, objects = self._trackers = resource.ResourceTracker(), annotators.ObjectTracker()
             with resource.resource_tracker_scope(tables), annotators.object_tracker_scope(objects):
                 self.function = traced.get_concrete_function()
+            self.tables: list[Any] = [*tables.resources]
         self.graph = self.function.graph
         self.inputs: dict[str, Any] = tf2_utils.get_structured_inputs_from_func_graph(self.graph)
         self.sinks: list[Any] = self.graph.get_collection(nodes.ALL_REPLACEMENTS)
         self.asset_map: dict[str, str] = annotators.get_asset_annotations(self.graph)
+
+    def reload_tables(self) -> None:
+        """TensorFlow keeps one table for each file in a process, however the file has changed since an earlier run."""
+        for table in self.tables:
+            if isinstance(getattr(table, "_initializer", None), tf.lookup.TextFileInitializer):
+                tf.raw_ops.DestroyResourceOp(resource=table.resource_handle)
+                table._create_resource()
+                table._initialize()
 
     def phases(self, sources: Mapping[str, Sequence[tf.Tensor]]) -> Iterator[list[str]]:
         """The sinks of each pass. ``sources`` has the tensors that each sink's analyzer reads."""

@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 import tensorflow as tf
+from google.protobuf.message import Message
 
 from tftflow import storage
 from tftflow.backend.batching import batch_rows
@@ -19,9 +20,12 @@ from tftflow.backend.transform_fn import inputs_behind
 from tftflow.buffers import slices
 from tftflow.engine.code.analyzers import KNOWN_NODES, Analyzer, File, FittedAnalyzer, operations
 from tftflow.engine.code.function import PreprocessingFn
+from tftflow.engine.code.graph_contents import graph_fingerprint
 from tftflow.engine.code.tft_internals import TftGraph, nodes
 from tftflow.errors import TftflowError, listed
+from tftflow.fingerprint import fingerprint
 from tftflow.steps.tables import Asset
+from tftflow.summaries.vocabulary import VocabularyFile
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,21 @@ class Trace:
     def _columns(self) -> dict[str, list[frozenset[str]]]:
         return {name: analyzer.columns for name, analyzer in self.analyzers.items()}
 
+    @property
+    def vocabularies(self) -> dict[str, VocabularyFile]:
+        return {name: file for name, analyzer in self.analyzers.items() if (file := analyzer.vocabulary)}
+
+    def fingerprint(self) -> str:
+        """Of the function as it is now, with the results so far."""
+        results = sorted(
+            (sink, value.SerializeToString() if isinstance(value, Message) else value)
+            for one in self.fitted.values()
+            for sink, value in one.results.items()
+        )
+        code = self.function.code
+        graph = graph_fingerprint(self.graph.graph, self.graph.tables, self._folder.name)
+        return fingerprint(code.name, code.sources, graph, results)
+
     def agreeing_with(self, outline: Outline) -> Trace:
         if self._columns != outline.columns:
             raise self.function.refusal(
@@ -95,9 +114,15 @@ class Summarizer:
     """Summarizes batches for some of a trace's analyzers, and computes nothing else of the graph."""
 
     def __init__(self, trace: Trace, names: Collection[str]) -> None:
-        self.trace = trace
+        self.trace, self._names = trace, names
         self._function = trace.graph.pruned({name: trace.analyzers[name].tensors for name in names}) if names else None
         self._rows = batch_rows(self._function.graph) if self._function else 0
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(
+            self.trace.fingerprint(), [(name, self.trace.analyzers[name].settings) for name in self._names]
+        )
 
     def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[str, Any]]:
         if self._function is None:

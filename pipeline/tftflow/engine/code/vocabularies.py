@@ -71,7 +71,8 @@ def covered(vocabulary: Vocabulary, prune: Any) -> Vocabulary:
     if not prune.key_fn or vocabulary.has_no_token:
         return vocabulary
     threshold = _threshold(prune.frequency_threshold, prune.informativeness_threshold)
-    kept = set(np.flatnonzero(vocabulary.scores >= threshold)[: prune.top_k])
+    is_fixed = np.arange(vocabulary.size) < vocabulary.fixed
+    kept = {*np.flatnonzero(is_fixed), *np.flatnonzero(is_fixed | (vocabulary.scores >= threshold))[: prune.top_k]}
     tokens, taken = vocabulary.tokens.to_pylist(), defaultdict[Any, int](int)
     for place in np.flatnonzero(vocabulary.scores >= _coverage_threshold(prune)):
         taken[key := prune.key_fn(tokens[place])] += 1
@@ -80,10 +81,10 @@ def covered(vocabulary: Vocabulary, prune: Any) -> Vocabulary:
     return vocabulary.take(np.array(sorted(kept), np.int64)).ordered()
 
 
-def listed(tokens: Sequence[Any], scores: Sequence[Any]) -> Vocabulary:
+def listed(tokens: Sequence[Any], scores: Sequence[Any], top_k: int | None = None) -> Vocabulary:
     """What another analyzer has for a file, in its order. A score is whatever stands before its token."""
     array = pa.array([token if isinstance(token, bytes) else str(token) for token in tokens], pa.large_binary())
-    vocabulary = Vocabulary(VocabularySpec(), array, np.array(scores, object))
+    vocabulary = Vocabulary(VocabularySpec(top_k), array, np.array(scores, object))
     return vocabulary if len(array) else vocabulary.ordered()
 
 

@@ -18,7 +18,7 @@ from tftflow import buffers
 from tftflow.columns import limits
 from tftflow.columns.parsed import BadRow, Cells, Parsed
 from tftflow.columns.read_spec import Dialect, Part
-from tftflow.errors import TftflowError, listed
+from tftflow.errors import TftflowError
 from tftflow.formats import streams
 from tftflow.formats.csv import text
 from tftflow.formats.csv.header import Header
@@ -36,16 +36,6 @@ def part_records(part: Part, header: Header, dialect: Dialect, size: int) -> Ite
     if whole:
         return read_records(text.skip_lines(lines, header.first_line - 1), dialect, path, header.first_line)
     return read_records(lines, dialect, path, part.first_line)
-
-
-def require_columns(path: str, header: Header, needed: Collection[str]) -> None:
-    present = set(header.names)
-    if absent := [name for name in needed if name not in present]:
-        raise TftflowError(
-            f"{path} has no column {listed(absent)}; its columns are {listed(header.names)}. Add what is missing, "
-            "leave the file out, or check input.csv.delimiter and input.csv.skip_rows.",
-            ("input", "files"),
-        )
 
 
 @dataclass(frozen=True)

@@ -15,14 +15,15 @@ from tftflow.columns.parsed import Cells, Parsed, Sample, joined, lacking_column
 from tftflow.columns.read_spec import PLAIN, CellFormat, Dialect, InputFile, Part, ReadSpec
 from tftflow.errors import TftflowError, listed, suggest
 from tftflow.formats import streams
-from tftflow.formats.base import Expected, InputFormat
+from tftflow.formats.base import Expected, InputFormat, absent_columns
 from tftflow.formats.csv import ranges, text
 from tftflow.formats.csv.dialect import detect_dialect, given_dialect, shared_layout
 from tftflow.formats.csv.header import Header, read_header
-from tftflow.formats.csv.parser import Parser, part_records, require_columns
+from tftflow.formats.csv.parser import Parser, part_records
 from tftflow.formats.csv.records import Records, cut_records, find_quotes
 
 _TOTAL = re.compile(r'(?i)"?(grand )?totals?:?"?[,;|\t]')
+_ADVICE = ", or check input.csv.delimiter and input.csv.skip_rows"
 _LEAST_WINDOW_BYTES = 512 << 10
 _LATE_SHARE = 256 << 10  # of a file that a worker is the first to open
 
@@ -40,9 +41,7 @@ class CsvInput(InputFormat):
         _check_multivalent(usual, [*names, *expected.optional])
 
         def sample(file: InputFile) -> list[Parsed]:
-            require_columns(
-                file.path, headers[file], [name for name in expected.names if name not in expected.optional]
-            )
+            absent_columns(file.path, headers[file].names, expected, _ADVICE)
             parser = Parser(
                 file.path, headers[file], dialects[file], frozenset(expected.names or names), expected.has_schema
             )
@@ -81,14 +80,14 @@ class CsvInput(InputFormat):
         path, header = part.file.path, read_header(part.file.path, dialect)
         if not header.names:
             return
-        require_columns(path, header, [name for name in read_spec.names if name not in read_spec.unused])
+        absent = absent_columns(path, header.names, read_spec, _ADVICE)
         parser = Parser(path, header, dialect, frozenset(read_spec.names), read_spec.schema is not None)
         warnings = warnings if dialect != read_spec.dialect else []
         # Each column of a batch costs some Python, which threads cannot share, so more columns get larger batches.
         size = limits.BATCH_BYTES * min(4, 1 + len(header.names) // 10)
         for records in part_records(part, header, dialect, size):
             parsed = parser.parse(records)
-            yield replace(parsed, cell_formats=formats, warnings=[*warnings, *_totals(parsed, path)])
+            yield replace(parsed, cell_formats=formats, warnings=[*warnings, *absent, *_totals(parsed, path)])
 
     def survey_range(self, file: InputFile, start: int, end: int, read_spec: ReadSpec) -> ranges.LineRange | None:
         return ranges.survey_range(file, _dialect_of(file, read_spec, []), start, end)

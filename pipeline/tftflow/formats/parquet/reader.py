@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +17,13 @@ from tftflow.columns import limits
 from tftflow.columns.inference import value_type
 from tftflow.columns.parsed import Cells, Parsed, Sample, lacking_columns, spread
 from tftflow.columns.read_spec import InputFile, Part, ReadSpec
-from tftflow.errors import TftflowError, explained, listed
+from tftflow.errors import TftflowError, explained
 from tftflow.formats import streams
-from tftflow.formats.base import Expected, InputFormat
+from tftflow.formats.base import Expected, InputFormat, absent_columns
 
 _LEAST_CELL_BYTES = 8  # in memory, however well it is encoded in the file
 _MOST_ROWS = 65_536
+_ADVICE = ". A column of a type that no tensor holds does not count"
 
 
 class ParquetInput(InputFormat):
@@ -54,9 +56,10 @@ class ParquetInput(InputFormat):
                             break
         kinds = {name: kind for columns in schemas.values() for name, kind in columns.items()}
         unread = [name for name, kind in kinds.items() if not _is_readable(kind)]
-        for path, columns in schemas.items():
-            _require(path, columns, [name for name in expected.names if name not in expected.optional])
-        lacking = lacking_columns({path: [n for n in one if _is_readable(one[n])] for path, one in schemas.items()})
+        names = {path: [name for name in one if _is_readable(one[name])] for path, one in schemas.items()}
+        for path in names:
+            absent_columns(path, names[path], expected, _ADVICE)
+        lacking = lacking_columns(names)
         warnings = [f"Column {name!r} is not read: no tensor holds its type, {kinds[name]}." for name in unread]
         files = list(shares)
         expansion = in_memory / sum(file.size for file in files)
@@ -67,12 +70,13 @@ class ParquetInput(InputFormat):
             return
         with _opened(part.file.path) as file:
             columns = _columns(file, part.file.path)
-            _require(part.file.path, columns, [name for name in read_spec.names if name not in read_spec.unused])
+            readable = [name for name, kind in columns.items() if _is_readable(kind)]
+            absent = absent_columns(part.file.path, readable, read_spec, _ADVICE)
             names = [name for name in read_spec.names if name in columns and _is_readable(columns[name])]
             unread, number = tuple(sorted(columns.keys() - set(read_spec.names))), part.first_line
             for group in range(part.start, file.num_row_groups if part.end is None else part.end):
                 for table in _tables(file, part.file.path, group, limits.BATCH_BYTES):
-                    yield _parsed(table, names, number, unread)
+                    yield replace(_parsed(table, names, number, unread), warnings=absent)
                     number += table.num_rows
 
     def survey_range(self, file: InputFile, start: int, end: int, read_spec: ReadSpec) -> object:
@@ -153,15 +157,6 @@ def _check_row_size(path: str, group: int, size: int) -> None:
 
 def _cells(table: pa.Table, names: Collection[str], file: int = 0) -> Cells:
     return Cells({name: table[name].combine_chunks() for name in names}, table.num_rows, file)
-
-
-def _require(path: str, columns: dict[str, pa.DataType], names: Collection[str]) -> None:
-    if absent := [name for name in names if name not in columns or not _is_readable(columns[name])]:
-        raise TftflowError(
-            f"{path} has no readable column {listed(absent)}; its columns are {listed(columns)}. "
-            "Add what is missing, or leave the file out.",
-            ("input", "files"),
-        )
 
 
 def _is_readable(kind: pa.DataType) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 from tftflow import storage
 from tftflow.config.flags import FLAGS
 from tftflow.config.request import Request, under_launcher
-from tftflow.config.settings import Settings
-from tftflow.errors import TftflowError, raise_all, suggest
+from tftflow.config.settings import DriftSettings, Settings
+from tftflow.errors import ConfigKey, TftflowError, raise_all, suggest
+from tftflow.input.column_plan import is_misspelt
 from tftflow.input.source import InputFile, Source
 from tftflow.job.saved_fit import SavedFit
 
@@ -24,8 +25,8 @@ def check_settings(settings: Settings, needs_output: bool) -> Iterator[TftflowEr
     if settings.mode != "transform" and settings.transform_fn:
         yield TftflowError(f"{settings.mode} fits anew, but transform_fn gives a fit. Remove one.", ("mode",))
     if settings.mode == "transform":
-        if settings.drift.max is not None and not settings.output.statistics:
-            yield TftflowError("drift is measured on statistics, which are off. Turn them on.", ("drift", "max"))
+        if (key := _limit_key(settings.drift)) and not settings.output.statistics:
+            yield TftflowError("drift is measured on statistics, which are off. Turn them on.", key)
     elif settings.preprocessing.is_user_code:
         for section in ("features", "defaults", "other_columns"):
             if getattr(settings, section) not in ({}, "default"):
@@ -34,6 +35,23 @@ def check_settings(settings: Settings, needs_output: bool) -> Iterator[TftflowEr
         yield TftflowError(
             "custom_config is for user code. Give --module_file too.", ("preprocessing", "custom_config")
         )
+
+
+def _limit_key(drift: DriftSettings) -> ConfigKey:
+    """Of a limit that the user has set; empty when there is none."""
+    if drift.max is not None:
+        return ("drift", "max")
+    return ("drift", "columns") if set(drift.columns.values()) - {"ignore"} else ()
+
+
+def check_drift(drift: DriftSettings, columns: Collection[str], saved_fit: SavedFit | None) -> Iterator[TftflowError]:
+    if saved_fit and (key := _limit_key(drift)) and not saved_fit.has_statistics:
+        advice = "Name the run that fitted, with statistics on."
+        yield TftflowError(f"{saved_fit.folder} has no statistics of its fitted data. {advice}", key)
+    for name, limit in drift.columns.items():
+        if name not in columns and (limit != "ignore" or is_misspelt(name, set(columns) - set(drift.columns))):
+            message = f"drift.columns names {name!r}, which is no column. {suggest(name, columns)}"
+            yield TftflowError(message, ("drift", "columns", name))
 
 
 def check_beam_args(request: Request) -> list[str]:
@@ -80,3 +98,5 @@ def check_overlap(
     inside = [path for path in used if output and path.startswith(output + "/")]
     if inside:
         yield TftflowError(f"the job reads {inside[0]}, which is in its output. Choose another.", ("output", "path"))
+    if output and settings.cache_dir and storage.join(settings.cache_dir, "").startswith(output + "/"):
+        yield TftflowError("the cache is in the output, but must outlive it. Choose another folder.", ("cache_dir",))

@@ -1,0 +1,22 @@
+"""Collects the mistakes of a request, so that one refusal names them all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from tftflow.errors import TftflowError
+
+Result = TypeVar("Result")
+
+
+class Mistakes(list[TftflowError]):
+    def attempt(self, step: Callable[[], Result]) -> Result | None:
+        """The step's result; or None, with its mistake noted so that the others are found too."""
+        try:
+            return step()
+        except TftflowError as error:
+            self.append(error)
+        except OSError as error:
+            self.append(TftflowError(f"Cannot read {error.filename or 'a file'}: {error.strerror or error}."))
+        return None

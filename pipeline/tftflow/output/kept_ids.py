@@ -1,0 +1,46 @@
+"""--keep_ids_from: the tokens that must lead a new vocabulary."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from tftflow import storage
+from tftflow.errors import TftflowError
+from tftflow.output.vocabularies import StoredVocabulary
+from tftflow.summaries.vocabulary import VocabularyFile
+
+_KEY = ("keep_ids_from",)
+
+
+@dataclass(frozen=True)
+class KeptIds:
+    folder: str = ""
+    vocabularies: Mapping[str, StoredVocabulary] = field(default_factory=dict)
+    pins: tuple[storage.FileInfo, ...] = ()
+
+    def pins_of(self, new: VocabularyFile | None) -> list[storage.FileInfo]:
+        earlier = self.vocabularies.get(new.name) if new else None
+        return [pin for pin in self.pins if earlier and pin.path == earlier.path]
+
+    def tokens(self, new: VocabularyFile | None) -> pa.Array | None:
+        """The earlier tokens, but for those that the new vocabulary reserves. None when it has no forerunner."""
+        if new is None or new.name not in self.vocabularies:
+            return None
+        tokens = self.vocabularies[new.name].tokens(new.has_counts)
+        subject = f"The vocabulary {new.name!r} cannot keep the ids of {self.folder}"
+        if tokens and tokens[: len(new.reserved)] != list(new.reserved):
+            raise TftflowError(f"{subject}: its reserved_tokens were not the first there. Restore them.", _KEY)
+        if new.is_text and re.search(rb"[\r\n]", b"".join(tokens)):
+            raise TftflowError(f"{subject}: a token has a line break. Set file_format: tfrecord_gzip.", _KEY)
+        return pa.array(tokens[len(new.reserved) :], pa.large_binary())
+
+    def warnings(self, new: Sequence[VocabularyFile]) -> list[str]:
+        return [
+            f"{self.folder} has no vocabulary called {name!r}, so its ids start afresh."
+            for name in dict.fromkeys(one.name for one in new)
+            if self.folder and name not in self.vocabularies
+        ]

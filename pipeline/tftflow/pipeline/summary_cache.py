@@ -1,0 +1,87 @@
+"""--cache_dir: what a pass found in one part of one file, kept for the next fit.
+
+An entry's name is a digest of all that went into it, so none is ever stale, and none is ever changed. It appears whole
+or not at all, so runs may share a folder. It is gzipped pickles, and gzip's checksum shows damage.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib.resources
+import pickle
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from isal import igzip, isal_zlib
+
+from tftflow import storage
+from tftflow.columns.read_spec import InputFile
+from tftflow.fingerprint import fingerprint
+from tftflow.version import versions
+
+CUT_BYTES = 64 << 20  # a file's parts must not depend on the other files, or on the workers
+_IN_MEMORY = 64 << 20
+
+
+@dataclass(frozen=True)
+class SummaryCache:
+    folder: str
+    job: str  # the fingerprint of the settings that decide which rows a file gives
+
+    def key(self, file: InputFile, *more: object) -> str:
+        return fingerprint(_release(), self.job, file, file.dialect, file.cell_formats, more)
+
+    def read(self, key: str) -> Iterator[Any] | None:
+        """None unless a sound entry is there."""
+        plain = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115  (the iterator closes it)
+        with contextlib.suppress(OSError, EOFError, isal_zlib.error):  # type: ignore[arg-type]
+            with storage.open_read(self._path(key)) as stored, igzip.open(stored) as content:
+                shutil.copyfileobj(content, plain)
+            end = plain.tell()
+            plain.seek(0)
+            if plain.read(len(key)) == key.encode():
+                return _items(plain, end)
+        plain.close()
+        return None
+
+    @contextlib.contextmanager
+    def writing(self, key: str, warn: Callable[[str], object]) -> Iterator[Callable[[Any], None]]:
+        """Gives a function that adds one item. A cache that cannot be written costs only speed."""
+        with tempfile.SpooledTemporaryFile(_IN_MEMORY) as packed:
+            with igzip.open(packed, "wb", compresslevel=1) as content:
+                content.write(key.encode())
+                yield lambda item: content.write(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+            packed.seek(0)
+            try:
+                with storage.open_write(self._path(key)) as stored:
+                    shutil.copyfileobj(packed, stored)
+            except OSError as error:
+                warn(f"Cannot write to the cache {self.folder}: {error.strerror or 'it failed'}. Check --cache_dir.")
+
+    def remembered(self, key: str, compute: Callable[[], Any]) -> Any:
+        if found := list(self.read(key) or ()):
+            return found[0]
+        with self.writing(key, lambda _: None) as put:  # the pass that follows warns
+            put(value := compute())
+        return value
+
+    def _path(self, key: str) -> str:
+        return storage.join(self.folder, f"{key}.gz")
+
+
+def _items(plain: IO[bytes], end: int) -> Iterator[Any]:
+    with plain:
+        while plain.tell() < end:
+            yield pickle.load(plain)
+
+
+@functools.cache
+def _release() -> str:
+    """The code itself, since builds between two releases share a version."""
+    root = Path(str(importlib.resources.files("tftflow")))
+    return fingerprint(versions(), [path.read_bytes() for path in sorted(root.rglob("*.py"))])
