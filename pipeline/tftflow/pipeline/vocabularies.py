@@ -14,7 +14,7 @@ from tftflow.pipeline.spill import Spill
 from tftflow.summaries.base import Accumulator, Summaries
 from tftflow.summaries.vocabulary import TokenCounts, Vocabulary
 
-_INPUT_BYTES_A_SHARD = 16 << 20
+_INPUT_BYTES_A_SHARD = 48 << 20
 _MAX_SHARDS = 512
 MAX_HELD_TOKENS = 2_000_000  # before a worker hands its counts on
 

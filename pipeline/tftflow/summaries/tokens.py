@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tftflow import buffers
 from tftflow.summaries.base import encode
 from tftflow.tensors import flat_tensor, tf
 
@@ -66,8 +67,15 @@ class Counts:
             yield 0, self
             return
         shard_ids = tf.strings.to_hash_bucket_fast(flat_tensor(self.tokens), count).numpy().astype(np.int16)
-        ends = np.cumsum(np.bincount(shard_ids, minlength=count))
-        for shard, rows in enumerate(np.split(np.argsort(shard_ids, kind="stable"), ends[:-1])):
-            if len(rows) or shard == 0 or self.label_totals is not None:
-                labels = None if self.labels is None else self.labels.take(rows)
-                yield shard, Counts(self.tokens.take(rows), self.weights[rows], labels, self.label_totals)
+        order, edges = np.argsort(shard_ids, kind="stable"), buffers.starts(np.bincount(shard_ids, minlength=count))
+        tokens, weights = self.tokens.take(order), self.weights[order]
+        labels = None if self.labels is None else self.labels.take(order)
+        for shard, rows in enumerate(map(slice, edges[:-1].tolist(), edges[1:].tolist())):
+            if rows.stop > rows.start or shard == 0 or self.label_totals is not None:
+                own = None if labels is None else _alone(labels[rows])
+                yield shard, Counts(_alone(tokens[rows]), weights[rows], own, self.label_totals)
+
+
+def _alone(part: pa.Array) -> pa.Array:
+    """A slice would be pickled with all of its parent."""
+    return pa.concat_arrays([part])

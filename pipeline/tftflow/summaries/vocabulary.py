@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tftflow import buffers
 from tftflow.errors import TftflowError
 from tftflow.summaries.base import encode
 from tftflow.summaries.tokens import Counts
@@ -61,9 +62,7 @@ class TokenCounts:
         """The counts must be complete for their tokens. The scores of ``earlier`` tokens outlive the pruning."""
         spec, counts = self.spec, self.counts
         tokens, scores = (counts.tokens, counts.weights) if counts.labels is None else _mutual_information(spec, counts)
-        usable = np.ones(len(tokens), bool)
-        if spec.one_a_line:
-            usable = ~pc.match_substring_regex(tokens, r"^$|[\r\n]").to_numpy(zero_copy_only=False)
+        usable = _fit_a_line(tokens) if spec.one_a_line else np.ones(len(tokens), bool)
         kept = usable if spec.threshold is None else usable & (scores >= spec.threshold)
         distinct, total = int(usable.sum()), counts.weights.sum()
         result = Vocabulary(spec, tokens.filter(kept), scores[kept], distinct, total, len(tokens) - distinct)._best()
@@ -176,6 +175,12 @@ class Vocabulary:
 
     def take(self, places: np.ndarray) -> Vocabulary:
         return replace(self, tokens=self.tokens.take(places), scores=self.scores[places])
+
+
+def _fit_a_line(tokens: pa.Array) -> np.ndarray:
+    if buffers.bytes_of(tokens).min(initial=255) > ord("\r"):  # which spares most vocabularies the slow pattern
+        return np.diff(buffers.offsets_of(tokens)) > 0
+    return ~buffers.flags(pc.match_substring_regex(tokens, r"^$|[\r\n]"))
 
 
 def _mutual_information(spec: VocabularySpec, counts: Counts) -> tuple[pa.Array, np.ndarray]:
