@@ -12,10 +12,18 @@ setup: .venv/.installed
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
 	touch $@
 
+# The BigQuery emulator needs an environment of its own. Without the last step it would download DuckDB's extension.
+EMULATOR := .tools/bigquery-emulator
+$(EMULATOR)/.installed: tests/cloud/bigquery-emulator.lock
+	$(PYTHON) -m venv $(EMULATOR)
+	$(EMULATOR)/bin/python -m pip install --quiet --no-deps -r $<
+	$(EMULATOR)/bin/python -c "import duckdb_extensions; duckdb_extensions.import_extension('spatial')"
+	touch $@
+
 demo: setup
 	$(BIN)/tftflow run --config=examples/penguins/config.yaml --input="$(PENGUINS)" --output=out/demo --overwrite=true
 
-test: setup
+test: setup $(EMULATOR)/.installed
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 lint: setup
@@ -32,9 +40,10 @@ docs: setup
 	$(BIN)/python scripts/step_reference.py > docs/steps.md
 
 # Needs uv. Pins stay as they are unless setup.py rules them out, or you add UPGRADE=--upgrade.
-LOCK = uv pip compile setup.py --quiet --universal --python-version=3.11 --no-header --no-annotate $(UPGRADE)
+LOCK = uv pip compile --quiet --universal --python-version=3.11 --no-header --no-annotate $(UPGRADE)
 lock:
-	$(LOCK) --output-file=requirements.lock
-	$(LOCK) --extra=dev --constraint=requirements.lock --output-file=requirements-dev.lock
+	$(LOCK) setup.py --output-file=requirements.lock
+	$(LOCK) setup.py --extra=dev --constraint=requirements.lock --output-file=requirements-dev.lock
+	$(LOCK) tests/cloud/bigquery-emulator.in --prerelease=if-necessary --output-file=tests/cloud/bigquery-emulator.lock
 
 include scripts/cloud.mk

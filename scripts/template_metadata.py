@@ -12,7 +12,7 @@ _GCS = "^gs://[^/]+/.+$"
 _DECIMAL = "([0-9]+[.]?[0-9]*|[.][0-9]+)"
 _REGEX_BY_KIND = {
     "file": _GCS,
-    "files": "^gs://[^/]+(/.*)?$",
+    "files": "^(gs://[^/]+(/.*)?|bq://.+)$",
     "folder": _GCS,
     "count": "^[0-9]+$",
     "number": f"^{_DECIMAL}([eE][-+]?[0-9]+)?$",
@@ -59,7 +59,7 @@ def _parameter(flag: Flag) -> dict[str, Any]:
 def metadata() -> dict[str, Any]:
     return {
         "name": "tftflow",
-        "description": "Fit and apply TensorFlow Transform on CSV, TFRecord or Parquet files. "
+        "description": "Fit and apply TensorFlow Transform on files or BigQuery tables. "
         "Give an input and an output, or a config that names them.",
         "parameters": [_parameter(flag) for flag in FLAGS],
     }

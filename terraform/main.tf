@@ -11,6 +11,7 @@ resource "google_project_service" "api" {
     ["artifactregistry", "cloudbuild", "cloudresourcemanager", "cloudscheduler", "compute", "dataflow"],
     ["iam", "logging", "monitoring", "storage"],
     var.kms_key == null ? [] : ["cloudkms"],
+    length(var.bigquery_datasets) == 0 ? [] : ["bigquery", "bigquerystorage"],
   ))
 
   project            = var.project_id

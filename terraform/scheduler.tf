@@ -69,7 +69,7 @@ resource "google_cloud_scheduler_job" "launch" {
       condition     = length(local.refused_parameters[each.key]) == 0
       error_message = <<-EOT
         Schedule "${each.key}" has unknown or malformed parameters: ${join(", ", local.refused_parameters[each.key])}.
-        Paths start with gs://. The names are: ${join(", ", keys(local.parameter_regexes))}.
+        Paths start with gs://, and tables with bq://. The names are: ${join(", ", keys(local.parameter_regexes))}.
       EOT
     }
   }

@@ -106,6 +106,18 @@ variable "schedules" {
   }
 }
 
+variable "bigquery_datasets" {
+  description = "The BigQuery datasets that jobs may read, each as DATASET or PROJECT.DATASET."
+  type        = set(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for dataset in var.bigquery_datasets : can(regex("^([a-z][a-z0-9-]*[.])?[A-Za-z0-9_]+$", dataset))])
+    error_message = "Give DATASET or PROJECT.DATASET, without bq:// or a table."
+  }
+}
+
 variable "input_buckets" {
   description = "Existing buckets that jobs may read, besides the data bucket made here."
   type        = set(string)

@@ -5,8 +5,8 @@ import os
 import pytest
 
 
-def absent(what):
-    message = f"{what} is not installed; `make tools` installs it"
+def absent(what, command="make tools"):
+    message = f"{what} is not installed; `{command}` installs it"
     if os.environ.get("CI", "").lower() == "true":
         pytest.fail(message)
     pytest.skip(message)

@@ -1,18 +1,20 @@
-"""Fit a TensorFlow Transform on files, and use the result. Only the names in ``__all__`` are public."""
+"""Fit a TensorFlow Transform, and use the result. Only the names in ``__all__`` are public, and `tftflow.beam`."""
 
 from __future__ import annotations
 
+import importlib
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from tftflow.errors import TftflowError
+from tftflow.errors import DataError, TftflowError
 from tftflow.preprocessor import Preprocessor
 from tftflow.version import __version__
 
 if TYPE_CHECKING:
+    from tftflow.api import preview, run
     from tftflow.serving.output import Output
 
-__all__ = ["Preprocessor", "TftflowError", "__version__", "load"]
+__all__ = ["DataError", "Preprocessor", "TftflowError", "__version__", "load", "preview", "run"]
 
 
 def load(path: str | os.PathLike[str]) -> Output:
@@ -20,3 +22,12 @@ def load(path: str | os.PathLike[str]) -> Output:
     from tftflow.serving.output import Output
 
     return Output(os.fsdecode(path))
+
+
+def __getattr__(name: str) -> Any:
+    """Loaded at first use, so that the command line starts quickly."""
+    if name in ("preview", "run"):
+        return getattr(importlib.import_module("tftflow.api"), name)
+    if name == "beam":
+        return importlib.import_module("tftflow.beam")
+    raise AttributeError(f"module 'tftflow' has no attribute {name!r}")

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 ConfigKey = tuple[str | int, ...]
 
-_MARKED = re.compile(r"<tftflow>(.*?)</tftflow>", re.DOTALL)
+_MARKED = re.compile(r"<tftflow( data)?>(.*?)</tftflow>", re.DOTALL)
 
 
 class TftflowError(Exception):
@@ -23,6 +23,10 @@ class TftflowError(Exception):
         super().__init__(message)
         self.message = message
         self.key = key
+
+
+class DataError(TftflowError):
+    """The job ran, and its data is not as it should be: too many bad rows, a failed check, or drift."""
 
 
 class ManyErrors(TftflowError):
@@ -46,13 +50,17 @@ class JobFailure(RuntimeError):
     """
 
     @classmethod
-    def of(cls, message: str) -> JobFailure:
-        return cls(f"<tftflow>{message.replace('</tftflow>', '</ tftflow>')}</tftflow>")
+    def of(cls, message: str, blames_data: bool = False) -> JobFailure:
+        return cls(f"<tftflow{' data' * blames_data}>{message.replace('</tftflow>', '</ tftflow>')}</tftflow>")
 
     @staticmethod
     def message_in(text: str) -> str | None:
         found = _MARKED.findall(text)
-        return str(found[-1]) if found else None
+        return str(found[-1][1]) if found else None
+
+    @staticmethod
+    def blames_data(text: str) -> bool:
+        return any(mark for mark, _ in _MARKED.findall(text)[-1:])
 
 
 @contextlib.contextmanager

@@ -53,6 +53,11 @@ run "defaults" {
     condition     = length(google_compute_network.workers) + length(google_kms_crypto_key_iam_member.agent) + length(google_cloud_scheduler_job.launch) == 0
     error_message = "The network, the key and the schedules are optional."
   }
+
+  assert {
+    condition     = length(google_project_iam_member.bigquery) + length(google_bigquery_dataset_iam_member.worker) == 0
+    error_message = "Without datasets, no account has a role in BigQuery."
+  }
 }
 
 run "private" {
@@ -63,6 +68,7 @@ run "private" {
     notification_channels = ["projects/demo-project/notificationChannels/1"]
     input_buckets         = ["lake", "both"]
     output_buckets        = ["both"]
+    bigquery_datasets     = ["sales", "warehouse.events"]
     schedules = {
       nightly = {
         cron        = "30 1 * * MON-FRI"
@@ -70,6 +76,13 @@ run "private" {
         parameters  = { config = "gs://lake/config.yaml", label_columns = "a,b", custom_config = "{\"k\": \"<é>\"}" }
       }
     }
+  }
+
+  assert {
+    condition = toset([for grant in google_bigquery_dataset_iam_member.worker : "${grant.project}.${grant.dataset_id} ${grant.role}"]) == toset([
+      "demo-project.sales roles/bigquery.dataViewer", "warehouse.events roles/bigquery.dataViewer",
+    ]) && toset(keys(google_project_iam_member.bigquery)) == toset(["roles/bigquery.jobUser", "roles/bigquery.readSessionUser"])
+    error_message = "Workers may see the data of the listed datasets alone."
   }
 
   assert {

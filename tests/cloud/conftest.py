@@ -1,6 +1,7 @@
 """The real tools and the loopback servers that stand in for Google Cloud."""
 
 import base64
+import contextlib
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ from pathlib import Path
 
 import pytest
 from google.auth.credentials import AnonymousCredentials
-from google.cloud import storage
+from google.cloud import bigquery, storage
 
 from cloud.launcher import Launcher
 from cloud.stand_in import REPO, StandIn
@@ -112,24 +113,46 @@ def shell_with_gcloud(service):
     return run
 
 
-@pytest.fixture(scope="module")
-def emulator(tmp_path_factory):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    # Its own process, so that it does not wait for the interpreter lock of the job that calls it.
-    serve = f"from gcp_storage_emulator.server import create_server; create_server('127.0.0.1', {port}, True).run()"
-    process = subprocess.Popen([sys.executable, "-c", serve], cwd=tmp_path_factory.mktemp("emulator"))
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def serving(command, folder, *ports):
+    """A server in its own process, so that it does not wait for the interpreter lock of the job that calls it."""
+    process = subprocess.Popen(command, cwd=folder)
     try:
-        while process.poll() is None and not _is_listening(port):
+        while process.poll() is None and not all(map(_is_listening, ports)):
             time.sleep(0.05)
-        assert process.poll() is None, "gcp-storage-emulator did not start"
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
-            yield storage.Client("demo-project", AnonymousCredentials())
+        assert process.poll() is None, f"{command} did not start"
+        yield
     finally:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="module")
+def emulator(tmp_path_factory):
+    port, folder = free_port(), tmp_path_factory.mktemp("emulator")
+    serve = f"from gcp_storage_emulator.server import create_server; create_server('127.0.0.1', {port}, True).run()"
+    with serving([sys.executable, "-c", serve], folder, port), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
+        yield storage.Client("demo-project", AnonymousCredentials())
+
+
+@pytest.fixture(scope="module")
+def bigquery_emulator(tmp_path_factory):
+    """Google's client for it, and the flags that lead a job there."""
+    if not (program := REPO / ".tools/bigquery-emulator/bin/bqemulator").exists():
+        absent("The BigQuery emulator", "make test")
+    rest, grpc = free_port(), free_port()
+    command = [program, "start", "--ephemeral", "--log-level=error", f"--rest-port={rest}", f"--grpc-port={grpc}"]
+    with serving(command, tmp_path_factory.mktemp("bigquery"), rest, grpc):
+        url = f"http://127.0.0.1:{rest}"
+        client = bigquery.Client("demo-project", AnonymousCredentials(), client_options={"api_endpoint": url})
+        yield client, [f"--bigquery_endpoint={url}", f"--bigquery_storage_endpoint=127.0.0.1:{grpc}"]
 
 
 def _is_listening(port):

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import time
+import json
 from collections.abc import Iterator, Sequence
 
 from tftflow import storage
 from tftflow.cli import terminal
-from tftflow.cli.main import COMMANDS, DONE, FAILED, INTERRUPTED
-from tftflow.cli.process import own_temporary_folder, quiet_libraries, quiet_workers, relaxed_gc
-from tftflow.config.request import Parser, Request, add_run_flags, parse_request, under_launcher
+from tftflow.cli.main import COMMANDS, DONE, FAILED
+from tftflow.cli.process import quiet_libraries, relaxed_gc
+from tftflow.cli.run import run_request
+from tftflow.config.request import Parser, Request, add_run_flags, parse_request
 from tftflow.errors import TftflowError
 
 _BEAM_FLAGS = "Every flag takes a value, and wins over the config. Beam's own flags, such as --runner, pass through."
-_INIT_FLAGS = ("config", "input", "input_format", "schema", "label_columns", "run_date")
+_INIT_FLAGS = (
+    *("config", "input", "query", "input_format", "schema", "label_columns", "run_date"),
+    *("bigquery_endpoint", "bigquery_storage_endpoint"),
+)
 
 
 def _parser(command: str, epilog: str | None = None) -> Parser:
@@ -49,42 +53,42 @@ def check(argv: Sequence[str]) -> int:
         from tftflow.job.plan import make_plan
 
         out = terminal.for_args(argv)
-        print_plan(make_plan(request, needs_output=False), out, most_columns=None)
+        print_plan(make_plan(request, "check"), out, most_columns=None)
         out.say("The job can run. Nothing was written.", style="green")
     return DONE
 
 
 def run(argv: Sequence[str]) -> int:
-    started = time.monotonic()
-    with _request("run", argv) as request, quiet_libraries(), contextlib.ExitStack() as stack:
-        from tftflow.cli.describe import print_plan, print_summary
-        from tftflow.job.plan import make_plan
-        from tftflow.output.manifest import read_manifest
-
+    with _request("run", argv) as request:
         out = terminal.for_args(argv)
-        with relaxed_gc():
-            stack.enter_context(own_temporary_folder())
-            plan = make_plan(request)
-            print_plan(plan, out)
-            if plan.job_spec is None and not under_launcher(argv):
-                return DONE
-            from tftflow.job.running import JobError, prepared_job
+        ending = run_request(request, out)
+    if ending.status != DONE:
+        out.error(ending.message)
+    return ending.status
 
-            job = stack.enter_context(prepared_job(plan, request.beam_args))
-        try:
-            with out.watching(job.progress), quiet_workers():
-                job.run()
-            if job.execution.only_stages:
-                out.say("The job's graph is staged. Dataflow runs it from here.")
-            else:
-                print_summary(read_manifest(plan.staging.output), plan, time.monotonic() - started, out)
-        except JobError as error:
-            preface = "The job failed. " if error.is_explained else "The job failed, and tftflow cannot tell why:\n"
-            out.error(f"{preface}{error}")
-            return FAILED
-        except KeyboardInterrupt:
-            out.error(f"Interrupted. {job.interrupt()}")
-            return INTERRUPTED
+
+def preview(argv: Sequence[str]) -> int:
+    parser = _parser("preview", _BEAM_FLAGS)
+    parser.add_argument("--rows", type=int, default=5, metavar="COUNT", help="The rows to show. Default 5.")
+    add_run_flags(parser)
+    parser.parse_known_args(argv)
+    own = Parser(add_help=False)
+    own.add_argument("--rows", type=int, default=5)
+    given, rest = own.parse_known_args(argv)
+    with _request("preview", rest) as request, quiet_libraries():
+        from tftflow.cli.preview import print_preview
+        from tftflow.job.preview import make_preview
+
+        with relaxed_gc():
+            print_preview(make_preview(request, given.rows), terminal.Terminal())
+    return DONE
+
+
+def schema(argv: Sequence[str]) -> int:
+    _parser("schema").parse_args(argv)
+    from tftflow.recipe.json_schema import config_schema
+
+    print(json.dumps(config_schema(), indent=1))
     return DONE
 
 

@@ -26,7 +26,7 @@ def print_plan(plan: Plan, out: Terminal, most_columns: int | None = _MOST_COLUM
         out.say(f"{settings.output.path} already holds a finished result, and --overwrite=skip accepts it.")
         return
     files = job_spec.source.files
-    named = files[0].path if len(files) == 1 else f"{len(files):,} files"
+    named = files[0].name if len(files) == 1 else f"{len(files):,} {'tables' if job_spec.source.tables else 'files'}"
     out.say(f"Input: {named}, {_size(sum(file.size for file in files))}", "bold")
     for line in [*job_spec.source.read_spec.describe(), *job_spec.source.notes]:
         out.say(f"  {line}")

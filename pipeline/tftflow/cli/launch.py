@@ -75,7 +75,7 @@ def launch(argv: Sequence[str], out: Terminal) -> int:
 def _check(request: Request) -> tuple[Plan, Uploads]:
     try:
         refuse_local_data(request)
-        plan = make_plan(request, load_user_code=False)
+        plan = make_plan(request, "launch")
         return plan, find_uploads(request, plan.files)
     except TftflowError as error:
         raise TftflowError(request.explain(error)) from error

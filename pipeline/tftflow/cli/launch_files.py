@@ -10,6 +10,7 @@ from typing import Any
 
 from tftflow import storage
 from tftflow.config.request import Request, anchor_path
+from tftflow.config.settings import BIGQUERY
 from tftflow.errors import ConfigKey, TftflowError, raise_all
 from tftflow.user_code.sources import module_sources
 
@@ -39,7 +40,7 @@ class Uploads:
 def refuse_local_data(request: Request) -> None:
     settings, files = request.settings, request.settings.input.files
     paths: list[tuple[ConfigKey, str | None]] = [
-        *((("input", "files"), pattern) for pattern in _texts(files)),
+        *((("input", "files"), pattern) for pattern in _texts(files) if not pattern.startswith(BIGQUERY)),
         *((("lookups", name, "files"), path) for name, lookup in settings.lookups.items() for path in lookup.files),
         (("transform_fn",), settings.transform_fn),
         (("keep_ids_from",), settings.keep_ids_from),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import gc
 import os
 import re
@@ -18,15 +19,17 @@ DONE, FAILED, REFUSED, INTERRUPTED = 0, 1, 2, 130
 COMMANDS = {
     "init": "Print a commented starter config for an input.",
     "check": "Check the flags, the config and the head of the input, and print the plan. Writes nothing.",
+    "preview": "Fit on a sample, and print a few rows before and after. Writes nothing.",
     "run": "Fit the preprocessing, apply it, and write the result: here, or on any Beam runner.",
     "show": "Print the counts, fitted values and first rows of a finished run.",
     "diff": "Print what changed between two outputs, and whether a model can take both.",
+    "schema": "Print the JSON Schema of the config, for editors.",
     "launch": "Start the Flex Template on Dataflow, and follow the job.",
 }
 
 _HELP = """usage: tftflow COMMAND [FLAGS]
 
-Fits a TensorFlow Transform on CSV, TFRecord or Parquet files, and writes the
+Fits a TensorFlow Transform on files or a BigQuery table, and writes the
 transformed rows and the transform_fn that does the same at serving time.
 
   tftflow run --input=data.csv --output=out
@@ -40,7 +43,7 @@ Exit status: 0 done, 1 the job failed, 2 refused before the job started."""
 
 def main(argv: Sequence[str]) -> int:
     if not argv or argv[0] in ("-h", "--help", "help"):
-        print(_HELP.format(commands="\n".join(f"  {name:8}{text}" for name, text in COMMANDS.items())))
+        print(_HELP.format(commands="\n".join(f"  {name:9}{text}" for name, text in COMMANDS.items())))
         return DONE if argv else REFUSED
     if argv[0] == "--version":
         print(f"tftflow {__version__}")
@@ -78,6 +81,12 @@ def console(argv: Sequence[str] | None = None) -> NoReturn:
         sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`
         status = FAILED
+    exit_quickly(status)
+
+
+def exit_quickly(status: int) -> NoReturn:
+    with contextlib.suppress(BrokenPipeError):
+        sys.stdout.flush()
     sys.stderr.flush()
     if status != INTERRUPTED:
         atexit._run_exitfuncs()

@@ -35,8 +35,8 @@ def inert_lines(message: str) -> str:
 
 
 class Terminal:
-    def __init__(self) -> None:
-        self._out = new_console()
+    def __init__(self, log_seconds: float = _LOG_SECONDS) -> None:
+        self._out, self._log_seconds = new_console(), log_seconds
 
     def say(self, message: str, style: str = "") -> None:
         self._out.print(Text(inert(message, _MAX_LINE), style))
@@ -84,7 +84,7 @@ class Terminal:
                         self._close_pass(meter)
                         meter.add_task(label, total=None)
                     meter.update(meter.task_ids[number], completed=rows)
-                if not self._out.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
+                if not self._out.is_terminal and time.monotonic() - logged > self._log_seconds:
                     self.say(f"{_Rate().render(meter.tasks[-1]) if meter.tasks else 'Starting'} ...")
                     logged = time.monotonic()
             self._close_pass(meter)

@@ -78,9 +78,13 @@ def without(text: pa.Array, words: Sequence[str]) -> pa.Array:
 
 def cleaned(text: pa.Array, null_values: Sequence[str] | None) -> pa.Array:
     """Trimmed, and null where a column that is not text would be missing."""
-    words = ("", *_NOT_FINITE, *(DEFAULT_NULLS if null_values is None else ()))
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(words, text.type)), None, text)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(missing_words(null_values), text.type)), None, text)
+
+
+def missing_words(null_values: Sequence[str] | None) -> tuple[str, ...]:
+    """In any case, in a column that is not text; the given ``null_values`` come on top, as they are spelt."""
+    return ("", *_NOT_FINITE, *(DEFAULT_NULLS if null_values is None else ()))
 
 
 def finite(floats: pa.Array) -> pa.Array:

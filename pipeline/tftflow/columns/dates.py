@@ -84,6 +84,13 @@ def parse_iso_quickly(text: pa.Array) -> pa.Array | None:
     return None
 
 
+def time_text(seconds: object) -> object:
+    """Epoch seconds in ISO 8601, for people to read; anything else as it is."""
+    if isinstance(seconds, int) and abs(seconds) <= LAST_SECOND:
+        return str(np.datetime64(seconds, "s"))
+    return seconds
+
+
 def to_seconds(times: pa.Array) -> pa.Array:
     """Arrow timestamps as epoch seconds, rounded down."""
     per_second = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[times.type.unit]

@@ -106,7 +106,10 @@ def guess_types(
 def _text(sample: Sample, name: str, kind: ColumnType) -> Text | None:
     """The values that are to be parsed as ``kind``: all of a CSV column's, and of others those that need it."""
     found = [(buffers.unnest(group.arrays[name])[1], group.file) for group in sample.groups if name in group.arrays]
-    if not sample.format.is_text:
+    is_loose = sample.format.has_loose_strings or name in sample.partitions
+    if is_loose and any(_is_text(values.type) for values, _ in found):
+        found = [(_cells(values), file) for values, file in found]
+    elif not sample.format.is_text:
         found = [
             (conversion.as_text(values), file)
             for values, file in found
@@ -117,6 +120,11 @@ def _text(sample: Sample, name: str, kind: ColumnType) -> Text | None:
         return None
     files = np.repeat([file for _, file in found], [len(values) for values, _ in found])
     return Text(found[0][0] if len(found) == 1 else pa.concat_arrays([values for values, _ in found]), files)
+
+
+def _cells(values: pa.Array) -> pa.Array:
+    text = values.cast(pa.large_string())
+    return pc.if_else(pc.equal(text, ""), None, text)
 
 
 def _wide_numbers(arrays: Sequence[pa.Array], files: int) -> Guess | None:

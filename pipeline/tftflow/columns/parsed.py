@@ -23,7 +23,7 @@ class BadRow:
     line: int  # from 1: the physical line where a CSV row starts, or the record's number
     column: str | None
     reason: str
-    raw: str  # CSV text, a record in base64, or a Parquet row as JSON
+    raw: str  # CSV text, a record in base64, or any other row as JSON
 
     def __post_init__(self) -> None:
         if (extra := len(self.raw) - limits.MAX_RAW_CHARACTERS) > 0:
@@ -71,6 +71,7 @@ class FormatTraits(Protocol):
     is_text: bool = False  # every cell is UTF-8 text with no type, and an empty one is missing
     holds_examples: bool = False  # features are lists in no order, and slow to parse
     holds_sequences: bool = False
+    has_loose_strings: bool = False  # a string may spell a number or a date, as a CSV cell does
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,7 @@ class Sample:
     unread: tuple[str, ...] = ()
     unnamed_first: str | None = None  # the first column, if the header has no name of its own for it
     lacking: dict[str, str] = field(default_factory=dict)  # a column that only some files have -> what to say of it
+    partitions: tuple[str, ...] = ()  # the columns that come from key=value folders, as text
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

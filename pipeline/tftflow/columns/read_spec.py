@@ -23,6 +23,12 @@ class InputFile:
     compressed: bool | None = None  # None: not sampled, so the worker that opens it finds out
     dialect: Dialect | None = field(default=None, compare=False)  # likewise
     cell_formats: Mapping[str, CellFormat] = field(default_factory=dict, compare=False)  # unlike the ReadSpec's
+    stands_for: str = ""  # the table, view or query whose rows it holds
+
+    @property
+    def name(self) -> str:
+        """As the user knows it."""
+        return self.stands_for or self.path
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,7 @@ class ReadSpec:
     mixed: bool = False  # files that look alike disagree on a decimal mark, or on the order of day and month
     keeps_nan: tuple[str, ...] = ()  # in these columns a stored NaN or infinity is a value, not a missing one
     sampled_nan: tuple[str, ...] = ()  # those of them in which the fit's sample had a NaN
+    partitions: tuple[str, ...] = ()  # the columns that come from key=value folders
     settings: CsvSettings = field(default_factory=CsvSettings, compare=False)  # what this run was given; not stored
     title: str = field(default="", compare=False)  # the format's; not stored
     absent_is_missing: bool = False  # a file may lack a column that the job needs; not stored
@@ -100,7 +107,7 @@ class ReadSpec:
 
     @property
     def needed(self) -> list[str]:
-        return [name for name in self.names if name not in self.unused]
+        return [name for name in self.names if name not in self.unused and name not in self.partitions]
 
     def cell_format(self, name: str) -> CellFormat:
         return self.cell_formats.get(name, PLAIN)

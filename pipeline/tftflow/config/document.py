@@ -7,9 +7,11 @@ ruamel.yaml is no substitute: its C parser refuses `[gs://bucket/name]`, and its
 
 from __future__ import annotations
 
+import datetime
 import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -34,9 +36,32 @@ class Document:
     lines: dict[ConfigKey, int] = field(default_factory=dict)
     problems: tuple[TftflowError, ...] = ()  # those that do not stop the rest from being checked
 
+    @classmethod
+    def of(cls, content: Mapping[str, Any]) -> Document:
+        """A config that was given in Python. Its paths are relative to the working folder."""
+        try:
+            text = json.dumps(content, default=_as_text)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise TftflowError(f"A config holds only dicts, lists, text, numbers, paths and dates: {error}.") from None
+        return cls(os.path.abspath("config"), parse_document(text, "config").content)
+
+    def where(self, key: ConfigKey) -> str:
+        """What leads a message about this entry."""
+        if line := self.line_of(key):
+            return f"{self.path}:{line}: "
+        return f"config{''.join(f'[{part!r}]' for part in key)}: " if key[:1] and key[0] in self.content else ""
+
     def line_of(self, key: ConfigKey) -> int | None:
         """The line of ``key``, or of the nearest entry above it."""
         return next((self.lines[key[:end]] for end in range(len(key), 0, -1) if key[:end] in self.lines), None)
+
+
+def _as_text(value: object) -> object:
+    if isinstance(value, os.PathLike | datetime.date):
+        return str(value)
+    if hasattr(value, "tolist"):  # NumPy's and pandas' own types
+        return value.tolist()
+    raise TypeError(f"this one has a {type(value).__name__}")
 
 
 def read_document(path: str) -> Document:

@@ -23,7 +23,13 @@ _BOOL = ("true", "false")
 
 FLAGS = (
     Flag("config", None, "file", "A YAML or JSON config. Relative paths in it are relative to it."),
-    Flag("input", "input.files", "files", "A file, folder or glob. May hold {date}, {date-N} and {date-7..date-1}."),
+    Flag(
+        "input",
+        "input.files",
+        "files",
+        "A file, folder, glob or bq://project.dataset.table. May hold {date}, {date-N} and {date-7..date-1}.",
+    ),
+    Flag("query", "input.query", "text", "A BigQuery query, in place of an input. May hold {date} and {date-N}."),
     Flag("input_format", "input.format", "choice", "The default, auto, tells by content.", get_args(InputFormat)),
     Flag("schema", "input.schema", "file", "A TFMD schema.pbtxt. Inferred when absent."),
     Flag(
@@ -83,6 +89,13 @@ FLAGS = (
     Flag("statistics", "output.statistics", "bool", "Compute statistics, plots and drift. Default true.", _BOOL),
     Flag("max_drift", "drift.max", "number", "In transform mode, the most that a column may drift, from 0 to 1."),
     Flag("on_drift", "drift.action", "choice", "What more drift does. Default warn.", ("warn", "fail")),
+    Flag("bigquery_endpoint", "input.bigquery.endpoint", "text", "Another URL of BigQuery's REST API."),
+    Flag(
+        "bigquery_storage_endpoint",
+        "input.bigquery.storage_endpoint",
+        "text",
+        "Another host:port of BigQuery's Storage Read API.",
+    ),
     Flag("run_date", None, "date", "The day that {date} means, as YYYY-MM-DD. Default today, UTC."),
     Flag("scratch_dir", None, "folder", "The working folder. Default: under temp_location, or the system's locally."),
 )

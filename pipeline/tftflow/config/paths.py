@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 
 from tftflow import storage
-from tftflow.config.settings import Settings
+from tftflow.config.settings import BIGQUERY, Settings
 from tftflow.errors import ConfigKey, TftflowError, listed
 
 _DAY = r"date(?:-(\d{1,5}))?"
@@ -66,6 +66,8 @@ class Placeholders:
 
 
 def _holds_files(path: str) -> bool:
+    if path.startswith(BIGQUERY):
+        return True  # or else BigQuery says that it lacks the table
     return bool(storage.match(path) or storage.match(storage.join(path, "**")) or storage.exists(path))
 
 
@@ -94,6 +96,7 @@ def expand_paths(settings: Settings, placeholders: Placeholders, warnings: list[
         else placeholders.patterns(given, warnings)
     )
     schema_file = one(settings.input.schema_file, "input", "schema")
+    query = one(settings.input.query, "input", "query")
     module_file = one(settings.preprocessing.module_file, "preprocessing", "module_file")
     lookups = {
         name: lookup.model_copy(update={"files": placeholders.patterns(lookup.files, warnings)})
@@ -102,7 +105,7 @@ def expand_paths(settings: Settings, placeholders: Placeholders, warnings: list[
     return settings.model_copy(
         update={
             "lookups": lookups,
-            "input": settings.input.model_copy(update={"files": files, "schema_file": schema_file}),
+            "input": settings.input.model_copy(update={"files": files, "schema_file": schema_file, "query": query}),
             "preprocessing": settings.preprocessing.model_copy(update={"module_file": module_file}),
             **_fits(settings, placeholders, warnings),
             "output": settings.output.model_copy(

@@ -10,14 +10,14 @@ import os
 import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, TypeVar, cast, get_args, get_origin
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from tftflow import storage
 from tftflow.config.document import Document, parse_document, read_document
 from tftflow.config.flags import FLAGS, Flag
-from tftflow.config.settings import RunSettings, Settings
+from tftflow.config.settings import BIGQUERY, RunSettings, Settings
 from tftflow.errors import ConfigKey, ManyErrors, TftflowError, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -36,14 +36,21 @@ class Parser(argparse.ArgumentParser):
         raise TftflowError(f"{message[0].upper()}{message[1:]}. {hint}")
 
 
+class PickledFunction(NamedTuple):
+    pickled: bytes
+    filename: str = ""
+    lines: tuple[str, ...] = ()  # of that file or notebook cell, which AutoGraph and messages need
+
+
 @dataclass(frozen=True)
 class Request:
     settings: Settings  # paths are absolute; their placeholders are not expanded yet
     run: RunSettings
-    flags: Mapping[str, str]
+    flags: Mapping[str, Any]  # text, unless they came from Python
     beam_args: tuple[str, ...]
     document: Document
     problems: tuple[TftflowError, ...]  # entries that were left out of the settings; planning reports them
+    function: PickledFunction | None = None  # a preprocessing_fn that was given in Python
 
     def explain(self, error: TftflowError) -> str:
         """The error's message, one line a mistake, each led by the flag or config line at fault."""
@@ -55,8 +62,7 @@ def _where(key: ConfigKey, flags: Mapping[str, str], document: Document) -> str:
     for flag in FLAGS:
         if flag.name in flags and key[: len(_key_of(flag))] == _key_of(flag):
             return f"--{flag.name}: "
-    line = document.line_of(key)
-    return f"{document.path}:{line}: " if line else ""
+    return document.where(key)
 
 
 def add_run_flags(parser: argparse.ArgumentParser, only: Sequence[str] = ()) -> None:
@@ -74,9 +80,17 @@ def parse_request(argv: Sequence[str]) -> Request:
         raise TftflowError("--input is given more than once. Use a glob, or a list under input.files in a config.")
     # An empty value is an unset one: Dataflow's form and Terraform send those for optional parameters.
     flags = {name: values[-1] for name, values in vars(known).items() if values and values[-1]}
-    document = read_document(flags["config"]) if "config" in flags else Document()
+    return build_request(flags, beam_args, read_document(flags["config"]) if "config" in flags else Document())
+
+
+def build_request(flags: Mapping[str, Any], beam_args: Sequence[str], document: Document) -> Request:
     problems = list(document.problems)
     content, run = copy.deepcopy(document.content), dict[str, Any]()
+    for flag_name, other in (("input", "query"), ("query", "files")):  # a flag wins over either kind of input
+        if flag_name in flags and isinstance(content.get("input"), dict):
+            content["input"].pop(other, None)
+    if not _get(content, payer := ("input", "bigquery", "project")) and (project := _beam_project(beam_args)):
+        _put(content, payer, project)
     for flag in FLAGS:
         target, key = content if flag.key else run, _key_of(flag)
         try:
@@ -93,6 +107,12 @@ def parse_request(argv: Sequence[str]) -> Request:
         content["mode"] = "transform"
     settings = _validated(Settings, content, problems)
     return Request(settings, _validated(RunSettings, run, problems), flags, tuple(beam_args), document, tuple(problems))
+
+
+def _beam_project(beam_args: Sequence[str]) -> str | None:
+    parser = Parser(add_help=False)
+    parser.add_argument("--project", nargs="?")
+    return cast(str | None, parser.parse_known_args(beam_args)[0].project)
 
 
 def under_launcher(argv: Sequence[str]) -> bool:
@@ -112,9 +132,11 @@ def _key_of(flag: Flag) -> ConfigKey:
     return tuple((flag.key or flag.name).split("."))
 
 
-def _flag_value(flag: Flag, text: str) -> Any:
+def _flag_value(flag: Flag, text: Any) -> Any:
     if flag.kind in _PATH_KINDS:
         return _anchored(text, os.getcwd(), flag.kind == "files")
+    if not isinstance(text, str):
+        return text
     if flag.kind == "names":
         return [name.strip() for name in text.split(",") if name.strip()]
     if flag.kind == "json":
@@ -132,7 +154,7 @@ def _anchored(value: Any, folder: str, is_pattern: bool) -> Any:
         return {name: _anchored(item, folder, is_pattern) for name, item in value.items()}
     if isinstance(value, list):
         return [_anchored(item, folder, is_pattern) for item in value]
-    if not isinstance(value, str):
+    if not isinstance(value, str) or (is_pattern and value.startswith(BIGQUERY)):
         return value
     # In a pattern, brackets in the name of the folder that the user happens to be in are no wildcards.
     return anchor_path(value, glob.escape(folder) if is_pattern and glob.has_magic(value) else folder)

@@ -10,12 +10,13 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Dis
 
 ColumnType = Literal["int", "float", "bool", "string", "timestamp"]
 DefaultGroup = Literal["number", "timestamp", "string", "bool"]
-InputFormat = Literal["auto", "csv", "tfrecord", "sequence_example", "parquet"]
+InputFormat = Literal["auto", "csv", "tfrecord", "sequence_example", "parquet", "jsonl"]
 OutputFormat = Literal["tfrecord", "tfds", "parquet", "csv"]
 Mode = Literal["analyze_and_transform", "analyze", "transform"]
 FilterOp = Literal["==", "!=", "<", "<=", ">", ">=", "in", "not_in", "present", "missing"]
 
 DEFAULT_SPLIT = "train"
+BIGQUERY = "bq://"
 
 
 def _as_list(value: Any) -> Any:
@@ -80,8 +81,16 @@ class CsvSettings(Section):
     multivalent_columns: Names = ()
 
 
+class BigQuerySettings(Section):
+    project: str | None = None  # that pays
+    endpoint: str | None = None
+    storage_endpoint: str | None = None
+
+
 class InputSettings(Section):
     files: dict[SplitName, Names] | Names = ()
+    query: str | None = None
+    bigquery: BigQuerySettings = BigQuerySettings()
     format: InputFormat = "auto"
     schema_file: str | None = Field(default=None, alias="schema")
     infer_feature_shape: bool = True
@@ -89,6 +98,14 @@ class InputSettings(Section):
     absent_columns: Literal["refuse", "missing"] = "refuse"
     types: dict[str, ColumnType] = {}
     csv: CsvSettings = CsvSettings()
+
+    @property
+    def by_split(self) -> dict[str | None, tuple[str, ...]]:
+        return dict(self.files.items()) if isinstance(self.files, dict) else {None: self.files}
+
+    @property
+    def is_bigquery(self) -> bool:
+        return bool(self.query) or any(path.startswith(BIGQUERY) for paths in self.by_split.values() for path in paths)
 
 
 class FilterRule(Section):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from tftflow.recipe.recipe import Chain, FittedRecipe
 from tftflow.steps import StepError
 from tftflow.steps.context import Context, Scope, Slot
 from tftflow.steps.values import Values
+from tftflow.types import Kind
 
 
 class Evaluation:
@@ -26,6 +27,14 @@ class Evaluation:
         if chain.name not in self._results:
             self._results[chain.name] = self.run(chain)
         return self._results[chain.name]
+
+    def outputs(self, chains: Iterable[Chain]) -> dict[str, Any]:
+        """As the tensors that a transform_fn returns."""
+        return {
+            name: values.as_tensors().finish(Kind("int") if values.coded else chain.kinds[-1][0])
+            for chain in chains
+            for name, values in zip(chain.outputs, self.result(chain), strict=True)
+        }
 
     def _source(self, chain: Chain, place: int) -> Values:
         if place not in chain.features:

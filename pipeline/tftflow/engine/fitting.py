@@ -14,6 +14,7 @@ from tftflow.buffers import slices
 from tftflow.engine.evaluation import Evaluation, explaining
 from tftflow.fingerprint import fingerprint
 from tftflow.input.chance import FOLD
+from tftflow.output.kept_ids import KeptIds
 from tftflow.recipe.recipe import Chain, FittedRecipe, FittedStep, Recipe
 from tftflow.steps.context import Scope, Slot
 from tftflow.steps.tables import Tables
@@ -25,17 +26,24 @@ from tftflow.tensors import tf
 _UNKNOWN_SIZE = 1000
 
 
-def fit(recipe: Recipe, read: Callable[[], Iterable[pa.RecordBatch]]) -> FittedRecipe:
+def fit(recipe: Recipe, read: Callable[[], Iterable[pa.RecordBatch]], kept: KeptIds | None = None) -> FittedRecipe:
     """``read`` gives the rows to fit on, with their derived columns, once for each pass."""
     steps: list[FittedStep] = []
+    earlier = {slot: kept.tokens(file) for slot, file in recipe.vocabularies.items()} if kept else {}
     for done in range(recipe.passes):
-        fitted, tables, summaries = assemble(recipe, steps, done), Tables(), Summaries()
-        for batch in read():
-            for slot, summary in summarize(fitted, done, batch, tables):
-                summaries.add(slot, summary)
-        for slot, total in summaries.totals().items():
-            steps.append(fit_step(recipe, slot, total.pruned().ordered() if isinstance(total, TokenCounts) else total))
+        summarizer = RecipeSummarizer(assemble(recipe, steps, done), done, ())
+        for slot, total in merged((pair for batch in read() for pair in summarizer(batch)), earlier.get):
+            steps.append(fit_step(recipe, slot, total if earlier.get(slot) is None else total.after(earlier[slot])))
     return assemble(recipe, steps, recipe.passes)
+
+
+def merged(parts: Iterable[tuple[Any, Any]], earlier: Callable[[Any], pa.Array | None]) -> Iterator[tuple[Any, Any]]:
+    """Each slot's summary of all rows; for token counts, their Vocabulary."""
+    summaries = Summaries()
+    for slot, summary in parts:
+        summaries.add(slot, summary)
+    for slot, total in summaries.totals().items():
+        yield slot, total.pruned(earlier(slot)).ordered() if isinstance(total, TokenCounts) else total
 
 
 def summarize(fitted: FittedRecipe, done: int, batch: pa.RecordBatch, tables: Tables) -> Iterator[tuple[Slot, Any]]:

@@ -6,7 +6,7 @@ import functools
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -26,7 +26,6 @@ from tftflow.recipe.recipe import Chain, FittedRecipe
 from tftflow.steps.context import Context, Mark, Scope, Slot
 from tftflow.steps.tables import Tables
 from tftflow.steps.values import Values
-from tftflow.types import Kind
 
 
 def save_transform_fn(fitted: FittedRecipe, read_spec: ReadSpec, folder: str) -> GraphInfo:
@@ -83,11 +82,11 @@ class _Tracer:
         evaluation, chains = self._evaluation(inputs), self._fitted.recipe.chains.values()
         self._outputs = {name: x for c in chains for name, x in zip(c.outputs, evaluation.result(c), strict=True)}
         self._contexts = evaluation.contexts
-        return _finished(evaluation, chains)
+        return evaluation.outputs(chains)
 
     def out_of_fold(self, chains: Sequence[Chain], inputs: Mapping[str, Any]) -> dict[str, Any]:
         """What the rows that were fitted on are written with, in place of these features' served values."""
-        return _finished(self._evaluation(inputs), chains)
+        return self._evaluation(inputs).outputs(chains)
 
     def count_marks(self, chain: Chain, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """How many rows of a batch have each of the marks that the chain's steps set."""
@@ -129,14 +128,6 @@ class _Tracer:
         ]
         by_column = {"columns": dict(zip(chain.sources, each, strict=False))} if any(each) else {}
         return {"step": chain.steps[index].name, **(each[0] if len(each) == 1 else by_column)}
-
-
-def _finished(evaluation: Evaluation, chains: Iterable[Chain]) -> dict[str, Any]:
-    return {
-        name: values.finish(Kind("int") if values.coded else chain.kinds[-1][0])
-        for chain in chains
-        for name, values in zip(chain.outputs, evaluation.result(chain), strict=True)
-    }
 
 
 def _vocabulary(chain: Chain, records: Sequence[Mapping[str, Any]]) -> str | None:

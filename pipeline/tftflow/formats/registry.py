@@ -1,8 +1,10 @@
 """Every format, by its name in the settings."""
 
 from tftflow.formats.base import InputFormat, OutputFormat
+from tftflow.formats.bigquery.reader import BigQueryInput
 from tftflow.formats.csv.reader import CsvInput
 from tftflow.formats.csv.writer import CsvOutput
+from tftflow.formats.jsonl.reader import JsonLinesInput
 from tftflow.formats.parquet.reader import ParquetInput
 from tftflow.formats.parquet.writer import ParquetOutput
 from tftflow.formats.tfds.writer import TfdsOutput
@@ -10,7 +12,8 @@ from tftflow.formats.tfrecord.reader import ExampleInput, SequenceExampleInput
 from tftflow.formats.tfrecord.writer import ExampleOutput
 
 INPUT_FORMATS: dict[str, InputFormat] = {
-    one.name: one for one in (CsvInput(), ExampleInput(), SequenceExampleInput(), ParquetInput())
+    one.name: one
+    for one in (CsvInput(), ExampleInput(), SequenceExampleInput(), ParquetInput(), JsonLinesInput(), BigQueryInput())
 }
 OUTPUT_FORMATS: dict[str, OutputFormat] = {
     "csv": CsvOutput(),

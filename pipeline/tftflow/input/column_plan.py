@@ -239,6 +239,7 @@ def _plan(sample: Sample, demands: ColumnDemands, columns: list[Column], guesses
         mixed=mixed,
         settings=demands.csv_settings,
         title=sample.format.title,
+        partitions=sample.partitions,
         absent_is_missing=demands.absent_is_missing,
     )
     files = [replace(file, cell_formats=formats) for file, formats in zip(sample.files, own, strict=True)]
@@ -246,7 +247,7 @@ def _plan(sample: Sample, demands: ColumnDemands, columns: list[Column], guesses
 
 
 def _present_columns(sample: Sample, demands: ColumnDemands) -> tuple[list[Column], list[str]]:
-    """Unless absent columns are missing ones, only Examples can lack one here: the other formats have refused.
+    """Unless absent columns are missing ones, only Examples and JSON can lack one here: the other formats have refused.
 
     An optional column without any value counts as absent.
     """
@@ -263,8 +264,7 @@ def _present_columns(sample: Sample, demands: ColumnDemands) -> tuple[list[Colum
         )
     if not columns:
         raise TftflowError("The input has none of the columns that are to be read. Check it.", ("input", "files"))
-    is_untold = absent and sample.format.holds_examples  # the other formats name each file as they read it
-    return columns, [f"No sampled record has {listed([one.name for one in absent], 6)}."] if is_untold else []
+    return columns, [f"No sampled record has {listed([one.name for one in absent], 6)}."] if absent else []
 
 
 def _is_empty(sample: Sample, name: str, demands: ColumnDemands) -> bool:

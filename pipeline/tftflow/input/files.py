@@ -37,7 +37,7 @@ _FOREIGN = {
     rb"ARROW1\x00": "an Arrow file",
     rb"SQLite format 3\x00": "an SQLite database",
     rb"%PDF-": "a PDF",
-    rb"\s*(\[\s*)?\{\s*\"[^\"\n]*\"\s*:": "JSON",
+    rb"\s*(\[\s*)?\{\s*\"[^\"\n]*\"\s*:": "JSON, but not one object a line",
     rb"(?i)\s*<(\?xml|!doctype|html)": "XML or HTML",
 }
 
@@ -123,6 +123,8 @@ def _folder_files(folder: str, below: list[storage.FileInfo], notes: list[str]) 
     if not ready and (prepared := tfds_input.prepared_files(list(visible.values()), notes)) is not None:
         return prepared
     data = [name for name in ready or visible if not _NOT_DATA.search(name)]
+    if not data and "transform_fn/saved_model.pb" not in visible:  # BigQuery and Spark call JSON Lines *.json
+        data = [name for name in ready or visible if name.lower().endswith(".json")]
     if (others := sorted(visible.keys() - set(data))) and "transform_fn/saved_model.pb" not in visible:
         notes.append(f"Not read as data in {folder}: {listed(others, 5)}.")
     return [InputFile(*visible[name], ready.get(name)) for name in data]
@@ -136,8 +138,8 @@ def detect_format(path: str, head: streams.Head) -> InputFormat:
     foreign = [what for magic, what in _FOREIGN.items() if re.match(magic, head.data)]
     for what in foreign + ["compressed with zlib"] * _is_zlib(head.data):
         raise TftflowError(
-            f"{path} is {what}. tftflow reads CSV and TFRecord files, plain or gzip, and Parquet: convert the file, "
-            "or leave it out of the input. If it is CSV after all, give --input_format=csv.",
+            f"{path} is {what}. tftflow reads CSV, JSON Lines and TFRecord files, plain or gzip, and Parquet: convert "
+            "the file, or leave it out of the input. If it is CSV after all, give --input_format=csv.",
             _KEY,
         )
     return INPUT_FORMATS["csv"]

@@ -20,6 +20,16 @@ from tftflow.columns.schema_rules import SchemaRules
 from tftflow.errors import TftflowError, listed
 from tftflow.formats.csv.parser import split_values
 from tftflow.formats.registry import INPUT_FORMATS
+from tftflow.formats.tables import is_readable
+
+
+class RowError(TftflowError):
+    def __init__(self, row: int, column: str, reason: str, advice: str = "Correct the value") -> None:
+        super().__init__(f"Row {row}, column {column!r}: {reason}. {advice}.")
+        self.args, self.column, self.reason = (row, column, reason, advice), column, reason
+
+    def __str__(self) -> str:
+        return self.message
 
 
 def rows_from_python(rows: Any, read_spec: ReadSpec, names: Collection[str]) -> pa.RecordBatch:
@@ -37,18 +47,17 @@ def rows_from_python(rows: Any, read_spec: ReadSpec, names: Collection[str]) -> 
             row = int(buffers.flags(batch.column(name).is_null()).argmax())
             faults.append(Fault(row, name, "it is missing, and the column is dense"))
     if faults:
-        fault = min(faults, key=lambda one: one.row)
-        raise TftflowError(f"Row {fault.row}, column {fault.column!r}: {fault.reason}. Correct the value.")
+        raise RowError(*min(faults, key=lambda one: one.row))
     return batch
 
 
-def _columns(rows: Any, names: Collection[str]) -> dict[str, list[Any]]:
+def _columns(rows: Any, names: Collection[str]) -> dict[str, Any]:
     if hasattr(rows, "columns"):
         labels = {str(label).strip(): label for label in getattr(rows, "column_names", rows.columns)}
         if absent := [name for name in names if name not in labels]:
             raise TftflowError(f"The table has no column {listed(absent)}, which the transform needs. Add it.")
         columns = {name: rows[labels[name]] for name in names}
-        return {name: one.to_pylist() if hasattr(one, "to_pylist") else one.to_list() for name, one in columns.items()}
+        return {name: _values(one) for name, one in columns.items()}
     if not isinstance(rows, Sequence) or not all(isinstance(row, Mapping) for row in rows):
         raise TftflowError("Rows must be a list of dicts, one for each row, or a DataFrame.")
     for index, row in enumerate(rows):
@@ -57,6 +66,14 @@ def _columns(rows: Any, names: Collection[str]) -> dict[str, list[Any]]:
                 f"Row {index} has no {listed(absent)}, which the transform needs. Give None for a missing value."
             )
     return {name: [row[name] for row in rows] for name in names}
+
+
+def _values(column: Any) -> pa.Array | list[Any]:
+    """Arrow's arrays stay as they are, but for text, which may be a CSV file's."""
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        return list(column.to_list())
+    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    return array if is_readable(array.type) and value_type(array.type) != "string" else array.to_pylist()
 
 
 def _plain(value: Any) -> Any:
@@ -76,8 +93,12 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value
 
 
-def _convert(values: list[Any], target: conversion.Target, read_spec: ReadSpec) -> tuple[pa.Array, list[Fault]]:
+def _convert(
+    values: pa.Array | list[Any], target: conversion.Target, read_spec: ReadSpec
+) -> tuple[pa.Array, list[Fault]]:
     """Values of one Python type are converted together, so that Arrow coerces none into another."""
+    if isinstance(values, pa.Array):
+        return conversion.convert(values, len(values), target)
     name = target.column.name
     plain = [_plain(value) for value in values]
     groups: dict[type, list[int]] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,7 @@ from tftflow.errors import JobFailure, TftflowError
 from tftflow.formats import streams
 from tftflow.formats.registry import INPUT_FORMATS
 from tftflow.input.blocks import Block
+from tftflow.input.partitions import with_partitions
 from tftflow.input.python_rows import rows_from_python
 from tftflow.input.selection import Selection, plan_selection
 
@@ -97,6 +98,7 @@ class _RowRouter:
     def __init__(self, read_spec: ReadSpec, selection: Selection, derive: Derive | None) -> None:
         self._selection = selection
         self._derive = derive
+        self._partitions = read_spec.partitions
         self._rules = SchemaRules(read_spec)
         self._targets = conversion.targets_of(read_spec, self._rules.aligned)
         self._known = {*read_spec.names, *read_spec.ignored}
@@ -108,6 +110,10 @@ class _RowRouter:
         self._labels = dict.fromkeys(selection.required, "the label is missing")
 
     def sort(self, parsed: Parsed, file: InputFile) -> Rows:
+        if self._partitions:
+            parsed = replace(
+                parsed, groups=[with_partitions(one, file.path, self._partitions) for one in parsed.groups]
+            )
         targets = conversion.for_file(self._targets, parsed.cell_formats or file.cell_formats)
         batch, faults = conversion.convert_groups(parsed.groups, targets)
         batch = self._rules.with_defaults(batch)
@@ -129,8 +135,8 @@ class _RowRouter:
             rows = order[(passes & (places == place))[order]]
             if len(rows):
                 own = batch if len(rows) == batch.num_rows and parsed.order is None else batch.take(rows)
-                splits[name] = self._selection.chance.added(own, name, file.path, parsed.lines[rows])
-                origins[name] = [(file.path, parsed.lines[rows])]
+                splits[name] = self._selection.chance.added(own, name, file.name, parsed.lines[rows])
+                origins[name] = [(file.name, parsed.lines[rows])]
         warnings = [*parsed.warnings]
         warnings += [warning for kept in splits.values() for warning in self._rules.warnings(kept)]
         return Rows(
@@ -161,4 +167,4 @@ def _gaps(batch: pa.RecordBatch, reasons: Mapping[str, str], passes: np.ndarray)
 
 
 def _bad_row(fault: Fault, parsed: Parsed, file: InputFile) -> BadRow:
-    return BadRow(file.path, int(parsed.lines[fault.row]), fault.column, fault.reason, parsed.raw(fault.row))
+    return BadRow(file.name, int(parsed.lines[fault.row]), fault.column, fault.reason, parsed.raw(fault.row))

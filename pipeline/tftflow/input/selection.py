@@ -122,7 +122,7 @@ def plan_selection(
             return None
 
     conditions = [attempt(_condition, rule, source, ("filter", index)) for index, rule in enumerate(settings.filter)]
-    split = attempt(_split, settings.splits, source, raw.names)
+    split = attempt(_split, settings.splits, source, [name for name in raw.names if name not in raw.partitions])
     analyze = split and settings.mode != "transform" and attempt(_analyzed, settings.splits, split.split_names)
     if split and settings.sample:
         attempt(_check_splits, settings.sample.splits, split.split_names, ("sample", "splits"))

@@ -15,10 +15,13 @@ from tftflow.config.settings import InputSettings
 from tftflow.errors import TftflowError, listed
 from tftflow.formats import streams
 from tftflow.formats.base import Expected, InputFormat
+from tftflow.formats.bigquery.reader import BigQueryInput, find_tables
+from tftflow.formats.bigquery.service import BigQuery, Table
 from tftflow.formats.csv.header import check_width
 from tftflow.formats.registry import INPUT_FORMATS
 from tftflow.input.column_plan import ColumnDemands, plan_read_spec
 from tftflow.input.files import detect_format, find_files
+from tftflow.input.partitions import keys_in, partitioned
 
 __all__ = ["InputFile", "ReadSpec", "Source", "inspect_input"]
 
@@ -34,6 +37,7 @@ class Source:
     sample: pa.RecordBatch  # a raw batch of the rows that inference saw; not for workers
     estimated_bytes: int  # uncompressed
     row_numbers: str | None = None  # the column in which pandas or R numbered the rows
+    tables: tuple[Table, ...] = ()  # in BigQuery; ``files`` then stand for these
 
     @property
     def format(self) -> InputFormat:
@@ -48,6 +52,14 @@ class AllBut:
         return name not in self.names
 
 
+@dataclass(frozen=True)
+class Uses:
+    """What decides whether to read a column that comes at a price."""
+
+    named: Container[str] = ()  # by the config or the fit; only these are taken from folders' names
+    hashes_all: bool = False  # for the splits, so that BigQuery must send unused columns too
+
+
 def inspect_input(
     settings: InputSettings,
     *,
@@ -57,6 +69,7 @@ def inspect_input(
     unused: Container[str] = (),
     unread_by_code: Callable[[ReadSpec], Collection[str]] | None = None,
     code_takes: Callable[[ReadSpec], bool] | None = None,
+    uses: Uses = Uses(),
 ) -> Source:
     """Find the files and settle how to read them, from a bounded sample.
 
@@ -68,8 +81,16 @@ def inspect_input(
     _check_date_formats(settings.csv.timestamp_formats or ())
     schema = read_schema(settings.schema_file) if settings.schema_file and not inherited else None
     demands = ColumnDemands(settings, user_code, schema, inherited, optional, unused, unread_by_code, code_takes)
-    files, notes = find_files(settings.files)
-    sample = _take_sample(files, demands)
+    tables = find_tables(settings) if settings.is_bigquery else []
+    if tables:
+        files, notes = [table.file for table in tables], list[str]()
+        sample = _sample_tables(tables, demands, uses)
+    else:
+        files, notes = find_files(settings.files)
+        keys = keys_in(files)
+        sample = partitioned(
+            _take_sample(files, demands, keys), keys, {key for key in keys if _is_named(key, demands, uses)}
+        )
     _check_sample(sample, files)
     plan = plan_read_spec(sample, demands)
     opened = {file.path: file for file in plan.files}
@@ -81,7 +102,29 @@ def inspect_input(
         sample=plan.batch,
         estimated_bytes=int(sum(file.size for file in files) * (sample.expansion or 1)),
         row_numbers=_row_numbers(sample, plan.read_spec),
+        tables=tuple(tables),
     )
+
+
+def _is_named(name: str, demands: ColumnDemands, uses: Uses) -> bool:
+    return name in uses.named or name in demands.settings.types or any(one.name == name for one in demands.columns)
+
+
+def _expected(demands: ColumnDemands, partitions: Collection[str] = ()) -> Expected:
+    names = [column.name for column in demands.columns]
+    optional = {name for name in names if name in demands.optional or name in demands.unused or name in partitions}
+    dialect = demands.inherited.dialect if demands.inherited else None
+    has_schema, format_given = demands.schema_bytes is not None, demands.settings.format != "auto"
+    return Expected(demands.csv_settings, names, optional, dialect, has_schema, format_given, demands.absent_is_missing)
+
+
+def _sample_tables(tables: Sequence[Table], demands: ColumnDemands, uses: Uses) -> Sample:
+    expected = _expected(demands)
+
+    def is_read(name: str) -> bool:
+        return (not expected.names or name in expected.names) and (uses.hashes_all or name not in demands.unused)
+
+    return BigQueryInput().sample_tables(tables, BigQuery(demands.settings.bigquery), expected, is_read)
 
 
 def _row_numbers(sample: Sample, read_spec: ReadSpec) -> str | None:
@@ -98,7 +141,7 @@ def _check_date_formats(date_formats: Sequence[str]) -> None:
             raise TftflowError(f"The date format {date_format!r} cannot be used: {error}.", key) from None
 
 
-def _take_sample(files: Sequence[InputFile], demands: ColumnDemands) -> Sample:
+def _take_sample(files: Sequence[InputFile], demands: ColumnDemands, partitions: Collection[str]) -> Sample:
     chosen = spread(sorted((file for file in files if file.size), key=lambda file: file.path), limits.SAMPLE_FILES)
     if chosen and (largest := max(files, key=lambda file: (file.size, file.path))) not in chosen:
         chosen.append(largest)  # the others may all be headers without rows
@@ -111,13 +154,7 @@ def _take_sample(files: Sequence[InputFile], demands: ColumnDemands) -> Sample:
     packed = [file for file, _ in filled if file.compressed]
     ratio = streams.gzip_expansion(max(packed, key=lambda file: file.size).path) if packed else 1.0
     sizes = {file: int(file.size * (ratio if file.compressed else 1)) for file, _ in filled}
-    names = [column.name for column in demands.columns]
-    optional = {name for name in names if name in demands.optional or name in demands.unused}
-    dialect = demands.inherited.dialect if demands.inherited else None
-    has_schema = demands.schema_bytes is not None
-    lenient = demands.absent_is_missing
-    expected = Expected(demands.csv_settings, names, optional, dialect, has_schema, asked != "auto", lenient)
-    sample = kind.sample(_shares(sizes), expected)
+    sample = kind.sample(_shares(sizes), _expected(demands, partitions))
     return replace(sample, expansion=sample.expansion or sum(sizes.values()) / sum(file.size for file in sizes))
 
 
@@ -141,7 +178,7 @@ def _shares(sizes: dict[InputFile, int]) -> dict[InputFile, int]:
 
 
 def _no_rows(files: Sequence[InputFile]) -> TftflowError:
-    return TftflowError(f"The input has no rows: {listed([file.path for file in files], 3)}. Check it.", _FILES_KEY)
+    return TftflowError(f"The input has no rows: {listed([file.name for file in files], 3)}. Check it.", _FILES_KEY)
 
 
 def _check_sample(sample: Sample, files: Sequence[InputFile]) -> None:

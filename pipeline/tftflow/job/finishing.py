@@ -118,7 +118,8 @@ class Finisher:
             logging.getLogger(__name__).warning("tftflow %s: %s", alarm.kind, alarm.message)  # for Terraform's alerts
         if fatal := [alarm for alarm in alarms if alarm.action == "fail"]:
             advice = dict.fromkeys(_ADVICE[alarm.kind] for alarm in fatal)
-            raise JobFailure.of("\n".join([*(alarm.message for alarm in fatal), " ".join([f"See {report}.", *advice])]))
+            lines = [*(alarm.message for alarm in fatal), " ".join([f"See {report}.", *advice])]
+            raise JobFailure.of("\n".join(lines), blames_data=True)
         publish(self._staging, named, manifest, self.settings.output.overwrite)
 
     def _judged(self, manifest: Manifest, fit: GraphInfo, account: RowAccount) -> tuple[Manifest, list[_Alarm]]:
@@ -218,7 +219,7 @@ class Finisher:
             output_format=self.shards.format,
             compression=self.shards.compression,
             config=self.settings.model_dump(mode="json", by_alias=True),
-            input_files=[{"path": file.path, "size": file.size, "split": file.split} for file in self.files],
+            input_files=[{"path": file.name, "size": file.size, "split": file.split} for file in self.files],
             reading=self.read_spec.to_json(),
             input_names=safe_names(self._inputs(fit)),
             computed=self.settings.columns,

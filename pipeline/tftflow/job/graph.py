@@ -13,6 +13,7 @@ from tftflow.config.settings import Settings
 from tftflow.engine.adopting import adopt_saved
 from tftflow.engine.schemas import GraphInfo
 from tftflow.fingerprint import fingerprint
+from tftflow.formats.bigquery.service import BigQuery
 from tftflow.input.rows import Block
 from tftflow.job.finishing import Finisher
 from tftflow.job.options import Execution
@@ -20,6 +21,7 @@ from tftflow.job.plan import JobSpec, Plan
 from tftflow.job.saved_fit import SavedFit
 from tftflow.pipeline.apply import ApplyAndWrite, ApplySpec
 from tftflow.pipeline.batch_cache import BatchCache
+from tftflow.pipeline.bigquery import Copier, CopyTables
 from tftflow.pipeline.blocks import FindBlocks
 from tftflow.pipeline.dealing import Dealing
 from tftflow.pipeline.fit import Fit, FitSpec
@@ -50,11 +52,18 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
         job_spec.checks,
         BatchCache(storage.join(scratch, "rows")) if keeps_rows and BatchCache.pays_for(job_spec.source) else None,
         job_spec.derived,
+        job_spec.unfetched,
     )
     limits = RowLimits(settings.input, plan.staging, job_spec.selection.analyze)
     spec = FitSpec(scan, limits, settings.label_columns, cache)
 
-    blocks = pipeline | "Read" >> FindBlocks(job_spec.source.files, scan.read_spec, execution.block_bytes, cache)
+    if tables := job_spec.source.tables:
+        copier = Copier(
+            BigQuery(settings.input.bigquery), storage.join(scratch, "bigquery"), execution.block_bytes, progress
+        )
+        blocks = pipeline | "Read" >> CopyTables(copier, tables, set(scan.read_spec.names) - set(scan.unfetched))
+    else:
+        blocks = pipeline | "Read" >> FindBlocks(job_spec.source.files, scan.read_spec, execution.block_bytes, cache)
     fit, account = _fit(blocks, job_spec, spec, scratch)
     written: Any = None
     if settings.mode != "analyze":

@@ -9,7 +9,7 @@ from tftflow.columns.schema import raw_schema, schema_columns
 from tftflow.config.settings import CheckSettings, FilterRule, Settings
 from tftflow.errors import TftflowError, listed
 from tftflow.input.chance import condition_column
-from tftflow.input.source import AllBut, Source, inspect_input
+from tftflow.input.source import AllBut, Source, Uses, inspect_input
 from tftflow.job.saved_fit import SavedFit
 from tftflow.recipe.derived import closure, matched_column, named_columns, reads_of
 from tftflow.recipe.lookups import Lookup
@@ -38,16 +38,18 @@ def _guards(settings: Settings, fitted: Mapping[str, Any]) -> dict[str, object]:
     }
 
 
-def inspect_like_fit(settings: Settings, lookups: Mapping[str, Lookup], saved_fit: SavedFit) -> Source:
+def inspect_like_fit(settings: Settings, lookups: Mapping[str, Lookup], saved_fit: SavedFit, uses: Uses) -> Source:
     manifest, fitted = saved_fit.manifest, saved_fit.read_spec
     if manifest is None or fitted is None:
         given = settings.input.model_copy(update={"schema_file": settings.input.schema_file or saved_fit.schema_file()})
-        return inspect_input(given, user_code=True, optional=settings.label_columns)
+        return inspect_input(given, user_code=True, optional=settings.label_columns, uses=uses)
     needed = {*manifest.input_names, *named_columns(settings, lookups)}
     served = {name for feature in manifest.features.values() if feature.role == "feature" for name in feature.sources}
     labels = {*settings.label_columns, *(set(closure(settings.label_columns, reads_of(settings, lookups))) - served)}
     optional = [name for name in fitted.names if name not in needed or name in labels]
-    return inspect_input(settings.input, user_code=False, inherited=fitted, optional=optional, unused=AllBut(needed))
+    return inspect_input(
+        settings.input, user_code=False, inherited=fitted, optional=optional, unused=AllBut(needed), uses=uses
+    )
 
 
 def without_absent(

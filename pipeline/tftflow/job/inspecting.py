@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING
 
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.columns.tfxio import tensor_columns
 from tftflow.config.settings import Settings
-from tftflow.input.source import AllBut, Source, inspect_input
+from tftflow.input.source import AllBut, Source, Uses, inspect_input
 from tftflow.job.inheriting import inspect_like_fit
 from tftflow.job.mistakes import Mistakes
 from tftflow.job.saved_fit import SavedFit
 from tftflow.recipe.derived import named_columns, plan_derived, reads_of
 from tftflow.recipe.lookups import Lookup
-from tftflow.tensors import limit_threads
 from tftflow.user_code.code import UserCode
 
 if TYPE_CHECKING:
@@ -29,13 +27,14 @@ def inspect_source(
     mistakes: Mistakes,
 ) -> tuple[Source, Trace | None]:
     """A column that the job does not need may hold anything, and may come and go."""
-    if saved_fit:
-        return inspect_like_fit(settings, lookups, saved_fit), None
     named = named_columns(settings, lookups).union(*reads_of(settings, lookups).values())
+    uses = Uses(named, hashes_all=bool(settings.splits.ratios and not settings.splits.by))
+    if saved_fit:
+        return inspect_like_fit(settings, lookups, saved_fit, uses), None
     dropped = set(settings.drop) - named
     if not settings.preprocessing.is_user_code:
         unused = AllBut(named) if settings.other_columns == "drop" else dropped
-        return inspect_input(settings.input, user_code=False, unused=unused), None
+        return inspect_input(settings.input, user_code=False, unused=unused, uses=uses), None
     trace = None
 
     def unread(read_spec: ReadSpec) -> set[str]:
@@ -49,7 +48,9 @@ def inspect_source(
     def takes(read_spec: ReadSpec) -> bool:
         return not code or bool(Mistakes().attempt(lambda: _traced(code, read_spec, settings, lookups)))
 
-    source = inspect_input(settings.input, user_code=True, unused=dropped, unread_by_code=unread, code_takes=takes)
+    source = inspect_input(
+        settings.input, user_code=True, unused=dropped, unread_by_code=unread, code_takes=takes, uses=uses
+    )
     if trace:
         from tftflow.engine.code.probing import check_batches
 
@@ -63,5 +64,4 @@ def _traced(code: UserCode, read_spec: ReadSpec, settings: Settings, lookups: di
     from tftflow.engine.code.function import PreprocessingFn
     from tftflow.engine.code.tracing import Trace
 
-    limit_threads(os.cpu_count() or 1)  # the trace starts TensorFlow, and then it is too late
     return Trace(PreprocessingFn(code, read_spec, settings.keep, plan_derived(settings, lookups, read_spec.columns)))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import datetime
 import functools
+import os
 import uuid
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from tftflow import storage
 from tftflow.config.paths import Placeholders, expand_paths
@@ -16,6 +17,7 @@ from tftflow.config.settings import Settings
 from tftflow.errors import ConfigKey, TftflowError, raise_all
 from tftflow.formats.shards import ShardSpec, shard_spec
 from tftflow.input.column_plan import is_misspelt
+from tftflow.input.partitions import keys_in
 from tftflow.input.rows import Selection, plan_selection
 from tftflow.input.source import Source
 from tftflow.job.inheriting import inheriting, kept_over_outputs, without_absent
@@ -39,11 +41,14 @@ from tftflow.recipe.parsing import StepParser
 from tftflow.recipe.recipe import Recipe
 from tftflow.statistics.checks import Checks
 from tftflow.steps import Step
+from tftflow.tensors import limit_threads
 from tftflow.types import Kind
 from tftflow.user_code.code import UserCode
 
 if TYPE_CHECKING:
     from tftflow.engine.code.tracing import Trace
+
+Purpose = Literal["run", "check", "launch", "preview"]
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,12 @@ class JobSpec:
     trace: Trace | None = None  # of the user code, unless that was not to be loaded
     checks: Checks = field(default_factory=Checks)
     kept: KeptIds = field(default_factory=KeptIds)
+
+    @property
+    def unfetched(self) -> tuple[str, ...]:
+        """The columns that user code turned out not to need, and that BigQuery is therefore not asked for."""
+        unused = self.source.read_spec.unused if self.source.tables else ()
+        return tuple(name for name in unused if name not in self.selection.hashed)
 
 
 @dataclass(frozen=True)
@@ -88,41 +99,44 @@ class Plan:
         return [(key, path) for key, path in named if path]
 
 
-def make_plan(request: Request, load_user_code: bool = True, needs_output: bool = True) -> Plan:
+def make_plan(request: Request, purpose: Purpose = "run") -> Plan:
     """Reads the head of the input and writes nothing. TensorFlow is loaded only to trace user code."""
     mistakes = Mistakes(request.problems)
-    mistakes += check_settings(request.settings, needs_output and not mistakes)
+    mistakes += check_settings(request.settings, purpose in ("run", "launch") and not mistakes)
     warnings = mistakes.attempt(lambda: check_beam_args(request)) or []
     now = datetime.datetime.now(datetime.UTC)
     placeholders = Placeholders(request.run.run_date or now.date(), f"{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}")
-    plan = mistakes.attempt(lambda: _plan(request, placeholders, warnings, mistakes, load_user_code))
+    plan = mistakes.attempt(lambda: _plan(request, placeholders, warnings, mistakes, purpose))
     raise_all(mistakes)
     assert plan is not None
     return plan
 
 
 def _plan(
-    request: Request, placeholders: Placeholders, warnings: list[str], mistakes: Mistakes, load_user_code: bool
+    request: Request, placeholders: Placeholders, warnings: list[str], mistakes: Mistakes, purpose: Purpose
 ) -> Plan | None:
     output = request.settings.output
     scratch = request.run.scratch_dir and placeholders.path(request.run.scratch_dir, ("scratch_dir",))
     plan = Plan(request.settings, placeholders.run_id, placeholders.date, scratch, warnings=warnings)
-    if output.path:
+    if output.path and purpose != "preview":
         path = placeholders.path(output.path.rstrip("/") or "/", ("output", "path"))
         if mistakes.attempt(lambda: check_output(path, output.overwrite)) is False:
             return replace(
                 plan, settings=request.settings.model_copy(update={"output": output.model_copy(update={"path": path})})
             )
-    if not request.settings.input.files or (request.settings.mode == "transform" and not request.settings.transform_fn):
+    given = request.settings
+    if bool(given.input.files) == bool(given.input.query) or (given.mode == "transform" and not given.transform_fn):
         return None
     settings = expand_paths(request.settings, placeholders, warnings)
     saved_fit = find_saved_fit(settings.transform_fn) if settings.transform_fn else None
     settings = inheriting(settings, saved_fit, warnings) if saved_fit else settings
     code = None
     if settings.preprocessing.is_user_code and not saved_fit:
-        code = mistakes.attempt(lambda: UserCode.find(settings.preprocessing))
+        code = mistakes.attempt(lambda: UserCode.find(settings.preprocessing, request.function))
+        if purpose == "run":
+            limit_threads(os.cpu_count() or 1)  # the trace starts TensorFlow, and then it is too late
     lookups = _lookups(settings, saved_fit, warnings)
-    source, trace = inspect_source(settings, lookups, saved_fit, code if load_user_code else None, mistakes)
+    source, trace = inspect_source(settings, lookups, saved_fit, None if purpose == "launch" else code, mistakes)
     warnings += source.warnings
     absent: set[str] = set()
     if saved_fit:
@@ -131,7 +145,10 @@ def _plan(
     checks = mistakes.attempt(lambda: Checks.plan(settings.checks, derived, absent)) or Checks()
     mistakes += check_drift(request.settings.drift, {*derived.kinds, *absent, *source.read_spec.ignored}, saved_fit)
     columns, named = derived.kinds, named_columns(settings, lookups)
-    settings = _without_gone_columns(settings, columns, named, warnings)
+    settings = _without_gone_columns(settings, columns, named, source, warnings)
+    if source.tables and settings.cache_dir:
+        settings = settings.model_copy(update={"cache_dir": None})
+        warnings.append("cache_dir is not used, since BigQuery's rows come in no files that stay the same.")
     mistakes += [*check_overlap(settings, source, saved_fit, derived.files), *check_beam_labels(request, source)]
 
     recipe, outputs = None, saved_fit.outputs() if saved_fit else set()
@@ -142,6 +159,7 @@ def _plan(
         folder = storage.parent(request.document.path)
         parser = StepParser(columns, [], lambda path, key: anchor_path(placeholders.path(path, key), folder))
         consumed = [settings.splits.column] if settings.splits.column and settings.splits.names else []
+        consumed += source.read_spec.partitions
         if source.row_numbers and settings.other_columns == "default" and source.row_numbers not in named:
             consumed.append(source.row_numbers)
             note = f"{source.row_numbers!r} looks like row numbers, so it is no feature unless the config names it."
@@ -194,13 +212,14 @@ def _selection(
 
 
 def _without_gone_columns(
-    settings: Settings, columns: Collection[str], named: set[str], warnings: list[str]
+    settings: Settings, columns: Collection[str], named: set[str], source: Source, warnings: list[str]
 ) -> Settings:
     """A dropped column may be absent. A misspelt one is still refused, since the real one would become a feature."""
     others = set(columns) - {*settings.drop, *named}
-    gone = [name for name in settings.drop if name not in columns and not is_misspelt(name, others)]
+    unread = {*source.read_spec.ignored, *keys_in(source.files)} - set(columns)
+    gone = [name for name in settings.drop if name not in {*columns, *unread} and not is_misspelt(name, others)]
     warnings += [f"`drop` names {name!r}, which the input does not have." for name in gone]
-    return settings.model_copy(update={"drop": tuple(name for name in settings.drop if name not in gone)})
+    return settings.model_copy(update={"drop": tuple(name for name in settings.drop if name not in {*gone, *unread})})
 
 
 def _steps_by_source(recipe: Recipe | None, saved_fit: SavedFit | None) -> Iterator[tuple[list[str], list[Step]]]:

@@ -16,8 +16,10 @@ from tftflow.job.saved_fit import SavedFit
 
 
 def check_settings(settings: Settings, needs_output: bool) -> Iterator[TftflowError]:
-    if not settings.input.files:
+    if not (settings.input.files or settings.input.query):
         yield TftflowError("There is no input. Give --input=FILE, or input.files in the config.")
+    if settings.input.files and settings.input.query:
+        yield TftflowError("a job reads either files or a query. Remove one.", ("input", "query"))
     if needs_output and not settings.output.path:
         yield TftflowError("There is no output. Give --output=FOLDER, or output.path in the config.")
     if settings.mode == "transform" and not settings.transform_fn:

@@ -24,8 +24,9 @@ from tftflow.pipeline.progress import Progress
 class JobError(Exception):
     """A job that had started failed. ``is_explained`` when the message is for a user rather than a traceback."""
 
-    def __init__(self, message: str, is_explained: bool) -> None:
+    def __init__(self, message: str, is_explained: bool, blames_data: bool = False) -> None:
         super().__init__(message)
+        self.blames_data = blames_data
         self.is_explained = is_explained
 
 
@@ -82,7 +83,7 @@ class Job:
     def _failure(self, error: Exception) -> JobError:
         text = "".join(traceback.format_exception(error))
         if message := JobFailure.message_in(text):
-            return JobError(message, is_explained=True)
+            return JobError(message, is_explained=True, blames_data=JobFailure.blames_data(text))
         if "[while running" not in text:  # Beam's mark on whatever a step raises
             return JobError(
                 f"The runner stopped it: {type(error).__name__}: {error}. Check Beam's flags.", is_explained=True

@@ -83,7 +83,7 @@ class RowAccount:
                 nulls = zip(batch.schema.names, batch.columns, strict=True)
                 part.present.update({name: batch.num_rows - column.null_count for name, column in nulls})
             if spec.statistics:
-                self.sketches.add(split, visible(batch))
+                self.sketches.add(split, visible(batch).drop_columns(list(spec.unfetched)))
         part.filtered += part.thinned
         self.merge(part)
 

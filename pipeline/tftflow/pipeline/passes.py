@@ -40,6 +40,7 @@ class PassSpec:
     checks: Checks
     cache: BatchCache | None = None
     derived: Derived = field(default_factory=Derived)
+    unfetched: tuple[str, ...] = ()
     transform_fn: Shared = field(default_factory=Shared)
     _tables: Shared = field(default_factory=Shared)
 

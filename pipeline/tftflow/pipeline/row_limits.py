@@ -22,11 +22,12 @@ class RowLimits:
 
     def check(self, account: RowAccount) -> bool:
         if account.rejected > rows_allowed(self.input.max_bad_rows, account.read):
-            raise JobFailure.of(self._too_many(account))
+            raise JobFailure.of(self._too_many(account), blames_data=True)
         if not account.rows.total():
             raise JobFailure.of(
                 f"No row is left: of {account.read:,} read, {account.filtered:,} were filtered out and "
-                f"{account.rejected:,} were bad. Check the input and `filter`."
+                f"{account.rejected:,} were bad. Check the input and `filter`.",
+                blames_data=True,
             )
         if self.fitted_splits and not any(account.rows[split] for split in self.fitted_splits):
             raise JobFailure.of(

@@ -122,7 +122,7 @@ def _comparable(key: Values, whole: bool) -> Values:
 def _too_large() -> TftflowError:
     return TftflowError(
         f"a lookup holds at most {MAX_ROWS:,} rows and {MAX_BYTES >> 30} GiB, since every worker and server keeps it "
-        "in memory. Join a larger table before tftflow reads the input, in the query that exports it."
+        "in memory. Join a larger table before tftflow reads the input, as in a BigQuery query in input.query."
     )
 
 
@@ -143,6 +143,8 @@ def _own_words(message: str, name: str) -> str:
 def _plan(name: str, settings: LookupSettings, warnings: list[str]) -> Lookup:
     keys = list(settings.on.values())
     given = InputSettings(files=settings.files, format=settings.format, types=settings.types, csv=settings.csv)
+    if given.is_bigquery:
+        raise TftflowError("a lookup reads files, not BigQuery. Export the table, or join it in input.query.")
     unused = () if settings.columns is None else AllBut({*keys, *settings.columns})
     source = inspect_input(given, user_code=False, unused=unused)
     names = source.read_spec.names

@@ -20,6 +20,7 @@ from tftflow.statistics.files import ColumnStatistics, Statistics, by_column
 
 _DRAWN_SOURCES = 2  # a feature's further sources get cards of their own
 _NAMED_SOURCES = 8
+_SUMMARIZED = 50
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,7 @@ class Card:
     has_missing: bool
 
 
-def render_report(manifest: Manifest, statistics: Statistics | None, fitted: Statistics | None = None) -> str:
-    """The page. ``fitted`` is the statistics of the run whose transform was applied, in transform mode."""
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("tftflow.report", "."),
         autoescape=True,
@@ -48,6 +48,22 @@ def render_report(manifest: Manifest, statistics: Statistics | None, fitted: Sta
     environment.filters.update(
         inert=inert, number=report_text.number, share=report_text.share, verdict=report_text.verdict
     )
+    return environment
+
+
+def render_summary(path: str, manifest: Manifest) -> str:
+    """A few lines of HTML, for a notebook."""
+    template = _environment().get_template("summary.html.jinja")
+    features = list(manifest.features.items())[:_SUMMARIZED]
+    return template.render(
+        path=path, manifest=manifest, rows=manifest.rows, features=features, most=_SUMMARIZED,
+        steps=step_texts, feature_type=feature_type,
+    )  # fmt: skip
+
+
+def render_report(manifest: Manifest, statistics: Statistics | None, fitted: Statistics | None = None) -> str:
+    """The page. ``fitted`` is the statistics of the run whose transform was applied, in transform mode."""
+    environment = _environment()
     script = environment.get_template("report.js.jinja").render()
     return environment.get_template("report.html.jinja").render(
         script=script,

@@ -15,6 +15,7 @@ from tftflow.config.names import safe_names
 from tftflow.errors import TftflowError
 from tftflow.serving.models import as_ragged, id_lists, model_inputs, takes_ragged_ids
 from tftflow.serving.requests import from_dense, parse_examples, raw_spec
+from tftflow.serving.text_cells import TextCells
 from tftflow.serving.transformer import Transformer
 
 
@@ -48,11 +49,17 @@ def export_model(
         pairs = zip(specs, tensors, strict=True)
         return predict({name: from_dense(tensor, name, transformer) for name, tensor in pairs})
 
+    def serving_text(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
+        return serving_raw(*map(text_cells.as_raw, texts, specs))
+
+    text_cells = TextCells(transformer)
+    text_specs = [text_cells.spec(name, names[name]) for name in specs]
     raw_specs = [raw_spec(spec, transformer.columns.get(name), names[name]) for name, spec in specs.items()]
     examples_spec = tf.TensorSpec([None], tf.string, "examples")
     signatures = {
         "serving_default": tf.function(serving_default, autograph=False).get_concrete_function(examples_spec),
         "serving_raw": tf.function(serving_raw, autograph=False).get_concrete_function(*raw_specs),
+        "serving_text": tf.function(serving_text, autograph=False).get_concrete_function(*text_specs),
     }
     module = tf.Module()
     module.transform = transformer.fn.module

@@ -10,10 +10,13 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from tftflow import storage
 from tftflow.errors import TftflowError, listed, suggest
 from tftflow.output.manifest import Feature, Split, read_manifest, same_run
+from tftflow.output.shards import read_shard
+from tftflow.serving.frames import as_frame, plain_table
 from tftflow.serving.inverse import invert_steps, invert_vocabulary
 
 if TYPE_CHECKING:
@@ -37,6 +40,12 @@ class Output:
     def __repr__(self) -> str:
         rows = {name: split.rows for name, split in self.splits.items()}
         return f"<tftflow output {self.path!r}: {len(self.features)} features, rows {rows}>"
+
+    def _repr_html_(self) -> str:
+        """What Jupyter shows."""
+        from tftflow.report.page import render_summary
+
+        return render_summary(self.path, self.manifest)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_transformer"}
@@ -74,13 +83,7 @@ class Output:
         ``features`` is a dict; ``labels`` is a tensor, or a dict when there are several. Without ``shuffle`` the rows
         come in the order of the files. ``ragged`` makes lists of ids ragged, by default once `keras_inputs` was called.
         """
-        entry = self.splits[split]
-        if self.manifest.mode == "analyze":
-            raise TftflowError(f"{self.path} has no rows, as it was run with --mode=analyze. Run it without that.")
-        if not entry.rows:
-            raise TftflowError(
-                f"The split {split!r} of {self.path} has no rows. Check the run's `splits` and `filter`."
-            )
+        entry = self._with_rows(split)
         if not isinstance(batch_size, int | np.integer) or batch_size < 1:
             raise TftflowError(f"batch_size must be a whole number above 0, not {batch_size!r}.")
         from tftflow.serving.datasets import Batching, make_dataset
@@ -89,6 +92,23 @@ class Output:
         self._ragged |= bool(ragged)
         batching = Batching(batch_size, shuffle, seed, drop_remainder, self._ragged if ragged is None else ragged)
         return make_dataset(self.path, self.manifest, entry, batching)
+
+    def to_pandas(self, split: str = "train") -> pd.DataFrame:
+        """A split's features, labels, weights and kept columns, in the order of its files."""
+        files, shapes = self._with_rows(split).files, {name: one.shape for name, one in self.features.items()}
+        with same_run(self.path, self.manifest.run_id):
+            batches = [batch for file in files for batch in read_shard(storage.join(self.path, file), self.manifest)]
+        return as_frame(plain_table(pa.Table.from_batches(batches), shapes))
+
+    def _with_rows(self, split: str) -> Split:
+        entry = self.splits[split]
+        if self.manifest.mode == "analyze":
+            raise TftflowError(f"{self.path} has no rows, as it was run with --mode=analyze. Run it without that.")
+        if not entry.rows:
+            raise TftflowError(
+                f"The split {split!r} of {self.path} has no rows. Check the run's `splits` and `filter`."
+            )
+        return entry
 
     def transform(self, rows: Sequence[Mapping[str, Any]] | pd.DataFrame) -> dict[str, np.ndarray]:
         """Raw rows as the job would have written them. A label is included when the rows give one."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import tensorflow as tf
 
 from tftflow.backend.tensors import to_tensors
@@ -37,9 +39,9 @@ class Transformer:
         # The column behind each input, but for those that a schema composes from several.
         self.columns = {name: by_name[names[0]] for name, names in self._made_of.items() if len(names) == 1}
         self.features = {name: feature for name, feature in manifest.features.items() if feature.is_transformed}
-        has_derived_label = not by_name.keys() >= set(manifest.config["label_columns"])
-        self._derived = fitted_columns(folder, manifest) if has_derived_label else Derived()
         self._tables = Tables()
+        named = [*manifest.config["label_columns"], *manifest.config["keep"]]
+        self._derived = Derived() if by_name.keys() >= set(named) else fitted_columns(folder, manifest)
 
     def input_specs(self, features: Iterable[str]) -> dict[str, tf.TypeSpec]:
         """The transform_fn's inputs that these features need."""
@@ -47,7 +49,10 @@ class Transformer:
         return {name: spec for name, spec in self.fn.input_specs.items() if name in needed}
 
     def transform(self, rows: Any) -> dict[str, np.ndarray]:
-        rows = _checked(rows)
+        return {name: _as_array(tensor, self.features[name]) for name, tensor in self.tensors(_checked(rows)).items()}
+
+    def tensors(self, rows: Any) -> dict[str, Any]:
+        """The features, and the labels that all of the rows have."""
         wanted = [name for name, feature in self.features.items() if feature.role == "feature"]
         wanted += [name for name in self.features if name not in wanted and self._has_label(rows, name)]
         if not wanted:
@@ -58,7 +63,27 @@ class Transformer:
             outputs = self.fn.apply(to_tensors(batch, self.read_spec, specs))
         except tf.errors.InvalidArgumentError as error:
             raise TftflowError(f"The transform_fn cannot take these rows: {error.message}") from None
-        return {name: _as_array(outputs[name], self.features[name]) for name in self.features if name in wanted}
+        return {name: outputs[name] for name in self.features if name in wanted}
+
+    def raw_behind(self, names: Iterable[str]) -> list[str]:
+        return self._derived.raw_behind(names)
+
+    def kept(self, rows: Any, names: Iterable[str]) -> dict[str, pa.Array]:
+        """Those of these raw or derived columns that all of the rows have."""
+        names = [name for name in names if _all_have(rows, self.raw_behind([name]))]
+        if not names:
+            return {}
+        batch = rows_from_python(rows, self._lenient_spec, self.raw_behind(names))
+        batch = self._derived.added([name for name in names if name in self._derived.columns], self._tables, batch)
+        return {name: batch[name] for name in names}
+
+    @functools.cached_property
+    def _lenient_spec(self) -> ReadSpec:
+        optional = tuple(dataclasses.replace(column, tensor="sparse") for column in self.read_spec.columns)
+        return dataclasses.replace(self.read_spec, columns=optional)
+
+    def has_default(self, name: str) -> bool:
+        return name in self.representations and self.representations[name].dense_tensor.HasField("default_value")
 
     def value_column(self, name: str) -> str:
         """The column that holds the values of one of the transform_fn's inputs."""
@@ -70,19 +95,22 @@ class Transformer:
     def _has_label(self, rows: Any, label: str) -> bool:
         """Whether the job would have written this label for every row: it rejects a row that has none to fill."""
         names = self._columns_of(self.fn.sources[label])
-        given = [rows.columns] if hasattr(rows, "columns") else rows
-        if not all(name in row for row in given for name in names):
+        if not _all_have(rows, names):
             return False
         if any(Step.from_entry(entry).fills for entry in self.features[label].steps):
             return True
         required = self.manifest.config.get("label_columns") or names
-        optional = tuple(dataclasses.replace(column, tensor="sparse") for column in self.read_spec.columns)
-        batch = rows_from_python(rows, dataclasses.replace(self.read_spec, columns=optional), names)
+        batch = rows_from_python(rows, self._lenient_spec, names)
         batch = nan_as_missing(batch, targets_of(self.read_spec, SchemaRules(self.read_spec).aligned))
         derived = [name for name in required if name in self._derived.columns]
         derived = [name for name in derived if set(names).issuperset(self._derived.raw_behind([name]))]
         batch = self._derived.added(derived, self._tables, batch)
         return not any(batch[name].null_count for name in [*names, *derived] if name in required)
+
+
+def _all_have(rows: Any, names: Sequence[str]) -> bool:
+    given = [getattr(rows, "column_names", rows.columns)] if hasattr(rows, "columns") else rows
+    return all(name in row for row in given for name in names)
 
 
 def _checked(rows: Any) -> Any:

@@ -81,7 +81,7 @@ def _truth(text: Any) -> tuple[Any, Any]:
     return tf.strings.regex_full_match(text, "(?i)true"), tf.strings.regex_full_match(text, "(?i)true|false")
 
 
-def _time(text: Any) -> tuple[Any, Any]:
+def parse_times(text: Any) -> tuple[Any, Any]:
     fits = tf.strings.regex_full_match(text, _ISO_TIME)
     text = tf.where(fits, text, "1970-01-01")
     year, month, day, hour, minute, second, zone_hour, zone_minute = (
@@ -123,5 +123,5 @@ _CONVERSIONS: dict[tuple[ColumnType | None, ColumnType], Callable[[Any], Any]] =
     ("string", "int"): lambda text: _number(True, text),
     ("string", "float"): lambda text: _number(False, text),
     ("string", "bool"): _truth,
-    ("string", "timestamp"): _time,
+    ("string", "timestamp"): parse_times,
 }

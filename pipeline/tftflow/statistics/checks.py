@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow import buffers
+from tftflow.columns.dates import time_text
 from tftflow.columns.parsed import shown
 from tftflow.config.settings import CheckSettings, rows_allowed
 from tftflow.errors import TftflowError, raise_all, suggest
@@ -166,6 +166,6 @@ def _parted(key: bytes, columns: Mapping[str, Kind]) -> list[object]:
 
 
 def _cell(value: object, kind: Kind) -> str:
-    if kind.type == "timestamp" and isinstance(value, int) and -6e10 < value < 2.5e11:  # the years that datetime has
-        return (datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=value)).isoformat()
+    if kind.type == "timestamp" and value is not None:
+        return str(time_text(value))
     return "NULL" if value is None else f"{value:.7g}" if isinstance(value, float) else shown(value)

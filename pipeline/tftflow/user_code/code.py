@@ -9,7 +9,9 @@ import hashlib
 import importlib
 import importlib.util
 import inspect
+import linecache
 import os
+import pickle
 import re
 import shutil
 import sys
@@ -22,6 +24,7 @@ from types import ModuleType
 from typing import Any
 
 from tftflow import storage
+from tftflow.config.request import PickledFunction
 from tftflow.config.settings import PreprocessingSettings
 from tftflow.errors import TftflowError, suggest
 from tftflow.user_code.sources import module_sources
@@ -42,10 +45,13 @@ class UserCode:
     custom_config: Mapping[str, Any] | None
     root: str = ""  # where the sources came from; empty for an installed module
     sources: tuple[tuple[str, bytes], ...] = ()  # the first is the module
+    function: PickledFunction | None = None  # in place of a name to import
 
     @classmethod
-    def find(cls, settings: PreprocessingSettings) -> UserCode:
+    def find(cls, settings: PreprocessingSettings, function: PickledFunction | None = None) -> UserCode:
         name, path = settings.fn or _DEFAULT_NAME, settings.module_file
+        if function:
+            return cls(name, settings.custom_config, function=function)
         if not path:
             module, dot, attribute = name.rpartition(".")
             if not dot:
@@ -98,6 +104,8 @@ class UserCode:
             summary = f"it imports {error.name}, which is not installed. Install it, or put it beside the module"
         sources, where, line = dict(self.sources), self.name, ""
         for path, number in re.findall(r'File "(.+?)", line (\d+)', text):
+            if self.function and path == self.function.filename:
+                where, line = f"{self.name}, line {number}", "\n    " + linecache.getline(path, int(number)).strip()
             for name in [storage.relative(path, root) for root in _roots]:
                 if name in sources:
                     where = f"{storage.join(self.root, name)}:{number}"
@@ -128,6 +136,11 @@ class UserCode:
         return target(**self.custom_config or {}).preprocessing_fn
 
     def _target(self) -> Any:
+        if self.function:
+            _, filename, lines = self.function
+            if lines and not linecache.getlines(filename):  # a notebook's cell
+                linecache.cache[filename] = (sum(map(len, lines)), None, list(lines), filename)
+            return pickle.loads(self.function.pickled)
         with _lock, tfx_placeholders():
             if self.sources:
                 if self._digest not in _modules:

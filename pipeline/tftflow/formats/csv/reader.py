@@ -219,15 +219,9 @@ def _windows(file: InputFile, share: int) -> list[tuple[int, int]]:
 def _stored_sample(file: InputFile, share: int) -> Iterator[bytes]:
     windows = _windows(file, share)
     head = next(streams.read_pieces(file.path, share // (len(windows) + 1) + 1), b"")
-    yield head if len(head) <= share // (len(windows) + 1) else _inner_lines(b"\n" + head)
+    yield head if len(head) <= share // (len(windows) + 1) else text.inner_lines(b"\n" + head)
     for start, end in windows:
-        yield _inner_lines(b"".join(streams.read_pieces(file.path, share, start, end)), end == file.size)
-
-
-def _inner_lines(data: bytes, at_end: bool = False) -> bytes:
-    """Without the lines that the edges cut."""
-    ends = text.line_ends(data)
-    return data[ends[0] : len(data) if at_end else ends[-1]] if len(ends) else b""
+        yield text.inner_lines(b"".join(streams.read_pieces(file.path, share, start, end)), end == file.size)
 
 
 def _sample_file(file: InputFile, share: int, parser: Parser) -> Iterator[Parsed]:
@@ -240,7 +234,7 @@ def _sample_file(file: InputFile, share: int, parser: Parser) -> Iterator[Parsed
         if share < size / 2 and (windows or file.compressed or share < 0):
             break
     for start, end in windows:
-        stored = _inner_lines(b"".join(streams.read_pieces(file.path, size, start, end)), end == file.size)
+        stored = text.inner_lines(b"".join(streams.read_pieces(file.path, size, start, end)), end == file.size)
         lines = text.utf8_lines([stored], file.path, parser.header.encoding, parser.dialect.encoding_guessed, False)
         if found := _resynchronized(b"".join(lines), parser):
             yield replace(parser.parse(found), broken=[])  # their line numbers are not known

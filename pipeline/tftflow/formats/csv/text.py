@@ -100,10 +100,16 @@ def whole_lines(pieces: Iterable[bytes], path: str) -> Iterator[bytes]:
         if size > limits.MAX_RECORD_BYTES:
             raise TftflowError(
                 f"{path} has a line of more than {limits.MAX_RECORD_BYTES >> 20} MiB, the most that a row may have. "
-                "Check that it is CSV."
+                "Check its format."
             )
     if size:
         yield b"".join(held)
+
+
+def inner_lines(data: bytes, at_end: bool = False) -> bytes:
+    """Without the lines that the edges cut."""
+    ends = line_ends(data)
+    return data[ends[0] : len(data) if at_end else ends[-1]] if len(ends) else b""
 
 
 def skip_lines(pieces: Iterable[bytes], count: int) -> Iterator[bytes]:

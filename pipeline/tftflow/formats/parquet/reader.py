@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +20,7 @@ from tftflow.columns.read_spec import InputFile, Part, ReadSpec
 from tftflow.errors import TftflowError, explained
 from tftflow.formats import streams
 from tftflow.formats.base import Expected, InputFormat, absent_columns
+from tftflow.formats.tables import cells_of, flattened, is_readable, unreadable_warnings
 
 _LEAST_CELL_BYTES = 8  # in memory, however well it is encoded in the file
 _MOST_ROWS = 65_536
@@ -44,23 +45,23 @@ class ParquetInput(InputFormat):
         for number, (file, share) in enumerate(shares.items()):
             with _opened(file.path) as opened:
                 schemas[file.path] = columns = _columns(opened, file.path)
-                readable = [name for name, kind in columns.items() if _is_readable(kind)]
+                readable = [name for name, kind in columns.items() if is_readable(kind)]
                 every = range(opened.num_row_groups)
                 size = sum(_row_bytes(opened, group) * opened.metadata.row_group(group).num_rows for group in every)
                 in_memory += size
                 chosen = every if size <= share else spread(every, max(1, limits.SAMPLE_WINDOWS // len(shares)))
                 for group in chosen:
                     for table in _tables(opened, file.path, group, share // len(chosen) if size > share else share):
-                        groups.append(_cells(table, readable, number))
+                        groups.append(cells_of(table, readable, number))
                         if size > share:
                             break
         kinds = {name: kind for columns in schemas.values() for name, kind in columns.items()}
-        unread = [name for name, kind in kinds.items() if not _is_readable(kind)]
-        names = {path: [name for name in one if _is_readable(one[name])] for path, one in schemas.items()}
+        unread = {name: kind for name, kind in kinds.items() if not is_readable(kind)}
+        names = {path: [name for name in one if is_readable(one[name])] for path, one in schemas.items()}
         for path in names:
             absent_columns(path, names[path], expected, _ADVICE)
         lacking = lacking_columns(names)
-        warnings = [f"Column {name!r} is not read: no tensor holds its type, {kinds[name]}." for name in unread]
+        warnings = unreadable_warnings(unread)
         files = list(shares)
         expansion = in_memory / sum(file.size for file in files)
         return Sample(self, groups, files, expansion, unread=tuple(unread), lacking=lacking, warnings=warnings)
@@ -70,9 +71,9 @@ class ParquetInput(InputFormat):
             return
         with _opened(part.file.path) as file:
             columns = _columns(file, part.file.path)
-            readable = [name for name, kind in columns.items() if _is_readable(kind)]
-            absent = absent_columns(part.file.path, readable, read_spec, _ADVICE)
-            names = [name for name in read_spec.names if name in columns and _is_readable(columns[name])]
+            readable = [name for name, kind in columns.items() if is_readable(kind)]
+            absent = absent_columns(part.file.name, readable, read_spec, _ADVICE)
+            names = [name for name in read_spec.names if name in columns and is_readable(columns[name])]
             unread, number = tuple(sorted(columns.keys() - set(read_spec.names))), part.first_line
             for group in range(part.start, file.num_row_groups if part.end is None else part.end):
                 for table in _tables(file, part.file.path, group, limits.BATCH_BYTES):
@@ -108,15 +109,8 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
         ) from None
 
 
-def _flattened(table: pa.Table) -> pa.Table:
-    """A struct's fields become columns called ``struct.field``."""
-    while any(pa.types.is_struct(kind) for kind in table.schema.types):
-        table = table.flatten()
-    return table
-
-
 def _columns(file: pq.ParquetFile, path: str) -> dict[str, pa.DataType]:
-    schema = _flattened(file.schema_arrow.empty_table()).schema
+    schema = flattened(file.schema_arrow.empty_table()).schema
     if len(set(schema.names)) < len(schema.names):
         raise TftflowError(f"{path} has two columns of the same name. Rename one.")
     return {one.name: one.type for one in schema if not one.name.startswith("__index_level_")}
@@ -131,7 +125,7 @@ def _tables(file: pq.ParquetFile, path: str, group: int, size: int) -> Iterator[
     _check_row_size(path, group, _row_bytes(file, group))
     rows = min(_MOST_ROWS, max(1, size // _row_bytes(file, group)))
     for batch in file.iter_batches(rows, row_groups=[group], use_threads=False):
-        table = _flattened(pa.Table.from_batches([batch]))
+        table = flattened(pa.Table.from_batches([batch]))
         if table.nbytes > limits.MAX_RECORD_BYTES:
             _check_row_size(path, group, int(np.sum([*map(_cell_bytes, table.columns)], axis=0).max()))
         batch.validate(full=True)
@@ -140,7 +134,7 @@ def _tables(file: pq.ParquetFile, path: str, group: int, size: int) -> Iterator[
 
 def _cell_bytes(column: pa.ChunkedArray) -> np.ndarray:
     levels, values = buffers.unnest(column.combine_chunks())
-    if _is_readable(values.type) and value_type(values.type) == "string":
+    if is_readable(values.type) and value_type(values.type) == "string":
         sizes = buffers.numbers(pc.binary_length(values.cast(pa.large_binary()))).astype(np.int64)
     else:
         sizes = np.full(len(values), values.nbytes // max(len(values), 1))
@@ -155,24 +149,12 @@ def _check_row_size(path: str, group: int, size: int) -> None:
         )
 
 
-def _cells(table: pa.Table, names: Collection[str], file: int = 0) -> Cells:
-    return Cells({name: table[name].combine_chunks() for name in names}, table.num_rows, file)
-
-
-def _is_readable(kind: pa.DataType) -> bool:
-    try:
-        value_type(kind)
-    except TypeError:
-        return False
-    return True
-
-
 def _parsed(table: pa.Table, names: Sequence[str], first_number: int, unread: tuple[str, ...]) -> Parsed:
     def raw(row: int) -> str:
         content = {name: _printable(table[name][row]) for name in table.column_names}
         return json.dumps(content, default=str, ensure_ascii=False)
 
-    return Parsed([_cells(table, names)], first_number + np.arange(len(table)), raw, unread=unread)
+    return Parsed([cells_of(table, names)], first_number + np.arange(len(table)), raw, unread=unread)
 
 
 def _printable(cell: pa.Scalar) -> object:

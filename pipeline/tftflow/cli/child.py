@@ -1,0 +1,33 @@
+"""The process in which `tftflow.run` has its job done. Usage: python -m tftflow.cli.child REQUEST ENDING"""
+
+from __future__ import annotations
+
+import pickle
+import sys
+from pathlib import Path
+
+from tftflow.cli.main import DONE, INTERRUPTED, REFUSED, exit_quickly
+from tftflow.cli.run import Ending, run_request
+from tftflow.cli.terminal import Terminal
+from tftflow.config.request import Request
+from tftflow.errors import TftflowError
+
+_LOG_SECONDS = 3
+
+
+def _run(request: Request) -> Ending:
+    try:
+        return run_request(request, Terminal(_LOG_SECONDS))
+    except TftflowError as error:
+        return Ending(REFUSED, request.explain(error))
+    except OSError as error:
+        return Ending(REFUSED, f"{error}. Check the path and its permissions.")
+    except KeyboardInterrupt:
+        return Ending(INTERRUPTED, "Interrupted.")
+
+
+if __name__ == "__main__":
+    request, sys.path[:] = pickle.loads(Path(sys.argv[1]).read_bytes())
+    ending = _run(request)
+    Path(sys.argv[2]).write_bytes(pickle.dumps(ending))
+    exit_quickly(INTERRUPTED if ending.status == INTERRUPTED else DONE)

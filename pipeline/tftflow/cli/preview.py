@@ -1,0 +1,31 @@
+"""`tftflow preview`: one line for each column and one column for each row, as tables are wider than terminals."""
+
+from __future__ import annotations
+
+from tftflow.cli.terminal import Terminal
+from tftflow.columns.dates import time_text
+from tftflow.job.preview import Preview
+from tftflow.report.text import brief
+
+
+def print_preview(preview: Preview, out: Terminal) -> None:
+    """Each output stands below the columns that it is made of."""
+    lines, raw = [], preview.raw.to_pydict()
+
+    def add_raw(name: str) -> None:
+        if name in raw:
+            cells = [time_text(cell) if name in preview.times else cell for cell in raw.pop(name)]
+            lines.append((name, *map(brief, cells)))
+
+    outputs = preview.transformed.to_pydict()
+    for name in () if preview.sources else list(raw):
+        add_raw(name)
+    for name, cells in outputs.items():
+        for source in preview.sources.get(name, (name,)):
+            add_raw(source)
+        lines.append((f"  -> {name}", *map(brief, cells)))
+    out.table(("column", *(f"row {number + 1}" for number in range(len(preview.raw)))), lines)
+    for warning in preview.warnings:
+        out.warn(warning)
+    fit = f"Fitted on a sample of {preview.fitted_rows:,} rows. " if preview.fitted_rows else ""
+    out.say(f"{fit}Nothing was written.", "green")

@@ -1,0 +1,51 @@
+"""A whole run, as the command and `tftflow.run` both do it."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from typing import NamedTuple
+
+from tftflow.cli.main import DONE, FAILED, INTERRUPTED
+from tftflow.cli.process import own_temporary_folder, quiet_libraries, quiet_workers, relaxed_gc
+from tftflow.cli.terminal import Terminal
+from tftflow.config.request import Request, under_launcher
+
+
+class Ending(NamedTuple):
+    status: int
+    message: str = ""
+    output: str = ""
+    blames_data: bool = False
+
+
+def run_request(request: Request, out: Terminal) -> Ending:
+    """What is refused before the job starts is raised."""
+    started = time.monotonic()
+    with quiet_libraries(), contextlib.ExitStack() as stack:
+        from tftflow.cli.describe import print_plan, print_summary
+        from tftflow.job.plan import make_plan
+        from tftflow.output.manifest import read_manifest
+
+        with relaxed_gc():
+            stack.enter_context(own_temporary_folder())
+            plan = make_plan(request)
+            print_plan(plan, out)
+            if plan.job_spec is None and not under_launcher(request.beam_args):
+                return Ending(DONE, output=plan.staging.output)
+            from tftflow.job.running import JobError, prepared_job
+
+            job = stack.enter_context(prepared_job(plan, request.beam_args))
+        try:
+            with out.watching(job.progress), quiet_workers():
+                job.run()
+            if job.execution.only_stages:
+                out.say("The job's graph is staged. Dataflow runs it from here.")
+            else:
+                print_summary(read_manifest(plan.staging.output), plan, time.monotonic() - started, out)
+        except JobError as error:
+            preface = "The job failed. " if error.is_explained else "The job failed, and tftflow cannot tell why:\n"
+            return Ending(FAILED, f"{preface}{error}", blames_data=error.blames_data)
+        except KeyboardInterrupt:
+            return Ending(INTERRUPTED, f"Interrupted. {job.interrupt()}")
+    return Ending(DONE, output=plan.staging.output)

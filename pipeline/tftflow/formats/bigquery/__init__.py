@@ -1,0 +1,1 @@
+"""BigQuery tables, views and queries, through the Storage Read API."""

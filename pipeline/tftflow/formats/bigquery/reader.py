@@ -1,0 +1,109 @@
+"""BigQuery as an input. A job first copies the rows into Parquet files, and then reads those in every pass.
+
+BigQuery gives the rows in another order in each session, and bills each. With a copy, a row has one place, and so
+one fold, throughout the job.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import uuid
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tftflow import storage
+from tftflow.columns import limits
+from tftflow.columns.parsed import Cells, Sample, lacking_columns, spread
+from tftflow.columns.read_spec import InputFile
+from tftflow.config.settings import InputSettings
+from tftflow.errors import TftflowError
+from tftflow.formats import streams
+from tftflow.formats.base import Expected, absent_columns
+from tftflow.formats.bigquery.service import BigQuery, Pages, Stream, Table
+from tftflow.formats.parquet.reader import ParquetInput
+from tftflow.formats.tables import cells_of, flattened, is_readable, unreadable_warnings
+
+_SAMPLED_STREAMS = 4
+_SAMPLED_TABLES = 8
+
+
+class BigQueryInput(ParquetInput):
+    name, title, row_noun = "bigquery", "BigQuery", "row"
+
+    def recognizes(self, path: str, head: streams.Head) -> bool:
+        return False
+
+    def sample_tables(
+        self, tables: Sequence[Table], service: BigQuery, expected: Expected, is_read: Callable[[str], bool]
+    ) -> Sample:
+        """Only the columns that pass ``is_read`` are asked for."""
+        for table in tables:
+            absent_columns(table.file.name, table.fields, expected)
+        chosen, groups, odd = spread(tables, _SAMPLED_TABLES), list[Cells](), dict[str, pa.DataType]()
+        for number, table in enumerate(chosen):
+            found = service.streams(table, fields_for(table, is_read), _SAMPLED_STREAMS)
+            for stream in found:
+                room = limits.SAMPLE_BYTES // len(chosen) // len(found)
+                for rows in itertools.islice(_gathered(service.rows(table.file, stream), room), 1):
+                    flat = flattened(rows)
+                    odd |= {one.name: one.type for one in flat.schema if not is_readable(one.type)}
+                    groups.append(cells_of(flat, [name for name in flat.column_names if name not in odd], number))
+        read = {name for group in groups for name in group.arrays}
+        return Sample(
+            self,
+            groups,
+            [table.file for table in chosen],
+            unread=tuple(dict.fromkeys(name for table in tables for name in table.fields if name not in read)),
+            lacking=lacking_columns({table.file.name: list(table.fields) for table in tables}),
+            warnings=unreadable_warnings(odd),
+        )
+
+
+def find_tables(settings: InputSettings) -> list[Table]:
+    service = BigQuery(settings.bigquery)
+    if settings.query:
+        return [service.query(settings.query)]
+    splits: dict[str, str | None] = {}
+    for split, path in ((split, path) for split, paths in settings.by_split.items() for path in paths):
+        if splits.setdefault(path, split) != split:
+            raise TftflowError(f"{path} is in two splits. Name it in one.", ("input", "files"))
+    tables = {path: service.table(path) for path in splits}
+    return [table._replace(file=replace(table.file, split=splits[path])) for path, table in tables.items()]
+
+
+def fields_for(table: Table, is_read: Callable[[str], bool]) -> list[str]:
+    """At least one, since none would mean all."""
+    fields = [field for name, field in table.fields.items() if is_read(name)]
+    return list(dict.fromkeys(fields or list(table.fields.values())[:1]))
+
+
+def copy_stream(
+    service: BigQuery, table: InputFile, stream: Stream | Pages, folder: str, file_bytes: int
+) -> Iterator[tuple[InputFile, int]]:
+    """Parquet files, each with its number of rows. A retry writes others, so no file changes under its reader."""
+    groups = _gathered(service.rows(table, stream), 2 * limits.BATCH_BYTES)
+    for first in groups:
+        path, count, size = storage.join(folder, f"{uuid.uuid4().hex}.parquet"), 0, 0
+        with storage.open_write(path) as file, pq.ParquetWriter(file, first.schema, compression="lz4") as writer:
+            for rows in itertools.chain([first], groups):
+                writer.write_table(rows)
+                count, size = count + len(rows), size + rows.nbytes
+                if size >= file_bytes:
+                    break
+        yield InputFile(*storage.stat(path), table.split, compressed=False, stands_for=table.name), count
+
+
+def _gathered(batches: Generator[pa.RecordBatch, None, None], size: int) -> Iterator[pa.Table]:
+    held, total = [], 0
+    with contextlib.closing(batches):
+        for batch in batches:
+            held.append(batch)
+            if (total := total + batch.nbytes) >= size:
+                yield pa.Table.from_batches(held)
+                held, total = [], 0
+    if total:
+        yield pa.Table.from_batches(held)

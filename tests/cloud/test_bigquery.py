@@ -1,0 +1,148 @@
+"""BigQuery as an input: on the emulator, and on a stand-in for what that does not do."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import tftflow
+from cloud.bigquery_stand_in import ROWS_A_RESPONSE, BigQueryStandIn
+from cloud.run_staged import run_staged
+from support import column, manifest_of, read_examples, run_job
+
+ROWS = 300
+CONFIG = {
+    "splits": {"ratios": {"train": 3, "eval": 1}},
+    "keep": ["id"],
+    "label_columns": ["paid"],
+    "features": {"hour": {"from": "moment", "steps": [{"date_part": "hour"}]}},
+}
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def config(content):
+    Path("job.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
+    return "--config=job.yaml"
+
+
+@pytest.fixture(scope="module")
+def orders(bigquery_emulator):
+    """A frame, which is also the table data.orders."""
+    draw, client = np.random.default_rng(0), bigquery_emulator[0]
+    frame = pd.DataFrame(
+        {
+            "id": 2**60 + np.arange(ROWS),
+            "price": np.where(draw.random(ROWS) < 0.1, np.nan, draw.lognormal(size=ROWS).round(2)),
+            "count": pd.array(draw.choice([1, 2, 5, None], ROWS), "Int64"),
+            "shop": draw.choice(["a", "b é", "c", None], ROWS),
+            "paid": draw.random(ROWS) < 0.5,
+            "moment": pd.Timestamp("2026-01-05", tz="UTC") + pd.to_timedelta(draw.integers(10**5, size=ROWS), "s"),
+        }
+    )
+    client.create_dataset("data")
+    kinds = "id INT64, price FLOAT64, count INT64, shop STRING, paid BOOL, moment TIMESTAMP"
+    client.query(f"CREATE TABLE data.orders ({kinds})").result()
+    assert not client.insert_rows_json("data.orders", json.loads(frame.to_json(orient="records", date_format="iso")))
+    return frame
+
+
+def test_one_table_in_every_form_gives_one_result(orders, bigquery_emulator):
+    orders.to_csv("in.csv", index=False)
+    orders.to_parquet("in.parquet")
+    as_exported = orders.astype({"id": str, "count": "string"})  # BigQuery writes an int64 as a string
+    as_exported.to_json("in.json.gz", orient="records", lines=True, date_format="iso")
+    inputs = {"csv": "in.csv", "parquet": "in.parquet", "jsonl": "in.json.gz", "bq": "bq://demo-project.data.orders"}
+    for name, path in inputs.items():
+        assert run_job(config(CONFIG), f"--input={path}", f"--output={name}", *bigquery_emulator[1]) == 0
+    outputs = [*map(tftflow.load, inputs), tftflow.run(CONFIG, input=orders, output="frame")]
+
+    def rows(output, split):
+        return output.to_pandas(split).sort_values("id", ignore_index=True).sort_index(axis=1)
+
+    train = orders[orders.id.isin(rows(outputs[0], "train").id)]
+    for output in outputs:
+        assert output.manifest.fitted["price"][0]["mean"] == pytest.approx(train.price.mean(), rel=1e-6)
+        assert rows(output, "train").hour.tolist() == train.moment.dt.hour.tolist()
+        for split in ("train", "eval"):
+            pd.testing.assert_frame_equal(rows(output, split), rows(outputs[0], split))
+
+
+def test_a_view_and_a_query_are_run_once(orders, bigquery_emulator, capsys):
+    client, flags = bigquery_emulator
+    client.query("CREATE VIEW data.paid AS SELECT id, price FROM data.orders WHERE paid").result()
+    query = "SELECT id, STRUCT(shop AS name) AS shop FROM data.orders WHERE DATE(moment) = '{date-1}'"
+    assert run_job(config({"keep": ["id"]}), "--input=bq://demo-project.data.paid", "--output=view", *flags) == 0
+    jobs = len(list(client.list_jobs()))
+    assert run_job("--config=job.yaml", f"--query={query}", "--run_date=2026-01-07", "--output=query", *flags) == 0
+    assert len(list(client.list_jobs())) == jobs + 1
+    assert sorted(column(read_examples("view"), "id")) == orders.id[orders.paid].tolist()
+    assert sorted(column(read_examples("query"), "id")) == orders.id[orders.moment.dt.day == 6].tolist()
+    assert list(manifest_of("query")["features"]) == ["shop.name", "id"]
+    assert run_job("--query=SELECT nothing FROM data.orders", "--output=none", *flags) == 2
+    assert re.search("--query: Cannot read the query.*nothing", capsys.readouterr().err, re.DOTALL)
+
+
+@pytest.fixture
+def stand_in():
+    with BigQueryStandIn() as service:
+        yield service
+
+
+def test_broken_streams_resume_and_the_table_is_read_as_it_was_at_launch(stand_in, launcher, bucket, tmp_path):
+    ids, labels = np.arange(600), np.random.default_rng(0).integers(2, size=600)
+    table = stand_in.put("t", id=ids, x=ids * 0.5, y=labels, same=["a"] * 600, private=["p"] * 600)
+    stand_in.breaks_after = 2
+    stand_in.after_session = lambda: stand_in.put("t", id=[-1], x=[0.0], y=[0], same=["b"], private=["q"])
+    features = {
+        "x": [{"fill": "median"}, "scale_to_z_score"],
+        "risk": {"from": "same", "steps": [{"target_encode": {"label": "y", "smoothing": 0}}, "scale_to_z_score"]},
+    }
+    config({"features": features, "keep": ["id"], "label_columns": ["y"], "other_columns": "drop"})
+    parameters = {"config": bucket.put("job.yaml", Path("job.yaml").read_text()), "input": table}
+    assert run_job(*launcher.arguments(parameters | {"output": f"{bucket.url}/out"}), *stand_in.flags) == 0
+    run_staged(launcher.staged_graph())
+
+    rows = sorted(read_examples(bucket.download("out", tmp_path / "out")), key=lambda row: row["id"])
+    assert column(rows, "id") == ids.tolist() and 2 * ROWS_A_RESPONSE in stand_in.reads
+    np.testing.assert_allclose(column(rows, "x"), (ids - ids.mean()) / ids.std(), atol=1e-5)
+    # The scaler was fitted in one pass on values that depend on the folds, and applied in another.
+    risk = np.array(column(rows, "risk"))
+    assert len(set(risk)) == 5 and (risk.mean(), risk.std()) == pytest.approx((0, 1), abs=1e-4)
+    assert stand_in.sessions == [["id", "x", "y", "same"]] * 2
+    assert not [name for name in bucket.names() if name.endswith(".parquet")]
+
+
+def test_user_code_is_sent_only_its_columns_and_bad_rows_name_the_table(stand_in):
+    table = stand_in.put("t", x=["1", "2", "oops", "6"], other=[1, 2, 3, 4])
+    Path("m.py").write_text("def preprocessing_fn(inputs):\n    return {'y': inputs['x'] * 2}")
+    flags = config({"input": {"types": {"x": "int"}, "max_bad_rows": 1}}), "--module_file=m.py", *stand_in.flags
+    assert run_job(f"--input={table}", "--output=out", *flags) == 0
+    assert sorted(column(read_examples("out"), "y")) == [2, 4, 12] and stand_in.sessions[-1] == ["x"]
+    (bad,) = manifest_of("out")["rejected_sample"]
+    assert (bad["file"], bad["column"], json.loads(bad["raw"])) == (table, "x", {"x": "oops"})
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("empty", "The input has no rows: 'bq://demo-project.data.empty'"),
+        ("nowhere", "Not found: Table demo-project:data.nowhere. Check the project, the dataset and the name."),
+        ("secret", "Access Denied.* needs roles/bigquery.dataViewer"),
+        ("described", "lacks bigquery.readsessions.create.*roles/bigquery.readSessionUser"),
+        ("t`; DROP", "is not bq://PROJECT.DATASET.TABLE"),
+    ],
+)
+def test_a_table_that_cannot_be_read_gets_one_message(stand_in, capsys, name, message):
+    stand_in.put("empty", x=np.array([], np.int64))
+    stand_in.put("described", x=[1])
+    assert run_job(f"--input=bq://demo-project.data.{name}", "--output=out", *stand_in.flags) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert re.search(message, line)
