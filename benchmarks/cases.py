@@ -17,6 +17,7 @@ from benchmarks.processes import available_cores
 ROOT = Path(__file__).resolve().parents[1]
 JOBS = ROOT / "benchmarks" / "jobs"
 BASELINES = ROOT / "benchmarks" / "baselines"
+PROBES = ROOT / "benchmarks" / "probes"
 FULL_ROWS = 1_000_000
 _PROGRAM = str(Path(sys.executable).with_name("tftflow"))
 _SMALL_ROWS = 1000
@@ -46,7 +47,7 @@ class Case:
 
 
 def all_cases(setup: Setup) -> dict[str, Case]:
-    groups = (_click_cases, _scale_cases, _refit_cases, _flight_cases, _other_cases)
+    groups = (_click_cases, _scale_cases, _refit_cases, _probe_cases, _flight_cases, _other_cases)
     return {case.name: case for group in groups for case in group(setup)}
 
 
@@ -68,6 +69,7 @@ def _click_cases(setup: Setup) -> list[Case]:
             rows,
             _on_beam("stock_tft.py", lambda: records() / "*.gz", "tfrecord"),
         ),
+        _tftflow("jsonl", "tftflow, JSON Lines", rows, partial(datasets.clicks_jsonl, setup.data, rows), config),
         _tftflow("small", "tftflow, config", _SMALL_ROWS, small, config),
         Case("small_baseline", "stock TFT", _SMALL_ROWS, _on_beam("stock_tft.py", small, "csv")),
         _tftflow("no_log", "tftflow, MLTransform's steps", few, some, f"--config={JOBS / 'clicks_without_log.yaml'}"),
@@ -111,6 +113,32 @@ def _refit_cases(setup: Setup) -> list[Case]:
     return [
         _tftflow("refit", "tftflow, a fit on 30 files", rows, days, *flags),
         Case("refit_cached", "tftflow, the same with 29 files cached", rows, with_one_new, check=_check_cache),
+    ]
+
+
+def _probe_cases(setup: Setup) -> list[Case]:
+    """Each times a part of its process itself."""
+
+    def probe(name: str, title: str, rows: int, script: str, source: Input) -> Case:
+        def check(output: Path) -> Verdict:
+            seconds, found = outputs.own_timing(output)
+            return Verdict(found == rows, f"{found:,} rows in {seconds:.2f} s")
+
+        return Case(name, title, rows, _script(PROBES / script, source), check=check)
+
+    rows, flown = setup.rows, min(flights.ROWS, flights.ROWS * setup.rows // FULL_ROWS)
+    return [
+        probe("read_csv", "parsing CSV", rows, "read_only.py", partial(datasets.clicks_csv, setup.data, rows)),
+        probe(
+            "read_jsonl", "parsing JSON Lines", rows, "read_only.py", partial(datasets.clicks_jsonl, setup.data, rows)
+        ),
+        probe(
+            "preview",
+            "two previews of the flights job",
+            10,
+            "preview_twice.py",
+            lambda: flights.job_folder(setup.data, flown) / "job.yaml",
+        ),
     ]
 
 
@@ -160,7 +188,7 @@ def _tftflow_command(source: Input, *flags: str) -> Command:
     return lambda output: [_PROGRAM, "run", *flags, f"--input={source()}", f"--output={output}"]
 
 
-def _script(name: str, source: Input, *first: str) -> Command:
+def _script(name: str | Path, source: Input, *first: str) -> Command:
     return lambda output: [sys.executable, str(BASELINES / name), *first, str(source()), str(output)]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -34,6 +35,22 @@ def clicks_csv(folder: Path, rows: int) -> Path:
 def clicks_tfrecord(folder: Path, rows: int) -> Path:
     """The same rows as a folder of gzipped tf.Examples."""
     return cached(folder / f"clicks-{rows}-tfrecord", lambda path: _write_examples(path, _clicks(rows)))
+
+
+def clicks_jsonl(folder: Path, rows: int) -> Path:
+    """The same rows as JSON Lines, without the keys of missing values, as BigQuery exports them."""
+
+    def write(path: Path) -> None:
+        with path.open("w") as file:
+            for row in (
+                row for table in _clicks(rows) for batch in table.to_batches(10_000) for row in batch.to_pylist()
+            ):
+                print(
+                    json.dumps({key: one for key, one in row.items() if one is not None}, separators=(",", ":")),
+                    file=file,
+                )
+
+    return cached(folder / f"clicks-{rows}.jsonl", write)
 
 
 def click_days(folder: Path, rows: int) -> Path:

@@ -21,6 +21,7 @@ REFERENCES = {
     "module": "baseline",
     "polars": "baseline",
     "tfrecord": "tfrecord_baseline",
+    "jsonl": "config",
     "small": "small_baseline",
     "no_log": "mltransform",
     "flights": "flights_pandas",
@@ -39,6 +40,7 @@ class Measurement:
     usage: Usage
     output_bytes: int
     check: Verdict | None
+    own_seconds: float = 0  # of the part that a probe times itself
 
 
 class Results:
@@ -64,7 +66,8 @@ class Results:
         usage = processes.measure(command, self.log(case.name), cores, environment)
         size = sum(file.stat().st_size for file in outputs.data_files(output))
         check = case.check(output) if case.check and usage.status == 0 else None
-        measurement = Measurement(started, _commit(), shlex.join(command), case.rows, cores, usage, size, check)
+        own = outputs.own_timing(output)[0] if (output / "seconds").exists() else 0
+        measurement = Measurement(started, _commit(), shlex.join(command), case.rows, cores, usage, size, check, own)
         record.write_text(json.dumps(asdict(measurement), indent=1))
         return measurement
 

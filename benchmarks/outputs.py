@@ -35,6 +35,12 @@ def rows_written(output: Path) -> int:
     return int(manifest(output)["rows"]["written"])
 
 
+def own_timing(output: Path) -> tuple[float, int]:
+    """The seconds and the rows that a probe has noted."""
+    seconds, rows = (output / "seconds").read_text().split()
+    return float(seconds), int(rows)
+
+
 def read_vocabulary(output: Path, name: str) -> list[bytes]:
     """MLTransform puts a prefix before the column's name."""
     paths = [path for path in output.glob("**/assets/*") if path.name in (name, f"vocabulary_{name}")]

@@ -53,6 +53,9 @@ def _targets(two_cores: str) -> list[Target]:
         Target("Two cores: speed over one", ("large_one_core", two_cores), at_least=1.6),
         Target("Output size over stock TFT's", ("config", "baseline"), at_most=1.3, quantity=lambda m: m.output_bytes),
         Target("Cached refit: CPU time over uncached", ("refit_cached", "refit"), at_most=0.4, quantity=_cpu_seconds),
+        Target("JSON Lines: the job's speed over CSV's", ("config", "jsonl"), at_least=0.5),
+        Target("JSON Lines: the parser's speed over CSV's", ("read_csv", "read_jsonl"), quantity=_own_seconds),
+        Target("A second preview", ("preview",), at_most=2, quantity=_own_seconds, unit=" s"),
         Target("1,100 columns: time over the taxi job", ("wide", "taxi"), at_most=8),
         Target("Flights: time over pandas", ("flights", "flights_pandas")),
         Target("Flights, large lookup: time", ("flights_lookup", "flights")),
@@ -82,6 +85,10 @@ def render(cases: Mapping[str, Case], measured: Mapping[str, Measurement], check
 
 def _cpu_seconds(measurement: Measurement) -> float:
     return measurement.usage.cpu_seconds
+
+
+def _own_seconds(measurement: Measurement) -> float:
+    return measurement.own_seconds
 
 
 def _gigabytes(measurement: Measurement) -> float:

@@ -103,6 +103,11 @@ def test_arrow_and_python_read_what_json_wrote(tmp_path_factory, rows, with_bad_
     ]
 
 
+def test_a_comment_at_the_top_is_a_bad_row_of_json(tmp_path):
+    _, good, bad = read(tmp_path / "a.txt", ["# exported", '{"a": 1, "b": 2}', '{"a": 3, "b": 4}'])
+    assert good == [{"a": 1, "b": 2}, {"a": 3, "b": 4}] and [line for line, _, _ in bad] == [1]
+
+
 @pytest.mark.parametrize("content", ['[{"a": 1},\n{"a": 2}]', '{\n  "a": 1\n}'])
 def test_other_json_is_refused(tmp_path, content):
     with pytest.raises(TftflowError, match="JSON, but not one object a line"):

@@ -69,7 +69,8 @@ class FormatTraits(Protocol):
     title: str
     row_noun: str = "record"  # what BadRow.line counts
     is_text: bool = False  # every cell is UTF-8 text with no type, and an empty one is missing
-    holds_examples: bool = False  # features are lists in no order, and slow to parse
+    holds_examples: bool = False  # features are lists in no order
+    is_slow: bool = False  # to parse, so that later passes had better read parsed rows back
     holds_sequences: bool = False
     has_loose_strings: bool = False  # a string may spell a number or a date, as a CSV cell does
 

@@ -27,7 +27,7 @@ class BatchCache:
     def pays_for(source: Source) -> bool:
         size = source.estimated_bytes
         has_room = shutil.disk_usage(tempfile.gettempdir()).free > _SPARE_DISK * size
-        return source.format.holds_examples and size in _INPUT_BYTES and has_room
+        return source.format.is_slow and size in _INPUT_BYTES and has_room
 
     def record(self, block: int, batches: Iterable[SplitBatch]) -> Iterator[SplitBatch]:
         """Pass the batches on. The block's file appears once they have all gone by."""

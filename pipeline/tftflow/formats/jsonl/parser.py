@@ -33,7 +33,8 @@ class Lines:
     @classmethod
     def of(cls, data: bytes, first: int) -> Lines:
         ends = text.line_ends(data)
-        return cls(data, np.unique(np.concatenate([[0], ends, [len(data)]]).astype(np.int64)), first)
+        unended = [len(data)] * (not data.endswith((b"\n", b"\r")) and bool(data))
+        return cls(data, np.concatenate([[0], ends, unended]).astype(np.int64), first)
 
     def __len__(self) -> int:
         return len(self.edges) - 1

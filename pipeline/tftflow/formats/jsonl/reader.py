@@ -16,13 +16,14 @@ from tftflow.formats.jsonl.parser import Lines, Parser
 from tftflow.formats.tables import unreadable_warnings
 
 _PLAIN_LINES = Dialect(quote=None, header=False)
-_START = re.compile(r'\s*(\{\}\s*)*\{[ \t]*"(\\.|[^"\\\n])*"[ \t]*:')
+# Comments and Markdown's fences are bad rows, but must not make CSV of the file.
+_START = re.compile(r'\s*(\{\}\s*|(#|//|```)[^\n]*+\s*+)*\{[ \t]*"(\\.|[^"\\\n])*"[ \t]*:')
 _LEAST_WINDOW_BYTES = 512 << 10
 
 
 class JsonLinesInput(InputFormat):
     name, title, row_noun = "jsonl", "JSON Lines", "line"
-    has_loose_strings = True
+    has_loose_strings = is_slow = True
     cut = staticmethod(ranges.cut)
 
     def recognizes(self, path: str, head: streams.Head) -> bool:

@@ -31,7 +31,7 @@ _LEAST_WINDOW_BYTES = 256 << 10
 
 class ExampleInput(InputFormat):
     name, title = "tfrecord", "TFRecords of tf.Example"
-    holds_examples = True
+    holds_examples = is_slow = True
     cut = staticmethod(ranges.cut)
 
     def recognizes(self, path: str, head: streams.Head) -> bool:
