@@ -44,15 +44,8 @@ RUN if [ -f /template/requirements-extra.txt ]; then \
 
 COPY LICENSE setup.py pyproject.toml README.md /tmp/source/
 COPY pipeline /tmp/source/pipeline
-# The smoke test looks for what only a job on Dataflow would use, then runs a job through the template's entry point.
 RUN pip install --no-cache-dir --no-deps --no-build-isolation /tmp/source \
     && cp /tmp/source/pipeline/main.py /template/ \
-    && python -c "import apache_beam.io.gcp.gcsio, apache_beam.runners.worker.sdk_worker_main, \
-apache_beam.runners.dataflow.internal.apiclient, tensorflow_transform.beam, tensorflow as tf; \
-assert 'gs' in tf.io.gfile.get_registered_schemes()" \
-    && printf 'size,colour\n1.5,red\n2.5,blue\n4,red\n' >/tmp/source/smoke.csv \
-    && python /template/main.py --input=/tmp/source/smoke.csv --output=/tmp/source/smoke \
-    && test -f /tmp/source/smoke/_SUCCESS \
     && rm -r /tmp/source
 
 # The name under which this image is pushed. Jobs use it as their sdk_container_image; without it the workers would

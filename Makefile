@@ -20,11 +20,18 @@ $(EMULATOR)/.installed: tests/cloud/bigquery-emulator.lock
 	$(EMULATOR)/bin/python -c "import duckdb_extensions; duckdb_extensions.import_extension('spatial')"
 	touch $@
 
+# The oldest pyarrow that setup.py allows, for a test.
+OLDEST_ARROW := .tools/oldest-pyarrow
+$(OLDEST_ARROW)/.installed: setup.py | setup
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target=$(OLDEST_ARROW) \
+		"pyarrow==$$(sed -n 's/.*"pyarrow>=\(.*\)",/\1/p' setup.py)"
+	touch $@
+
 demo: setup
 	$(BIN)/tftflow run --config=examples/penguins/config.yaml --input="$(PENGUINS)" --output=out/demo --overwrite=true
 
-test: setup $(EMULATOR)/.installed
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+test: setup $(EMULATOR)/.installed $(OLDEST_ARROW)/.installed
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder
 
 lint: setup
 	$(BIN)/ruff check .

@@ -21,11 +21,11 @@ steps:
       - IMAGE=${_REGION}-docker.pkg.dev/${PROJECT_ID}/${_NAME}/tftflow:${_VERSION}-${BUILD_ID}
       - .
 
-  # In the image itself, so that the tests see what was left out of it. What they install is not pushed.
+  # In the image itself, so that the test sees what was left out of it. The whole suite belongs to CI.
   - id: test
     name: *image
     entrypoint: bash
-    args: [scripts/test_in_image.sh]
+    args: [scripts/smoke_test.sh]
 
   - id: push
     name: gcr.io/cloud-builders/docker

@@ -9,5 +9,5 @@ metadata: setup ## Write templates/metadata.json from the flags of `run`
 	.venv/bin/python scripts/template_metadata.py >templates/metadata.json.new
 	mv templates/metadata.json.new templates/metadata.json
 
-image-check: setup ## Build the Dockerfile on stand-in bases and run the demo inside it (needs root)
+image-check: setup ## Build the Dockerfile on stand-in bases and run the smoke test inside it (needs root)
 	scripts/check_image.sh

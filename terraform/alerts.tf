@@ -3,6 +3,11 @@ locals {
 
   job_logs = ["resource.type=\"dataflow_step\"", "resource.labels.job_name=~\"^${var.name}-\""]
 
+  failure_messages = [
+    "Error occurred in the launcher container", "Timeout in polling result file", "Failed to read the",
+    "Failed to start the VM", "Failed to start the launcher VM", "Workflow failed",
+  ]
+
   log_alerts = {
     refused_launch = {
       title  = "a scheduled launch was refused"
@@ -14,14 +19,14 @@ locals {
         "severity>=ERROR",
       ]
     }
-    # Scheduler counts these as successes, and such a job has no workers that could report a metric.
+    # Scheduler counts these as successes, and a job whose machines never start reports no metric.
     failed_launcher = {
-      title  = "a job failed before it started"
-      advice = "The launcher refused the config or the input, or ran out of time. Its log, under the job, says why."
+      title  = "a job could not start or finish"
+      advice = "The launcher refused the config or the input, a machine did not start, or a step failed. The job's log says why."
       filter = concat(local.job_logs, [
         "log_id(\"dataflow.googleapis.com/job-message\")",
         "severity>=ERROR",
-        "(\"Error occurred in the launcher container\" OR \"Timeout in polling result file\" OR \"Failed to read the\")",
+        "(${join(" OR ", formatlist("\"%s\"", local.failure_messages))})",
       ])
     }
     failed_check = {

@@ -57,6 +57,22 @@ resource "google_project_iam_member" "account" {
   member  = google_service_account.account[each.key].member
 }
 
+# Creating a job takes these besides dataflow.developer. dataflow.admin has them, but also opens every bucket's objects.
+resource "google_project_iam_custom_role" "job_creator" {
+  project     = var.project_id
+  role_id     = "${replace(var.name, "-", "_")}_job_creator"
+  title       = "${var.name}: what creating a Dataflow job needs"
+  permissions = ["compute.machineTypes.get", "storage.buckets.get"]
+
+  depends_on = [google_project_service.api]
+}
+
+resource "google_project_iam_member" "job_creator" {
+  project = var.project_id
+  role    = "projects/${var.project_id}/roles/${google_project_iam_custom_role.job_creator.role_id}"
+  member  = google_service_account.account["scheduler"].member
+}
+
 resource "google_service_account_iam_member" "scheduler_acts_as_worker" {
   service_account_id = google_service_account.account["worker"].name
   role               = "roles/iam.serviceAccountUser"

@@ -76,6 +76,7 @@ resource "google_cloud_scheduler_job" "launch" {
 
   depends_on = [
     google_project_iam_member.account,
+    google_project_iam_member.job_creator,
     google_service_account_iam_member.scheduler_acts_as_worker,
     google_storage_bucket_iam_member.account,
   ]

@@ -4,13 +4,9 @@ import csv
 import os
 import sys
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
-
 from benchmarks import datasets, outputs, processes, tables
 from benchmarks.measurements import Measurement
 

@@ -1,10 +1,15 @@
 import os
+import re
 import subprocess
 import sys
 import zipfile
+from importlib import metadata
 from shutil import copy, copytree, ignore_patterns
 
+from packaging.specifiers import SpecifierSet
+
 from support import ROOT, column, read_examples
+from tools import absent
 
 
 def test_the_wheel_runs_a_job_away_from_the_checkout(tmp_path):
@@ -31,3 +36,30 @@ def test_the_wheel_runs_a_job_away_from_the_checkout(tmp_path):
     )
     assert done.returncode == 0 and done.stdout.startswith(str(tmp_path / "site")), done.stderr
     assert column(read_examples(tmp_path / "out"), "x") == [-1, 1]
+
+
+def test_setup_names_what_the_source_imports():
+    required = re.findall(r'^ {8}"([\w-]+)', (ROOT / "setup.py").read_text(), re.MULTILINE)
+    sources = "".join(path.read_text() for path in ROOT.glob("pipeline/**/*.py"))
+    imported = set(re.findall(r"^ *(?:from|import) (\w+)(?:\.[\w.]+)?(?: import .*| as \w+)?$", sources, re.MULTILINE))
+    providers = metadata.packages_distributions()
+    for module in imported - {"tftflow", *sys.stdlib_module_names}:
+        assert {name.lower().replace("_", "-") for name in providers[module]} & set(required), module
+    assert "google-auth" in required and "3.14" not in SpecifierSet(metadata.metadata("tftflow")["Requires-Python"])
+
+
+def test_the_oldest_pyarrow_that_setup_allows_works_and_suits_tfx():
+    """TFX 1.21 needs one below 19."""
+    if not (folder := ROOT / ".tools/oldest-pyarrow").exists():
+        absent("The oldest pyarrow", "make test")
+    (oldest,) = re.findall(r'"pyarrow>=(.*)"', (ROOT / "setup.py").read_text())
+    tests = ["formats/test_jsonl.py", "columns/test_types.py", "job/test_derived.py"]
+    check = f"import pyarrow, pytest; assert pyarrow.__version__.startswith('{oldest}'); exit(pytest.main())"
+    done = subprocess.run(
+        [sys.executable, "-c", check, "-q", "-p", "no:cacheprovider", *(f"tests/{name}" for name in tests)],
+        cwd=ROOT,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(folder), str(ROOT / "pipeline")])},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0 and int(oldest.partition(".")[0]) < 19, done.stdout[-3000:] + done.stderr

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -82,6 +82,12 @@ def renest(levels: list[np.ndarray], values: pa.Array) -> pa.Array:
     for lengths in reversed(levels[1:]):
         values = nest(lengths, values, empty_is_null=False)
     return nest(levels[0], values)
+
+
+def concat_batches(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    """pyarrow has this from version 19 on, and TFX needs an earlier one."""
+    columns = zip(*(batch.columns for batch in batches), strict=True)
+    return pa.RecordBatch.from_arrays(list(map(pa.concat_arrays, columns)), schema=batches[0].schema)
 
 
 def slices(batch: pa.RecordBatch, rows: int) -> Iterator[pa.RecordBatch]:

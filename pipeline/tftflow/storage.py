@@ -10,13 +10,15 @@ import contextlib
 import fcntl
 import functools
 import glob
+import io
 import os
 import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO, NamedTuple, cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO, NamedTuple, TypeVar, cast
 
 from tftflow.errors import TftflowError
 
@@ -26,12 +28,23 @@ _CHUNK_BYTES = 16 << 20
 _MAX_PATH = 4096
 _MAX_DEPTH = 200  # os.makedirs and os.walk recurse
 _OWNER = ".tftflow-owner"
+THREADS = 16  # for requests, which are mostly waiting
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_held: dict[str, bytes] = {}
 
 
 class FileInfo(NamedTuple):
     path: str
     size: int
     version: str  # differs once the file has been written again
+
+
+class NoBucketError(OSError):
+    def __str__(self) -> str:
+        return str(self.strerror)
 
 
 def is_remote(path: str) -> bool:
@@ -45,7 +58,7 @@ def join(folder: str, *parts: str) -> str:
 def absolute(path: str) -> str:
     """Every path that a user gives comes through here, and is refused if nothing could open it."""
     if is_remote(path):
-        _bucket_and_name(path)
+        bucket_and_name(path)
     else:
         path = os.path.abspath(path if "\0" in path else os.path.expanduser(path))
     if len(path) > _MAX_PATH or path.count("/") > _MAX_DEPTH:
@@ -65,7 +78,7 @@ def relative(path: str, folder: str) -> str:
     return path.removeprefix(folder.rstrip("/") + "/")
 
 
-def _bucket_and_name(path: str) -> tuple[str, str]:
+def bucket_and_name(path: str) -> tuple[str, str]:
     if not (found := _GCS.fullmatch(path)):
         raise TftflowError(
             f"Cannot use {path}: a path is either local or gs://BUCKET/NAME. Correct it, or copy the files."
@@ -77,12 +90,17 @@ def _bucket_and_name(path: str) -> tuple[str, str]:
 def _client(process: int, emulator: str | None) -> Any:
     """The arguments only key the cache: a client keeps its endpoint, and a fork must not share its connections."""
     from google.cloud.storage import Client
+    from requests.adapters import HTTPAdapter
 
-    return Client(project=None)
+    client = Client(project=None)
+    if not client._http.is_mtls:  # the usual pool of ten would drop and reopen connections under our threads
+        for scheme in ("http://", "https://"):
+            client._http.mount(scheme, HTTPAdapter(pool_maxsize=8 * THREADS))
+    return client
 
 
 def _blob(path: str) -> Any:
-    bucket, name = _bucket_and_name(path)
+    bucket, name = bucket_and_name(path)
     return _client(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST")).bucket(bucket).blob(name)
 
 
@@ -94,13 +112,33 @@ def _as_os_error(path: str) -> Iterator[None]:
     except Exception as error:
         if not type(error).__module__.startswith("google."):
             raise
-        if getattr(error, "code", None) == 404:
+        code = getattr(error, "code", None) or getattr(getattr(error, "response", None), "status_code", None)
+        if code == 404:
             raise FileNotFoundError(2, "No such file", path) from error
-        if getattr(error, "code", None) in (401, 403):
+        if code in (401, 403):
             raise PermissionError(13, f"Permission denied ({error})", path) from error
-        if getattr(error, "code", None) == 412:
+        if code == 412:
             raise FileExistsError(17, "Written by someone else", path) from error
         raise OSError(f"{path}: {error}") from error
+
+
+@contextlib.contextmanager
+def _needing_bucket(path: str) -> Iterator[None]:
+    """A listing or an upload finds nothing only when the bucket itself is not there."""
+    try:
+        with _as_os_error(path):
+            yield
+    except FileNotFoundError as error:
+        if error.filename != path:
+            raise
+        raise NoBucketError(0, f"there is no bucket called {bucket_and_name(path)[0]!r}", path) from None
+
+
+def in_parallel(function: Callable[[Item], Result], items: Iterable[Item], are_remote: bool) -> list[Result]:
+    if not are_remote:
+        return list(map(function, items))
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(function, items))
 
 
 def exists(path: str) -> bool:
@@ -124,18 +162,38 @@ def open_read(path: str, fetch_bytes: int = _CHUNK_BYTES) -> BinaryIO:
     """The file's stored bytes, seekable, never decompressed. A remote read fetches at least ``fetch_bytes``."""
     if not is_remote(path):
         return open(path, "rb")
-    if not exists(path):
+    if (content := _held.get(path)) is not None:
+        return io.BytesIO(content)
+    if not (blob := _blob(path)).name or path.endswith("/"):
         raise FileNotFoundError(2, "No such file", path)
-    file = _blob(path).open("rb", fetch_bytes, raw_download=True)
+    with _as_os_error(path):
+        blob.reload()
+    file = blob.open("rb", fetch_bytes, raw_download=True)
     file.read, file.seek = _as_os_error(path)(file.read), _as_os_error(path)(file.seek)
     return cast(BinaryIO, file)
+
+
+def fetch(path: str) -> bytes:
+    """A whole object on GCS, in one request."""
+    with _as_os_error(path):
+        return bytes(_blob(path).download_as_bytes(raw_download=True))
+
+
+@contextlib.contextmanager
+def holding(path: str, content: bytes) -> Iterator[None]:
+    """Within the block, opening this object costs no request."""
+    _held[path] = content
+    try:
+        yield
+    finally:
+        _held.pop(path, None)
 
 
 @contextlib.contextmanager
 def open_write(path: str) -> Iterator[BinaryIO]:
     """Write a file that appears whole or not at all. Local parent folders are made."""
     if is_remote(path):
-        with _as_os_error(path):
+        with _needing_bucket(path):
             upload = _blob(path).open("wb", _CHUNK_BYTES, ignore_flush=True)
             try:
                 yield upload
@@ -180,31 +238,19 @@ def swap(path: str, generation: str, content: bytes | None) -> str:
         return str(blob.generation)
 
 
-def match(pattern: str) -> list[FileInfo]:
-    """The files that a glob matches, by name. ``**`` crosses folders."""
-    if not is_remote(pattern):
-        paths = sorted(set(glob.glob(pattern, recursive=True)))
-        return [stat(path) for path in paths if os.path.isfile(path)]
-    from apache_beam.io.filesystem import FileSystem
-
-    matches = re.compile(FileSystem.translate_pattern(pattern + "*" * pattern.endswith("/"))).match
-    return [file for file in _objects(re.split(r"[*?[]", pattern)[0]) if matches(file.path)]
-
-
-def _objects(prefix: str) -> list[FileInfo]:
-    with contextlib.suppress(FileNotFoundError), _as_os_error(prefix):
+def listing(prefix: str, delimiter: str | None = None) -> tuple[list[FileInfo], list[str]]:
+    """The objects that start so and, with a delimiter, the folders in place of what they hold."""
+    with _needing_bucket(prefix):
         start = _blob(prefix)
-        blobs = (blob for blob in start.bucket.list_blobs(prefix=start.name) if not blob.name.endswith("/"))
-        return sorted(
-            FileInfo(f"gs://{blob.bucket.name}/{blob.name}", blob.size, str(blob.generation)) for blob in blobs
-        )
-    return []
+        blobs, top = start.bucket.list_blobs(prefix=start.name, delimiter=delimiter), f"gs://{start.bucket.name}/"
+        files = [FileInfo(top + one.name, one.size, str(one.generation)) for one in blobs if not one.name.endswith("/")]
+        return sorted(files), sorted(top + folder for folder in blobs.prefixes)
 
 
 def list_files(folder: str) -> list[FileInfo]:
     """Every file below ``folder``, hidden ones too, by name; none when there is no such folder."""
     if is_remote(folder):
-        return _objects(join(folder, ""))
+        return listing(join(folder, ""))[0]
     found = []
     for root, _, names in os.walk(folder):
         for name in names:
@@ -224,7 +270,9 @@ def duplicate(source: str, target: str) -> None:
     if is_remote(source):
         with _as_os_error(source):
             original, twin = _blob(source), _blob(target)
-            original.bucket.copy_blob(original, twin.bucket, twin.name)
+            token = twin.rewrite(original)[0]
+            while token:  # a large object takes several calls, where a plain copy would time out
+                token = twin.rewrite(original, token)[0]
         return
     os.makedirs(parent(target), exist_ok=True)
     try:
@@ -236,18 +284,18 @@ def duplicate(source: str, target: str) -> None:
 
 
 def copy_tree(source: str, target: str) -> None:
-    for file in list_files(source):
-        copy(file.path, join(target, relative(file.path, source)))
+    paths, are_remote = [file.path for file in list_files(source)], is_remote(source) or is_remote(target)
+    in_parallel(lambda path: copy(path, join(target, relative(path, source))), paths, are_remote)
 
 
 def delete(paths: Sequence[str]) -> None:
     """Delete files; one that is already gone is no error."""
-    for path in paths:
+
+    def delete_one(path: str) -> None:
         with contextlib.suppress(FileNotFoundError), _as_os_error(path):
-            if is_remote(path):
-                _blob(path).delete()
-            else:
-                os.remove(path)
+            _blob(path).delete() if is_remote(path) else os.remove(path)
+
+    in_parallel(delete_one, paths, len(paths) > 1 and is_remote(paths[0]))
 
 
 def delete_tree(folder: str) -> None:

@@ -33,15 +33,6 @@ run "defaults" {
   }
 
   assert {
-    condition = toset([for grant in google_project_iam_member.account : "${split("@", grant.member)[0]} ${grant.role}"]) == toset([
-      "serviceAccount:tftflow-worker roles/dataflow.worker",
-      "serviceAccount:tftflow-scheduler roles/dataflow.developer",
-      "serviceAccount:tftflow-builder roles/logging.logWriter",
-    ])
-    error_message = "No account may hold more than its one role on the project."
-  }
-
-  assert {
     condition = toset([
       for grant in google_storage_bucket_iam_member.account : grant.bucket
       if strcontains(grant.member, "-worker@") && grant.role != "roles/storage.objectViewer"

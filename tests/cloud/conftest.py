@@ -80,10 +80,17 @@ class Deployment:
     def output(self, name):
         return self.state["outputs"][name]["value"]
 
-    def resources(self, kind):
+    def _of(self, kind):
         root = self.state["root_module"]
-        found = [r for module in [root, *root.get("child_modules", [])] for r in module["resources"]]
-        return {r.get("index", r["name"]): r["values"] for r in found if r["type"] == kind}
+        return [
+            r for module in [root, *root.get("child_modules", [])] for r in module["resources"] if r["type"] == kind
+        ]
+
+    def resources(self, kind):
+        return {r.get("index", r["name"]): r["values"] for r in self._of(kind)}
+
+    def all_of(self, kind):
+        return [r["values"] for r in self._of(kind)]
 
     def launch_body(self, schedule):
         return base64.b64decode(self.resources("google_cloud_scheduler_job")[schedule]["http_target"][0]["body"])

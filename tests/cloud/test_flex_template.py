@@ -13,6 +13,7 @@ from apache_beam.options.pipeline_options_validator import PipelineOptionsValida
 from apache_beam.portability.api import beam_runner_api_pb2
 from apache_beam.runners.dataflow import DataflowRunner
 from google.cloud.dataflow_v1beta3 import Job
+from google.logging.type.log_severity_pb2 import LogSeverity
 
 from cloud.stand_in import REPO
 from support import read_examples, run_job
@@ -47,12 +48,13 @@ def test_user_code_travels_in_the_graph(launcher, bucket, tmp_path):
         "    return {'above': gross - tft.mean(gross), 'shop': tft.compute_and_apply_vocabulary(inputs['shop'])}\n"
     )
     rows = bucket.put("orders.csv", "price,shop\n1.5,a\n2.5,b\n5,b\n")
-    parameters = {"input": rows, "output": f"{bucket.url}/out", "module_file": code / "prices.py"}
+    parameters = {"input": rows, "output": f"{bucket.url}/out", "module_file": code / "prices.py", "new_flag": "1"}
 
     log = fresh_process(WITHOUT_GFILE, REPO / "pipeline/main.py", *launcher.arguments(parameters))
 
     entries = [json.loads(line) for line in log.splitlines()]
-    assert entries and all({"message", "severity"} <= set(entry) for entry in entries)
+    assert all(entry["message"] for entry in entries)
+    assert {entry["severity"] for entry in entries} == {"INFO", "WARNING"} < set(LogSeverity.keys())
     assert "out/_SUCCESS" not in bucket.names()
     environments = beam_runner_api_pb2.Pipeline.FromString(launcher.staged_graph()).components.environments.values()
     assert {beam_runner_api_pb2.DockerPayload.FromString(e.payload).container_image for e in environments} == {IMAGE}

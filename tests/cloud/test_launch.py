@@ -137,6 +137,20 @@ def test_a_failed_job_shows_its_own_message_once(launch, service):
     assert f'resource.labels.job_id="{JOB_ID}"' in err
 
 
+def test_a_job_that_is_not_yet_known_and_a_late_reason_are_waited_for(launch, service):
+    service.answers[JOB_ID] = [*[Refusal(404, "NOT_FOUND", "No such job.")] * 2, {"currentState": "JOB_STATE_FAILED"}]
+    bare, reason = {"messageText": "Workflow failed."}, {"messageText": "Failed to start the VM: no quota."}
+    service.answers["messages"] = [{}, {"jobMessages": [bare]}, {"jobMessages": [bare, reason]}]
+    status, _, err = launch()
+    assert status == 1 and err.splitlines()[:2] == [bare["messageText"], reason["messageText"]]
+
+
+@pytest.mark.parametrize("answer", [Refusal(404, "NOT_FOUND", "No such job."), {"currentState": "JOB_STATE_FAILED"}])
+def test_but_only_for_a_minute(launch, service, answer):
+    service.answers[JOB_ID] = [answer]
+    assert launch()[0] == 1 and sum(path.endswith(JOB_ID) for path, _ in service.calls) == 7
+
+
 def test_a_cancelled_job_is_no_success(launch, service):
     service.answers[JOB_ID] = [{"currentState": "JOB_STATE_CANCELLING"}, {"currentState": "JOB_STATE_CANCELLED"}]
     status, _, err = launch()
@@ -290,6 +304,16 @@ def test_a_local_schema_and_module_go_up_with_the_modules_siblings(launch, servi
 
     assert launch(f"--config={tmp_path}/project/config.yaml", f"--temp_location={bucket.url}/mine")[0] == 0
     assert [name.rpartition("/")[2] for name in bucket.names("mine/")] == ["main.py", "rates.py", "config.yaml", "s"]
+    assert [row["gross"] for row in run_as_launched(service, bucket, tmp_path)] == [[3.0], [5.0], [8.0]]
+
+
+def test_a_function_that_is_named_by_its_package_goes_up(launch, service, bucket, tmp_path, monkeypatch):
+    code = "from shop import rates\ndef gross(inputs): return {'gross': inputs['price'] * rates.RATE}"
+    write(tmp_path / "project", {"shop/prices.py": code, "shop/rates.py": "RATE = 2.0"})
+    monkeypatch.chdir(tmp_path / "project")
+    assert "image must have its package" in launch("--preprocessing_fn=installed.prices.gross")[1]
+    assert launch("--preprocessing_fn=shop.prices.gross")[0] == 0
+    monkeypatch.chdir(tmp_path)
     assert [row["gross"] for row in run_as_launched(service, bucket, tmp_path)] == [[3.0], [5.0], [8.0]]
 
 

@@ -89,7 +89,7 @@ def test_two_weeks_unattended(launcher, deployments, make_bucket, flights, tmp_p
     assert main(["diff", first, second]) == 0
     fitted = np.concatenate([flights(day(n)).dropna(subset="dep_delay").distance.astype(float) for n in range(-8, 7)])
     written = read_examples(output.download(f"examples/{day(13)}", tmp_path / "out"))
-    expected = (flights(day(13)).distance.astype(float) - fitted.mean()) / fitted.std()
+    expected = (flights(day(13)).dropna(subset="dep_delay").distance.astype(float) - fitted.mean()) / fitted.std()
     np.testing.assert_allclose([row["distance"][0] for row in written], expected, atol=1e-5)
 
     manifest = output.get(f"examples/{day(13)}/manifest.json")

@@ -20,7 +20,7 @@ import tensorflow as tf
 import tftflow
 from output_support import emulated_bucket, finish, stage, stage_and_publish
 from support import column, manifest_of, read_examples, run_job
-from tftflow import TftflowError, storage
+from tftflow import TftflowError, globs, storage
 from tftflow.errors import JobFailure
 from tftflow.output.manifest import read_manifest
 from tftflow.output.staging import check_output
@@ -141,7 +141,7 @@ def test_an_object_is_pinned_by_its_generation(bucket, capsys):
 
     blob = Blob.from_uri(f"{bucket}/in.csv", Client())
     blob.upload_from_string(OLD)
-    assert storage.match(f"{bucket}/*.csv") == [(f"{bucket}/in.csv", len(OLD), str(blob.generation))]
+    assert globs.match(f"{bucket}/*.csv") == [(f"{bucket}/in.csv", len(OLD), str(blob.generation))]
     with at("Transforming", False, lambda: blob.upload_from_string(NEW)):
         assert run_job(f"--input={bucket}/in.csv", "--output=o") == 1
     assert f"{bucket}/in.csv changed" in capsys.readouterr().err

@@ -224,7 +224,7 @@ def test_the_stage_finds_the_blocks_that_one_process_finds(tmp_path):
         for size, count in ((100, 10), (10_000, 1)):
             expected = find_blocks(source.files, source.read_spec, size)
             assert len(expected) == count
-            found = pipeline | str(size) >> FindBlocks(source.files, source.read_spec, size)
+            found = pipeline | str(size) >> FindBlocks(source.files, source.read_spec, size, None, str(tmp_path))
             assert_that(found, equal_to(expected), label=f"check {size}")
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import tensorflow as tf
+from google.protobuf.internal import decoder
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,7 +17,7 @@ from tftflow.config.settings import OutputSettings
 from tftflow.errors import JobFailure, TftflowError
 from tftflow.formats.csv.writer import encode_lines
 from tftflow.formats.shards import shard_spec
-from tftflow.formats.tfrecord.writer import encode_records
+from tftflow.formats.tfrecord.writer import encode_examples, encode_records
 from tftflow.output.manifest import Feature, read_manifest
 from tftflow.output.shards import read_shard
 
@@ -214,3 +215,15 @@ def test_what_tfds_cannot_read_is_refused():
     assert refusal.value.key == ("output", "compression")
     with pytest.raises(TftflowError, match="'all'"):
         shard_spec(OutputSettings(format="tfds"), ["train", "all"])
+
+
+@pytest.mark.parametrize("size", [0, 1, 100, 116, 117, 118, 16_360, 16_370, 16_380, 3_000_000])
+def test_an_example_is_one_features_message(size):
+    """Some protobuf libraries keep only the last of two."""
+    batch = pa.record_batch({"n": [5, 6], "text": pa.array([b"x" * size, None], pa.large_binary())})
+    first, second = encode_examples(batch)
+    for example in (first, second):
+        length, start = decoder._DecodeVarint(example, 1)
+        assert example[0] == 0x0A and start + length == len(example)
+    features = tf.train.Example.FromString(first).features.feature
+    assert (features["n"].int64_list.value, features["text"].bytes_list.value) == ([5], [b"x" * size])

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
+from tftflow.pipeline.spill import Spill
 from tftflow.pipeline.vocabularies import Sharding
 from tftflow.summaries.base import Summaries
 from tftflow.summaries.tokens import Counts
@@ -12,7 +13,7 @@ from tftflow.summaries.vocabulary import TokenCounts, VocabularySpec
 
 
 def test_counts_from_several_workers_meet_in_shards_that_wait_in_files(tmp_path):
-    sharding, tokens = Sharding.for_input(100 << 20, str(tmp_path)), np.random.default_rng(0).zipf(1.5, 3000)
+    sharding, tokens = Sharding(3, Spill(str(tmp_path))), np.random.default_rng(0).zipf(1.5, 3000)
     tokens, shards = [str(token).encode() for token in tokens], {}
     for worker in range(3):
         counted, own = Summaries(), pa.array(tokens[worker::3], pa.large_binary())

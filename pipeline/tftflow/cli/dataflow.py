@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,6 +19,8 @@ from google.cloud import dataflow_v1beta3 as api
 from tftflow.errors import TftflowError
 
 POLL_SECONDS = 10.0
+_POLLS_A_MINUTE = 6
+_NO_REASON = re.compile(r"\s*Workflow failed\.?\s*")
 ATTEMPTS = 9
 BACKOFF = tenacity.wait_exponential(max=60)
 _TIMEOUT_SECONDS = 60
@@ -31,7 +35,7 @@ _TRANSIENT_READ = (429, 500, 502, 503, 504)
 _LOG_IN = "Run `gcloud auth application-default login`."
 _ADVICE = {
     401: _LOG_IN,
-    403: "You need roles/dataflow.developer on the project, roles/iam.serviceAccountUser on the workers' account "
+    403: "You need roles/dataflow.admin on the project, roles/iam.serviceAccountUser on the workers' account "
     "and read access to the template file, and the Dataflow API must be enabled.",
     404: "Check --project, --region and --template.",
     409: "Only one job of a name can be active: wait for it, cancel it, or give another --job_name.",
@@ -99,14 +103,19 @@ class Dataflow:
 
     def follow(self, job: Job) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Poll the job until it ends, for its state (such as QUEUED, RUNNING or DONE) and all errors so far."""
-        while True:
+        polls_after_failure = 0
+        for poll in itertools.count():
             try:
-                # The state is read first, so that the messages of a job that has ended are complete.
                 state, errors = self._reading(self._state, job), self._reading(self._errors, job)
             except _CALL_ERRORS as error:
-                raise LostContactError(_describe(error)) from error
+                if _status(error) != 404 or poll >= _POLLS_A_MINUTE:
+                    raise LostContactError(_describe(error)) from error
+                state, errors = "QUEUED", ()  # a job that was only just accepted is not yet known everywhere
             yield state, errors
-            if state in _FINAL_STATES:
+            polls_after_failure += state == "FAILED"
+            # The reason for a failure may be posted up to a minute after the state.
+            lacks_reason = all(_NO_REASON.fullmatch(error) for error in errors)
+            if state in _FINAL_STATES and not (lacks_reason and 0 < polls_after_failure <= _POLLS_A_MINUTE):
                 return
             time.sleep(POLL_SECONDS)
 

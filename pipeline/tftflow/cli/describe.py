@@ -80,7 +80,7 @@ def _print_preprocessing(plan: Plan, job_spec: JobSpec, out: Terminal, most: int
         ]
         _table(out, ("feature", "type", "steps"), rows, most)
     elif job_spec.code:
-        where = f" in {storage.join(job_spec.code.root, job_spec.code.sources[0][0])}" if job_spec.code.sources else ""
+        where = f" in {job_spec.code.path}" if job_spec.code.path else ""
         out.say(f"Preprocessing: {job_spec.code.name}{where}", "bold")
         if trace := job_spec.trace:
             count, passes = len(trace.analyzers), max(len(trace.outline.passes), 1)

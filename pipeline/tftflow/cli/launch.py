@@ -41,6 +41,11 @@ def launch(argv: Sequence[str], out: Terminal) -> int:
     unique = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
     # With the day fixed, a launch just before midnight reads the files that were checked.
     parameters = {**request.flags, "run_date": str(plan.run_date)}
+    if (code := plan.job_spec.code) and not plan.settings.preprocessing.module_file:
+        if code.path:  # it was found below the working folder, and goes up as a module file
+            parameters["preprocessing_fn"] = code.name
+        else:
+            out.warn(f"{code.name} is not below the working folder, so the template's image must have its package.")
     if uploads.paths:
         if not (temp_location := options.temp_location or defaults.temp_location):
             raise TftflowError(

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import datetime
-import glob
 import re
 from dataclasses import dataclass
 
-from tftflow import storage
+from tftflow import globs, storage
 from tftflow.config.settings import BIGQUERY, Settings
-from tftflow.errors import ConfigKey, TftflowError, listed
+from tftflow.errors import ConfigKey, TftflowError, explained, listed
 
 _DAY = r"date(?:-(\d{1,5}))?"
 _ONE_DAY = re.compile(rf"\{{{_DAY}\}}")
@@ -37,11 +36,12 @@ class Placeholders:
         """A path that may hold {latest}; None when no folder there has a finished result."""
         if path.count(_LATEST) != 1:
             return self.path(path, key)
-        before, after = (glob.escape(self.path(part, key)) for part in path.rstrip("/").split(_LATEST))
-        marker = "/_SUCCESS"
-        return max(
-            (file.path.removesuffix(marker) for file in storage.match(f"{before}*{after}{marker}")), default=None
-        )
+        before, after = (self.path(part, key) for part in path.rstrip("/").split(_LATEST))
+        ending, slash, below = after.partition("/")
+        with explained(path):
+            named = [one for one in globs.folders_starting(before) if one[len(before) :].endswith(ending)]
+            folders = sorted((one + slash + below for one in named), reverse=True)
+            return next((one for one in folders if storage.exists(storage.join(one, "_SUCCESS"))), None)
 
     def patterns(self, patterns: tuple[str, ...], warnings: list[str]) -> tuple[str, ...]:
         return tuple(path for pattern in patterns for path in self._pattern(pattern, warnings))
@@ -68,7 +68,8 @@ class Placeholders:
 def _holds_files(path: str) -> bool:
     if path.startswith(BIGQUERY):
         return True  # or else BigQuery says that it lacks the table
-    return bool(storage.match(path) or storage.match(storage.join(path, "**")) or storage.exists(path))
+    with explained(path):
+        return bool(globs.match(path) or globs.match(storage.join(path, "**")) or storage.exists(path))
 
 
 def _fits(settings: Settings, placeholders: Placeholders, warnings: list[str]) -> dict[str, str | None]:

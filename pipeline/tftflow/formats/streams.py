@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gzip
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple, TypeVar
 
@@ -15,13 +15,12 @@ from isal import igzip, isal_zlib
 
 from tftflow import storage
 from tftflow.columns import limits
-from tftflow.columns.read_spec import InputFile
+from tftflow.columns.read_spec import InputFile, Part
 from tftflow.errors import TftflowError, explained
 
 T = TypeVar("T")
 
 _HEAD_BYTES = 64 << 10
-_REMOTE_THREADS = 16
 _InflateError: Any = isal_zlib.error  # its stub does not call it a class
 
 
@@ -116,10 +115,26 @@ def compressing(file: BinaryIO, compression: str) -> Iterator[Callable[[Any], ob
 def for_each_file(function: Callable[[InputFile], T], files: Iterable[InputFile]) -> dict[InputFile, T]:
     """Remote files are opened several at a time, as most of that is waiting."""
     files = list(files)
-    if not any(storage.is_remote(file.path) for file in files):
-        return {file: function(file) for file in files}
-    with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-        return dict(zip(files, pool.map(function, files), strict=True))
+    are_remote = any(storage.is_remote(file.path) for file in files)
+    return dict(zip(files, storage.in_parallel(function, files, are_remote), strict=True))
+
+
+def fetched_ahead(parts: Sequence[Part]) -> Iterator[Part]:
+    """The same parts. A small remote file is in memory while it is the current one, after a single request."""
+    small = deque(part.file.path for part in parts if _is_small_and_remote(part.file))
+    with ThreadPoolExecutor(storage.THREADS, "tftflow-fetch") as pool:
+        pending = deque(pool.submit(storage.fetch, small.popleft()) for _ in range(min(len(small), storage.THREADS)))
+        for part in parts:
+            with contextlib.ExitStack() as stack:
+                if _is_small_and_remote(part.file):
+                    pending += [pool.submit(storage.fetch, small.popleft())] if small else []
+                    with explained(part.file.path):
+                        stack.enter_context(storage.holding(part.file.path, pending.popleft().result()))
+                yield part
+
+
+def _is_small_and_remote(file: InputFile) -> bool:
+    return storage.is_remote(file.path) and file.size <= limits.BATCH_BYTES
 
 
 def sample_windows(file: InputFile, share: int, count: int) -> list[tuple[int, int]]:

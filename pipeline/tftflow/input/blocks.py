@@ -11,6 +11,7 @@ from tftflow.columns.read_spec import InputFile, Part, ReadSpec
 from tftflow.formats.registry import INPUT_FORMATS
 
 _USUAL_EXPANSION = 4  # of gzip
+_REQUEST_BYTES = 1 << 20  # what could be read in the time that opening a remote file takes
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class LargeFile:
     count: int
 
 
+def latency_bytes(file: InputFile) -> int:
+    return _REQUEST_BYTES if file.path.startswith("gs://") else 0
+
+
 def plan_blocks(
     files: Sequence[InputFile], read_spec: ReadSpec, block_bytes: int, cut_bytes: int | None = None
 ) -> tuple[list[Block], list[LargeFile]]:
@@ -36,7 +41,7 @@ def plan_blocks(
     A file is cut into parts of ``cut_bytes``, by default the size of a block.
     """
     cut_bytes = cut_bytes or block_bytes
-    blocks: list[Block] = []
+    packs: list[tuple[int, list[Part]]] = []
     large: list[LargeFile] = []
     index, room = 0, 0
     for file in (file for file in files if file.size):
@@ -45,13 +50,13 @@ def plan_blocks(
         if size > cut_bytes and not file.compressed:
             large.append(LargeFile(file, index, min(file.size, math.ceil(size / cut_bytes))))
             index, room = index + large[-1].count, 0
-        elif size <= room:
-            blocks[-1] = Block(blocks[-1].index, (*blocks[-1].parts, Part(file)))
+        elif (size := size + latency_bytes(file)) <= room:
+            packs[-1][1].append(Part(file))
             room -= size
         else:
-            blocks.append(Block(index, (Part(file),)))
+            packs.append((index, [Part(file)]))
             index, room = index + 1, block_bytes - size
-    return blocks, large
+    return [Block(index, tuple(parts)) for index, parts in packs], large
 
 
 def survey_range(large: LargeFile, number: int, read_spec: ReadSpec) -> Any:

@@ -170,7 +170,7 @@ def _convert(sample: Sample, plan: ColumnPlan) -> tuple[pa.RecordBatch, list[Fau
         first = sum(map(len, batches))
         faults += [fault._replace(row=fault.row + first) for fault in found]
         batches.append(batch)
-    batch = pa.concat_batches(batches)
+    batch = buffers.concat_batches(batches)
     return rules.with_defaults(batch), faults + rules.faults(batch)
 
 

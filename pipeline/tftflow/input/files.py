@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tftflow import storage
+from tftflow import globs, storage
 from tftflow.columns.parsed import spread
 from tftflow.columns.read_spec import InputFile
 from tftflow.errors import TftflowError, explained, listed
@@ -91,7 +91,7 @@ def _refuse_table(folder: str, checked: set[str]) -> None:
         checked.add(folder)
         for table, log in _TABLE_LOGS.items():
             with contextlib.suppress(PermissionError):  # access may start further down
-                if storage.match(storage.join(glob.escape(folder), log)):
+                if globs.match(storage.join(glob.escape(folder), log)):
                     raise TftflowError(
                         f"{folder} is a table of {table} (it has {log.partition('/')[0]}/), so some of its files may "
                         "hold rows that it has deleted. Export the table to plain Parquet, or list its live files by "
@@ -108,7 +108,7 @@ def _glob_files(pattern: str) -> list[InputFile]:
     asks_for_hidden = _HIDDEN.search(storage.relative(pattern, fixed))
 
     def visible(wanted: str) -> list[InputFile]:
-        files = [InputFile(*file) for file in storage.match(wanted)]
+        files = [InputFile(*file) for file in globs.match(wanted)]
         return [file for file in files if asks_for_hidden or not _HIDDEN.search(storage.relative(file.path, fixed))]
 
     return visible(pattern) or visible(storage.join(pattern, "**"))  # a glob of folders

@@ -65,7 +65,7 @@ def read_block(block: Block, read_spec: ReadSpec, selection: Selection, derive: 
 def _read(block: Block, read_spec: ReadSpec, router: _RowRouter) -> Generator[Rows, None, None]:
     held: list[Rows] = []  # of small files: each batch has a fixed cost downstream
     size = 0
-    for part in block.parts:
+    for part in streams.fetched_ahead(block.parts):
         for parsed in INPUT_FORMATS[read_spec.format].read_part(part, read_spec):
             held.append(router.sort(parsed, part.file))
             size += sum(batch.get_total_buffer_size() for batch in held[-1].splits.values())
@@ -82,7 +82,7 @@ def _merged(some: Sequence[Rows]) -> Rows:
         return some[0]
     names = dict.fromkeys(name for rows in some for name in rows.splits)
     return Rows(
-        {name: pa.concat_batches([rows.splits[name] for rows in some if name in rows.splits]) for name in names},
+        {name: buffers.concat_batches([rows.splits[name] for rows in some if name in rows.splits]) for name in names},
         [row for rows in some for row in rows.bad],
         sum(rows.filtered for rows in some),
         sum(rows.read for rows in some),

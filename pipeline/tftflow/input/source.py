@@ -19,6 +19,7 @@ from tftflow.formats.bigquery.reader import BigQueryInput, find_tables
 from tftflow.formats.bigquery.service import BigQuery, Table
 from tftflow.formats.csv.header import check_width
 from tftflow.formats.registry import INPUT_FORMATS
+from tftflow.input.blocks import latency_bytes
 from tftflow.input.column_plan import ColumnDemands, plan_read_spec
 from tftflow.input.files import detect_format, find_files
 from tftflow.input.partitions import keys_in, partitioned
@@ -38,6 +39,11 @@ class Source:
     estimated_bytes: int  # uncompressed
     row_numbers: str | None = None  # the column in which pandas or R numbered the rows
     tables: tuple[Table, ...] = ()  # in BigQuery; ``files`` then stand for these
+
+    @property
+    def weight(self) -> int:
+        """The work of reading it, in bytes."""
+        return self.estimated_bytes + sum(map(latency_bytes, self.files))
 
     @property
     def format(self) -> InputFormat:

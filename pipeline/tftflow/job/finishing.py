@@ -27,7 +27,9 @@ from tftflow.output.publishing import already_published, lay_out, publish
 from tftflow.output.staging import Staging
 from tftflow.pipeline.accounting import RowAccount
 from tftflow.pipeline.apply import Written
+from tftflow.pipeline.pins import Pinned, check_unchanged
 from tftflow.pipeline.row_limits import RowLimits
+from tftflow.pipeline.spill import Staged
 from tftflow.recipe.derived import Derived
 from tftflow.report.page import render_report
 from tftflow.statistics.checks import Checks
@@ -55,13 +57,14 @@ class Finisher:
 
     settings: Settings
     run_date: datetime.date
-    files: tuple[InputFile, ...]
+    files: Staged[tuple[InputFile, ...]]
     read_spec: ReadSpec
     derived: Derived
     selection: Selection
     shards: ShardSpec
     checks: Checks
     limits: RowLimits
+    pins: tuple[Pinned, ...]  # what is read last, or by no block
     scratch: str
     warnings: tuple[str, ...]
     fitted_run: tuple[str, tuple[str, ...]] | None  # for drift: its folder, and the splits that it was fitted on
@@ -74,9 +77,10 @@ class Finisher:
         if saved_fit and saved_fit.manifest and saved_fit.has_statistics and plan.settings.output.statistics:
             fitted_run = saved_fit.folder, tuple(saved_fit.manifest.analyzed_splits)
         source, warnings = job_spec.source, tuple(plan.warnings)
+        pins: tuple[Pinned, ...] = (*job_spec.derived.files, *(saved_fit.pins if saved_fit and fitted_run else ()))
         return cls(
-            plan.settings, plan.run_date, source.files, source.read_spec, job_spec.derived, job_spec.selection,
-            job_spec.shards, job_spec.checks, limits, scratch, warnings, fitted_run,
+            plan.settings, plan.run_date, Staged(source.files, scratch), source.read_spec, job_spec.derived,
+            job_spec.selection, job_spec.shards, job_spec.checks, limits, pins, scratch, warnings, fitted_run,
         )  # fmt: skip
 
     @property
@@ -85,6 +89,7 @@ class Finisher:
 
     def finish(self, fit: GraphInfo, account: RowAccount, written: Written | None) -> None:
         if not already_published(self._staging):
+            check_unchanged([*self.pins, *(file for file in self.files.get() if not file.size)])
             self.limits.check(account)
             with failing_clearly(), self._staging.explaining_errors():
                 self._publish(fit, account, written)
@@ -205,7 +210,8 @@ class Finisher:
         warnings: list[str],
     ) -> Manifest:
         matched = {name: account.matched(name) for name in self.derived.lookups}
-        read, files = fit.files_read, len({file.path for file in self.files if file.size})
+        read, files = fit.files_read, self.files.get()
+        filled = sum(file.size > 0 for file in files)
         return Manifest(
             run_id=self._staging.run_id,
             created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -219,7 +225,7 @@ class Finisher:
             output_format=self.shards.format,
             compression=self.shards.compression,
             config=self.settings.model_dump(mode="json", by_alias=True),
-            input_files=[{"path": file.name, "size": file.size, "split": file.split} for file in self.files],
+            input_files=[{"path": file.name, "size": file.size, "split": file.split} for file in files],
             reading=self.read_spec.to_json(),
             input_names=safe_names(self._inputs(fit)),
             computed=self.settings.columns,
@@ -227,7 +233,7 @@ class Finisher:
             features=dict(features),
             fitted=fit.fitted,
             drift=drift,
-            cache=None if read is None else CacheUse(files_reused=files - read, files_read=read),
+            cache=None if read is None else CacheUse(files_reused=filled - read, files_read=read),
             rejected_sample=account.bad_rows,
             warnings=list(dict.fromkeys(warnings)),
             versions=versions(),

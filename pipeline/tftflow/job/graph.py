@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,15 +21,16 @@ from tftflow.job.saved_fit import SavedFit
 from tftflow.pipeline.apply import ApplyAndWrite, ApplySpec
 from tftflow.pipeline.batch_cache import BatchCache
 from tftflow.pipeline.bigquery import Copier, CopyTables
-from tftflow.pipeline.blocks import FindBlocks
+from tftflow.pipeline.blocks import FindBlocks, Spread
 from tftflow.pipeline.dealing import Dealing
 from tftflow.pipeline.fit import Fit, FitSpec
 from tftflow.pipeline.fitters import RecipeFitter
 from tftflow.pipeline.passes import PassSpec
-from tftflow.pipeline.pins import Pinned, check_unchanged, unchanged
+from tftflow.pipeline.pins import unchanged
 from tftflow.pipeline.progress import Progress
 from tftflow.pipeline.row_limits import RowLimits
 from tftflow.pipeline.runtime import adopting
+from tftflow.pipeline.spill import REMOTE_ELEMENT_BYTES, Spill
 from tftflow.pipeline.summary_cache import SummaryCache
 from tftflow.pipeline.vocabularies import Sharding
 
@@ -41,7 +41,8 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     has_disk = execution.is_local and not storage.is_remote(scratch)
     cache = _summary_cache(settings.cache_dir, job_spec, settings) if settings.cache_dir else None
     keeps_rows = has_disk and settings.mode == "analyze_and_transform" and not cache
-    spill = storage.join(scratch, "counts") if has_disk else None
+    is_shared = execution.is_local or storage.is_remote(scratch)
+    spill = Spill(storage.join(scratch, "counts") if is_shared else None, 0 if has_disk else REMOTE_ELEMENT_BYTES)
     scan = PassSpec(
         job_spec.source.read_spec,
         job_spec.selection,
@@ -63,22 +64,20 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
         )
         blocks = pipeline | "Read" >> CopyTables(copier, tables, set(scan.read_spec.names) - set(scan.unfetched))
     else:
-        blocks = pipeline | "Read" >> FindBlocks(job_spec.source.files, scan.read_spec, execution.block_bytes, cache)
+        blocks = pipeline | "Read" >> FindBlocks(
+            job_spec.source.files, scan.read_spec, execution.block_bytes, cache, scratch
+        )
     fit, account = _fit(blocks, job_spec, spec, scratch)
     written: Any = None
     if settings.mode != "analyze":
         pieces = storage.join(scratch, "pieces") if has_disk else None
         dealing = Dealing.of(settings.output, job_spec.source.estimated_bytes, pieces)
         apply = ApplySpec(scan, job_spec.shards, dealing, settings.keep, accounts=account is None)
-        merged, own_account = blocks | "Transform" >> ApplyAndWrite(apply, fit)
+        read = blocks if account is None else blocks | "Blocks to transform" >> Spread()
+        merged, own_account = read | "Transform" >> ApplyAndWrite(apply, fit)
         account = own_account if account is None else account
         written = beam.pvalue.AsSingleton(merged)
-    finisher = Finisher.of(plan, limits, scratch)
-    pins: list[Pinned] = [file for file in job_spec.source.files if not file.size]  # no block checks these
-    pins += job_spec.derived.files
-    if job_spec.saved_fit and finisher.fitted_run:  # drift reads its statistics last
-        pins += job_spec.saved_fit.pins
-    fit | "Publish" >> beam.Map(_finish, finisher, pins, beam.pvalue.AsSingleton(account), written)
+    fit | "Publish" >> beam.Map(Finisher.of(plan, limits, scratch).finish, beam.pvalue.AsSingleton(account), written)
 
 
 def _summary_cache(folder: str, job_spec: JobSpec, settings: Settings) -> SummaryCache:
@@ -87,11 +86,6 @@ def _summary_cache(folder: str, job_spec: JobSpec, settings: Settings) -> Summar
     chance = replace(chance, shuffle=False, root=chance.root if chance.folded or chance.sample else "")
     rows = read_spec, read_spec.settings, replace(job_spec.selection, chance=chance), job_spec.derived
     return SummaryCache(folder, fingerprint(rows, job_spec.checks, settings.output.statistics))
-
-
-def _finish(fit: GraphInfo, finisher: Finisher, pins: Sequence[Pinned], *results: Any) -> None:
-    check_unchanged(pins)
-    finisher.finish(fit, *results)
 
 
 def _adopt(_: bytes, saved_fit: SavedFit, spec: FitSpec) -> GraphInfo:

@@ -13,6 +13,7 @@ from apache_beam.options.pipeline_options import (
     DirectOptions,
     GoogleCloudOptions,
     PipelineOptions,
+    SetupOptions,
     StandardOptions,
     TypeOptions,
     WorkerOptions,
@@ -72,6 +73,11 @@ class Execution:
         return "dataflow" in str(self.options.view_as(StandardOptions).runner).lower()
 
     @property
+    def gives_workers_code(self) -> bool:
+        setup, image = self.options.view_as(SetupOptions), self.options.view_as(WorkerOptions).sdk_container_image
+        return bool(image or setup.extra_packages or setup.setup_file or setup.requirements_file)
+
+    @property
     def has_loopback_endpoint(self) -> bool:
         host = urlsplit(self.options.view_as(GoogleCloudOptions).dataflow_endpoint).hostname
         return host in ("127.0.0.1", "localhost", "::1")
@@ -88,14 +94,16 @@ def plan_execution(args: Sequence[str], input_bytes: int) -> Execution:
     if options.view_as(TypeOptions).performance_runtime_type_check:
         raise TftflowError("--performance_runtime_type_check misjudges steps that have several outputs. Leave it out.")
     standard = options.view_as(StandardOptions)
-    if (standard.runner or "direct").rpartition(".")[2].lower().removesuffix("runner") not in _LOCAL_RUNNERS:
+    name = (standard.runner or "direct").rpartition(".")[2].lower().removesuffix("runner")
+    if name not in _LOCAL_RUNNERS:
         worker = options.view_as(WorkerOptions)
         # Workers would otherwise start Beam's stock image, which has neither TFT nor this package.
         worker.sdk_container_image = worker.sdk_container_image or os.environ.get(IMAGE_VARIABLE) or None
         block_bytes = min(max(input_bytes // _REMOTE_BLOCK_COUNT, _REMOTE_BLOCKS[0]), _REMOTE_BLOCKS[1])
         return Execution(options, is_local=False, workers=1, block_bytes=block_bytes)
 
-    standard.runner = "FnApiRunner"  # DirectRunner would first try to download Prism
+    # DirectRunner would first try to download Prism.
+    standard.runner = "BundleBasedDirectRunner" if name == "bundlebaseddirect" else "FnApiRunner"
     direct, given = options.view_as(DirectOptions), {arg.partition("=")[0] for arg in args}
     if "--direct_num_workers" not in given:
         direct.direct_num_workers = max(1, min(usable_cores(), input_bytes // _MIN_BYTES_A_WORKER))

@@ -90,9 +90,10 @@ class Plan:
     @property
     def files(self) -> list[tuple[ConfigKey, str]]:
         """What the job reads besides its input and a saved transform_fn."""
+        code = self.job_spec.code if self.job_spec else None
         named: list[tuple[ConfigKey, str | None]] = [
             (("input", "schema"), self.settings.input.schema_file),
-            (("preprocessing", "module_file"), self.settings.preprocessing.module_file),
+            (("preprocessing", "module_file"), code.path if code else None),
         ]
         if self.job_spec and self.job_spec.recipe:
             named += self.job_spec.recipe.files + self.job_spec.recipe.modules

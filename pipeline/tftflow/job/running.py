@@ -94,8 +94,9 @@ class Job:
 @contextlib.contextmanager
 def prepared_job(plan: Plan, beam_args: Sequence[str]) -> Iterator[Job]:
     """A job whose graph is built. A mistake up to here is still a refusal, and has left nothing behind."""
-    execution = plan_execution(beam_args, plan.job_spec.source.estimated_bytes if plan.job_spec else 0)
+    execution = plan_execution(beam_args, plan.job_spec.source.weight if plan.job_spec else 0)
     _check_reach(plan, execution)
+    _check_workers(execution)
     try:
         pipeline = beam.Pipeline(options=execution.options)
     except Exception as error:  # --runner may name anything that can be imported
@@ -116,7 +117,10 @@ def prepared_job(plan: Plan, beam_args: Sequence[str]) -> Iterator[Job]:
         elif plan.scratch_dir:
             base = _scratch_in(plan.scratch_dir, stack)
         progress = Progress(os.path.join(local, "progress") if execution.is_local else None)
-        build_graph(pipeline, plan, execution, storage.join(base, f"tftflow-{plan.run_id}"), progress)
+        try:
+            build_graph(pipeline, plan, execution, storage.join(base, f"tftflow-{plan.run_id}"), progress)
+        except JobFailure as failure:  # a long list of files could not be staged
+            raise TftflowError(JobFailure.message_in(str(failure)) or "", ("scratch_dir",)) from None
         yield Job(plan, execution, pipeline, progress)
 
 
@@ -125,6 +129,15 @@ def _scratch_in(folder: str, stack: contextlib.ExitStack) -> str:
         return folder if storage.is_remote(folder) else stack.enter_context(storage.working_folder(folder))
     except OSError as error:
         raise TftflowError(f"Cannot work in {folder}: {error.strerror}. Give another.", ("scratch_dir",)) from None
+
+
+def _check_workers(execution: Execution) -> None:
+    """A template is staged in an image that has tftflow, and may name the workers' image when it is launched."""
+    if execution.is_dataflow and not (execution.only_stages or execution.gives_workers_code):
+        raise TftflowError(
+            "Dataflow's workers would start Beam's stock image, which lacks tftflow. Use `tftflow launch` with the "
+            "template, or give --sdk_container_image, or tftflow's wheel as --extra_package."
+        )
 
 
 def _check_reach(plan: Plan, execution: Execution) -> None:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from tftflow import storage
@@ -25,7 +24,6 @@ from tftflow.output.ownership import Claims, read_claims, staging_run, walk
 from tftflow.output.staging import Staging, check_writable, overtaken
 from tftflow.output.stored import all_stored_columns
 
-_REMOTE_THREADS = 16
 _ENDED_RUNS_KEPT = 100
 
 
@@ -186,9 +184,4 @@ class _Publisher:
             self.confirm_lock()
             change(name)
 
-        if storage.is_remote(self.staging.output):
-            with ThreadPoolExecutor(_REMOTE_THREADS) as threads:
-                list(threads.map(change_if_locked, names))
-        else:
-            for name in names:
-                change_if_locked(name)
+        storage.in_parallel(change_if_locked, names, storage.is_remote(self.staging.output))

@@ -13,6 +13,7 @@ from tftflow.errors import failing_clearly
 from tftflow.input import blocks
 from tftflow.input.blocks import Block, LargeFile
 from tftflow.pipeline.pins import unchanged
+from tftflow.pipeline.spill import Staged
 from tftflow.pipeline.summary_cache import CUT_BYTES, SummaryCache
 
 
@@ -29,19 +30,26 @@ class FindBlocks(beam.PTransform):
     """
 
     def __init__(
-        self, files: Sequence[InputFile], read_spec: ReadSpec, block_bytes: int, cache: SummaryCache | None
+        self,
+        files: Sequence[InputFile],
+        read_spec: ReadSpec,
+        block_bytes: int,
+        cache: SummaryCache | None,
+        scratch: str,
     ) -> None:
         super().__init__()
-        self._blocks, self._large = blocks.plan_blocks(files, read_spec, block_bytes, CUT_BYTES if cache else None)
+        whole, large = blocks.plan_blocks(files, read_spec, block_bytes, CUT_BYTES if cache else None)
+        self._whole, self._large = Staged(whole, scratch), Staged(large, scratch) if large else None
         self._read_spec, self._cache = read_spec, cache
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection[Block]:
-        whole = begin | "Whole files" >> beam.Create(self._blocks, reshuffle=False)
+        whole = begin | "Once" >> beam.Impulse() | "Whole files" >> beam.FlatMap(_listed, self._whole)
         if not self._large:
             return whole | "Spread blocks" >> Spread()
         found = (
             begin
-            | "Large files" >> beam.Create(self._large, reshuffle=False)
+            | "Once more" >> beam.Impulse()
+            | "Large files" >> beam.FlatMap(_listed, self._large)
             | "List ranges" >> beam.FlatMap(_ranges)
             | "Spread ranges" >> Spread()
             | "Survey" >> beam.Map(_survey, self._read_spec, self._cache)
@@ -59,6 +67,10 @@ class Spread(beam.PTransform):
 
     def expand(self, work: beam.PCollection[Any]) -> beam.PCollection[Any]:
         return work | beam.Map(lambda one: (one.index, one)) | beam.GroupByKey() | beam.FlatMap(lambda group: group[1])
+
+
+def _listed(_: bytes, staged: Any) -> Iterator[Any]:
+    yield from staged.get()
 
 
 def _ranges(large: LargeFile) -> Iterator[_Range]:

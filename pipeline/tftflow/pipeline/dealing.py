@@ -18,6 +18,7 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
+from tftflow import buffers
 from tftflow.config.settings import OutputSettings
 from tftflow.formats.base import Shard
 from tftflow.formats.shards import ShardSpec
@@ -58,7 +59,7 @@ class Dealing:
     def deal(self, batches: Iterable[Numbered]) -> Iterator[tuple[Group, Any]]:
         edges = [*(self._first_key(files.start) for files in self.groups), self._first_key(self.count)]
         for split, members in itertools.groupby(sorted(batches, key=itemgetter(2)), itemgetter(2)):
-            rows = pa.concat_batches([self._keyed(*numbered) for numbered in members])
+            rows = buffers.concat_batches([self._keyed(*numbered) for numbered in members])
             for number, piece in sorting.scatter(rows, edges, self.spill):
                 yield (split, number), piece
 

@@ -17,6 +17,7 @@ from tftflow.pipeline.fitters import Fitter
 from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import PassSpec
 from tftflow.pipeline.row_limits import RowLimits
+from tftflow.pipeline.spill import Spill
 from tftflow.pipeline.summarizing import MISSES, SUMMARIES, TAGS, TOKENS, CacheMiss, Summarize
 from tftflow.pipeline.summary_cache import SummaryCache
 from tftflow.pipeline.vocabularies import BuildVocabularies
@@ -42,18 +43,24 @@ class Fit(beam.PTransform):
 
     def expand(self, blocks: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
         fitter, spec, fitted, misses = self._fitter, self._spec, list[Any](), []
+        spill = spec.scan.sharding.spill  # a vocabulary may be too large for an element
         for done in range(max(fitter.passes, 1)):
             name, own = f"Pass{done + 1}", fitter.own_transforms(done)
             tags = {slot: f"own{number}" for number, slot in enumerate(own)}
             summarizing = beam.ParDo(Summarize(fitter, spec.scan, spec.cache, done, tags), *fitted)
-            # The local runner never starts a Flatten, as in Beam's combiners, below an input that is read again.
-            read = blocks | f"{name}Blocks" >> Spread() if own else blocks
+            # Dataflow can spread and autoscale only what comes from a shuffle. And the local runner never starts a
+            # Flatten, as in Beam's combiners, below an input that is read again.
+            read = blocks | f"{name}Blocks" >> Spread() if done or own else blocks
             seen = read | name >> summarizing.with_outputs(*TAGS, *tags.values(), main=SUMMARIES)
-            totals = seen[SUMMARIES] | f"{name}Merge" >> MergeAll() | f"{name}Totals" >> beam.FlatMap(Summaries.drain)
+            totals = seen[SUMMARIES] | f"{name}Merge" >> MergeAll() | f"{name}Totals" >> beam.FlatMap(_totals)
             counted = seen[TOKENS] | f"{name}Vocabularies" >> BuildVocabularies(spec.scan.sharding, fitter.kept_tokens)
             for label, summaries in (("Fit", totals), ("FitVocabularies", counted)):
-                fitted.append(beam.pvalue.AsIter(summaries | name + label >> beam.Map(_fit, fitter)))
-            fitted += [beam.pvalue.AsIter(seen[tag] | name + tag.title() >> own[slot]) for slot, tag in tags.items()]
+                fitted.append(beam.pvalue.AsIter(summaries | name + label >> beam.Map(_fit, fitter, spill)))
+            for slot, tag in tags.items():
+                results = (
+                    seen[tag] | name + tag.title() >> own[slot] | f"{name}{tag.title()}Wrap" >> beam.Map(spill.wrap)
+                )
+                fitted.append(beam.pvalue.AsIter(results))
             misses.append(beam.pvalue.AsIter(seen[MISSES]))
             if done == 0:
                 account = {tag: seen[tag] for tag in (ACCOUNT, KEYS)} | "Account" >> MergeAccounts(spec.scan)
@@ -63,10 +70,14 @@ class Fit(beam.PTransform):
         return saved | "CountMisses" >> beam.Map(_with_misses, *misses) if spec.cache else saved, account
 
 
-def _fit(summarized: tuple[Any, Any], fitter: Fitter) -> Any:
+def _totals(summaries: Summaries) -> Iterable[tuple[Any, Any]]:
+    return summaries.totals().items()
+
+
+def _fit(summarized: tuple[Any, Any], fitter: Fitter, spill: Spill) -> Any:
     limit_threads()
     with failing_clearly():
-        return fitter.fit(*summarized)
+        return spill.wrap(fitter.fit(*summarized))
 
 
 def _check(account: RowAccount, limits: RowLimits) -> list[Any]:
@@ -77,7 +88,7 @@ def _check(account: RowAccount, limits: RowLimits) -> list[Any]:
 def _save(_impulse: bytes, fitter: Fitter, spec: FitSpec, *fitted: Any) -> GraphInfo:
     limit_threads()
     with failing_clearly(), spec.scan.staging.explaining_errors():
-        return fitter.save(itertools.chain(*fitted), spec.scan, spec.labels)
+        return fitter.save(map(spec.scan.sharding.spill.unwrap, itertools.chain(*fitted)), spec.scan, spec.labels)
 
 
 def _with_misses(graph: GraphInfo, *by_pass: Iterable[CacheMiss]) -> GraphInfo:

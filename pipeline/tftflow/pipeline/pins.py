@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 
 from tftflow import storage
 from tftflow.columns.read_spec import InputFile
@@ -12,21 +12,23 @@ from tftflow.errors import JobFailure
 Pinned = InputFile | storage.FileInfo
 
 
-def check_unchanged(files: Iterable[Pinned]) -> None:
-    for file in files:
-        try:
-            if storage.stat(file.path) == (file.path, file.size, file.version):
-                continue
-            what = "changed"
-        except OSError as error:
-            what = f"could no longer be read ({error.strerror or error})"
-        raise JobFailure.of(f"{file.path} {what} while the job ran. Run it again once nothing writes to that file.")
+def check_unchanged(files: Sequence[Pinned]) -> None:
+    storage.in_parallel(_check, files, len(files) > 1 and any(storage.is_remote(file.path) for file in files))
+
+
+def _check(file: Pinned) -> None:
+    try:
+        if storage.stat(file.path) == (file.path, file.size, file.version):
+            return
+        what = "changed"
+    except OSError as error:
+        what = f"could no longer be read ({error.strerror or error})"
+    raise JobFailure.of(f"{file.path} {what} while the job ran. Run it again once nothing writes to that file.")
 
 
 @contextlib.contextmanager
 def unchanged(*files: Pinned) -> Iterator[None]:
-    """Checks after a failure too: a file that changes under its reader looks damaged."""
-    check_unchanged(files)
+    """Checks afterwards, and after a failure too: a file that changes under its reader looks damaged."""
     try:
         yield
     except Exception:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tftflow import buffers
 from tftflow.pipeline.spill import Spill, explaining_scratch
 from tftflow.types import ORDER_COLUMN
 
@@ -73,10 +74,10 @@ def gather(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         held.append(batch)
         size += batch.nbytes
         if size >= HELD_BYTES:
-            held, size = [pa.concat_batches(held)], 0
+            held, size = [buffers.concat_batches(held)], 0
             yield held.pop()
     if held:
-        yield pa.concat_batches(held)
+        yield buffers.concat_batches(held)
 
 
 def _sorted(batch: pa.RecordBatch) -> pa.RecordBatch:

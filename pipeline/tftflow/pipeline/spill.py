@@ -1,7 +1,8 @@
 """Bulky values on their way through a shuffle.
 
 The local runner keeps a shuffle in memory, several times over while it passes through gRPC. So on one machine a value
-waits in a file, and only its path is shuffled. A remote runner's shuffle is built for bulk, and gets the value itself.
+waits in a file, and only its path is shuffled. A remote runner's shuffle is built for bulk, and gets the value itself,
+unless that nears the limit of 2 GB for one element.
 """
 
 from __future__ import annotations
@@ -12,10 +13,15 @@ import pickle
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from tftflow import storage
 from tftflow.errors import JobFailure
+
+T = TypeVar("T")
+
+REMOTE_ELEMENT_BYTES = 64 << 20
+_GRAPH_BYTES = 64 << 10  # a whole graph may have 10 MB
 
 
 @contextlib.contextmanager
@@ -29,12 +35,18 @@ def explaining_scratch(folder: str) -> Iterator[None]:
 @dataclass(frozen=True)
 class Spill:
     folder: str | None = None  # the job's own; None sends values as they are
+    least_bytes: int = 0  # a smaller value travels itself
 
     def wrap(self, value: Any) -> Any:
-        return value if self.folder is None else _store(self.folder, [pickle.dumps(value, pickle.HIGHEST_PROTOCOL)])
+        if self.folder is None:
+            return value
+        pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        return pickled if len(pickled) < self.least_bytes else _store(self.folder, [pickled])
 
     def unwrap(self, spilled: Any) -> Any:
-        return spilled if self.folder is None else pickle.loads(storage.read_bytes(spilled))
+        if self.folder is None:
+            return spilled
+        return pickle.loads(spilled if isinstance(spilled, bytes) else storage.read_bytes(spilled))
 
     def wrap_parts(self, parts: Sequence[bytes]) -> Sequence[Any]:
         """Values that share a file, and are read one by one."""
@@ -50,6 +62,18 @@ class Spill:
         with storage.open_read(path) as file:
             file.seek(start)
             return file.read(size)
+
+
+class Staged(Generic[T]):
+    """A value for the workers that may be too large for the job's graph, as a list of 100,000 files is."""
+
+    def __init__(self, value: T, folder: str) -> None:
+        self._spill = Spill(folder, _GRAPH_BYTES)
+        self._spilled = self._spill.wrap(value)
+
+    def get(self) -> T:
+        value: T = self._spill.unwrap(self._spilled)
+        return value
 
 
 def _store(folder: str, parts: Sequence[bytes]) -> str:

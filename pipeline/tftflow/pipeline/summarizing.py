@@ -48,7 +48,8 @@ class Summarize(beam.DoFn):
         held = {SUMMARIES: Summaries(), TOKENS: Summaries(), KEYS: Summaries()}
         with failing_clearly(), explaining_tensorflow(block), RejectWriter(self._spec.staging, block.index) as rejects:
             # Held here, since Shared keeps only its latest object alive.
-            self._summarizer = self._fitter.summarizer(self._done, itertools.chain(*fitted))
+            results = map(self._spec.sharding.spill.unwrap, itertools.chain(*fitted))
+            self._summarizer = self._fitter.summarizer(self._done, results)
             for tag, value in self._findings(block, rejects.write):
                 if tag not in held:
                     yield beam.pvalue.TaggedOutput(tag, value)

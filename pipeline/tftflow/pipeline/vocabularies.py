@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import apache_beam as beam
@@ -16,6 +16,7 @@ from tftflow.summaries.vocabulary import TokenCounts, Vocabulary
 
 _INPUT_BYTES_A_SHARD = 48 << 20
 _MAX_SHARDS = 512
+_LEAST_SPILLED_BYTES = 32 << 10  # a file for less would cost more than it saves
 MAX_HELD_TOKENS = 2_000_000  # before a worker hands its counts on
 
 KeptTokens = Callable[[Any], pa.Array | None]  # from a slot: the tokens that keep their ids, if any
@@ -33,9 +34,9 @@ class Sharding:
     spill: Spill = field(default_factory=Spill)
 
     @classmethod
-    def for_input(cls, input_bytes: int, local_folder: str | None) -> Sharding:
+    def for_input(cls, input_bytes: int, spill: Spill) -> Sharding:
         count = min(_MAX_SHARDS, 1 + input_bytes // _INPUT_BYTES_A_SHARD)
-        return cls(count, Spill(local_folder if count > 1 else None))
+        return cls(count, replace(spill, least_bytes=max(spill.least_bytes, _LEAST_SPILLED_BYTES)))
 
     def drain(self, counted: Summaries) -> Iterator[tuple[int, Any]]:
         shards: dict[int, dict[Hashable, TokenCounts]] = {}

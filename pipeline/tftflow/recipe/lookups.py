@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from tftflow import storage
+from tftflow import buffers, storage
 from tftflow.columns.parsed import shown
 from tftflow.columns.read_spec import InputFile, Part, ReadSpec
 from tftflow.config.settings import InputSettings, LookupSettings
@@ -61,7 +61,7 @@ class Lookup:
             batches += [batch.select(names) for batch in rows.splits.values()]
             if sum(map(len, batches)) > MAX_ROWS:
                 raise _too_large()
-        table = pa.concat_batches(batches)
+        table = buffers.concat_batches(batches)
         return table.filter(functools.reduce(pc.and_, (table[key].is_valid() for key in self.on.values())))
 
     def places(self, keys: list[Values], tables: Tables) -> Values:
@@ -102,7 +102,7 @@ class Lookup:
 
         def padded() -> pa.RecordBatch:
             table = self.read()
-            return pa.concat_batches(
+            return buffers.concat_batches(
                 [table, pa.record_batch([pa.nulls(1, t) for t in table.schema.types], table.schema)]
             )
 

@@ -66,6 +66,11 @@ class UserCode:
             name, settings.custom_config, path.removesuffix(next(iter(sources))).rstrip("/"), tuple(sources.items())
         )
 
+    @property
+    def path(self) -> str | None:
+        """Of the module, unless that is installed."""
+        return storage.join(self.root, self.sources[0][0]) if self.sources else None
+
     @functools.cached_property
     def _digest(self) -> str:
         return hashlib.sha256(repr((self.root, self.sources)).encode()).hexdigest()[:16]

@@ -2,8 +2,8 @@
 
 When every row of a column holds the same count of numbers, each record can have the same layout: integers are padded
 to the batch's widest varint, which the protobuf wire format allows. The records are then rows of a byte matrix, copied
-from one template and filled in by NumPy. Other columns go through tfx-bsl's encoder, and the two encodings of a row
-are concatenated, which protobuf defines as merging them.
+from one template and filled in by NumPy. Other columns go through tfx-bsl's encoder, and the entries of both
+go into one `features` message. Protobuf would merge two of them, but protobufjs and betterproto keep only the last.
 """
 
 from __future__ import annotations
@@ -83,7 +83,16 @@ class _Template:
             return others
         examples = np.empty((len(others), len(self.example)), np.uint8)
         self.fill(examples, start)
-        return list(map(bytes.__add__, _as_bytes(examples), others))
+        own = _as_bytes(np.ascontiguousarray(examples[:, _head_size(len(self.example)) :]))
+        cuts = {size: _head_size(size) for size in set(map(len, others))}
+        heads = {size: _field(1, b"", len(own[0]) + max(size - cut, 0)) for size, cut in cuts.items()}
+        pairs = zip(own, others, map(len, others), strict=True)
+        return [heads[size] + entries + other[cuts[size] :] for entries, other, size in pairs]
+
+
+def _head_size(example_size: int) -> int:
+    """The bytes of the tag and the length that stand before an Example's entries."""
+    return next(size for size in range(2, 8) if example_size - size < 1 << 7 * (size - 1))
 
 
 def encode_records(batch: pa.RecordBatch) -> Iterator[bytes | memoryview]:
