@@ -21,6 +21,7 @@ PROBES = ROOT / "benchmarks" / "probes"
 FULL_ROWS = 1_000_000
 _PROGRAM = str(Path(sys.executable).with_name("tftflow"))
 _SMALL_ROWS = 1000
+_POLARS = "Polars, to gzipped Parquet"
 _TOP_K = 1_000_000  # as in jobs/tokens.yaml
 
 Command = Callable[[Path], list[str]]  # from the output folder; makes the input if it is not there yet
@@ -47,7 +48,7 @@ class Case:
 
 
 def all_cases(setup: Setup) -> dict[str, Case]:
-    groups = (_click_cases, _scale_cases, _refit_cases, _probe_cases, _flight_cases, _other_cases)
+    groups = (_click_cases, _scale_cases, _key_cases, _refit_cases, _probe_cases, _flight_cases, _other_cases)
     return {case.name: case for group in groups for case in group(setup)}
 
 
@@ -60,10 +61,10 @@ def _click_cases(setup: Setup) -> list[Case]:
     return [
         _tftflow("config", "tftflow, config", rows, full, config),
         _tftflow("module", "tftflow, unchanged TFT module", rows, full, *module),
-        Case("baseline", "stock TFT", rows, _on_beam("stock_tft.py", full, "csv")),
-        Case("polars", "Polars, to Parquet, no transform_fn", rows, _script("polars_floor.py", full)),
+        _rival("baseline", "stock TFT", rows, _on_beam("stock_tft.py", full, "csv")),
+        _rival("polars", _POLARS, rows, _script("polars_floor.py", full)),
         _tftflow("tfrecord", "tftflow, gzipped TFRecords", rows, records, config),
-        Case(
+        _rival(
             "tfrecord_baseline",
             "stock TFT, gzipped TFRecords",
             rows,
@@ -71,20 +72,22 @@ def _click_cases(setup: Setup) -> list[Case]:
         ),
         _tftflow("jsonl", "tftflow, JSON Lines", rows, partial(datasets.clicks_jsonl, setup.data, rows), config),
         _tftflow("small", "tftflow, config", _SMALL_ROWS, small, config),
-        Case("small_baseline", "stock TFT", _SMALL_ROWS, _on_beam("stock_tft.py", small, "csv")),
+        _rival("small_baseline", "stock TFT", _SMALL_ROWS, _on_beam("stock_tft.py", small, "csv")),
         _tftflow("no_log", "tftflow, MLTransform's steps", few, some, f"--config={JOBS / 'clicks_without_log.yaml'}"),
-        Case("mltransform", "Beam's MLTransform", few, _on_beam("ml_transform.py", some)),
+        _rival("mltransform", "Beam's MLTransform", few, _on_beam("ml_transform.py", some)),
     ]
 
 
 def _scale_cases(setup: Setup) -> list[Case]:
     rows, distinct = 10 * setup.rows, 20 * setup.rows
-    large = _tftflow_command(partial(datasets.clicks_csv, setup.data, rows), f"--config={JOBS / 'clicks.yaml'}")
+    clicks = partial(datasets.clicks_csv, setup.data, rows)
+    large = _tftflow_command(clicks, f"--config={JOBS / 'clicks.yaml'}")
     tokens = _tftflow_command(partial(datasets.tokens_csv, setup.data, distinct), f"--config={JOBS / 'tokens.yaml'}")
     counted = partial(_check_rows, rows)
     cases = [
         Case("large", "tftflow, config", rows, large, check=counted),
         Case("large_one_core", "tftflow, config", rows, large, cores=1, check=counted),
+        _rival("large_polars", _POLARS, rows, _script("polars_floor.py", clicks)),
         Case(
             "tokens",
             f"tftflow, {distinct:,} distinct tokens",
@@ -96,6 +99,15 @@ def _scale_cases(setup: Setup) -> list[Case]:
     if available_cores() > 2:
         cases.insert(1, Case("large_two_cores", "tftflow, config", rows, large, cores=2, check=counted))
     return cases
+
+
+def _key_cases(setup: Setup) -> list[Case]:
+    keys = setup.rows // 10
+    keyed = partial(datasets.keyed_csv, setup.data, setup.rows, keys)
+    return [
+        _tftflow(name, f"tftflow, `{step}`, {keys:,} keys", setup.rows, keyed, f"--config={JOBS / name}.yaml")
+        for name, step in (("key_scores", "scale_to_z_score_per_key"), ("key_buckets", "bucketize_per_key"))
+    ]
 
 
 def _refit_cases(setup: Setup) -> list[Case]:
@@ -163,11 +175,11 @@ def _flight_cases(setup: Setup) -> list[Case]:
 
 def _other_cases(setup: Setup) -> list[Case]:
     demo = f"--config={ROOT / 'examples' / 'penguins' / 'config.yaml'}"
-    importing = [sys.executable, "-c", "import tensorflow_transform.beam"]
+    importing = [sys.executable, "-c", "import os, tensorflow, apache_beam; os._exit(0)"]  # tftflow exits so too
     no_taxi = "" if setup.taxi.exists() else "it needs the Chicago taxi CSV files of TFX's test data: give --taxi"
     return [
         _tftflow("demo", "tftflow, the penguins demo", 344, _penguins, demo),
-        Case("import_tft", "`import tensorflow_transform.beam`", None, lambda _: importing),
+        Case("imports", "importing TensorFlow and Beam", None, lambda _: importing),
         _tftflow("wide", "tftflow, 1,100 columns", datasets.WIDE_ROWS, partial(datasets.wide_csv, setup.data)),
         Case("taxi", "tftflow, taxi trips", None, _tftflow_command(lambda: setup.taxi), skipped=no_taxi),
     ]
@@ -182,6 +194,14 @@ def _penguins() -> Path:
 
 def _tftflow(name: str, title: str, rows: int, source: Input, *flags: str) -> Case:
     return Case(name, title, rows, _tftflow_command(source, *flags), check=partial(_check_rows, rows))
+
+
+def _rival(name: str, title: str, rows: int, command: Command) -> Case:
+    def check(output: Path) -> Verdict:
+        found = outputs.count_rows(output)
+        return Verdict(found == rows, f"its files hold {found:,} of {rows:,} rows")
+
+    return Case(name, title, rows, command, check=check)
 
 
 def _tftflow_command(source: Input, *flags: str) -> Command:

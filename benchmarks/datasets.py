@@ -79,6 +79,18 @@ def wide_csv(folder: Path) -> Path:
     return cached(folder / "wide.csv", lambda path: _write_csv(path, [table()]))
 
 
+def keyed_csv(folder: Path, rows: int, keys: int) -> Path:
+    """A price and the key of its shop, of which every one has rows."""
+
+    def write(path: Path) -> None:
+        random = np.random.default_rng(0)
+        shops = random.permutation(np.concatenate([np.arange(keys), random.integers(keys, size=rows - keys)]))
+        prices = random.lognormal(3, 1, rows).round(2)
+        _write_csv(path, [pa.table({"shop": _hexadecimal(_scrambled(shops, 0)), "price": prices})])
+
+    return cached(folder / f"keyed-{rows}-{keys}.csv", write)
+
+
 def tokens_csv(folder: Path, distinct: int) -> Path:
     """One column in which every token comes once, and some come again, anywhere in the file."""
 

@@ -22,6 +22,7 @@ REFERENCES = {
     "polars": "baseline",
     "tfrecord": "tfrecord_baseline",
     "jsonl": "config",
+    "large": "large_polars",
     "small": "small_baseline",
     "no_log": "mltransform",
     "flights": "flights_pandas",

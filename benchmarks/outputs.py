@@ -35,6 +35,17 @@ def rows_written(output: Path) -> int:
     return int(manifest(output)["rows"]["written"])
 
 
+def count_rows(output: Path) -> int:
+    """In the files themselves, whatever a manifest says."""
+    files = data_files(output)
+    if files[0].suffix == ".parquet":
+        return sum(parquet.read_metadata(file).num_rows for file in files)
+
+    import tensorflow as tf
+
+    return sum(len(batch) for batch in tf.data.TFRecordDataset([str(file) for file in files], "GZIP").batch(20_000))
+
+
 def own_timing(output: Path) -> tuple[float, int]:
     """The seconds and the rows that a probe has noted."""
     seconds, rows = (output / "seconds").read_text().split()
@@ -68,29 +79,15 @@ def compare_fits(ours: Path, theirs: Path) -> Verdict:
 
 
 def compare_columns(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Verdict:
-    """Whole rows are matched, in any order: ids must be equal, and floats within the tolerance.
-
-    Stock TFT on Beam's local worker processes can lose rows of a large input. Then each row that it did write must
-    match one of ours, and the verdict says how many that is.
-    """
+    """Whole rows are matched, in any order: ids must be equal, and floats within the tolerance."""
     rows, their_rows = len(ours["label"]), len(theirs["label"])
-    if rows < their_rows or not their_rows:
+    if rows != their_rows or not rows:
         return Verdict(False, f"{rows:,} rows against {their_rows:,}")
-    ours, theirs = (_sorted(ours), _sorted(theirs)) if rows == their_rows else (_matching(ours, theirs), theirs)
+    ours, theirs = _sorted(ours), _sorted(theirs)
     if not all(np.array_equal(ours[name], theirs[name]) for name in _WHOLE):
         return Verdict(False, "the rows' labels or ids differ")
     gap = float(np.max([np.abs(ours[name] - theirs[name]).max() for name in NUMBERS]))  # np.max keeps a NaN
-    lost = f"; the reference lost the other {rows - their_rows:,}" if rows > their_rows else ""
-    return Verdict(gap <= TOLERANCE, f"{their_rows:,} rows with equal ids, floats within {gap:.1e}{lost}")
-
-
-def _matching(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
-    """For each of their rows, ours with the same 27 ids, which no two click rows share."""
-    factors = np.random.default_rng(0).integers(2**63, size=len(_WHOLE))
-    our_keys, their_keys = (np.stack([side[name] for name in _WHOLE], axis=1) @ factors for side in (ours, theirs))
-    order = np.argsort(our_keys)
-    places = order[np.searchsorted(our_keys, their_keys, sorter=order).clip(max=len(order) - 1)]
-    return {name: values[places] for name, values in ours.items()}
+    return Verdict(gap <= TOLERANCE, f"{rows:,} rows with equal ids, floats within {gap:.1e}")
 
 
 def _sorted(columns: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ Exits with 1 if a case failed or an output is wrong. A missed target only shows 
 from __future__ import annotations
 
 import argparse
+import compileall
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -46,6 +47,7 @@ def main(argv: Sequence[str]) -> int:
         case.command(work)  # makes the input, so that the timed runs follow one another closely
     if options.prepare:
         return 0
+    compileall.compile_dir(ROOT / "pipeline", quiet=1)  # as pip has done for every other package
     for case in chosen:
         _run(case, results)
 

@@ -37,12 +37,9 @@ def test_a_lost_row_or_a_misaligned_column_is_found(columns):
     assert not outputs.compare_columns(columns, columns | {"i0": columns["i0"][::-1]}).passed
 
 
-def test_a_reference_that_lost_rows_is_named_and_the_rest_must_still_match(columns):
-    fewer = {name: values[1:] for name, values in columns.items()}
-    verdict = outputs.compare_columns(columns, fewer)
-    assert verdict.passed and "the reference lost the other 1" in verdict.detail
-    assert not outputs.compare_columns(columns, fewer | {"i0": fewer["i0"] + 0.001}).passed
-    assert not outputs.compare_columns(columns, fewer | {"c0": fewer["c0"] + 1}).passed
+def test_a_reference_that_lost_a_row_fails(columns):
+    verdict = outputs.compare_columns(columns, {name: values[1:] for name, values in columns.items()})
+    assert (verdict.passed, verdict.detail) == (False, "500 rows against 499")
 
 
 def test_the_expected_vocabulary_is_that_of_the_file(tmp_path):

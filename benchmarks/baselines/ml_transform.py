@@ -13,6 +13,9 @@ import tensorflow as tf
 from apache_beam.ml.transforms.base import MLTransform
 from apache_beam.ml.transforms.tft import ComputeAndApplyVocabulary, ScaleToZScore
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
+
+worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0  # as in stock_tft.py
 
 NUMBERS = [f"i{index}" for index in range(13)]
 TOKENS = [f"c{index}" for index in range(26)]

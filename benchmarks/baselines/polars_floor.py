@@ -1,4 +1,6 @@
-"""The floor: the click job's arithmetic in Polars, in memory, to Parquet. It makes no transform_fn or TFRecords.
+"""The floor: the click job's arithmetic in Polars, in memory, to gzipped Parquet.
+
+It makes no transform_fn, TFRecords or statistics.
 
 Usage: polars_floor.py INPUT OUTPUT
 """
@@ -29,7 +31,7 @@ def main(path: str, output: str) -> None:
         known.to_frame().write_csv(Path(output, "assets", name), include_header=False)
         ids = pl.int_range(len(known), eager=True)
         columns.append(pl.col(name).replace_strict(known, ids, default=len(known), return_dtype=pl.Int64))
-    table.with_columns(columns).write_parquet(Path(output, "transformed_examples", "part.parquet"))
+    table.with_columns(columns).write_parquet(Path(output, "transformed_examples", "part.parquet"), compression="gzip")
 
 
 if __name__ == "__main__":

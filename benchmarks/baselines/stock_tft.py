@@ -13,7 +13,11 @@ import tensorflow as tf
 import tensorflow_transform as tft
 import tensorflow_transform.beam as tft_beam
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from tfx_bsl.public import tfxio
+
+# With its timed flushes, the runner loses rows on their way to a worker: see docs/performance.md.
+worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
 
 
 def reader(input_format: str, pattern: str) -> Any:

@@ -1,6 +1,7 @@
 """Numeric steps against NumPy, with missing values in the data."""
 
 import datetime
+import functools
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tftflow
 from recipes import chain, fit, transformed
 from support import run_job
+from tftflow.summaries.base import Sample
+from tftflow.summaries.keyed_quantiles import KeyedQuantiles
+from tftflow.summaries.tokens import as_tokens
 
 NAN, INF = float("nan"), float("inf")
 X = [4.0, None, -1.0, 9.0, NAN, 0.0, 2.5, 9.0, INF, 30.0]
@@ -293,3 +297,23 @@ def test_warnings_name_the_column(steps, cells, warning):
 
 def test_an_ordinary_column_gets_no_warning():
     assert chain(["scale_to_z_score", {"bucketize": 3}], X).info.warnings == ()
+
+
+def test_buckets_per_key_are_the_same_however_rows_are_batched_and_also_for_a_crowded_key():
+    random = np.random.default_rng(0)
+    keys = random.permutation(np.concatenate([np.zeros(100_000, int), random.integers(1, 300, 3000)]))
+    values = random.permutation(len(keys)).astype(np.float64)
+
+    def boundaries(batches):
+        rows = np.array_split(np.arange(len(keys)), batches)
+        samples = [Sample(values[some], len(some), keys=as_tokens(keys[some])) for some in rows]
+        merged = functools.reduce(lambda *two: KeyedQuantiles.combine(two), (KeyedQuantiles.of(s, 1) for s in samples))
+        names, found, _ = merged.boundaries(4, 0.01)
+        return dict(zip(map(int, names.to_pylist()), found.tolist(), strict=True))
+
+    found = boundaries(1)
+    assert found == boundaries(7) and found.keys() == set(keys)
+    for key, edges in found.items():
+        own = np.sort(values[keys == key])
+        assert set(edges) <= set(own)
+        assert_allclose(own.searchsorted(edges), len(own) * np.array([0.25, 0.5, 0.75]), atol=1 + len(own) / 1000)

@@ -7,7 +7,7 @@ import time
 from typing import NamedTuple
 
 from tftflow.cli.main import DONE, FAILED, INTERRUPTED
-from tftflow.cli.process import own_temporary_folder, quiet_libraries, quiet_workers, relaxed_gc
+from tftflow.cli.process import lighter_keras, own_temporary_folder, quiet_libraries, quiet_workers, relaxed_gc
 from tftflow.cli.terminal import Terminal
 from tftflow.config.request import Request, under_launcher
 
@@ -35,6 +35,7 @@ def run_request(request: Request, out: Terminal) -> Ending:
                 return Ending(DONE, output=plan.staging.output)
             from tftflow.job.running import JobError, prepared_job
 
+            lighter_keras()
             job = stack.enter_context(prepared_job(plan, request.beam_args))
         try:
             with out.watching(job.progress), quiet_workers():

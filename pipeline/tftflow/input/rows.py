@@ -26,6 +26,7 @@ __all__ = ["BadRow", "Block", "Rows", "Selection", "plan_selection", "read_block
 
 Derive = Callable[[pa.RecordBatch], pa.RecordBatch]  # adds computed and looked-up columns
 
+_LONG_BATCH_ROWS = 40_000
 _MOST_UNREAD = 20  # names that one batch warns about
 _EMPTY_ROWS = "Rows whose cells are all empty were left out, and are counted as filtered."
 
@@ -63,16 +64,17 @@ def read_block(block: Block, read_spec: ReadSpec, selection: Selection, derive: 
 
 
 def _read(block: Block, read_spec: ReadSpec, router: _RowRouter) -> Generator[Rows, None, None]:
-    held: list[Rows] = []  # of small files: each batch has a fixed cost downstream
-    size = 0
+    held: list[Rows] = []  # each batch has a fixed cost downstream, for every column
+    size = count = 0
     for part in streams.fetched_ahead(block.parts):
         for parsed in INPUT_FORMATS[read_spec.format].read_part(part, read_spec):
             held.append(router.sort(parsed, part.file))
             size += sum(batch.get_total_buffer_size() for batch in held[-1].splits.values())
             size += sum(len(row.raw) + 200 for row in held[-1].bad)
-            if size >= limits.BATCH_BYTES // 2:
+            count += held[-1].read
+            if size >= (limits.BATCH_BYTES // 2 if count >= _LONG_BATCH_ROWS else 6 * limits.BATCH_BYTES):
                 yield _merged(held)
-                held, size = [], 0
+                held, size, count = [], 0, 0
     if held:
         yield _merged(held)
 

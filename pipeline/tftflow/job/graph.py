@@ -42,7 +42,8 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     cache = _summary_cache(settings.cache_dir, job_spec, settings) if settings.cache_dir else None
     keeps_rows = has_disk and settings.mode == "analyze_and_transform" and not cache
     is_shared = execution.is_local or storage.is_remote(scratch)
-    spill = Spill(storage.join(scratch, "counts") if is_shared else None, 0 if has_disk else REMOTE_ELEMENT_BYTES)
+    counts = storage.join(scratch, "counts") if is_shared else None
+    spill = Spill(counts, is_optional=True) if has_disk else Spill(counts, REMOTE_ELEMENT_BYTES)
     scan = PassSpec(
         job_spec.source.read_spec,
         job_spec.selection,

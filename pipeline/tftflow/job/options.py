@@ -113,6 +113,18 @@ def plan_execution(args: Sequence[str], input_bytes: int) -> Execution:
     if "--direct_running_mode" not in given and workers > 1:
         # The heavy work is in Arrow, NumPy, TensorFlow and isal, outside the GIL. Threads share one TensorFlow.
         direct.direct_running_mode = "multi_threading"
+    _stop_timed_flushes()
     # The local runner deals the blocks out beforehand, so their number should be a multiple of the workers'.
     blocks = workers * math.ceil(max(input_bytes, 1) / workers / _MAX_LOCAL_BLOCK)
     return Execution(options, is_local=True, workers=workers, block_bytes=math.ceil(max(input_bytes, 1) / blocks))
+
+
+def _stop_timed_flushes() -> None:
+    """FnApiRunner silently loses elements when a stage's input takes over a second to reach a worker.
+
+    A timer's thread sends the buffer and then clears it, without a lock against the thread that is still filling it.
+    A batch job needs no timer: each stream is sent when it is closed.
+    """
+    from apache_beam.runners.portability.fn_api_runner import worker_handlers
+
+    worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0

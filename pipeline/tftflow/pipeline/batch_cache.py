@@ -1,20 +1,21 @@
-"""Parsed rows, kept on local disk for the later passes where parsing again would cost more than reading them back."""
+"""Parsed rows, kept on local disk for the later passes. A block that finds no room there is parsed again."""
 
 from __future__ import annotations
 
+import contextlib
+import errno
+import os
 import shutil
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from tftflow import storage
 from tftflow.input.source import Source
-from tftflow.pipeline.spill import explaining_scratch
 
-_INPUT_BYTES = range(16 << 20, 16 << 30)  # a smaller input gains nothing, and a larger one would fill a laptop
-_SPARE_DISK = 4  # times the input's size
+MOST_BYTES = 8 << 30
+_LEAST_INPUT_BYTES = 16 << 20  # a smaller input gains nothing
 
 SplitBatch = tuple[str, pa.RecordBatch]
 
@@ -25,21 +26,36 @@ class BatchCache:
 
     @staticmethod
     def pays_for(source: Source) -> bool:
-        size = source.estimated_bytes
-        has_room = shutil.disk_usage(tempfile.gettempdir()).free > _SPARE_DISK * size
-        return source.format.is_slow and size in _INPUT_BYTES and has_room
+        return source.format.is_slow and source.estimated_bytes >= _LEAST_INPUT_BYTES
 
     def record(self, block: int, batches: Iterable[SplitBatch]) -> Iterator[SplitBatch]:
-        """Pass the batches on. The block's file appears once they have all gone by."""
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        writer = None
-        with explaining_scratch(self.folder), storage.open_write(self._path(block)) as file:
-            for split, batch in batches:
-                writer = writer or pa.ipc.new_stream(file, batch.schema, options=options)
-                writer.write_batch(batch, custom_metadata={"split": split})
-                yield split, batch
-            if writer:
-                writer.close()
+        """Pass the batches on. The block's file appears once they have all gone by, if they all found room."""
+        with contextlib.closing(self._writer(block)) as writer:
+            next(writer, None)
+            for one in batches:
+                with contextlib.suppress(StopIteration):
+                    writer.send(one)
+                yield one
+            next(writer, None)
+
+    def _writer(self, block: int) -> Generator[None, SplitBatch | None, None]:
+        """Takes batches until None. It stands apart from `record`, so that only its own errors are swallowed."""
+        with contextlib.suppress(OSError), storage.open_write(self._path(block)) as file:
+            stream = None
+            while one := (yield):
+                split, batch = one
+                self._demand_room(batch.nbytes)
+                stream = stream or pa.ipc.new_stream(file, batch.schema)
+                stream.write_batch(batch, custom_metadata={"split": split})
+
+    def _demand_room(self, size: int) -> None:
+        """The output may need the same disk, so the rows take no more than they leave free."""
+        used = size
+        for entry in list(os.scandir(self.folder)):
+            with contextlib.suppress(FileNotFoundError):  # another worker has renamed it
+                used += entry.stat().st_size
+        if used > min(MOST_BYTES, shutil.disk_usage(self.folder).free - size):
+            raise OSError(errno.ENOSPC, "No room for parsed rows")
 
     def play(self, block: int) -> Iterator[SplitBatch]:
         with pa.OSFile(self._path(block)) as file:
@@ -50,6 +66,10 @@ class BatchCache:
 
     def has(self, block: int) -> bool:
         return storage.exists(self._path(block))
+
+    def drop(self, block: int) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove(self._path(block))
 
     def _path(self, block: int) -> str:
         return storage.join(self.folder, f"{block}.arrow")

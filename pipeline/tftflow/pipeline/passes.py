@@ -96,7 +96,9 @@ class BlockPass:
         """The transform_fn derives its own columns, so only those are added that something else needs."""
         needed = {*keep, *self._spec.selection.columns}
         derived = [name for name in self._spec.derived.columns if name in needed or self._account is not None]
-        return ((split, rows) for split, batch in self._batches(derived) if len(rows := sampled(batch)))
+        yield from ((split, rows) for split, batch in self._batches(derived) if len(rows := sampled(batch)))
+        if self._spec.cache:  # which makes room for the output as it grows
+            self._spec.cache.drop(self._block.index)
 
     def notes(self, last: bool = False) -> Iterator[Tagged]:
         """Call it after each batch, and a last time."""

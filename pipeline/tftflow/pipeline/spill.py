@@ -36,12 +36,16 @@ def explaining_scratch(folder: str) -> Iterator[None]:
 class Spill:
     folder: str | None = None  # the job's own; None sends values as they are
     least_bytes: int = 0  # a smaller value travels itself
+    is_optional: bool = False  # whether one that finds no room there does too
 
     def wrap(self, value: Any) -> Any:
         if self.folder is None:
             return value
         pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        return pickled if len(pickled) < self.least_bytes else _store(self.folder, [pickled])
+        if len(pickled) >= self.least_bytes:
+            with contextlib.suppress(JobFailure) if self.is_optional else contextlib.nullcontext():
+                return _store(self.folder, [pickled])
+        return pickled
 
     def unwrap(self, spilled: Any) -> Any:
         if self.folder is None:

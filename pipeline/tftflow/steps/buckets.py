@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
-import pyarrow as pa
 from pydantic import BeforeValidator, Field
 
 from tftflow.steps.base import NUMBERS, Float32, Int64, Key, Step, StepError, Weights, check_elementwise, floats
 from tftflow.steps.context import Context
 from tftflow.steps.fitted import Numbers, NumbersByToken
 from tftflow.steps.values import Values
-from tftflow.summaries.quantiles import Distribution, Quantiles
+from tftflow.summaries.keyed_quantiles import KeyedQuantiles
+from tftflow.summaries.quantiles import Quantiles
 from tftflow.tensors import tf
 from tftflow.types import Kind
 
@@ -59,14 +58,11 @@ class _QuantileBuckets(Step):
     def result(self, x: Kind) -> Kind:
         return _bucket_kind(x, self.num_buckets)
 
-    def _boundaries(self, distributions: Sequence[Distribution], context: Context) -> np.ndarray:
-        rows = [each.boundaries(self.num_buckets, self.rank_error) for each in distributions]
-        used = [each.buckets_used(row) for each, row in zip(distributions, rows, strict=True) if not each.is_empty]
-        if (fewest := min(used, default=self.num_buckets)) < self.num_buckets:
+    def _warn_if_unfilled(self, fewest: int, context: Context) -> None:
+        if fewest < self.num_buckets:
             context.warn(
                 f"fills fewer buckets than asked for, {fewest} of {self.num_buckets}: it has too many equal values."
             )
-        return np.reshape(rows, (len(rows), self.num_buckets - 1))
 
 
 class Bucketize(_QuantileBuckets):
@@ -85,7 +81,8 @@ class Bucketize(_QuantileBuckets):
 
     def fit(self, summary: Quantiles, context: Context) -> Numbers:
         context.warn_if_flat(summary)
-        boundaries = self._boundaries(summary.by_key[None], context)
+        boundaries, fewest = summary.boundaries(self.num_buckets, self.rank_error)
+        self._warn_if_unfilled(fewest, context)
         context.record(boundaries=boundaries if len(boundaries) > 1 else boundaries[0])
         return Numbers(values=boundaries)
 
@@ -105,14 +102,13 @@ class BucketizePerKey(_QuantileBuckets):
     def marks_rows(self) -> bool:
         return True
 
-    def summarize(self, x: Values, context: Context) -> Quantiles:
-        return Quantiles.of(context.sample(x), self.rank_error)
+    def summarize(self, x: Values, context: Context) -> KeyedQuantiles:
+        return KeyedQuantiles.of(context.sample(x), self.rank_error)
 
-    def fit(self, summary: Quantiles, context: Context) -> NumbersByToken:
+    def fit(self, summary: KeyedQuantiles, context: Context) -> NumbersByToken:
         context.warn_if_flat(summary)
-        names = sorted(name for name in summary.by_key if name is not None)
-        keys = pa.array(names, pa.large_binary())
-        boundaries = self._boundaries([summary.by_key[name][0] for name in names], context)
+        keys, boundaries, fewest = summary.boundaries(self.num_buckets, self.rank_error)
+        self._warn_if_unfilled(fewest, context)
         context.record(key_count=len(keys), keys=keys, boundaries=boundaries)
         return NumbersByToken(tokens=keys, values=np.pad(boundaries, [(0, 1), (0, 0)]))
 

@@ -39,6 +39,8 @@ def sample_of(x: Values, keys: Values | None, weights: Values | None, elementwis
 
 
 def count_tokens(x: Values, labels: Values | None, weights: Values | None) -> Counts:
+    if isinstance(x.values, pa.Array) and labels is None and weights is None:
+        return Counts.of(x.values).present()  # raw text: its gaps are quicker to drop once they are counted
     sample, label_totals = sample_of(x, labels, weights), None
     if labels is not None:
         # An empty list is an observation that the row has no such token; a missing scalar is no observation.

@@ -242,7 +242,7 @@ class ScaleToGaussian(_Scaler):
     def fit(self, summary: Several, context: Context) -> Tukey:
         from tensorflow_transform import gaussianization
 
-        moments, (l2, l3, l4) = summary[0], np.transpose([*map(l_moments, summary[1].by_key[None])])
+        moments, (l2, l3, l4) = summary[0], np.transpose([*map(l_moments, summary[1].distributions)])
         context.warn_if_flat(moments)
         has_shape = (l2 > 0) & (moments.count[0] >= 4)
         ratios = np.where(has_shape, np.stack([l3, l4]) / np.where(has_shape, l2, 1), 0)

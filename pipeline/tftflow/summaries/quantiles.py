@@ -1,4 +1,4 @@
-"""Quantiles per key and position: exact for few distinct values, and from counts on a grid for more.
+"""Quantiles for each position: exact for few distinct values, and from counts on a grid for more.
 
 The grid depends on the values alone, not on how they were batched or merged. It cannot bound the error in rank, though,
 so where values crowd into one cell the answer is that of the sketch, which can.
@@ -7,7 +7,6 @@ so where values crowd into one cell the answer is that of the sketch, which can.
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -84,12 +83,7 @@ class Distribution:
         if self.shift:
             ends = np.cumsum(self.weights)
             return np.asarray(self.values[np.searchsorted(ends, ends[-1] * np.arange(1, buckets) / buckets, "right")])
-        from tfx_bsl.sketches import QuantilesSketch  # a large library, which `check` does not need
-
-        # TFT's rule is inside tfx-bsl. That holds float64, so it gets ranks, which keeps large integers whole.
-        rule = QuantilesSketch(epsilon, 2**_DOUBLINGS, 1)
-        rule.AddValues(pa.array(np.arange(len(self.values), dtype=np.float64)), pa.array(self.weights))
-        return np.asarray(self.values[rule.GetQuantiles(buckets).flatten().to_numpy()[1:-1].astype(np.int64)])
+        return np.asarray(self.values[boundary_ranks(self.weights, buckets, epsilon)])
 
     def buckets_used(self, boundaries: np.ndarray) -> int:
         if self.shift:
@@ -106,56 +100,59 @@ class Distribution:
         return pair[0], float(spans(pair[1:], pair[:1])[0] * (rank % 1))
 
 
+def boundary_ranks(weights: np.ndarray, buckets: int, epsilon: float) -> np.ndarray:
+    """Which of some distinct, sorted values tft.quantiles takes as inner boundaries. Only their weights decide."""
+    from tfx_bsl.sketches import QuantilesSketch  # a large library, which `check` does not need
+
+    # TFT's rule is inside tfx-bsl. That holds float64, so it gets ranks, which keeps large integers whole.
+    rule = QuantilesSketch(epsilon, 2**_DOUBLINGS, 1)
+    rule.AddValues(pa.array(np.arange(len(weights), dtype=np.float64)), pa.array(weights))
+    return np.asarray(rule.GetQuantiles(buckets).flatten().to_numpy()[1:-1].astype(np.int64))
+
+
 @dataclass(frozen=True)
 class Quantiles:
-    counted: dict[bytes | None, list[Distribution]]  # one for each position; the key is None when there are no keys
+    counted: list[Distribution]  # one for each position
     error: float
 
     @functools.cached_property
-    def by_key(self) -> dict[bytes | None, list[Distribution]]:
-        return {key: [each.settled(self.error) for each in row] for key, row in self.counted.items()}
+    def distributions(self) -> list[Distribution]:
+        return [each.settled(self.error) for each in self.counted]
 
     @property
     def size(self) -> int:
-        return sum(len(each.values) + 1 for row in self.counted.values() for each in row)
+        return sum(len(each.values) + 1 for each in self.counted)
 
     @property
     def is_empty(self) -> bool:
-        return all(each.is_empty for row in self.counted.values() for each in row)
+        return all(each.is_empty for each in self.counted)
 
     @property
     def varies(self) -> bool:
-        return None not in self.counted or any(each.shift or len(each.values) > 1 for each in self.counted[None])
+        return any(each.shift or len(each.values) > 1 for each in self.counted)
 
     def quantile(self, share: float) -> tuple[np.ndarray, np.ndarray]:
         """For each position, a value of the column and a distance above it."""
-        anchors, offsets = zip(*(each.quantile(share) for each in self.by_key[None]), strict=True)
+        anchors, offsets = zip(*(each.quantile(share) for each in self.distributions), strict=True)
         return np.array(anchors), np.array(offsets)
+
+    def boundaries(self, buckets: int, epsilon: float) -> tuple[np.ndarray, int]:
+        """A row for each position, and the fewest buckets that a position with values fills."""
+        rows = [each.boundaries(buckets, epsilon) for each in self.distributions]
+        used = [each.buckets_used(row) for each, row in zip(self.distributions, rows, strict=True) if not each.is_empty]
+        return np.reshape(rows, (len(rows), buckets - 1)), min(used, default=buckets)
 
     @classmethod
     def of(cls, sample: Sample, epsilon: float = RANK_ERROR) -> Quantiles:
-        keys, groups = sample.groups()
-        names = [None] if keys is None else keys.to_pylist()
         members: Sequence[Any] = [slice(None)]
-        if groups is not None:
-            ends = np.cumsum(np.bincount(groups, minlength=len(names) * sample.width))
-            members = np.split(np.argsort(groups, kind="stable"), ends[:-1])
+        if sample.positions is not None:
+            ends = np.cumsum(np.bincount(sample.positions, minlength=sample.width))
+            members = np.split(np.argsort(sample.positions, kind="stable"), ends[:-1])
         weights = sample.weights
         each = [Distribution.of(sample.values[rows], None if weights is None else weights[rows]) for rows in members]
-        by_key = {name: each[i * sample.width : (i + 1) * sample.width] for i, name in enumerate(names)}
-        return cls(by_key, min(epsilon, RANK_ERROR))
+        return cls(each, min(epsilon, RANK_ERROR))
 
     @classmethod
     def combine(cls, parts: Sequence[Quantiles]) -> Quantiles:
-        rows = defaultdict(list)
-        for part in parts:
-            for key, row in part.counted.items():
-                rows[key].append(row)
-        error = parts[0].error
-        return cls(
-            {
-                key: [Distribution.combine(each, error) for each in zip(*found, strict=True)]
-                for key, found in rows.items()
-            },
-            error,
-        )
+        error, positions = parts[0].error, zip(*(part.counted for part in parts), strict=True)
+        return cls([Distribution.combine(each, error) for each in positions], error)

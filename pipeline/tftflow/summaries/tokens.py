@@ -61,6 +61,11 @@ class Counts:
             cls.combine(totals) if totals else None,
         )
 
+    def present(self) -> Counts:
+        """Plain counts, without the null and the empty token."""
+        kept = pc.binary_length(self.tokens).fill_null(0).to_numpy() > 0
+        return Counts(self.tokens.filter(kept), self.weights[kept])
+
     def shards(self, count: int) -> Iterator[tuple[int, Counts]]:
         """Shard 0 always comes, so that a column without any token still gets its empty vocabulary."""
         if count == 1:

@@ -29,6 +29,7 @@ _LATE_SHARE = 256 << 10  # of a file that a worker is the first to open
 
 
 class CsvInput(InputFormat):
+    is_slow = True
     name, title, row_noun = "csv", "CSV", "line"
     is_text = True
     cut = staticmethod(ranges.cut)

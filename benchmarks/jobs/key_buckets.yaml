@@ -1,0 +1,5 @@
+input:
+  types: {shop: string}
+features:
+  price:
+    - bucketize_per_key: {key: shop, num_buckets: 10}

@@ -1,0 +1,97 @@
+"""What a local run must survive: a full scratch disk, and the runner's own loss of elements."""
+
+import errno
+import json
+import os
+from collections import Counter
+
+import numpy as np
+import pytest
+from apache_beam.runners.portability.fn_api_runner import worker_handlers
+from apache_beam.runners.worker import data_plane
+
+import tftflow
+from support import run_job
+from tftflow import storage
+from tftflow.columns import limits
+from tftflow.pipeline import batch_cache, vocabularies
+from tftflow.pipeline.batch_cache import BatchCache
+
+X = np.arange(4000)
+SHOPS = [f"s{number}" for number in np.random.default_rng(0).zipf(1.5, len(X)) % 50]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """A job of two blocks and several batches, checked against NumPy."""
+    monkeypatch.setattr(BatchCache, "pays_for", lambda source: True)
+    monkeypatch.setattr(vocabularies, "_LEAST_SPILLED_BYTES", 0)
+    monkeypatch.setattr(limits, "BATCH_BYTES", 2000)
+    (tmp_path / "in.csv").write_text("x,shop\n" + "".join(f"{x},{shop}\n" for x, shop in zip(X, SHOPS, strict=True)))
+    features = {"x": ["scale_to_z_score"], "shop": ["compute_and_apply_vocabulary"]}
+    (tmp_path / "job.json").write_text(json.dumps({"input": {"files": "in.csv"}, "features": features}))
+
+    def run():
+        flags = f"--output={tmp_path / 'out'}", f"--scratch_dir={tmp_path / 'scratch'}", "--direct_num_workers=2"
+        assert run_job(f"--config={tmp_path / 'job.json'}", *flags) == 0
+        rows = tftflow.load(str(tmp_path / "out")).to_pandas("train")
+        order = [shop for _, shop in sorted(((n, shop) for shop, n in Counter(SHOPS).items()), reverse=True)]
+        np.testing.assert_allclose(rows.x, (X - X.mean()) / X.std(), atol=1e-5)
+        assert [order[number] for number in rows.shop] == SHOPS
+        assert not [path for path in (tmp_path / "scratch").rglob("*") if path.is_file()]
+
+    return run
+
+
+@pytest.mark.parametrize("room", [0, 20_000])
+def test_a_full_scratch_disk_changes_no_result(run, tmp_path, monkeypatch, room):
+    refused = []
+
+    class Full:
+        def __init__(self, file):
+            self._file = file
+
+        def __getattr__(self, name):
+            if name.startswith("write") and self._file.tell() >= room:
+                refused.append(os.path.basename(os.path.dirname(self._file.name)))
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            return getattr(self._file, name)
+
+        def __enter__(self):
+            return self
+
+        def __exit__(self, *_):
+            self._file.close()
+
+    def opening(path, mode="r", *args, **options):
+        file = open(path, mode, *args, **options)  # noqa: SIM115
+        return Full(file) if mode == "wb" and str(path).startswith(str(tmp_path / "scratch")) else file
+
+    monkeypatch.setattr(storage, "open", opening, raising=False)
+    run()
+    assert set(refused) == ({"rows"} if room else {"rows", "counts"})
+
+
+def test_kept_rows_stay_within_their_limit_and_go_once_they_are_written(run, monkeypatch):
+    monkeypatch.setattr(batch_cache, "MOST_BYTES", 70_000)  # room for one block of the two
+    drop, sizes = BatchCache.drop, []
+
+    def dropping(cache, block):
+        sizes.append(os.path.getsize(path) if os.path.exists(path := cache._path(block)) else 0)
+        drop(cache, block)
+        assert not cache.has(block)
+
+    monkeypatch.setattr(BatchCache, "drop", dropping)
+    run()
+    assert len(sizes) == 2 and 0 in sizes and sum(sizes) <= 70_000
+
+
+def test_no_timer_flushes_the_runners_streams(run, monkeypatch):
+    """Its thread erases what is written between its send and its clear."""
+    create, timers = data_plane.ClosableOutputStream.create, []
+    monkeypatch.setattr(worker_handlers, "DATA_BUFFER_TIME_LIMIT_MS", 1000)  # Beam's own value
+    monkeypatch.setattr(
+        data_plane.ClosableOutputStream, "create", lambda *args: timers.append(args[2]) or create(*args)
+    )
+    run()
+    assert set(timers) == {0}
