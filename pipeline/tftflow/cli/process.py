@@ -88,3 +88,16 @@ def lighter_keras() -> None:
     """
     if "tensorflow" not in sys.modules:
         os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+
+
+@contextlib.contextmanager
+def tuned_for_passes() -> Iterator[None]:
+    """Collect rarely, since batches make no cycles. Hand the GIL over soon, since a worker needs it only in passing."""
+    thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
+    gc.set_threshold(100_000)
+    sys.setswitchinterval(0.0005)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        sys.setswitchinterval(interval)

@@ -6,8 +6,8 @@ import contextlib
 import time
 from typing import NamedTuple
 
+from tftflow.cli import process
 from tftflow.cli.main import DONE, FAILED, INTERRUPTED
-from tftflow.cli.process import lighter_keras, own_temporary_folder, quiet_libraries, quiet_workers, relaxed_gc
 from tftflow.cli.terminal import Terminal
 from tftflow.config.request import Request, under_launcher
 
@@ -22,23 +22,23 @@ class Ending(NamedTuple):
 def run_request(request: Request, out: Terminal) -> Ending:
     """What is refused before the job starts is raised."""
     started = time.monotonic()
-    with quiet_libraries(), contextlib.ExitStack() as stack:
+    with process.quiet_libraries(), contextlib.ExitStack() as stack:
         from tftflow.cli.describe import print_plan, print_summary
         from tftflow.job.plan import make_plan
         from tftflow.output.manifest import read_manifest
 
-        with relaxed_gc():
-            stack.enter_context(own_temporary_folder())
+        with process.relaxed_gc():
+            stack.enter_context(process.own_temporary_folder())
             plan = make_plan(request)
             print_plan(plan, out)
             if plan.job_spec is None and not under_launcher(request.beam_args):
                 return Ending(DONE, output=plan.staging.output)
             from tftflow.job.running import JobError, prepared_job
 
-            lighter_keras()
+            process.lighter_keras()
             job = stack.enter_context(prepared_job(plan, request.beam_args))
         try:
-            with out.watching(job.progress), quiet_workers():
+            with out.watching(job.progress), process.quiet_workers(), process.tuned_for_passes():
                 job.run()
             if job.execution.only_stages:
                 out.say("The job's graph is staged. Dataflow runs it from here.")

@@ -231,7 +231,11 @@ def _fixed(lengths: np.ndarray, values: pa.Array, column: Column) -> tuple[pa.Ar
         for row in np.flatnonzero(~fits & (lengths > 0)).tolist()
     ]
     if column.is_scalar:
-        if not fits.all():
+        if not faults and pa.types.is_large_binary(values.type) and len(values) and not values.null_count:
+            offsets = buffers.offsets_of(values)[buffers.starts(lengths)]  # the bytes themselves need not move
+            parts = [pa.array(fits).buffers()[1], pa.py_buffer(offsets), values.buffers()[2]]
+            values = pa.Array.from_buffers(values.type, len(fits), parts)
+        elif not fits.all():
             values = values.take(pa.array(buffers.starts(lengths)[:-1], mask=~fits))
         return values, faults
     if values.null_count and column.type in ("float", "string"):

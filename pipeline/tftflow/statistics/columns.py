@@ -15,6 +15,7 @@ from tftflow.summaries.base import Sample
 from tftflow.summaries.distinct import DISTINCT_HASHES, DistinctNumbers, TopValues
 from tftflow.summaries.moments import Moments
 from tftflow.summaries.ranks import Histogram, Ranks
+from tftflow.summaries.recent_counts import recent_counts
 
 QUANTILES = 100
 RANK_POINTS = 1024
@@ -120,7 +121,7 @@ class StringSketch:
         self._bytes = 0
 
     def add(self, array: pa.Array) -> None:
-        counted = pc.value_counts(array)
+        counted = recent_counts.count(array)
         if array.null_count:  # cheaper here than on the whole column
             counted = counted.filter(counted.field(0).is_valid())
         values, counts = counted.field(0).cast(pa.large_binary()), counted.field(1).to_numpy()

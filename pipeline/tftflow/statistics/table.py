@@ -8,9 +8,10 @@ import pyarrow as pa
 from tensorflow_metadata.proto.v0 import statistics_pb2
 
 from tftflow.statistics.columns import ColumnSketch
+from tftflow.summaries.recent_counts import recent_counts
 
 # Every column costs some Python calls whatever its length, so short batches wait and are summarised together.
-_WAITING_BYTES = 24 << 20
+_WAITING_BYTES = 16 << 20
 _WAITING_BATCHES = 256
 
 
@@ -62,6 +63,7 @@ class TableSketch:
     def _summarise(self) -> None:
         if not self._waiting:
             return
+        recent_counts.forget()
         table = pa.Table.from_batches(self._waiting)
         self._waiting, self._waiting_bytes = [], 0
         for name, column in zip(table.column_names, table.columns, strict=True):

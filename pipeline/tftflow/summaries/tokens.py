@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from tftflow import buffers
 from tftflow.summaries.base import encode
+from tftflow.summaries.recent_counts import recent_counts
 from tftflow.tensors import flat_tensor, tf
 
 
@@ -42,7 +43,7 @@ class Counts:
         label_totals: Counts | None = None,
     ) -> Counts:
         if weights is None and labels is None:
-            distinct, counts = pc.value_counts(tokens).flatten()
+            distinct, counts = recent_counts.take(tokens).flatten()
             return cls(distinct, counts.to_numpy().astype(np.float64))
         distinct, codes = encode(tokens)
         if labels is not None:
