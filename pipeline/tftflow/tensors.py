@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import pyarrow as pa
 from tftflow import buffers
 
 _SPACE = r"[\t-\r\x{85}\p{Z}]+"
+# TensorFlow imports these if it can, for training, which takes a second. tf.keras still loads at its first use.
+_FOR_TRAINING = ("keras.src.optimizers", "tf_keras.src.optimizers", "scipy.sparse")
 
 
 class _LazyTensorFlow:
@@ -57,10 +60,22 @@ def stripped(text: tf.Tensor) -> tf.Tensor:
     return tf.strings.regex_replace(text, f"^{_SPACE}|{_SPACE}$", "")
 
 
-def limit_threads(workers: int = 1) -> None:
-    """Beam already keeps every core busy, and Dataflow starts a process for each. The first call decides."""
+def start_tensorflow(workers: int = 1) -> None:
+    """With few threads: Beam keeps every core busy, and Dataflow starts a process for each. The first call decides."""
+    if "tensorflow" not in sys.modules:
+        _import_for_a_job()
     threading_config = tf.config.threading
     if not threading_config.get_inter_op_parallelism_threads():
         with contextlib.suppress(RuntimeError):  # TensorFlow has started, in a program that is not ours
             threading_config.set_intra_op_parallelism_threads(1)
             threading_config.set_inter_op_parallelism_threads(workers)
+
+
+def _import_for_a_job() -> None:
+    hidden: dict[str, Any] = {name: None for name in _FOR_TRAINING if name not in sys.modules}
+    sys.modules.update(hidden)
+    try:
+        importlib.import_module("tensorflow")
+    finally:
+        for name in hidden:
+            del sys.modules[name]

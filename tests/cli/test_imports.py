@@ -15,3 +15,12 @@ def test_light_commands_import_neither_tensorflow_nor_beam(args, tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", script, *args], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout.splitlines()[-1] == "0 []"
+
+
+def test_a_job_loads_no_keras_and_leaves_it_usable():
+    script = (
+        "import sys; from tftflow.tensors import start_tensorflow, tf; start_tensorflow();"
+        "print(sorted({'keras', 'tf_keras'} & set(sys.modules)), tf.keras.optimizers.SGD.__module__)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.startswith("[] ") and done.stdout.endswith("keras.src.optimizers.sgd\n"), done

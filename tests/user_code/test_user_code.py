@@ -322,3 +322,32 @@ def test_a_tensorflow_1_graph_is_applied_too(folder):
 def test_only_a_graph_with_narrow_rows_gets_large_batches(function, rows):
     specs = tf.TensorSpec([None], tf.int64), tf.TensorSpec([None], tf.string)
     assert batch_rows(tf.function(function, autograph=False).get_concrete_function(*specs).graph) == rows
+
+
+def test_vocabularies_of_a_padded_column_hold_what_the_function_gives_them(write, folder):
+    (folder / "in.csv").write_text("x,key\n1,a\n2,\n3,B\n4,\n5,a\n6,\n")
+    write(
+        "m.py",
+        """
+        def preprocessing_fn(inputs):
+            blank, filled = (tf.sparse.to_dense(inputs["key"], filler) for filler in ("", "none"))
+            cases = {"sparse": inputs["key"], "blank": blank, "filled": filled, "lower": tf.strings.lower(blank)}
+            cases["twice"] = tf.concat([blank, blank], 1)
+            for name, tokens in cases.items():
+                tft.vocabulary(tokens, vocab_filename=name, store_frequency=True)
+            tft.vocabulary(blank, vocab_filename="weighted", store_frequency=True, weights=inputs["x"][:, None])
+            tft.vocabulary(blank, vocab_filename="records", file_format="tfrecord_gzip")
+            return {"x": inputs["x"]}
+        """,
+    )
+    run_job("--input=in.csv", "--output=out", "--module_file=m.py")
+    expected = {
+        "sparse": [b"2 a", b"1 B"],
+        "blank": [b"2 a", b"1 B"],
+        "filled": [b"3 none", b"2 a", b"1 B"],
+        "lower": [b"2 a", b"1 b"],
+        "twice": [b"4 a", b"2 B"],
+        "weighted": [b"6 a", b"3 B"],
+        "records": [b"", b"a", b"B"],
+    }
+    assert {name: tft.TFTransformOutput("out").vocabulary_by_name(name) for name in expected} == expected

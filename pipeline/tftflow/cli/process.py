@@ -81,15 +81,6 @@ def relaxed_gc() -> Iterator[None]:
             gc.enable()
 
 
-def lighter_keras() -> None:
-    """Call it once user code is loaded. If that did not need TensorFlow, nothing needs Keras 3 and its second to load.
-
-    TensorFlow always imports one Keras, and TFT both imports the older one and sets this variable.
-    """
-    if "tensorflow" not in sys.modules:
-        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
-
-
 @contextlib.contextmanager
 def tuned_for_passes() -> Iterator[None]:
     """Collect rarely, since batches make no cycles. Hand the GIL over soon, since a worker needs it only in passing."""

@@ -35,7 +35,6 @@ def run_request(request: Request, out: Terminal) -> Ending:
                 return Ending(DONE, output=plan.staging.output)
             from tftflow.job.running import JobError, prepared_job
 
-            process.lighter_keras()
             job = stack.enter_context(prepared_job(plan, request.beam_args))
         try:
             with out.watching(job.progress), process.quiet_workers(), process.tuned_for_passes():

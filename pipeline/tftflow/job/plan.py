@@ -41,7 +41,7 @@ from tftflow.recipe.parsing import StepParser
 from tftflow.recipe.recipe import Recipe
 from tftflow.statistics.checks import Checks
 from tftflow.steps import Step
-from tftflow.tensors import limit_threads
+from tftflow.tensors import start_tensorflow
 from tftflow.types import Kind
 from tftflow.user_code.code import UserCode
 
@@ -135,7 +135,7 @@ def _plan(
     if settings.preprocessing.is_user_code and not saved_fit:
         code = mistakes.attempt(lambda: UserCode.find(settings.preprocessing, request.function))
         if purpose == "run":
-            limit_threads(os.cpu_count() or 1)  # the trace starts TensorFlow, and then it is too late
+            start_tensorflow(os.cpu_count() or 1)  # the trace starts TensorFlow, and then it is too late
     lookups = _lookups(settings, saved_fit, warnings)
     source, trace = inspect_source(settings, lookups, saved_fit, None if purpose == "launch" else code, mistakes)
     warnings += source.warnings

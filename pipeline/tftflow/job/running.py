@@ -19,6 +19,7 @@ from tftflow.output.ownership import read_claims
 from tftflow.output.publishing import withdraw
 from tftflow.output.staging import overtaken
 from tftflow.pipeline.progress import Progress
+from tftflow.tensors import start_tensorflow
 
 
 class JobError(Exception):
@@ -106,10 +107,9 @@ def prepared_job(plan: Plan, beam_args: Sequence[str]) -> Iterator[Job]:
         yield Job(plan, execution, pipeline, Progress())
         return
 
+    start_tensorflow(execution.workers)
     from tftflow.job.graph import build_graph
-    from tftflow.tensors import limit_threads
 
-    limit_threads(execution.workers)
     with contextlib.ExitStack() as stack:
         base = local = stack.enter_context(tempfile.TemporaryDirectory(prefix="tftflow-", ignore_cleanup_errors=True))
         if not execution.is_local:

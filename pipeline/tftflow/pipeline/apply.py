@@ -21,7 +21,7 @@ from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import BlockPass, PassSpec, Tagged
 from tftflow.pipeline.runtime import explaining_tensorflow, skip_optimizer, staged_transform_fn
 from tftflow.pipeline.write import RejectWriter, ShardWriter
-from tftflow.tensors import limit_threads
+from tftflow.tensors import start_tensorflow
 
 _BATCHES = "batches"
 
@@ -78,7 +78,7 @@ class _Apply(beam.DoFn):
         self._spec = spec
 
     def setup(self) -> None:
-        limit_threads()
+        start_tensorflow()
 
     def process(self, block: Block, fit: GraphInfo) -> Iterator[Any]:
         spec, staging, written = self._spec, self._spec.pass_spec.staging, Written()

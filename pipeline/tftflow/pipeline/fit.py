@@ -22,7 +22,7 @@ from tftflow.pipeline.summarizing import MISSES, SUMMARIES, TAGS, TOKENS, CacheM
 from tftflow.pipeline.summary_cache import SummaryCache
 from tftflow.pipeline.vocabularies import BuildVocabularies
 from tftflow.summaries.base import Summaries
-from tftflow.tensors import limit_threads
+from tftflow.tensors import start_tensorflow
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _totals(summaries: Summaries) -> Iterable[tuple[Any, Any]]:
 
 
 def _fit(summarized: tuple[Any, Any], fitter: Fitter, spill: Spill) -> Any:
-    limit_threads()
+    start_tensorflow()
     with failing_clearly():
         return spill.wrap(fitter.fit(*summarized))
 
@@ -86,7 +86,7 @@ def _check(account: RowAccount, limits: RowLimits) -> list[Any]:
 
 
 def _save(_impulse: bytes, fitter: Fitter, spec: FitSpec, *fitted: Any) -> GraphInfo:
-    limit_threads()
+    start_tensorflow()
     with failing_clearly(), spec.scan.staging.explaining_errors():
         return fitter.save(map(spec.scan.sharding.spill.unwrap, itertools.chain(*fitted)), spec.scan, spec.labels)
 

@@ -13,7 +13,7 @@ from tftflow.input.rows import Block
 from tftflow.output.ownership import read_claims
 from tftflow.output.staging import overtaken
 from tftflow.pipeline.passes import PassSpec
-from tftflow.tensors import limit_threads
+from tftflow.tensors import start_tensorflow
 from tftflow.user_code.op_errors import op_error_text
 
 
@@ -35,7 +35,7 @@ def staged_transform_fn(spec: PassSpec) -> AnyTransformFn:
 
 @contextlib.contextmanager
 def adopting(spec: PassSpec) -> Iterator[Target]:
-    limit_threads()
+    start_tensorflow()
     with failing_clearly(), spec.staging.explaining_errors():
         yield Target(spec.staging.folder, spec.read_spec, lambda: staged_transform_fn(spec))
 

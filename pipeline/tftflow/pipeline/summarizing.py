@@ -21,7 +21,7 @@ from tftflow.pipeline.vocabularies import MAX_HELD_TOKENS
 from tftflow.pipeline.write import RejectWriter
 from tftflow.summaries.base import Summaries
 from tftflow.summaries.vocabulary import TokenCounts
-from tftflow.tensors import limit_threads
+from tftflow.tensors import start_tensorflow
 
 SUMMARIES, TOKENS, MISSES = "summaries", "tokens", "misses"
 TAGS = (ACCOUNT, KEYS, TOKENS, MISSES)
@@ -42,7 +42,7 @@ class Summarize(beam.DoFn):
         self._fitter, self._spec, self._cache, self._done, self._own = fitter, spec, cache, done, own
 
     def setup(self) -> None:
-        limit_threads()
+        start_tensorflow()
 
     def process(self, block: Block, *fitted: Any) -> Iterator[Any]:
         held = {SUMMARIES: Summaries(), TOKENS: Summaries(), KEYS: Summaries()}

@@ -12,7 +12,7 @@ from pydantic import Field
 from tftflow.steps.base import DENSE, Names, Role, Step, StepError
 from tftflow.steps.context import Context
 from tftflow.steps.values import Values, both
-from tftflow.tensors import limit_threads, tf
+from tftflow.tensors import start_tensorflow, tf
 from tftflow.types import Kind
 from tftflow.user_code.code import UserCode
 
@@ -72,7 +72,7 @@ def _loaded(code: UserCode) -> Any:
 @functools.lru_cache(maxsize=1024)
 def _traced(code: UserCode, specs: tuple[Any, ...]) -> Any:
     """One trace serves `check`, each batch of a fit and the saved graph, so that all compute the same."""
-    limit_threads(os.cpu_count() or 1)  # the trace starts TensorFlow, and then it is too late
+    start_tensorflow(os.cpu_count() or 1)  # the trace starts TensorFlow, and then it is too late
     function = _loaded(code)
     try:
         return tf.function(function).get_concrete_function(*specs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import pickle
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,7 +17,8 @@ from tftflow.engine.code import vocabularies
 from tftflow.engine.code.tft_internals import Ordering, analyzers, join_boundaries, nodes
 from tftflow.errors import listed
 from tftflow.summaries.combined import Combined
-from tftflow.summaries.vocabulary import Vocabulary, VocabularyFile, VocabularySpec
+from tftflow.summaries.tokens import Counts
+from tftflow.summaries.vocabulary import TokenCounts, Vocabulary, VocabularyFile, VocabularySpec
 
 _SKIP_NON_FINITE = (analyzers.WeightedMeanAndVarCombiner, analyzers.QuantilesCombiner)
 
@@ -111,6 +112,15 @@ class Analyzer:
     def _spec(self) -> VocabularySpec:
         parts = nodes.VocabularyMerge, nodes.VocabularyPrune, nodes.VocabularyOrderAndWrite
         return vocabularies.spec_of(*map(self.chain.get, parts))
+
+    def counted_input(self, inputs: Mapping[str, Any]) -> str | None:
+        """The input whose values it merely counts, for a text file, which leaves empty tokens out."""
+        is_plain = self._ordering == Ordering.FREQUENCY and self._spec.one_a_line
+        return vocabularies.input_of(self.tensors[0], inputs) if is_plain else None
+
+    def count(self, column: pa.Array) -> TokenCounts:
+        """What `summarize` would give, from one batch of its `counted_input`."""
+        return TokenCounts(self._spec, Counts.of(column).present())
 
     def summarize(self, tensors: Sequence[tf.Tensor]) -> Any:
         """From one batch's values of `tensors`."""

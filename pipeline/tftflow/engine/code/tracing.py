@@ -115,7 +115,12 @@ class Summarizer:
 
     def __init__(self, trace: Trace, names: Collection[str]) -> None:
         self.trace, self._names = trace, names
-        self._function = trace.graph.pruned({name: trace.analyzers[name].tensors for name in names}) if names else None
+        # Making tensors of strings, and strings of them again, takes several times as long as counting them.
+        texts = {one.name for one in trace.function.read_spec.columns if one.is_scalar and one.type == "string"}
+        counted = {name: trace.analyzers[name].counted_input(trace.graph.inputs) for name in names}
+        self._counted = {name: column for name, column in counted.items() if column in texts}
+        wanted = {name: trace.analyzers[name].tensors for name in names if name not in self._counted}
+        self._function = trace.graph.pruned(wanted) if wanted else None
         self._rows = batch_rows(self._function.graph) if self._function else 0
 
     @functools.cached_property
@@ -125,6 +130,8 @@ class Summarizer:
         )
 
     def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[str, Any]]:
+        for name, column in self._counted.items():
+            yield name, self.trace.analyzers[name].count(batch[column])
         if self._function is None:
             return
         specs = self._function.structured_input_signature[0][0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from tftflow.summaries.tokens import Counts, as_tokens
 from tftflow.summaries.vocabulary import ANY_LABEL, TokenCounts, Vocabulary, VocabularySpec
 from tftflow.tensors import flat_array
 
+_RESHAPING = ("Identity", "Reshape", "Squeeze", "ExpandDims")
 _BY_LABEL = (Ordering.MUTUAL_INFORMATION, Ordering.WEIGHTED_MUTUAL_INFORMATION)
 
 
@@ -49,6 +50,19 @@ def unfiltered(tokens: tf.Tensor) -> tf.Tensor:
     """TFT matches every token against a pattern, to drop what a text file cannot hold. We match each distinct one."""
     mask = tokens.op.type == "GatherV2" and tokens.op.name.split("/")[-2].startswith("boolean_mask")
     return tokens.op.inputs[0] if mask and tokens.dtype == tf.string else tokens
+
+
+def input_of(tokens: tf.Tensor, inputs: Mapping[str, Any]) -> str | None:
+    """The input whose values the tokens are, only reshaped or padded with empty strings."""
+    while tokens.op.type in _RESHAPING or _pads_with_empty(tokens.op):
+        tokens = tokens.op.inputs[0 if tokens.op.type in _RESHAPING else 2]
+    return next((name for name, one in inputs.items() if getattr(one, "values", one) is tokens), None)
+
+
+def _pads_with_empty(op: tf.Operation) -> bool:
+    """Unchecked indices could repeat, and so drop values."""
+    is_padding = op.type == "SparseToDense" and op.get_attr("T") == tf.string and op.get_attr("validate_indices")
+    return bool(is_padding and tf.get_static_value(op.inputs[3]) == b"")
 
 
 def count(spec: VocabularySpec, ordering: int, tensors: Sequence[tf.Tensor]) -> TokenCounts:
