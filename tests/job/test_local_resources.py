@@ -6,6 +6,7 @@ import os
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from apache_beam.runners.portability.fn_api_runner import worker_handlers
 from apache_beam.runners.worker import data_plane
@@ -14,6 +15,7 @@ import tftflow
 from support import run_job
 from tftflow import storage
 from tftflow.columns import limits
+from tftflow.input.chance import FOLD
 from tftflow.pipeline import batch_cache, vocabularies
 from tftflow.pipeline.batch_cache import BatchCache
 
@@ -95,3 +97,12 @@ def test_no_timer_flushes_the_runners_streams(run, monkeypatch):
     )
     run()
     assert set(timers) == {0}
+
+
+def test_kept_batches_come_back_with_their_splits_and_their_own_columns(tmp_path):
+    train, held_out = pa.record_batch({"x": [1, 2], FOLD: [0, 1]}), pa.record_batch({"x": [3]})
+    batches = [("train", train), ("eval", held_out), ("train", train.slice(1))]
+    cache = BatchCache(str(tmp_path))
+    assert list(cache.record(0, batches)) == batches
+    assert list(cache.play(0)) == batches
+    assert list(cache.record(1, [])) == list(cache.play(1)) == []

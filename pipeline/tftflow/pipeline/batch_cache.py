@@ -41,12 +41,12 @@ class BatchCache:
     def _writer(self, block: int) -> Generator[None, SplitBatch | None, None]:
         """Takes batches until None. It stands apart from `record`, so that only its own errors are swallowed."""
         with contextlib.suppress(OSError), storage.open_write(self._path(block)) as file:
-            stream = None
             while one := (yield):
                 split, batch = one
                 self._demand_room(batch.nbytes)
-                stream = stream or pa.ipc.new_stream(file, batch.schema)
+                stream = pa.ipc.new_stream(file, batch.schema)  # one each, as only some splits have a column of folds
                 stream.write_batch(batch, custom_metadata={"split": split})
+                stream.close()
 
     def _demand_room(self, size: int) -> None:
         """The output may need the same disk, so the rows take no more than they leave free."""
@@ -59,7 +59,7 @@ class BatchCache:
 
     def play(self, block: int) -> Iterator[SplitBatch]:
         with pa.OSFile(self._path(block)) as file:
-            if file.size():
+            while file.tell() < file.size():
                 reader = pa.ipc.open_stream(file, options=pa.ipc.IpcReadOptions(use_threads=False))
                 for batch, metadata in reader.iter_batches_with_custom_metadata():
                     yield metadata[b"split"].decode(), batch
