@@ -42,8 +42,10 @@ def flat_tensor(array: pa.Array, places: np.ndarray | None = None) -> tf.Tensor:
         starts, sizes = starts[places], sizes[places]
     elif array.null_count:
         sizes *= buffers.flags(array.is_valid())
+    kind = np.int32 if offsets[-1] - offsets[0] < 1 << 31 else np.int64  # TensorFlow copies these under the GIL
     # Cutting one string up inside TensorFlow is quicker than making bytes objects, and does not hold the GIL.
-    return tf.raw_ops.Substr(input=buffers.bytes_of(array).tobytes(), pos=starts, len=sizes)
+    text, pos, length = map(tf.constant, (buffers.bytes_of(array).tobytes(), starts.astype(kind), sizes.astype(kind)))
+    return tf.raw_ops.Substr(input=text, pos=pos, len=length)
 
 
 def flat_array(tensor: tf.Tensor) -> pa.Array:

@@ -70,13 +70,13 @@ def _tensor(array: pa.Array, spec: tf.TypeSpec) -> Any:
         tensor = flat_tensor(values)
         return tensor if len(shape) == 1 else tf.reshape(tensor, shape)
     if not splits:
-        kept = np.flatnonzero(buffers.flags(array.is_valid())) if array.null_count else np.arange(rows)
+        present = buffers.flags(array.is_valid())
         if isinstance(spec, tf.SparseTensorSpec) and spec.shape.as_list() == [None, None]:
-            indices = np.zeros((len(kept), 2), np.int64)
-            indices[:, 0] = kept
-            return tf.SparseTensor(indices, flat_tensor(array, kept if array.null_count else None), np.array([rows, 1]))
+            indices = tf.raw_ops.Where(condition=tf.constant(present[:, None]))  # a sixteenth of the bytes to copy
+            places = np.flatnonzero(present) if array.null_count else None
+            return tf.SparseTensor(indices, flat_tensor(array, places), np.array([rows, 1]))
         values = array.drop_null()
-        splits = [buffers.starts(np.bincount(kept, minlength=rows))]
+        splits = [buffers.starts(present)]
     if isinstance(spec, tf.RaggedTensorSpec):
         if spec.ragged_rank != len(splits) or spec.shape.rank != len(splits) + 1:
             return None
