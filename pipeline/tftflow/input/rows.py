@@ -52,13 +52,15 @@ class Rows:
         raise IndexError(row)
 
 
-def read_block(block: Block, read_spec: ReadSpec, selection: Selection, derive: Derive | None = None) -> Iterator[Rows]:
+def read_block(
+    block: Block, read_spec: ReadSpec, selection: Selection, derive: Derive | None = None, ahead: bool = True
+) -> Iterator[Rows]:
     """The block's rows in order, a few megabytes at a time. A file that cannot be read on raises JobFailure."""
     batches = _read(block, read_spec, _RowRouter(read_spec, selection, derive))
     # A gzip file cannot be shared among workers, but it can keep a second core busy.
     is_long_stream = any(part.file.compressed and part.file.size > limits.BATCH_BYTES for part in block.parts)
     try:
-        yield from streams.read_ahead(batches) if is_long_stream else batches
+        yield from streams.read_ahead(batches) if ahead and is_long_stream else batches
     except TftflowError as error:
         raise JobFailure.of(error.message) from None
 

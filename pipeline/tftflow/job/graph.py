@@ -55,6 +55,7 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
         BatchCache(storage.join(scratch, "rows")) if keeps_rows and BatchCache.pays_for(job_spec.source) else None,
         job_spec.derived,
         job_spec.unfetched,
+        execution.has_idle_cores([file.size for file in job_spec.source.files]),
     )
     limits = RowLimits(settings.input, plan.staging, job_spec.selection.analyze)
     spec = FitSpec(scan, limits, settings.label_columns, cache)

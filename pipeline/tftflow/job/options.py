@@ -63,6 +63,10 @@ class Execution:
     workers: int  # local ones
     block_bytes: int
 
+    def has_idle_cores(self, sizes: Sequence[int]) -> bool:
+        """If each of these files goes to one worker. With every core busy, more threads only compete for the GIL."""
+        return not self.is_local or max(sizes, default=0) * self.workers >= sum(sizes)
+
     @property
     def only_stages(self) -> bool:
         """Under the Flex launcher, running a pipeline only writes its graph for the service."""

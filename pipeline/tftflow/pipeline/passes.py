@@ -41,6 +41,7 @@ class PassSpec:
     cache: BatchCache | None = None
     derived: Derived = field(default_factory=Derived)
     unfetched: tuple[str, ...] = ()
+    reads_ahead: bool = True
     transform_fn: Shared = field(default_factory=Shared)
     _tables: Shared = field(default_factory=Shared)
 
@@ -79,7 +80,7 @@ class BlockPass:
     def _read(self, derived: Collection[str]) -> Iterator[SplitBatch]:
         spec = self._spec
         derive = functools.partial(spec.derived.added, derived, self._tables) if derived else None
-        for rows in read_block(self._block, spec.read_spec, spec.selection, derive):
+        for rows in read_block(self._block, spec.read_spec, spec.selection, derive, spec.reads_ahead):
             if self._account is not None and self._reject:
                 self._account.add(rows, spec)
                 self._reject(rows.bad)

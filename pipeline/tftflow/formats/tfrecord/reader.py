@@ -60,7 +60,7 @@ class ExampleInput(InputFormat):
 
     def read_part(self, part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
         path = part.file.path
-        pieces = streams.read_pieces(path, 2 * limits.BATCH_BYTES, part.start, part.end)
+        pieces = streams.read_pieces(path, 4 * limits.BATCH_BYTES, part.start, part.end)
         step = max(256, min(_MOST_RECORDS, 4_000_000 // len(read_spec.columns)))
         for found in frames.read_frames(pieces, path, part.start, part.first_line):
             records = found.checked_records(path)
