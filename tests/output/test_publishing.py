@@ -159,7 +159,7 @@ def test_a_file_system_without_hard_links_or_folder_locks(tmp_path):
 @pytest.fixture(scope="module")
 def bucket():
     # The emulator queues only a few connections, and one that it turns away waits a second.
-    with emulated_bucket() as root, mock.patch("tftflow.output.publishing._REMOTE_THREADS", 2):
+    with emulated_bucket() as root, mock.patch("tftflow.storage.THREADS", 2):
         yield root
 
 
