@@ -82,13 +82,11 @@ def relaxed_gc() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def tuned_for_passes() -> Iterator[None]:
-    """Collect rarely, since batches make no cycles. Hand the GIL over soon, since a worker needs it only in passing."""
-    thresholds, interval = gc.get_threshold(), sys.getswitchinterval()
-    gc.set_threshold(100_000)
+def quick_handovers() -> Iterator[None]:
+    """Hand the GIL over soon, since a worker needs it only between two calls of Arrow, NumPy or TensorFlow."""
+    interval = sys.getswitchinterval()
     sys.setswitchinterval(0.0005)
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
         sys.setswitchinterval(interval)

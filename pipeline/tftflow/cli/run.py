@@ -37,7 +37,7 @@ def run_request(request: Request, out: Terminal) -> Ending:
 
             job = stack.enter_context(prepared_job(plan, request.beam_args))
         try:
-            with out.watching(job.progress), process.quiet_workers(), process.tuned_for_passes():
+            with out.watching(job.progress), process.quiet_workers(), process.quick_handovers():
                 job.run()
             if job.execution.only_stages:
                 out.say("The job's graph is staged. Dataflow runs it from here.")
