@@ -24,3 +24,13 @@ def test_a_job_loads_no_keras_and_leaves_it_usable():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.startswith("[] ") and done.stdout.endswith("keras.src.optimizers.sgd\n"), done
+
+
+def test_a_job_of_simple_steps_does_not_import_tft(tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n1,a\n2,b\n")
+    script = (
+        "import sys; from tftflow.cli.main import main; status = main(['run', '--input=t.csv', '--output=out']);"
+        "print(status, 'tensorflow_transform' in sys.modules)"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.splitlines()[-1] == "0 False"

@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
-import tensorflow_transform as tft
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tftflow import storage
@@ -32,6 +31,8 @@ class Tf1TransformFn:
     batch_rows = TFT_ROWS
 
     def __init__(self, folder: str, read_spec: ReadSpec) -> None:
+        import tensorflow_transform as tft
+
         self._copy = tempfile.TemporaryDirectory(prefix="tftflow-")
         storage.copy_tree(storage.join(folder, TRANSFORM_FN), storage.join(self._copy.name, TRANSFORM_FN))
         layer = tft.TFTransformOutput(self._copy.name).transform_features_layer()

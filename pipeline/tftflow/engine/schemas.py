@@ -10,13 +10,11 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
-from tensorflow_transform.tf_metadata import schema_utils
 
 from tftflow import storage
-from tftflow.backend.parse_spec import parse_spec
 from tftflow.output.layout import ASSET_MAP, SCHEMA_FILE
 from tftflow.output.manifest import Feature
-from tftflow.output.stored import stored_columns
+from tftflow.output.stored import stored_columns, stored_schema
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,8 @@ def features_in(
     schema: schema_pb2.Schema, sources: Mapping[str, Collection[str]], labels: Collection[str]
 ) -> dict[str, Feature]:
     """The outputs of a graph that TFT saved."""
+    from tensorflow_transform.tf_metadata import schema_utils
+
     parsed = schema_utils.schema_as_feature_spec(schema)
     domains = {feature.name: feature.int_domain for feature in schema.feature if feature.int_domain.is_categorical}
     features = {}
@@ -79,8 +79,7 @@ def _type_spec(feature: Any) -> tf.TypeSpec:
 def schema_of(features: Mapping[str, Feature], details: schema_pb2.Schema | None = None) -> schema_pb2.Schema:
     """The schema of these features, with whatever else ``details`` says of them."""
     stored = {name: stored_columns(name, each) for name, each in features.items()}
-    specs = {name: parse_spec(stored[name], each.tensor, each.shape) for name, each in features.items()}
-    schema = schema_utils.schema_from_feature_spec(specs)
+    schema = stored_schema(features)
     if details is not None:
         known = {feature.name: feature for feature in details.feature}
         kept = {column.name for name, each in features.items() if each.role == "keep" for column in stored[name]}
