@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tftflow.backend.tensors import to_tensors
+from tftflow.backend.tensors import to_arrow, to_tensors
 from tftflow.backend.transform_fn import TransformFn
+from tftflow.coding import with_coded_text
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.config.settings import Settings
 from tftflow.engine import fitting
+from tftflow.engine.applying import Applier, Findings
 from tftflow.engine.saving import save_transform_fn
 from tftflow.engine.schemas import GraphInfo
 from tftflow.input.chance import FOLD
@@ -56,10 +58,20 @@ class Fitted:
         columns = [column for column in self.read_spec.columns if column.name in (data or self.data)]
         batch = _batch(columns, data or self.data)
         outputs = self.graph.apply(to_tensors(batch, self.read_spec, self.graph.input_specs))
+        if len(batch) and outputs.keys() == self.info.features.keys():
+            self._check_last_pass(batch, outputs)
         outputs = {
             name: tf.RaggedTensor.from_sparse(t) if isinstance(t, tf.SparseTensor) else t for name, t in outputs.items()
         }
         return {name: t.to_list() if isinstance(t, tf.RaggedTensor) else t.numpy() for name, t in outputs.items()}
+
+    def _check_last_pass(self, batch, served):
+        """A job computes some features once for each token, and must still write what serving gives."""
+        written = Applier(self.graph, self.info, self.read_spec, ()).apply(with_coded_text(batch), Findings())
+        written = pa.Table.from_batches(written)
+        expected = to_arrow(served, len(batch), {feature.name for feature in self.info.schema.sparse_feature})
+        for name in expected.schema.names:
+            assert repr(written[name].to_pylist()) == repr(expected[name].to_pylist()), name
 
     def cardinality(self, name="y"):
         return self.info.features[name].cardinality
@@ -82,6 +94,7 @@ def fit(features, data, types=(), batches=4, labels=(), folds=None, **config):
     batch = derived.added(derived.columns, Tables(), _batch(read_spec.columns, data))
     batch = batch if folds is None else batch.append_column(FOLD, pa.array(folds, pa.int64()))
     parts = [batch.slice(rows[0], len(rows)) for rows in np.array_split(np.arange(len(batch)), batches) if len(rows)]
+    parts[::2] = map(with_coded_text, parts[::2])  # as in a job; a preview has plain text
     fitted = FittedRecipe.model_validate_json(fitting.fit(recipe, lambda: parts).model_dump_json())
     with tempfile.TemporaryDirectory() as folder:
         info = save_transform_fn(fitted, read_spec, folder)

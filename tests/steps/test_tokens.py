@@ -3,7 +3,6 @@
 from collections import Counter
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import tensorflow as tf
 from hypothesis import given, settings
@@ -12,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from recipes import chain, fit, transformed
 from tftflow.errors import TftflowError
-from tftflow.summaries.recent_counts import recent_counts
 
 VOCABULARY = "compute_and_apply_vocabulary"
 WORDS = ["b", "a", None, "c", "a", "b", "a"]
@@ -129,12 +127,3 @@ def test_decode_image():
     pixels = np.random.default_rng(0).integers(0, 256, (4, 4, 3), np.uint8)
     actual = transformed([{"decode_image": {"height": 2, "width": 2}}], [tf.io.encode_png(pixels).numpy(), None])
     assert_allclose(actual, [pixels.reshape(2, 2, 2, 2, 3).mean((1, 3)) / 255, np.zeros((2, 2, 3))], atol=1e-6)
-
-
-def test_counts_that_the_statistics_leave_serve_the_same_rows_and_no_others():
-    column = pa.array(["a", "b", "a", "c", "c", "c"])
-    left = recent_counts.count(column[:3])
-    for other in (column, column[3:], column[:2], pa.array(["x", "y", "y"])):
-        found = {one["values"]: one["counts"] for one in recent_counts.take(other).to_pylist()}
-        assert found == Counter(other.to_pylist())
-    assert recent_counts.take(column[:3]) is left

@@ -42,7 +42,7 @@ def tensor_specs(read_spec: ReadSpec) -> dict[str, tf.TypeSpec]:
 def to_tensors(batch: pa.RecordBatch, read_spec: ReadSpec, specs: Mapping[str, tf.TypeSpec]) -> dict[str, Any]:
     """The tensors in ``specs`` that the raw batch has the columns for."""
     present, batch = set(batch.schema.names), without_unused_gaps(batch, read_spec)
-    tensors = {name: _tensor(batch.column(name), spec) for name, spec in specs.items() if name in present}
+    tensors = {name: column_tensor(batch.column(name), spec) for name, spec in specs.items() if name in present}
     others = [name for name in specs if tensors.get(name) is None]
     if others and read_spec.schema is not None:
         # A schema can build a tensor from several columns. tfx-bsl knows how.
@@ -59,7 +59,8 @@ def to_tensors(batch: pa.RecordBatch, read_spec: ReadSpec, specs: Mapping[str, t
     return tensors
 
 
-def _tensor(array: pa.Array, spec: tf.TypeSpec) -> Any:
+def column_tensor(array: pa.Array, spec: tf.TypeSpec) -> Any:
+    """None if the column alone does not fit the spec."""
     rows = len(array)
     levels, values = buffers.unnest(array)
     splits = [buffers.starts(lengths) for lengths in levels]
@@ -94,18 +95,22 @@ def to_arrow(outputs: Mapping[str, Any], rows: int, indexed: Collection[str] = (
     """A transformed batch. ``indexed`` names the 2-D sparse outputs whose indices are stored too."""
     columns: dict[str, pa.Array] = {}
     for name, tensor in outputs.items():
-        if isinstance(tensor, tf.SparseTensor):
-            _check_rows(name, int(tensor.dense_shape.numpy()[0]), rows)
-            columns |= _sparse_columns(name, tensor, rows, name in indexed)
-        elif isinstance(tensor, tf.RaggedTensor):
-            _check_rows(name, int(tensor.nrows()), rows)
-            columns |= ragged_columns(name, flat_array(tensor.flat_values), *_ragged_layout(tensor))
-        else:
-            shape = tensor.shape.as_list()
-            _check_rows(name, shape[0] if shape else 1, rows)
-            values = flat_array(tensor)
-            columns[name] = values if len(shape) == 1 else _lists(np.arange(rows + 1) * int(np.prod(shape[1:])), values)
+        columns |= output_columns(name, tensor, rows, name in indexed)
     return pa.RecordBatch.from_pydict(columns)
+
+
+def output_columns(name: str, tensor: Any, rows: int, indexed: bool) -> dict[str, pa.Array]:
+    """The columns that store one output."""
+    if isinstance(tensor, tf.SparseTensor):
+        _check_rows(name, int(tensor.dense_shape.numpy()[0]), rows)
+        return _sparse_columns(name, tensor, rows, indexed)
+    if isinstance(tensor, tf.RaggedTensor):
+        _check_rows(name, int(tensor.nrows()), rows)
+        return ragged_columns(name, flat_array(tensor.flat_values), *_ragged_layout(tensor))
+    shape = tensor.shape.as_list()
+    _check_rows(name, shape[0] if shape else 1, rows)
+    values = flat_array(tensor)
+    return {name: values if len(shape) == 1 else _lists(np.arange(rows + 1) * int(np.prod(shape[1:])), values)}
 
 
 def _check_rows(name: str, found: int, rows: int) -> None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow import buffers
+from tftflow.coding import decoded
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.columns.schema import Representation, leaf_features, raw_schema, representations, source_paths
 
@@ -55,7 +56,9 @@ def without_unused_gaps(batch: pa.RecordBatch, read_spec: ReadSpec) -> pa.Record
         if (index := batch.schema.get_field_index(column.name)) >= 0 and batch[index].null_count:
             value = b"0" if column.type == "string" else 0
             blank = pa.scalar([value] * column.size if column.shape else value)
-            batch = batch.set_column(index, column.name, pc.coalesce(batch[index], blank.cast(column.arrow_type)))
+            batch = batch.set_column(
+                index, column.name, pc.coalesce(decoded(batch[index]), blank.cast(column.arrow_type))
+            )
     return batch
 
 
@@ -67,5 +70,5 @@ def _parents(read_spec: ReadSpec) -> Mapping[str, str]:
 
 def _as_lists(array: pa.Array) -> pa.Array:
     """Built anew, since the adapter refuses slices and reads a list's values without regard to its offsets."""
-    levels, values = buffers.unnest(array)
+    levels, values = buffers.unnest(decoded(array))
     return buffers.renest(levels, pa.concat_arrays([values]) if values.offset else values)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,10 +12,12 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from tftflow.backend.tensors import ragged_columns, to_arrow, to_tensors
+from tftflow.backend.tensors import column_tensor, output_columns, ragged_columns, to_tensors
 from tftflow.buffers import slices, starts, unnest
+from tftflow.coding import Distinct, decoded, is_coded
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.engine.marks import count_marks
+from tftflow.engine.per_token import per_token_inputs
 from tftflow.engine.schemas import GraphInfo
 from tftflow.input.chance import FOLD, WEIGHT, visible
 from tftflow.steps import Step
@@ -56,31 +58,53 @@ class Applier:
         else:
             self._rows = min(self._rows, transform_fn.batch_rows)
         self._vocabulary_sizes = _vocabulary_sizes(fit)
+        self._per_token = per_token_inputs(transform_fn, fit)
 
     def apply(self, batch: pa.RecordBatch, found: Findings) -> Iterator[pa.RecordBatch]:
         for raw in slices(batch, self._rows):
             try:
-                tensors = to_tensors(raw, self._read_spec, self._specs)
+                tensors, tokens = self._inputs(raw)
                 outputs = self._transform_fn.apply(tensors) if self._fit.features else {}
                 if FOLD in raw.schema.names and hasattr(self._transform_fn.module, "out_of_fold"):
                     outputs |= self._out_of_fold(tensors | {FOLD: tf.constant(raw[FOLD].to_numpy())})
             except tf.errors.OpError as error:
                 error.add_note(self._culprit(raw))
                 raise
-            result = to_arrow({name: outputs[name] for name in self._fit.features}, raw.num_rows, self._indexed)
-            self._count_unseen(raw, result, found)
+            columns = self._stored(outputs, raw.num_rows, tokens)
+            self._count_unseen(raw, columns, found)
             for mark, rows in count_marks(getattr(self._transform_fn, "module", None), self._fit, tensors):
                 found.marks[mark] += rows
-            columns = dict(zip(result.schema.names, result.columns, strict=True))
             for name in self._keep:
                 found.gaps[name] += raw[name].null_count
                 levels, values = unnest(raw[name])
                 splits = [starts(lengths) for lengths in levels]
-                columns |= ragged_columns(name, values, splits) if len(splits) > 1 else {name: raw[name]}
+                columns |= ragged_columns(name, values, splits) if len(splits) > 1 else {name: decoded(raw[name])}
             columns |= {
                 name: raw[hidden] for hidden, name in self._drawn.items() if name and hidden in raw.schema.names
             }
             yield pa.RecordBatch.from_pydict(columns)
+
+    def _inputs(self, raw: pa.RecordBatch) -> tuple[dict[str, Any], dict[str, Distinct]]:
+        """The graph's inputs, and the tokens of each feature that it will compute once for each token."""
+        per_token: dict[str, Any] = {}
+        tokens: dict[str, Distinct] = {}
+        for name in self._per_token.keys() & set(raw.schema.names):
+            if is_coded(raw[name]):
+                distinct = Distinct.of(raw[name])
+                if (tensor := column_tensor(distinct.values, self._specs[name])) is not None:
+                    per_token[name] = tensor
+                    tokens |= dict.fromkeys(self._per_token[name], distinct)
+        by_row = {name: spec for name, spec in self._specs.items() if name not in per_token}
+        # These come first, since the stand-ins for absent inputs get as many rows as the first input has.
+        return to_tensors(raw, self._read_spec, by_row) | per_token, tokens
+
+    def _stored(self, outputs: Mapping[str, Any], rows: int, tokens: Mapping[str, Distinct]) -> dict[str, pa.Array]:
+        columns: dict[str, pa.Array] = {}
+        for name in self._fit.features:
+            distinct = tokens.get(name)
+            own = output_columns(name, outputs[name], len(distinct.values) if distinct else rows, name in self._indexed)
+            columns |= {key: array.take(distinct.codes) for key, array in own.items()} if distinct else own
+        return columns
 
     def _out_of_fold(self, tensors: dict[str, Any]) -> Any:
         function = self._transform_fn.module.out_of_fold
@@ -98,7 +122,7 @@ class Applier:
         cells = ", ".join(f"{name}={value!r:.60}" for name, value in visible(raw).to_pylist()[0].items())
         return f"The row: {cells:.600}"
 
-    def _count_unseen(self, raw: pa.RecordBatch, result: pa.RecordBatch, found: Findings) -> None:
+    def _count_unseen(self, raw: pa.RecordBatch, result: Mapping[str, pa.Array], found: Findings) -> None:
         for name, size in self._vocabulary_sizes.items():
             feature = self._fit.features[name]
             ids = unnest(result[name])[1].to_numpy()

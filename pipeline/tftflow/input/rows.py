@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tftflow import buffers
+from tftflow.coding import with_coded_text
 from tftflow.columns import conversion, limits
 from tftflow.columns.parsed import BadRow, Fault, Parsed
 from tftflow.columns.read_spec import InputFile, ReadSpec
@@ -42,6 +44,11 @@ class Rows:
     warnings: list[str] = field(default_factory=list)
     gaps: Counter[str] = field(default_factory=Counter)  # missing values that were taken out of lists, by column
     origins: dict[str, list[tuple[str, np.ndarray]]] = field(default_factory=dict)  # by split: files and their lines
+
+    @functools.cached_property
+    def coded(self) -> dict[str, pa.RecordBatch]:
+        """The splits as a pass hands them on."""
+        return {split: with_coded_text(batch) for split, batch in self.splits.items()}
 
     def origin(self, split: str, row: int) -> tuple[str, int]:
         """The file and the line of one row of a split's batch."""

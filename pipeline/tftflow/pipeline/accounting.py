@@ -73,7 +73,7 @@ class RowAccount:
         part = RowAccount(rows.read, len(rows.bad), rows.filtered, gaps=rows.gaps, warnings=set(rows.warnings))
         part.failures = spec.checks.failures(rows)
         part.bad_rows = [{**row, "raw": row["raw"][:_SAMPLE_CHARACTERS]} for row in bad]
-        for split, batch in rows.splits.items():
+        for split, batch in rows.coded.items():
             part.rows[split] = sampled(batch).num_rows
             part.thinned += batch.num_rows - part.rows[split]
             for name in spec.derived.lookups:

@@ -86,7 +86,7 @@ class BlockPass:
                 self._reject(rows.bad)
                 for place, counts in (pair for batch in rows.splits.values() for pair in spec.checks.keys(batch)):
                     self._keys.add(place, counts)
-            yield from rows.splits.items()
+            yield from rows.coded.items()
             spec.progress.report(self._label, rows.read)
 
     def to_analyze(self) -> Iterator[pa.RecordBatch]:

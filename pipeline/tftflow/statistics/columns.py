@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from tensorflow_metadata.proto.v0 import statistics_pb2
 
 from tftflow import buffers
+from tftflow.coding import Distinct
 from tftflow.summaries.base import Sample
 from tftflow.summaries.distinct import DISTINCT_HASHES, DistinctNumbers, TopValues
 from tftflow.summaries.moments import Moments
 from tftflow.summaries.ranks import Histogram, Ranks
-from tftflow.summaries.recent_counts import recent_counts
 
 QUANTILES = 100
 RANK_POINTS = 1024
@@ -121,10 +121,9 @@ class StringSketch:
         self._bytes = 0
 
     def add(self, array: pa.Array) -> None:
-        counted = recent_counts.count(array)
-        if array.null_count:  # cheaper here than on the whole column
-            counted = counted.filter(counted.field(0).is_valid())
-        values, counts = counted.field(0).cast(pa.large_binary()), counted.field(1).to_numpy()
+        values, counts, _ = Distinct.of(array)
+        present = len(values) - values.null_count
+        values, counts = values[:present].cast(pa.large_binary()), counts[:present]
         self._distinct.AddValues(values)
         self._top.add(values, counts)
         self._count += len(array) - array.null_count

@@ -8,11 +8,11 @@ import pyarrow as pa
 from tensorflow_metadata.proto.v0 import statistics_pb2
 
 from tftflow.statistics.columns import ColumnSketch
-from tftflow.summaries.recent_counts import recent_counts
 
 # Every column costs some Python calls whatever its length, so short batches wait and are summarised together.
 _WAITING_BYTES = 16 << 20
 _WAITING_BATCHES = 256
+_LONG_ROWS = 30_000
 
 
 class TableSketch:
@@ -31,7 +31,11 @@ class TableSketch:
         self._rows += batch.num_rows
         self._waiting.append(batch)
         self._waiting_bytes += batch.get_total_buffer_size()
-        if self._waiting_bytes >= _WAITING_BYTES or len(self._waiting) >= _WAITING_BATCHES:
+        if (
+            batch.num_rows >= _LONG_ROWS
+            or self._waiting_bytes >= _WAITING_BYTES
+            or len(self._waiting) >= _WAITING_BATCHES
+        ):
             self._summarise()
 
     def merge(self, other: TableSketch) -> TableSketch:
@@ -63,7 +67,6 @@ class TableSketch:
     def _summarise(self) -> None:
         if not self._waiting:
             return
-        recent_counts.forget()
         table = pa.Table.from_batches(self._waiting)
         self._waiting, self._waiting_bytes = [], 0
         for name, column in zip(table.column_names, table.columns, strict=True):

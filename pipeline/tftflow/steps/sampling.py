@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from tftflow.coding import decoded
 from tftflow.steps.values import Values
 from tftflow.summaries.base import Sample
 from tftflow.summaries.tokens import Counts, as_tokens
@@ -40,7 +41,7 @@ def sample_of(x: Values, keys: Values | None, weights: Values | None, elementwis
 
 def count_tokens(x: Values, labels: Values | None, weights: Values | None) -> Counts:
     if isinstance(x.values, pa.Array) and labels is None and weights is None:
-        return Counts.of(x.values).present()  # raw text: its gaps are quicker to drop once they are counted
+        return Counts.of_raw_text(x.values)
     sample, label_totals = sample_of(x, labels, weights), None
     if labels is not None:
         # An empty list is an observation that the row has no such token; a missing scalar is no observation.
@@ -56,5 +57,5 @@ def _mask(x: Values) -> np.ndarray:
 
 def _flat(x: Values) -> Any:
     if isinstance(x.values, pa.Array | np.ndarray):
-        return x.values if isinstance(x.values, pa.Array) else x.values.ravel()
+        return decoded(x.values) if isinstance(x.values, pa.Array) else x.values.ravel()
     return flat_array(x.values) if x.values.dtype.name == "string" else x.values.numpy().ravel()

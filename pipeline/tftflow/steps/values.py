@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow import buffers
+from tftflow.coding import codes_of, is_coded
 from tftflow.tensors import flat_array, flat_tensor, tf
 from tftflow.types import Kind
 
@@ -78,7 +79,7 @@ class Values:
             flat, splits = flat.take(pa.array(np.cumsum(~absent) - 1, mask=absent)), []
         shape = (-1,) if splits else (-1, *(size or 0 for size in kind.shape))
         if kind.type == "string":
-            values, present = flat, pc.binary_length(flat).fill_null(0).to_numpy().reshape(shape) > 0
+            values, present = flat, _has_text(flat).reshape(shape)
         else:
             present = flat.is_valid().to_numpy(zero_copy_only=False).reshape(shape)
             values = (flat.fill_null(0) if flat.null_count else flat).to_numpy().reshape(shape)
@@ -208,6 +209,12 @@ def both(first: Any, second: Any) -> Any:
     if first is None or second is None:
         return second if first is None else first
     return tf.raw_ops.LogicalAnd(x=first, y=second)
+
+
+def _has_text(cells: pa.Array) -> np.ndarray:
+    if is_coded(cells):
+        return np.append(_has_text(cells.dictionary), False)[codes_of(cells)]
+    return np.asarray(pc.binary_length(cells).fill_null(0).to_numpy() > 0)
 
 
 def _without_gaps(lists: Values) -> Values:

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow import buffers
+from tftflow.coding import Distinct
 from tftflow.summaries.base import encode
-from tftflow.summaries.recent_counts import recent_counts
 from tftflow.tensors import flat_tensor, tf
 
 
@@ -43,8 +43,8 @@ class Counts:
         label_totals: Counts | None = None,
     ) -> Counts:
         if weights is None and labels is None:
-            distinct, counts = recent_counts.take(tokens).flatten()
-            return cls(distinct, counts.to_numpy().astype(np.float64))
+            found = Distinct.of(tokens)
+            return cls(found.values, found.counts.astype(np.float64))
         distinct, codes = encode(tokens)
         if labels is not None:
             names, label_codes = encode(labels)
@@ -62,10 +62,12 @@ class Counts:
             cls.combine(totals) if totals else None,
         )
 
-    def present(self) -> Counts:
-        """Plain counts, without the null and the empty token."""
-        kept = pc.binary_length(self.tokens).fill_null(0).to_numpy() > 0
-        return Counts(self.tokens.filter(kept), self.weights[kept])
+    @classmethod
+    def of_raw_text(cls, column: pa.Array) -> Counts:
+        """Without the null and the empty token, which are quicker to drop once they are counted."""
+        counts = cls.of(column)
+        kept = pc.binary_length(counts.tokens).fill_null(0).to_numpy() > 0
+        return cls(counts.tokens.filter(kept), counts.weights[kept])
 
     def shards(self, count: int) -> Iterator[tuple[int, Counts]]:
         """Shard 0 always comes, so that a column without any token still gets its empty vocabulary."""

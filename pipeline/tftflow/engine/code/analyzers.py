@@ -120,7 +120,7 @@ class Analyzer:
 
     def count(self, column: pa.Array) -> TokenCounts:
         """What `summarize` would give, from one batch of its `counted_input`."""
-        return TokenCounts(self._spec, Counts.of(column).present())
+        return TokenCounts(self._spec, Counts.of_raw_text(column))
 
     def summarize(self, tensors: Sequence[tf.Tensor]) -> Any:
         """From one batch's values of `tensors`."""
