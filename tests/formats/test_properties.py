@@ -155,3 +155,12 @@ def test_damaged_bytes_raise_only_our_errors(folder, kind, rounds=120):
         except (TftflowError, JobFailure):
             noticed += 1
     assert noticed > rounds / 4
+
+
+@pytest.mark.parametrize("size", [0, 1, 123, 124, 125, 126, 127, 128])
+def test_our_example_decoder_at_the_longest_one_byte_lengths(size):
+    records = [
+        example(s=[b"x" * size], n=[1] * size, f=[0.5] * (size // 4 or 1)),
+        example(s=[b"y"], n=[2], f=[1.5]),
+    ] * 20
+    assert _as_lists(wire.decode_examples(records)) == _by_tfx_bsl(records)

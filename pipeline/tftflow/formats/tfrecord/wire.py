@@ -45,6 +45,7 @@ class _Wire:
     def __init__(self, data: bytes) -> None:
         self.data = pa.py_buffer(data)
         self.bytes = np.frombuffer(data, np.uint8)
+        self._words = np.ndarray((len(data) - 3,), "<u4", data, strides=(1,))  # the one that starts at each byte
 
     def field(self, positions: np.ndarray, tag: int) -> Spans:
         """The content of the field that starts at each position."""
@@ -73,6 +74,14 @@ class _Wire:
         starts[filled] = self.only_field(messages.only(filled), tag).starts
         return Spans(starts, messages.ends)
 
+    def short_value(self, features: Spans, kind: int) -> Spans | None:
+        """If each feature is one short string or one short run of packed numbers, those. Their headers are one word."""
+        sizes = features.ends - features.starts
+        if sizes.min() < 4 or sizes.max() > 129:
+            return None
+        headers = (sizes - 4).astype(np.uint32) * 0x01000100 + (kind | 2 << 8 | _FIRST << 16)
+        return Spans(features.starts + 4, features.ends) if (self._words[features.starts] == headers).all() else None
+
     def repeated(self, messages: Spans) -> Iterator[tuple[np.ndarray, Spans]]:
         """The first item of each message that has one, then the second, and so on, with the messages' numbers."""
         owners = np.flatnonzero(messages.ends > messages.starts)
@@ -97,7 +106,8 @@ class _Wire:
 
 def decode_examples(records: Sequence[bytes]) -> dict[str, pa.Array]:
     """A list column for each feature, null where a record lacks it or gives it no type."""
-    wire = _Wire(b"".join([*records, b"\0"]))
+    wire = _Wire(b"".join([*records, bytes(4)]))
+    _require(len(wire.bytes) < 1 << 31)
     edges = buffers.starts(np.fromiter(map(len, records), np.int64, len(records)))
     rows, names, features = [], [], []
     for owners, entries in wire.repeated(wire.only_field(Spans(edges[:-1], edges[1:]), _FIRST)):
@@ -106,37 +116,38 @@ def decode_examples(records: Sequence[bytes]) -> dict[str, pa.Array]:
         _require((feature.ends == entries.ends).all())
         rows.append(owners)
         names.append(wire.gather(name))
-        features.append(feature)
+        features.append(feature.starts << 32 | feature.ends)
     _require(rows)
     keys = pa.concat_arrays(names).dictionary_encode()
     _require(len(keys.dictionary) * len(records) <= _MOST_SLOTS)
     slots = keys.indices.to_numpy().astype(np.int64) * len(records) + np.concatenate(rows)
-    starts, ends = np.zeros((2, len(keys.dictionary), len(records)), np.int64)
-    starts.put(slots, np.concatenate([one.starts for one in features]))
-    ends.put(slots, np.concatenate([one.ends for one in features]))
-    _require(np.count_nonzero(starts) == len(slots))  # no record has a name twice
+    spans = np.zeros((len(keys.dictionary), len(records)), np.int64)  # start and end in one, since scattering is slow
+    spans.put(slots, np.concatenate(features))
+    _require(np.count_nonzero(spans) == len(slots))  # no record has a name twice
     _require(buffers.bytes_of(keys.dictionary).all())  # tfx-bsl ends a name at a NUL, and the two must agree
     try:
         columns = keys.dictionary.cast(pa.large_string()).to_pylist()
     except pa.ArrowInvalid:
         raise Unusual from None
-    return {name: _column(wire, Spans(starts[key], ends[key])) for key, name in enumerate(columns)}
+    return {name: _column(wire, Spans(row >> 32, row & 0xFFFFFFFF)) for name, row in zip(columns, spans, strict=True)}
 
 
 def _column(wire: _Wire, features: Spans) -> pa.Array:
     typed = features.ends > features.starts
     if not typed.any():
         return pa.nulls(len(typed))
-    features = features.only(typed)
+    owners = np.flatnonzero(typed)
+    features = features.only(owners)
     kind = int(wire.bytes[features.starts[0]])
     _require(kind in (_BYTES, _FLOATS, _INTS))
-    lists = wire.only_field(features, kind)
+    short = wire.short_value(features, kind)
     if kind == _BYTES:
-        counts, values = _strings(wire, lists)
+        counts, values = (1, wire.gather(short)) if short else _strings(wire, wire.only_field(features, kind))
     else:
-        counts, values = (_floats if kind == _FLOATS else _ints)(wire.gather(wire.only_field(lists, _FIRST)))
+        packed = short or wire.only_field(wire.only_field(features, kind), _FIRST)
+        counts, values = (_floats if kind == _FLOATS else _ints)(wire.gather(packed))
     lengths = np.zeros(len(typed), np.int64)
-    lengths[typed] = counts
+    lengths[owners] = counts
     return pa.LargeListArray.from_arrays(pa.array(buffers.starts(lengths)), values, mask=pa.array(~typed))
 
 
