@@ -7,7 +7,9 @@ import json
 import shlex
 import shutil
 import subprocess
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from benchmarks import flights, outputs, processes
@@ -42,13 +44,26 @@ class Measurement:
     output_bytes: int
     check: Verdict | None
     own_seconds: float = 0  # of the part that a probe times itself
+    rounds: Sequence[float] = ()  # the seconds of every run that this one stands for
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.usage.status or (self.check and not self.check.passed))
+
+
+def typical(runs: Sequence[Measurement]) -> Measurement:
+    """The run of the median time, unless one has failed."""
+    ordered = sorted(runs, key=lambda run: run.usage.seconds)
+    chosen = next((run for run in runs if run.failed), ordered[len(runs) // 2])
+    return replace(chosen, rounds=[run.usage.seconds for run in ordered])
 
 
 class Results:
-    """A folder with each case's output, log and measurement."""
+    """A folder with each case's latest output and log, and the typical one of the runs that were made together."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._runs: dict[str, list[Measurement]] = defaultdict(list)
         folder.mkdir(parents=True, exist_ok=True)
 
     def log(self, name: str) -> Path:
@@ -69,7 +84,8 @@ class Results:
         check = case.check(output) if case.check and usage.status == 0 else None
         own = outputs.own_timing(output)[0] if (output / "seconds").exists() else 0
         measurement = Measurement(started, _commit(), shlex.join(command), case.rows, cores, usage, size, check, own)
-        record.write_text(json.dumps(asdict(measurement), indent=1))
+        self._runs[case.name].append(measurement)
+        record.write_text(json.dumps(asdict(typical(self._runs[case.name])), indent=1))
         return measurement
 
     def read(self, case: Case) -> Measurement | None:

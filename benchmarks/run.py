@@ -23,6 +23,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default all: {names}")
     parser.add_argument("--table", action="store_true", help="run nothing; print the results that are there")
     parser.add_argument("--prepare", action="store_true", help="run nothing; make the cases' input")
+    parser.add_argument("--rounds", type=int, default=1, help="run the cases in turn so often, and give the medians")
     parser.add_argument("--rows", type=int, default=FULL_ROWS, help="`large` has 10 times as many, `tokens` 20 times")
     parser.add_argument("--mltransform_rows", type=int, default=20_000)
     parser.add_argument("--work", type=Path, default=ROOT / "out" / "bench", help="for data, outputs and results")
@@ -41,6 +42,8 @@ def main(argv: Sequence[str]) -> int:
         parser.error(f"no case is called {', '.join(unknown)}. Choose from: {', '.join(cases)}")
     if min(options.rows, options.mltransform_rows) < 1000:
         parser.error("give at least 1000 rows, so that every vocabulary has tokens")
+    if options.rounds < 1:
+        parser.error("give at least one round")
     results = Results(work / f"rows-{options.rows}")
     chosen = [] if options.table else [cases[name] for name in options.cases or cases]
     for case in chosen:
@@ -48,7 +51,7 @@ def main(argv: Sequence[str]) -> int:
     if options.prepare:
         return 0
     compileall.compile_dir(ROOT / "pipeline", quiet=1)  # as pip has done for every other package
-    for case in chosen:
+    for case in chosen * options.rounds:  # in turn, so that a slow spell of the machine meets all of them
         _run(case, results)
 
     measured = {name: found for name, case in cases.items() if (found := results.read(case))}

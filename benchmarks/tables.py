@@ -73,7 +73,7 @@ def render(cases: Mapping[str, Case], measured: Mapping[str, Measurement], check
         [
             _machine(measured.values()),
             _table(
-                ("Case", "What", "Rows", "Cores", "Seconds", "CPU seconds", "Peak GB", "Output MB"),
+                ("Case", "What", "Rows", "Cores", "Seconds", "Range", "CPU seconds", "Peak GB", "Output MB"),
                 (_case_cells(cases[name], measurement) for name, measurement in measured.items()),
             ),
             _table(("Ratio", "Measured", "Target", "Result"), (target.cells(finished) for target in targets)),
@@ -101,9 +101,11 @@ def _case_cells(case: Case, measurement: Measurement) -> list[str]:
     usage = measurement.usage
     cells = [f"`{case.name}`", case.title, f"{case.rows:,}" if case.rows else "", str(measurement.cores)]
     if usage.status:
-        return [*cells, f"**failed** with status {usage.status}", "", "", ""]
+        return [*cells, f"**failed** with status {usage.status}", "", "", "", ""]
     size = f"{measurement.output_bytes / 1e6:,.1f}" if measurement.output_bytes else ""
-    return [*cells, f"{usage.seconds:,.1f}", f"{usage.cpu_seconds:,.1f}", f"{_gigabytes(measurement):.2f}", size]
+    rounds = measurement.rounds
+    cells += [f"{usage.seconds:,.1f}", f"{min(rounds):,.1f} to {max(rounds):,.1f}" if len(rounds) > 1 else ""]
+    return [*cells, f"{usage.cpu_seconds:,.1f}", f"{_gigabytes(measurement):.2f}", size]
 
 
 def _machine(measurements: Iterable[Measurement]) -> str:

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from benchmarks import datasets, outputs, processes, tables
-from benchmarks.measurements import Measurement
+from benchmarks.measurements import Measurement, typical
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="the benchmarks need Linux")
 
@@ -58,6 +58,17 @@ def test_a_process_is_pinned_and_its_children_are_counted(tmp_path):
     assert usage.peak_bytes > 200_000_000
 
 
+def took(seconds, status=0, check=None):
+    return Measurement("", "", "", 1, 1, processes.Usage(status, seconds, 0, 0), 0, check)
+
+
+def test_rounds_give_their_median_and_hide_no_failure():
+    found = typical([took(30), took(11), took(12)])
+    assert (found.usage.seconds, found.rounds, found.failed) == (12, [11, 12, 30], False)
+    for failure in (took(1, status=1), took(99, check=outputs.Verdict(False, "a row is lost"))):
+        assert typical([took(10), failure, took(12)]).failed
+
+
 @pytest.mark.parametrize(
     ("goal", "result"),
     [
@@ -68,8 +79,5 @@ def test_a_process_is_pinned_and_its_children_are_counted(tmp_path):
     ],
 )
 def test_a_ratio_is_judged_against_its_target(goal, result):
-    def took(seconds):
-        return Measurement("", "", "", 1, 1, processes.Usage(0, seconds, 0, 0), 0, None)
-
     cells = tables.Target("", ("slow", "fast"), **goal).cells({"slow": took(100), "fast": took(20)})
     assert (cells[1], cells[3]) == ("5.00×", result)
