@@ -312,7 +312,8 @@ def test_a_tensorflow_1_graph_is_applied_too(folder):
 @pytest.mark.parametrize(
     ("function", "rows"),
     [
-        (lambda x, key: tf.one_hot(x, 200), 32_768),
+        (lambda x, key: x + 1, 131_072),
+        (lambda x, key: tf.one_hot(x, 256), 32_768),
         (lambda x, key: tf.reduce_sum(tf.one_hot(x, 5000), 1), 8192),
         (lambda x, key: tf.strings.bytes_split(key).to_tensor(), 8192),
         (lambda x, key: tf.map_fn(tf.square, x), 8192),

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
+
 import tensorflow as tf
 
 TFT_ROWS = 1000  # stock TFT's own number
 _USUAL_ROWS = 8192
-_NARROW_ROWS = 32_768
-_NARROW_VALUES = 256  # in a row of any one tensor
+_MOST_ROWS = 131_072
+_MOST_VALUES = 1 << 23  # in any one tensor whose width is known
 
 
 def batch_rows(graph: tf.Graph) -> int:
     operations = graph.get_operations()
     if any(map(_may_search_keys, operations)):
         return TFT_ROWS
-    return _NARROW_ROWS if all(map(_is_narrow, operations)) else _USUAL_ROWS
+    return max(_USUAL_ROWS, min(_MOST_ROWS, int(_MOST_VALUES // max([1, *map(_row_values, operations)]))))
 
 
 def _may_search_keys(operation: tf.Operation) -> bool:
@@ -22,8 +24,9 @@ def _may_search_keys(operation: tf.Operation) -> bool:
     return operation.type in ("If", "StatelessIf") and any(tensor.dtype == tf.string for tensor in operation.inputs)
 
 
-def _is_narrow(operation: tf.Operation) -> bool:
+def _row_values(operation: tf.Operation) -> float:
+    """The most that a row of its outputs can hold."""
     if operation.type.endswith(("While", "If", "Case", "Call")):  # whose bodies may make anything
-        return False
+        return math.inf
     widths = (tensor.shape[1:].num_elements() for tensor in operation.outputs if tensor.shape.rank)
-    return all(width is not None and width <= _NARROW_VALUES for width in widths)
+    return max((math.inf if width is None else width for width in widths), default=0)

@@ -213,7 +213,8 @@ def both(first: Any, second: Any) -> Any:
 
 def _has_text(cells: pa.Array) -> np.ndarray:
     if is_coded(cells):
-        return np.append(_has_text(cells.dictionary), False)[codes_of(cells)]
+        by_token = _has_text(cells.dictionary)
+        return buffers.flags(cells.is_valid()) if by_token.all() else np.append(by_token, False)[codes_of(cells)]
     return np.asarray(pc.binary_length(cells).fill_null(0).to_numpy() > 0)
 
 
