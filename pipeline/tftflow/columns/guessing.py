@@ -173,7 +173,8 @@ def remark_on_text(texts: Mapping[str, Text], names: Collection[str], settings: 
 
 def look_alike_warning(name: str, values: pa.Array, is_fitted: bool) -> list[str]:
     """Tokens are compared byte for byte. A vocabulary that is being fitted finds those that differ in spaces itself."""
-    odd = values.filter(pc.match_substring_regex(values, _LOOK_ALIKE + r"|^ | $" * is_fitted))
+    distinct = pc.unique(values)
+    odd = distinct.filter(pc.match_substring_regex(distinct, _LOOK_ALIKE + r"|^ | $" * is_fitted))
     return [
         f"Column {name!r} has text such as {example[:40]!a}, with a separate accent, a full-width letter or an unusual "
         "space. It is another token than the text that looks the same; `strip` and regex_replace can change that."
