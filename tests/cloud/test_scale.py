@@ -56,6 +56,12 @@ def test_many_small_remote_files_make_many_blocks():
     assert len(blocks) > 256 and [part.file for block in blocks for part in block.parts] == files
 
 
+def test_a_file_is_read_ahead_only_where_a_core_would_be_idle():
+    local, remote = plan_execution(["--direct_num_workers=2"], 0), plan_execution(["--runner=DataflowRunner"], 0)
+    assert local.has_idle_cores([100]) and local.has_idle_cores([90, 5, 5]) and remote.has_idle_cores([25] * 4)
+    assert not local.has_idle_cores([25] * 4)
+
+
 def test_the_graph_does_not_grow_with_the_files(gcs, monkeypatch):
     monkeypatch.setattr(limits, "SAMPLE_FILES", 2)
     assert counting.graph_of_many_files(gcs, 20_000) < 200_000

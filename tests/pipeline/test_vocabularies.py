@@ -24,3 +24,8 @@ def test_counts_from_several_workers_meet_in_shards_that_wait_in_files(tmp_path)
     ranked = sorted(((count, token) for token, count in Counter(tokens).items() if count >= 2), reverse=True)
     assert sharding.order(("y", pruned))[1].tokens.to_pylist() == [token for _, token in ranked[:40]]
     assert len(shards) > 1 and any(tmp_path.iterdir())
+
+
+def test_a_narrow_input_gets_more_shards_since_one_column_may_be_all_of_it():
+    counts = [Sharding.for_input(100 << 20, columns, Spill()).count for columns in (1, 2, 3, 40)]
+    assert counts == [7, 4, 3, 3] and Sharding.for_input(1 << 40, 1, Spill()).count == 512

@@ -50,7 +50,7 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
         plan.staging,
         settings.output.statistics,
         progress,
-        Sharding.for_input(job_spec.source.estimated_bytes, spill),
+        Sharding.for_input(job_spec.source.estimated_bytes, len(job_spec.source.read_spec.columns), spill),
         job_spec.checks,
         BatchCache(storage.join(scratch, "rows")) if keeps_rows and BatchCache.pays_for(job_spec.source) else None,
         job_spec.derived,

@@ -15,6 +15,7 @@ from tftflow.summaries.base import Accumulator, Summaries
 from tftflow.summaries.vocabulary import TokenCounts, Vocabulary
 
 _INPUT_BYTES_A_SHARD = 48 << 20
+_COLUMN_BYTES_A_SHARD = 16 << 20  # a column of distinct tokens takes some 20 times its bytes while a shard is merged
 _MAX_SHARDS = 512
 _LEAST_SPILLED_BYTES = 32 << 10  # a file for less would cost more than it saves
 MAX_HELD_TOKENS = 2_000_000  # before a worker hands its counts on
@@ -34,8 +35,9 @@ class Sharding:
     spill: Spill = field(default_factory=Spill)
 
     @classmethod
-    def for_input(cls, input_bytes: int, spill: Spill) -> Sharding:
-        count = min(_MAX_SHARDS, 1 + input_bytes // _INPUT_BYTES_A_SHARD)
+    def for_input(cls, input_bytes: int, columns: int, spill: Spill) -> Sharding:
+        shard_bytes = min(_INPUT_BYTES_A_SHARD, max(columns, 1) * _COLUMN_BYTES_A_SHARD)
+        count = min(_MAX_SHARDS, 1 + input_bytes // shard_bytes)
         return cls(count, replace(spill, least_bytes=max(spill.least_bytes, _LEAST_SPILLED_BYTES)))
 
     def drain(self, counted: Summaries) -> Iterator[tuple[int, Any]]:
