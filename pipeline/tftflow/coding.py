@@ -32,6 +32,11 @@ def codes_of(array: pa.DictionaryArray) -> np.ndarray:
     return np.asarray((codes.fill_null(len(array.dictionary)) if codes.null_count else codes).to_numpy())
 
 
+def with_null(tokens: pa.Array) -> pa.Array:
+    """A dictionary that has a place for the code of a missing cell."""
+    return pa.concat_arrays([tokens, pa.nulls(1, tokens.type)])
+
+
 class Distinct(NamedTuple):
     """The values that occur in a flat array. If a cell is missing, the last of them is null."""
 
@@ -43,10 +48,8 @@ class Distinct(NamedTuple):
     def of(cls, array: pa.Array) -> Distinct:
         coded = array if is_coded(array) else array.dictionary_encode()
         values, codes = coded.dictionary, codes_of(coded)
-        if coded.null_count:
-            values = pa.concat_arrays([values, pa.nulls(1, values.type)])
         counts = np.bincount(codes, minlength=len(values))
-        if counts.all():
-            return cls(values, counts, codes)
-        occurs = counts > 0  # a part of a column still has the dictionary of the whole
-        return cls(values.filter(occurs), counts[occurs], (np.cumsum(occurs) - 1)[codes])
+        if not counts.all():  # a part of a column still has the dictionary of the whole
+            occurs = counts > 0
+            values, counts, codes = values.filter(occurs[: len(values)]), counts[occurs], (occurs.cumsum() - 1)[codes]
+        return cls(with_null(values) if coded.null_count else values, counts, codes)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tftflow import buffers
-from tftflow.coding import codes_of, is_coded
+from tftflow.coding import codes_of, decoded, is_coded, with_null
 
 _SPACE = r"[\t-\r\x{85}\p{Z}]+"
 # TensorFlow imports these if it can, for training, which takes a second. tf.keras still loads at its first use.
@@ -34,8 +34,10 @@ else:
 def flat_tensor(array: pa.Array, places: np.ndarray | None = None) -> tf.Tensor:
     """The values of a flat array, or those at some places. A null string becomes empty; a number must not be null."""
     if is_coded(array):
-        tokens, codes = pa.concat_arrays([array.dictionary, pa.nulls(1, array.dictionary.type)]), codes_of(array)
-        return flat_tensor(tokens, codes if places is None else codes[places])
+        if len(array) < len(array.dictionary):  # a short slice must not copy the text of its whole batch
+            return flat_tensor(decoded(array), places)
+        codes = codes_of(array)
+        return flat_tensor(with_null(array.dictionary), codes if places is None else codes[places])
     if not pa.types.is_large_binary(array.type):
         return tf.constant(array.to_numpy() if places is None else buffers.numbers(array)[places])
     if len(array) == 0:

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from support import read_examples
+
 
 @pytest.mark.parametrize("args", [["--help"], ["run", "--help"], ["init", "--input=t.csv"], ["check", "--input=t.csv"]])
 def test_light_commands_import_neither_tensorflow_nor_beam(args, tmp_path):
@@ -26,11 +28,21 @@ def test_a_job_loads_no_keras_and_leaves_it_usable():
     assert done.stdout.startswith("[] ") and done.stdout.endswith("keras.src.optimizers.sgd\n"), done
 
 
-def test_a_job_of_simple_steps_does_not_import_tft(tmp_path):
-    (tmp_path / "t.csv").write_text("x,y\n1,a\n2,b\n")
+@pytest.mark.parametrize(
+    ("steps", "expected", "imports_tft"),
+    [
+        ("split", [[b"a", b"b"], [b"b"]], False),
+        ("split, {ngrams: {ngram_range: [1, 2]}}", [[b"a", b"a b", b"b"], [b"b"]], True),  # in the middle of a trace
+    ],
+)
+def test_a_config_job_imports_tft_only_for_a_step_that_calls_it(steps, expected, imports_tft, tmp_path):
+    (tmp_path / "t.csv").write_text("x,y\n1,a b\n2,b\n")
+    (tmp_path / "c.yaml").write_text(f"features: {{y: [{steps}]}}")
     script = (
-        "import sys; from tftflow.cli.main import main; status = main(['run', '--input=t.csv', '--output=out']);"
+        "import sys; from tftflow.cli.main import main; status = main(['run', *sys.argv[1:]]);"
         "print(status, 'tensorflow_transform' in sys.modules)"
     )
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.splitlines()[-1] == "0 False"
+    flags = ["--config=c.yaml", "--input=t.csv", "--output=out"]
+    done = subprocess.run([sys.executable, "-c", script, *flags], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout.splitlines()[-1] == f"0 {imports_tft}"
+    assert [row["y"] for row in read_examples(tmp_path / "out")] == expected

@@ -75,7 +75,7 @@ def test_a_full_scratch_disk_changes_no_result(run, tmp_path, monkeypatch, room)
 
 
 def test_kept_rows_stay_within_their_limit_and_go_once_they_are_written(run, monkeypatch):
-    monkeypatch.setattr(batch_cache, "MOST_BYTES", 70_000)  # room for one block of the two
+    monkeypatch.setattr(batch_cache, "MOST_BYTES", 40_000)  # room for one block of the two
     drop, sizes = BatchCache.drop, []
 
     def dropping(cache, block):
@@ -85,7 +85,7 @@ def test_kept_rows_stay_within_their_limit_and_go_once_they_are_written(run, mon
 
     monkeypatch.setattr(BatchCache, "drop", dropping)
     run()
-    assert len(sizes) == 2 and 0 in sizes and sum(sizes) <= 70_000
+    assert len(sizes) == 2 and 0 in sizes and sum(sizes) <= 40_000
 
 
 def test_no_timer_flushes_the_runners_streams(run, monkeypatch):

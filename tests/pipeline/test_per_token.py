@@ -4,6 +4,7 @@ from collections import Counter
 
 import pyarrow as pa
 import pytest
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ from recipes import fit
 from tftflow.coding import Distinct, with_coded_text
 from tftflow.engine.applying import Applier, Findings
 from tftflow.engine.per_token import per_token_inputs
+from tftflow.tensors import flat_tensor
 
 
 @given(st.lists(st.sampled_from([None, b"", b"a", b"b", b"c"])), st.integers(0, 3), st.integers(0, 9))
@@ -20,6 +22,7 @@ def test_a_part_of_a_coded_column_has_only_its_own_tokens(cells, start, length):
         values, counts, codes = Distinct.of(array[start : start + length])
         assert dict(zip(values.to_pylist(), counts.tolist(), strict=True)) == Counter(own)
         assert values.take(codes).to_pylist() == own and None not in values.to_pylist()[:-1]
+        assert flat_tensor(array[start : start + length]).numpy().tolist() == [cell or b"" for cell in own]
 
 
 def _written(fitted, batch, keep=(), found=None):
@@ -57,8 +60,6 @@ def test_a_random_function_draws_for_each_row(tmp_path):
 
 
 def test_a_token_whose_rows_were_left_out_cannot_fail_the_graph():
-    import tensorflow as tf
-
     image = tf.io.encode_png(tf.fill([1, 1, 3], tf.constant(255, tf.uint8))).numpy()
     fitted = fit({"x": [{"decode_image": {"height": 1, "width": 1}}]}, {"x": [image]})
     batch = _text(x=[image, b"no image", image])

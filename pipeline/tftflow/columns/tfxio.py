@@ -56,9 +56,8 @@ def without_unused_gaps(batch: pa.RecordBatch, read_spec: ReadSpec) -> pa.Record
         if (index := batch.schema.get_field_index(column.name)) >= 0 and batch[index].null_count:
             value = b"0" if column.type == "string" else 0
             blank = pa.scalar([value] * column.size if column.shape else value)
-            batch = batch.set_column(
-                index, column.name, pc.coalesce(decoded(batch[index]), blank.cast(column.arrow_type))
-            )
+            filled = pc.coalesce(decoded(batch[index]), blank.cast(column.arrow_type))
+            batch = batch.set_column(index, column.name, filled)
     return batch
 
 
