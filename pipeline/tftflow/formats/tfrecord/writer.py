@@ -31,7 +31,6 @@ from tftflow.types import STORAGE, Column
 
 _CHUNK_BYTES = 1 << 20  # filled, checksummed and compressed while it is still in the processor's cache
 _HEADER, _FOOTER = frames.HEADER_BYTES, frames.FRAME_BYTES - frames.HEADER_BYTES
-_FLOAT = 0  # stands for float32 among the varint widths
 _FLOAT_LIST, _INT64_LIST = 2, 3  # field numbers in tf.train.Feature
 
 
@@ -58,24 +57,19 @@ class ExampleOutput(OutputFormat):
 
 @dataclass(frozen=True)
 class _Template:
-    """One Example with its values blank, and for each varint width the values and the byte offset of each."""
+    """One Example with its values blank, and the values as floats and as the bytes of varints, each [k, rows]."""
 
     example: np.ndarray
-    slots: list[tuple[int, np.ndarray, np.ndarray]]  # width, offsets [k], values [k, rows]
+    slots: list[tuple[np.ndarray, np.ndarray]]  # each value's byte offset, and the values
 
     def fill(self, examples: np.ndarray, start: int) -> None:
         """Make each row of ``examples`` the Example of a batch row, from row ``start`` on."""
         examples[:] = self.example
-        for width, offsets, all_values in self.slots:
-            values = all_values[:, start : start + len(examples)]
-            if width == _FLOAT:
-                # A view with a float at every byte offset, since the slots are not aligned.
-                words = np.lib.stride_tricks.sliding_window_view(examples, 4, axis=1, writeable=True).view("<f4")
-                words[:, offsets, 0] = values.T
-                continue
-            for place in range(width):
-                digits = (values >> np.uint64(7 * place)).astype(np.uint8)
-                examples[:, offsets + place] = (digits | 0x80 if place < width - 1 else digits).T
+        for offsets, values in self.slots:
+            # A view with a value at every byte offset, since the slots are not aligned.
+            shape, strides = (len(examples), examples.shape[1] - values.itemsize + 1, values.itemsize), examples.strides
+            places = np.lib.stride_tricks.as_strided(examples, shape, (*strides, 1)).view(values.dtype)
+            places[:, offsets, 0] = values[:, start : start + len(examples)].T
 
     def merged(self, others: list[bytes], start: int) -> list[bytes]:
         """The Examples from row ``start`` on, each joined to one of ``others``."""
@@ -159,24 +153,29 @@ def _field(number: int, head: bytes, tail_size: int = 0) -> bytes:
 
 def _template(columns: dict[str, np.ndarray]) -> _Template:
     entries = bytearray()
-    offsets, values_by_width = defaultdict(list), defaultdict(list)
+    offsets, held = defaultdict(list), defaultdict(list)
     for name, values in columns.items():
-        width = _FLOAT
-        if values.dtype == np.int64:
-            values = values.view(np.uint64)
-            width = len(_varint(int(values.max())))
-        stride = width or 4
-        size = stride * len(values)
-        feature = _field(_INT64_LIST if width else _FLOAT_LIST, _field(1, b"", size), size)
+        kind = _INT64_LIST if values.dtype == np.int64 else _FLOAT_LIST
+        values = _varint_bytes(values) if kind == _INT64_LIST else values
+        size = values.itemsize * len(values)
+        feature = _field(kind, _field(1, b"", size), size)
         entries += _field(1, _field(1, name.encode()) + _field(2, feature, size), size)
-        offsets[width].append(np.arange(len(entries), len(entries) + size, stride))
-        values_by_width[width].append(values)
+        offsets[kind].append(np.arange(len(entries), len(entries) + size, values.itemsize))
+        held[kind].append(values)
         entries += bytes(size)
     head = _field(1, b"", len(entries))
-    return _Template(
-        np.frombuffer(head + entries, np.uint8),
-        [(w, np.concatenate(offsets[w]) + len(head), np.concatenate(values_by_width[w])) for w in offsets],
-    )
+    slots = [(np.concatenate(offsets[kind]) + len(head), np.concatenate(held[kind])) for kind in held]
+    return _Template(np.frombuffer(head + entries, np.uint8), slots)
+
+
+def _varint_bytes(values: np.ndarray) -> np.ndarray:
+    """[k, rows] integers as [k * width, rows] bytes, each padded to the width of the widest."""
+    values = values.view(np.uint64)
+    width = len(_varint(int(values.max())))
+    digits = np.empty((len(values), width, values.shape[1]), np.uint8)
+    np.right_shift(values[:, None], np.arange(0, 7 * width, 7, dtype=np.uint64)[:, None], digits, casting="unsafe")
+    digits[:, :-1] |= 0x80
+    return digits.reshape(-1, values.shape[1])
 
 
 def _as_bytes(matrix: np.ndarray) -> list[bytes]:
