@@ -85,7 +85,7 @@ class CsvInput(InputFormat):
         parser = Parser(path, header, dialect, frozenset(read_spec.names), read_spec.schema is not None)
         warnings = warnings if dialect != read_spec.dialect else []
         # Each column of a batch costs some Python, which threads cannot share, so more columns get larger batches.
-        size = limits.BATCH_BYTES * min(4, 1 + len(header.names) // 10)
+        size = limits.BATCH_BYTES * min(7, 1 + len(header.names) // 5)
         for records in part_records(part, header, dialect, size):
             parsed = parser.parse(records)
             yield replace(parsed, cell_formats=formats, warnings=[*warnings, *absent, *_totals(parsed, path)])
