@@ -59,7 +59,7 @@ def main(argv: Sequence[str]) -> int:
     print(f"\n{tables.render(cases, measured, checks)}")
     if options.rows != FULL_ROWS:
         print(f"\nThe targets are meant for --rows={FULL_ROWS}.")
-    failed = any(found.usage.status for found in measured.values())
+    failed = any(found.failed for found in measured.values())
     return int(failed or not all(check.passed for check in checks.values()))
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow import buffers
+from tftflow.coding import decoded
 from tftflow.columns import cells, dates
 from tftflow.columns.cells import Converted
 from tftflow.columns.parsed import Cells, Fault, shown
@@ -102,8 +103,7 @@ def convert(array: pa.Array | None, rows: int, target: Target) -> tuple[pa.Array
 def convert_values(given: pa.Array, target: Target) -> Converted:
     """A flat array of any type as the column's type of value."""
     kind, types = target.column.type, pa.types
-    if types.is_dictionary(given.type):
-        given = given.dictionary_decode()
+    given = decoded(given)
     held = given.type
     if types.is_large_string(held) or types.is_string(held) or types.is_string_view(held):
         return cells.parse_cells(given.cast(pa.large_string()), kind, target.cell_format, target.null_values)

@@ -78,11 +78,12 @@ def _type_spec(feature: Any) -> tf.TypeSpec:
 
 def schema_of(features: Mapping[str, Feature], details: schema_pb2.Schema | None = None) -> schema_pb2.Schema:
     """The schema of these features, with whatever else ``details`` says of them."""
-    stored = {name: stored_columns(name, each) for name, each in features.items()}
     schema = stored_schema(features)
     if details is not None:
         known = {feature.name: feature for feature in details.feature}
-        kept = {column.name for name, each in features.items() if each.role == "keep" for column in stored[name]}
+        kept = {
+            one.name for name, each in features.items() if each.role == "keep" for one in stored_columns(name, each)
+        }
         for feature in schema.feature:
             if feature.name in known and feature.name not in kept:
                 feature.CopyFrom(known[feature.name])

@@ -36,7 +36,7 @@ class Frames:
     def checked_records(self, path: str) -> list[bytes]:
         edges, data = self.edges.tolist(), self.data
         records = [data[start + HEADER_BYTES : end - 4] for start, end in itertools.pairwise(edges)]
-        if (wrong := checksums(records) != _words(data)[self.edges[1:] - 4]).any():
+        if (wrong := checksums(records) != words_of(data)[self.edges[1:] - 4]).any():
             index = int(wrong.argmax())
             raise _damage(path, self.first_number + index, self.position + edges[index], "has a wrong checksum")
         return records
@@ -46,7 +46,7 @@ def checksums(items: Sequence[bytes]) -> np.ndarray:
     return np.asarray(streams.mask_crc(np.fromiter(map(google_crc32c.value, items), np.uint32, len(items))), "<u4")
 
 
-def _words(data: bytes) -> np.ndarray:
+def words_of(data: bytes) -> np.ndarray:
     """The uint32 that starts at each byte."""
     return np.ndarray((len(data) - 3,), "<u4", data, strides=(1,))
 
@@ -104,7 +104,7 @@ def _walk(data: bytes) -> tuple[np.ndarray, int]:
 
 
 def _first_wrong_header(data: bytes, heads: np.ndarray) -> int | None:
-    words = _words(data)
+    words = words_of(data)
     lengths, which = np.unique(words[heads] | words[heads + 4].astype(np.uint64) << 32, return_inverse=True)
     wrong = checksums([_LENGTH.pack(length) for length in lengths.tolist()])[which] != words[heads + 8]
     return int(wrong.argmax()) if wrong.any() else None
@@ -114,7 +114,7 @@ def find_header(data: bytes) -> int | None:
     """The first place that looks like the start of a frame. A record's content can look so too."""
     if len(data) < HEADER_BYTES:
         return None
-    words = _words(data)
+    words = words_of(data)
     for position in np.flatnonzero((words[4:-4] == 0) & (words[8:] != 0)).tolist():
         if streams.is_record_header(data[position : position + HEADER_BYTES]):
             return int(position)

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tftflow import buffers
+from tftflow.formats.tfrecord.frames import words_of
 
 # Each is a field's number and the wire type for "a length follows".
 _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A
@@ -45,7 +46,7 @@ class _Wire:
     def __init__(self, data: bytes) -> None:
         self.data = pa.py_buffer(data)
         self.bytes = np.frombuffer(data, np.uint8)
-        self._words = np.ndarray((len(data) - 3,), "<u4", data, strides=(1,))  # the one that starts at each byte
+        self._words = words_of(data)
 
     def field(self, positions: np.ndarray, tag: int) -> Spans:
         """The content of the field that starts at each position."""
