@@ -19,7 +19,8 @@ from tftflow.columns import limits
 from tftflow.columns.read_spec import Dialect
 from tftflow.errors import JobFailure, TftflowError
 from tftflow.formats.csv.records import cut_records
-from tftflow.formats.tfrecord import wire
+from tftflow.formats.tfrecord.decoder import decode_examples
+from tftflow.formats.tfrecord.wire import Unusual
 
 AWKWARD = st.lists(
     st.sampled_from(['"', '""', ",", ";", "\t", "\n", "\r\n", "\r", " ", "é", "\ufeff", "\\", "a"]), max_size=6
@@ -91,7 +92,7 @@ def _by_tfx_bsl(records):
             {"always": st.lists(INTS | st.integers(0, 300), max_size=20)},
             optional={
                 "f": st.none() | st.lists(FLOATS, min_size=1, max_size=40),
-                "é" * 70: st.lists(st.binary(max_size=3) | st.just(b"x" * 20_000), min_size=1, max_size=3),
+                "é" * 63: st.lists(st.binary(max_size=3) | st.just(b"x" * 20_000), min_size=1, max_size=3),
                 "untyped": st.none(),
             },
         ),
@@ -101,7 +102,37 @@ def _by_tfx_bsl(records):
 )
 def test_our_example_decoder_agrees_with_tfx_bsl(features):
     records = [example(**one) for one in features] * 20 + [b"", example()]
-    assert _as_lists(wire.decode_examples(records)) == _by_tfx_bsl(records)
+    assert _as_lists(decode_examples(records)) == _by_tfx_bsl(records)
+
+
+def test_our_example_decoder_gives_a_flat_column_only_where_each_list_has_one_value():
+    def record(row):
+        ones = {"n": [row - 7], "f": [row / 2], "s": [b"x" * (row % 3)], "listed": [row]}
+        odd = {"two": [1] * (1 + (row == 2000)), "none": [1] * (row != 5), "long": [b"y" * (200 if row else 1)]}
+        gaps = {} if row % 5 else dict.fromkeys(ones)
+        return example(**{name: one for name, one in (ones | odd | gaps).items() if row % 7 or name in odd})
+
+    records = [record(row) for row in range(2100)]  # more than two tiles
+    expected = _by_tfx_bsl(records)
+    for name in "nfs":
+        kind, lists = expected[name]
+        expected[name] = kind.value_type, [one and one[0] for one in lists]
+    assert _as_lists(decode_examples(records, expected.keys() - {"listed"})) == expected
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [example(**{"n" * 128: [1]})],
+        [example(n=[1]), example(n=[0.5])],
+        [example(n=[1]), example(n=[b"a", b"b"])],
+        [b"", b""],
+    ],
+    ids=["a long name", "two short kinds", "two kinds", "no features"],
+)
+def test_our_example_decoder_leaves_the_unusual_to_tfx_bsl(records):
+    with pytest.raises(Unusual):
+        decode_examples(records * 20)
 
 
 def damaged(content, rng):
@@ -118,8 +149,8 @@ def test_our_example_decoder_leaves_damage_to_tfx_bsl():
     rng, sound, decoded = random.Random(0), example(n=[1, -1, 300], f=[0.5, 2.0], s=[b"a", b"bc"]), 0
     for _ in range(1500):
         records = [sound, damaged(sound, rng), sound]
-        with contextlib.suppress(wire.Unusual):
-            ours = wire.decode_examples(records)
+        with contextlib.suppress(Unusual):
+            ours = decode_examples(records)
             assert repr(sorted(_as_lists(ours).items())) == repr(sorted(_by_tfx_bsl(records).items()))
             decoded += 1
     assert decoded > 20
@@ -163,4 +194,4 @@ def test_our_example_decoder_at_the_longest_one_byte_lengths(size):
         example(s=[b"x" * size], n=[1] * size, f=[0.5] * (size // 4 or 1)),
         example(s=[b"y"], n=[2], f=[1.5]),
     ] * 20
-    assert _as_lists(wire.decode_examples(records)) == _by_tfx_bsl(records)
+    assert _as_lists(decode_examples(records)) == _by_tfx_bsl(records)

@@ -28,7 +28,7 @@ __all__ = ["BadRow", "Block", "Rows", "Selection", "plan_selection", "read_block
 
 Derive = Callable[[pa.RecordBatch], pa.RecordBatch]  # adds computed and looked-up columns
 
-_LONG_BATCH_ROWS = 40_000
+_LONG_BATCH_ROWS = 90_000
 _MOST_UNREAD = 20  # names that one batch warns about
 _EMPTY_ROWS = "Rows whose cells are all empty were left out, and are counted as filtered."
 
@@ -81,7 +81,7 @@ def _read(block: Block, read_spec: ReadSpec, router: _RowRouter) -> Generator[Ro
             size += sum(batch.get_total_buffer_size() for batch in held[-1].splits.values())
             size += sum(len(row.raw) + 200 for row in held[-1].bad)
             count += held[-1].read
-            if size >= (limits.BATCH_BYTES // 2 if count >= _LONG_BATCH_ROWS else 6 * limits.BATCH_BYTES):
+            if size >= (limits.BATCH_BYTES // 2 if count >= _LONG_BATCH_ROWS else 12 * limits.BATCH_BYTES):
                 yield _merged(held)
                 held, size, count = [], 0, 0
     if held:

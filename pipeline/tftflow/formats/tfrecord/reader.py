@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +20,9 @@ from tftflow.columns.schema import SEQUENCE_FEATURE
 from tftflow.errors import TftflowError
 from tftflow.formats import streams
 from tftflow.formats.base import Expected, InputFormat
-from tftflow.formats.tfrecord import frames, messages, ranges, wire
+from tftflow.formats.tfrecord import frames, messages, ranges
+from tftflow.formats.tfrecord.decoder import decode_examples
+from tftflow.formats.tfrecord.wire import Unusual
 
 _MOST_RECORDS = 32_768  # a batch has a slot for every feature in every record, however small the records
 _MANY = 512  # records; below this, tfx-bsl is the faster
@@ -62,10 +64,11 @@ class ExampleInput(InputFormat):
         path = part.file.path
         pieces = streams.read_pieces(path, 4 * limits.BATCH_BYTES, part.start, part.end)
         step = max(256, min(_MOST_RECORDS, 4_000_000 // len(read_spec.columns)))
+        scalars = {column.name for column in read_spec.columns if column.is_scalar}
         for found in frames.read_frames(pieces, path, part.start, part.first_line):
             records = found.checked_records(path)
             for start in range(0, len(records), step):
-                yield decode(records[start : start + step], self, path, found.first_number + start)
+                yield decode(records[start : start + step], self, path, found.first_number + start, scalars)
 
     def survey_range(self, file: InputFile, start: int, end: int, read_spec: ReadSpec) -> ranges.FrameRange | None:
         return ranges.survey_range(file, start, end)
@@ -76,10 +79,12 @@ class SequenceExampleInput(ExampleInput):
     holds_sequences = True
 
 
-def decode(records: list[bytes], kind: InputFormat, path: str, first_number: int) -> Parsed:
+def decode(
+    records: list[bytes], kind: InputFormat, path: str, first_number: int, scalars: Collection[str] = ()
+) -> Parsed:
     broken: list[BadRow] = []
     try:
-        groups, places, order = [_decode(records, kind, path)], np.arange(len(records)), None
+        groups, places, order = [_decode(records, kind, path, scalars)], np.arange(len(records)), None
     except ValueError:
         alike, refused = _group_by_kinds(records)
         decoded = [pair for members in alike for pair in _decode_or_halve(records, members, kind, path, refused)]
@@ -93,11 +98,11 @@ def _raw(record: bytes) -> str:
     return base64.b64encode(record).decode()
 
 
-def _decode(records: list[bytes], kind: InputFormat, path: str) -> Cells:
+def _decode(records: list[bytes], kind: InputFormat, path: str, scalars: Collection[str] = ()) -> Cells:
     """ValueError when a record does not parse, or two disagree on a feature's type."""
     if not kind.holds_sequences and len(records) >= _MANY:
-        with contextlib.suppress(wire.Unusual):
-            return Cells(wire.decode_examples(records), len(records))
+        with contextlib.suppress(Unusual):
+            return Cells(decode_examples(records, scalars), len(records))
     # A decoder that has failed leaks rows into its next batch, so none is used twice.
     if kind.holds_sequences:
         decoder = coders.SequenceExamplesToRecordBatchDecoder(SEQUENCE_FEATURE)
