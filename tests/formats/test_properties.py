@@ -123,7 +123,7 @@ def test_our_example_decoder_gives_a_flat_column_only_where_each_list_has_one_va
 @pytest.mark.parametrize(
     "records",
     [
-        [example(**{"n" * 128: [1]})],
+        [example(**{"n" * 300: [1]})],
         [example(n=[1]), example(n=[0.5])],
         [example(n=[1]), example(n=[b"a", b"b"])],
         [b"", b""],

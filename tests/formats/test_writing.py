@@ -91,6 +91,21 @@ def test_many_chunks_equal_tfx_bsl(tmp_path, with_text):
         np.testing.assert_array_equal(dense[name], values)
 
 
+@pytest.mark.parametrize("width", [3, 70], ids=["checksums from tables", "too wide for tables"])
+def test_tensorflow_accepts_the_checksums_of_a_long_batch(tmp_path, width):
+    rng, rows = np.random.default_rng(0), 12_000
+    columns = {"vector": rng.normal(size=(rows, width)).astype("f4"), "ids": rng.integers(-1, 300, (rows, 2))}
+    arrays = {
+        name: pa.LargeListArray.from_arrays(np.arange(rows + 1) * values.shape[1], values.ravel())
+        for name, values in columns.items()
+    }
+    columns["flag"] = rng.integers(2, size=(rows, 1))
+    records = records_of(pa.record_batch(arrays | {"flag": columns["flag"].ravel()}), tmp_path / "long")
+    spec = {name: tf.io.FixedLenFeature(values.shape[1:], values.dtype) for name, values in columns.items()}
+    for name, values in tf.io.parse_example(records, spec).items():
+        np.testing.assert_array_equal(values, columns[name])
+
+
 def test_a_name_that_would_be_cut_short_is_refused():
     with pytest.raises(JobFailure, match="NUL"):
         list(encode_records(pa.record_batch({"a\0b": pa.array([b"x"], BYTES)})))

@@ -89,7 +89,7 @@ def decode_examples(records: Sequence[bytes], scalars: Collection[str] = ()) -> 
 
 
 def _forms(wire: Wire, entries: Spans) -> tuple[_Forms, np.ndarray]:
-    """The entries' forms, and which of them each has. Names must have less than 128 bytes."""
+    """The entries' forms, and which of them each has. A name of 128 bytes or more may raise Unusual."""
     require(len(entries.starts))
     name_sizes = wire.bytes[1:].take(entries.starts, mode="clip")
     heads = Spans(entries.starts, np.minimum(entries.starts + name_sizes + _HEAD_BYTES, entries.ends))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -43,7 +43,33 @@ class Frames:
 
 
 def checksums(items: Sequence[bytes]) -> np.ndarray:
-    return np.asarray(streams.mask_crc(np.fromiter(map(google_crc32c.value, items), np.uint32, len(items))), "<u4")
+    return np.asarray(streams.mask_crc(_crcs(items)), "<u4")
+
+
+def checksums_of_variants(template: np.ndarray, varying: Mapping[int, np.ndarray], count: int) -> np.ndarray:
+    """Of ``count`` copies of a record, each with its own byte at some offsets where the template has 0.
+
+    A CRC is linear: each bit that is set changes it by an amount that depends on the bit's place alone. So a table for
+    each offset does the work, without an object for each record and without the GIL.
+    """
+    blank, bits = _crcs([template.tobytes()]), np.arange(8)
+    probes = np.tile(template, (len(varying), 8, 1))
+    probes[np.arange(len(varying))[:, None], bits, np.array(list(varying))[:, None]] = 1 << bits
+    changes = (_crcs(rows_as_bytes(probes.reshape(-1, len(template)))) ^ blank).reshape(-1, 8, 1)
+    tables = np.bitwise_xor.reduce(changes * (np.arange(256) >> bits[:, None] & 1).astype(np.uint32), axis=1)
+    crcs = blank.repeat(count)
+    for table, own in zip(tables, varying.values(), strict=True):
+        crcs ^= table.take(own, mode="wrap")  # the mode that checks least
+    return np.asarray(streams.mask_crc(crcs), "<u4")
+
+
+def _crcs(items: Sequence[bytes]) -> np.ndarray:
+    return np.fromiter(map(google_crc32c.value, items), np.uint32, len(items))
+
+
+def rows_as_bytes(matrix: np.ndarray) -> list[bytes]:
+    rows: list[bytes] = matrix.view(f"V{matrix.shape[1]}")[:, 0].tolist()
+    return rows
 
 
 def words_of(data: bytes) -> np.ndarray:

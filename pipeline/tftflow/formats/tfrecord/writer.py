@@ -30,6 +30,7 @@ from tftflow.formats.tfrecord import frames
 from tftflow.types import STORAGE, Column
 
 _CHUNK_BYTES = 1 << 20  # filled, checksummed and compressed while it is still in the processor's cache
+_MANY_ROWS, _FEW_BYTES = 10_000, 256  # in a batch; of values in a row
 _HEADER, _FOOTER = frames.HEADER_BYTES, frames.FRAME_BYTES - frames.HEADER_BYTES
 _FLOAT_LIST, _INT64_LIST = 2, 3  # field numbers in tf.train.Feature
 
@@ -71,13 +72,26 @@ class _Template:
             places = np.lib.stride_tricks.as_strided(examples, shape, (*strides, 1)).view(values.dtype)
             places[:, offsets, 0] = values[:, start : start + len(examples)].T
 
+    def checksums(self) -> np.ndarray | None:
+        """Of all rows' Examples, if they are so many and so much alike that this beats a call for each."""
+        rows = self.slots[0][1].shape[1]
+        if rows < _MANY_ROWS or sum(values[:, 0].nbytes for _, values in self.slots) > _FEW_BYTES:
+            return None
+        varying = {
+            offset + place: own
+            for offsets, values in self.slots
+            for offset, one in zip(offsets.tolist(), values, strict=True)
+            for place, own in enumerate(one[:, None].view(np.uint8).T)
+        }
+        return frames.checksums_of_variants(self.example, varying, rows).view(np.uint8).reshape(-1, 4)
+
     def merged(self, others: list[bytes], start: int) -> list[bytes]:
         """The Examples from row ``start`` on, each joined to one of ``others``."""
         if not self.slots:
             return others
         examples = np.empty((len(others), len(self.example)), np.uint8)
         self.fill(examples, start)
-        own = _as_bytes(np.ascontiguousarray(examples[:, _head_size(len(self.example)) :]))
+        own = frames.rows_as_bytes(np.ascontiguousarray(examples[:, _head_size(len(self.example)) :]))
         cuts = {size: _head_size(size) for size in set(map(len, others))}
         heads = {size: _field(1, b"", len(own[0]) + max(size - cut, 0)) for size, cut in cuts.items()}
         pairs = zip(own, others, map(len, others), strict=True)
@@ -95,11 +109,10 @@ def encode_records(batch: pa.RecordBatch) -> Iterator[bytes | memoryview]:
         return
     template, rest = _split(batch)
     step = max(_CHUNK_BYTES // (len(template.example) + sum(map(len, rest)) // batch.num_rows), 1)
-    for start in range(0, batch.num_rows, step):
-        if rest:
-            yield _framed(template.merged(rest[start : start + step], start))
-        else:
-            yield _uniform_records(template, start, min(step, batch.num_rows - start))
+    if rest:
+        yield from (_framed(template.merged(rest[start : start + step], start)) for start in range(0, len(rest), step))
+    else:
+        yield from _uniform_records(template, batch.num_rows, step)
 
 
 def encode_examples(batch: pa.RecordBatch) -> list[bytes]:
@@ -178,33 +191,32 @@ def _varint_bytes(values: np.ndarray) -> np.ndarray:
     return digits.reshape(-1, values.shape[1])
 
 
-def _as_bytes(matrix: np.ndarray) -> list[bytes]:
-    rows: list[bytes] = matrix.view(f"V{matrix.shape[1]}")[:, 0].tolist()
-    return rows
-
-
 def _checksums(items: Sequence[bytes]) -> np.ndarray:
     return frames.checksums(items).view(np.uint8).reshape(-1, 4)
 
 
 def _headers(lengths: Sequence[int]) -> np.ndarray:
     encoded = np.array(lengths, "<u8").view(np.uint8).reshape(-1, 8)
-    return np.hstack([encoded, _checksums(_as_bytes(encoded))])
+    return np.hstack([encoded, _checksums(frames.rows_as_bytes(encoded))])
 
 
-def _uniform_records(template: _Template, start: int, count: int) -> memoryview:
+def _uniform_records(template: _Template, rows: int, step: int) -> Iterator[memoryview]:
     size = len(template.example)
-    records = np.empty((count, _HEADER + size + _FOOTER), np.uint8)
-    examples = records[:, _HEADER:-_FOOTER]
-    template.fill(examples, start)
-    records[:, :_HEADER] = _headers([size])
-    records[:, -_FOOTER:] = _checksums(_as_bytes(examples))
-    return records.reshape(-1).data
+    header, checksums = _headers([size]), template.checksums()
+    for start in range(0, rows, step):
+        records = np.empty((min(step, rows - start), _HEADER + size + _FOOTER), np.uint8)
+        examples = records[:, _HEADER:-_FOOTER]
+        template.fill(examples, start)
+        records[:, :_HEADER] = header
+        records[:, -_FOOTER:] = (
+            _checksums(frames.rows_as_bytes(examples)) if checksums is None else checksums[start : start + step]
+        )
+        yield records.reshape(-1).data
 
 
 def _framed(examples: list[bytes]) -> bytes:
     pieces = [b""] * (3 * len(examples))
-    pieces[0::3] = _as_bytes(_headers(list(map(len, examples))))
+    pieces[0::3] = frames.rows_as_bytes(_headers(list(map(len, examples))))
     pieces[1::3] = examples
-    pieces[2::3] = _as_bytes(_checksums(examples))
+    pieces[2::3] = frames.rows_as_bytes(_checksums(examples))
     return b"".join(pieces)
