@@ -24,7 +24,7 @@ from tftflow.formats.csv import text
 from tftflow.formats.csv.header import Header
 from tftflow.formats.csv.records import Records, cut_records, read_records
 
-_ARROW_BLOCK_BYTES = 1 << 20  # Arrow walks a block once for each column, so it should fit the CPU's cache
+_ARROW_BLOCK_BYTES = 512 << 10  # Arrow walks a block once for each column, so it should fit the CPU's cache
 _WIDE = 200  # columns; beyond this, the work for each column of a batch counts
 _FEW = 2  # columns; with so few, a row of empty cells is likelier data than a spreadsheet's padding
 

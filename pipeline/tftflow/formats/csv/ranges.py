@@ -41,13 +41,14 @@ def survey_range(file: InputFile, dialect: Dialect, start: int, end: int) -> Lin
     start, end = (max(top, _after_lines(file, edge - 1, 1) if edge else 0) for edge in (start, end))
     states, lines, position, resumes = (False, True), 0, start, None
     for piece in text.whole_lines(streams.read_pieces(file.path, limits.BATCH_BYTES, start, end), file.path):
-        ends = text.line_ends(piece)
         quotes = {state: find_quotes(piece, dialect, state) for state in set(states)}
-        if resumes is None and (closed := ~quotes[states[1]].covers(ends)).any():
-            first = int(closed.argmax())
-            resumes = (position + int(ends[first]), lines + first + 1)
+        if resumes is None and not quotes[states[1]].inside.all():
+            ends = text.line_ends(piece)
+            if (closed := ~quotes[states[1]].covers(ends)).any():
+                first = int(closed.argmax())
+                resumes = (position + int(ends[first]), lines + first + 1)
         states = (bool(quotes[states[0]].inside[-1]), bool(quotes[states[1]].inside[-1]))
-        lines, position = lines + len(ends), position + len(piece)
+        lines, position = lines + text.count_lines(piece), position + len(piece)
     return LineRange(start, header.first_line - 1, lines, states, resumes)
 
 

@@ -77,13 +77,21 @@ def guess_code_page(data: bytes) -> str:
 
 def line_ends(data: bytes) -> np.ndarray:
     """The position after each LF, CR LF and lone CR."""
+    return np.flatnonzero(_ends_line(data)) + 1
+
+
+def count_lines(data: bytes) -> int:
+    return int(np.count_nonzero(_ends_line(data)))
+
+
+def _ends_line(data: bytes) -> np.ndarray:
     array = np.frombuffer(data, np.uint8)
-    ends = array == 10
+    ends: np.ndarray = array == 10
     if b"\r" in data:
         returns = array == 13
         returns[:-1] &= ~ends[1:]
         ends |= returns
-    return np.flatnonzero(ends) + 1
+    return ends
 
 
 def whole_lines(pieces: Iterable[bytes], path: str) -> Iterator[bytes]:
