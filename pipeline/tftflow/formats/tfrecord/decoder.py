@@ -1,4 +1,4 @@
-"""tf.Examples decoded with NumPy, all the records of a batch at once, in well under half of tfx-bsl's time.
+"""tf.Examples decoded with NumPy, all the records of a batch at once. It beats tfx-bsl most on single values.
 
 It reads only the layout that protobuf's own writers give. Anything else, damage included, raises Unusual and is left
 to tfx-bsl's decoder, which is also what the tests compare this one with.
