@@ -259,3 +259,18 @@ print(sys.modules.keys() & {"tensorflow", "apache_beam"})
 """
     printed = subprocess.run([sys.executable, "-c", script, *paths], capture_output=True, text=True, check=True).stdout
     assert printed == "['csv', 'tfrecord', 'parquet']\nset()\n"
+
+
+def test_single_values_of_many_examples_are_read_as_those_of_few(tmp_path):
+    """Only a long batch goes through our own decoder, which gives such columns without their lists."""
+    sound = example(n=[-3], x=[0.5], s=[b"a"])
+    odd = [example(n=None, x=[float("nan")], s=[b""]), example(x=[float("inf")]), example(n=[7], s=[b"b"])]
+    expected = [
+        {"n": -3, "x": 0.5, "s": b"a"},
+        {"n": None, "x": None, "s": None},
+        {"n": None, "x": None, "s": None},
+        {"n": 7, "x": None, "s": b"b"},
+    ]
+    for copies in (1, 300):
+        result = read(save(tmp_path / f"{copies}.tfrecord", framed([sound, *odd] * copies)))
+        assert (result.rows, result.bad) == (expected * copies, [])

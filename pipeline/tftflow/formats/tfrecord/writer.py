@@ -72,10 +72,9 @@ class _Template:
             places = np.lib.stride_tricks.as_strided(examples, shape, (*strides, 1)).view(values.dtype)
             places[:, offsets, 0] = values[:, start : start + len(examples)].T
 
-    def checksums(self) -> np.ndarray | None:
+    def checksums(self, rows: int) -> np.ndarray | None:
         """Of all rows' Examples, if they are so many and so much alike that this beats a call for each."""
-        rows = self.slots[0][1].shape[1]
-        if rows < _MANY_ROWS or sum(values[:, 0].nbytes for _, values in self.slots) > _FEW_BYTES:
+        if rows < _MANY_ROWS or not 0 < sum(values[:, 0].nbytes for _, values in self.slots) <= _FEW_BYTES:
             return None
         varying = {
             offset + place: own
@@ -202,7 +201,7 @@ def _headers(lengths: Sequence[int]) -> np.ndarray:
 
 def _uniform_records(template: _Template, rows: int, step: int) -> Iterator[memoryview]:
     size = len(template.example)
-    header, checksums = _headers([size]), template.checksums()
+    header, checksums = _headers([size]), template.checksums(rows)
     for start in range(0, rows, step):
         records = np.empty((min(step, rows - start), _HEADER + size + _FOOTER), np.uint8)
         examples = records[:, _HEADER:-_FOOTER]
