@@ -92,7 +92,7 @@ def _by_tfx_bsl(records):
             {"always": st.lists(INTS | st.integers(0, 300), max_size=20)},
             optional={
                 "f": st.none() | st.lists(FLOATS, min_size=1, max_size=40),
-                "é" * 63: st.lists(st.binary(max_size=3) | st.just(b"x" * 20_000), min_size=1, max_size=3),
+                "é" * 70: st.lists(st.binary(max_size=3) | st.just(b"x" * 20_000), min_size=1, max_size=3),
                 "untyped": st.none(),
             },
         ),
@@ -123,12 +123,11 @@ def test_our_example_decoder_gives_a_flat_column_only_where_each_list_has_one_va
 @pytest.mark.parametrize(
     "records",
     [
-        [example(**{"n" * 300: [1]})],
         [example(n=[1]), example(n=[0.5])],
         [example(n=[1]), example(n=[b"a", b"b"])],
         [b"", b""],
     ],
-    ids=["a long name", "two short kinds", "two kinds", "no features"],
+    ids=["two short kinds", "two kinds", "no features"],
 )
 def test_our_example_decoder_leaves_the_unusual_to_tfx_bsl(records):
     with pytest.raises(Unusual):

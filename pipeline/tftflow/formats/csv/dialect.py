@@ -94,7 +94,7 @@ def read_top(path: str, dialect: Dialect) -> bytes:
         lines = text.utf8_lines(stored, path, encoding, dialect.encoding_guessed, at_start=True)
         for piece in text.skip_lines(lines, dialect.skip_rows):
             top += piece[:_TOP_BYTES]
-            if len(top) >= _TOP_BYTES or len(text.line_ends(top)) > _TOP_ROWS:
+            if len(top) >= _TOP_BYTES or text.count_lines(top) > _TOP_ROWS:
                 break
     if len(top) >= _TOP_BYTES and len(ends := text.line_ends(top)) > 1:
         top = top[: ends[-1]]  # without a line that was cut

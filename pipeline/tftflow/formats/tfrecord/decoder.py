@@ -23,7 +23,7 @@ _BYTES, _FLOATS, _INTS = FIRST, SECOND, THIRD
 _NUMBERS = {_FLOATS: floats, _INTS: ints}
 
 _SHORT_HEADER = 4
-_HEAD_BYTES = 2 + 2 + _SHORT_HEADER  # of an entry, besides its name: two tags, two lengths and that header
+_AFTER_NAME = 2 + _SHORT_HEADER  # the rest of an entry's head: the tag and the length of its feature, and that header
 _MOST_SLOTS = 1 << 24  # features times records
 _TILE_RECORDS = 1024  # so many stay in the processor's cache while their values are sorted into columns
 
@@ -89,11 +89,10 @@ def decode_examples(records: Sequence[bytes], scalars: Collection[str] = ()) -> 
 
 
 def _forms(wire: Wire, entries: Spans) -> tuple[_Forms, np.ndarray]:
-    """The entries' forms, and which of them each has. A name of 128 bytes or more may raise Unusual."""
+    """The entries' forms, and which of them each has."""
     require(len(entries.starts))
-    name_sizes = wire.bytes[1:].take(entries.starts, mode="clip")
-    heads = Spans(entries.starts, np.minimum(entries.starts + name_sizes + _HEAD_BYTES, entries.ends))
-    coded = wire.with_gaps(heads, np.ones(len(name_sizes), bool)).dictionary_encode()
+    heads = Spans(entries.starts, np.minimum(wire.field(entries.starts, FIRST).ends + _AFTER_NAME, entries.ends))
+    coded = wire.with_gaps(heads, np.ones(len(heads.starts), bool)).dictionary_encode()
     forms = _Forms.of(coded.dictionary.cast(pa.large_binary()))
     codes = np.frombuffer(coded.indices.buffers()[1], np.int32, len(coded))[1::2].astype(np.intp)
     require((entries.starts + forms.feature.ends.take(codes) == entries.ends).all())
