@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from tftflow import buffers
 from tftflow.coding import codes_of, decoded, is_coded, with_null
+from tftflow.imports import import_without
 
 _SPACE = r"[\t-\r\x{85}\p{Z}]+"
 # TensorFlow imports these if it can, for training, which takes a second. tf.keras still loads at its first use.
@@ -71,19 +72,9 @@ def stripped(text: tf.Tensor) -> tf.Tensor:
 def start_tensorflow(workers: int = 1) -> None:
     """With few threads: Beam keeps every core busy, and Dataflow starts a process for each. The first call decides."""
     if "tensorflow" not in sys.modules:
-        _import_for_a_job()
+        import_without("tensorflow", _FOR_TRAINING)
     threading_config = tf.config.threading
     if not threading_config.get_inter_op_parallelism_threads():
         with contextlib.suppress(RuntimeError):  # TensorFlow has started, in a program that is not ours
             threading_config.set_intra_op_parallelism_threads(1)
             threading_config.set_inter_op_parallelism_threads(workers)
-
-
-def _import_for_a_job() -> None:
-    hidden: dict[str, Any] = {name: None for name in _FOR_TRAINING if name not in sys.modules}
-    sys.modules.update(hidden)
-    try:
-        importlib.import_module("tensorflow")
-    finally:
-        for name in hidden:
-            del sys.modules[name]

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 from tftflow import storage
 from tftflow.cli import terminal
 from tftflow.cli.main import COMMANDS, DONE, FAILED
-from tftflow.cli.process import quiet_libraries, relaxed_gc
+from tftflow.cli.process import quiet_libraries
 from tftflow.cli.run import run_request
 from tftflow.config.request import Parser, Request, add_run_flags, parse_request
 from tftflow.errors import TftflowError
+from tftflow.job.interpreter import relaxed_gc
 
 _BEAM_FLAGS = "Every flag takes a value, and wins over the config. Beam's own flags, such as --runner, pass through."
 _INIT_FLAGS = (

@@ -71,7 +71,7 @@ def main(argv: Sequence[str]) -> int:
         terminal.for_args(argv).error("Interrupted.")
         return INTERRUPTED
     finally:
-        gc.unfreeze()  # see process.relaxed_gc
+        gc.unfreeze()  # see interpreter.relaxed_gc
 
 
 def console(argv: Sequence[str] | None = None) -> NoReturn:

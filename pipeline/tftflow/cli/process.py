@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import gc
 import io
 import logging
 import os
@@ -66,27 +65,3 @@ def own_temporary_folder() -> Iterator[None]:
 def quiet_workers() -> contextlib.AbstractContextManager[object]:
     """Beam's worker threads print a traceback of their own before they report a failure."""
     return contextlib.nullcontext() if os.environ.get(LOG_VARIABLE) else contextlib.redirect_stderr(io.StringIO())
-
-
-@contextlib.contextmanager
-def relaxed_gc() -> Iterator[None]:
-    """Importing TensorFlow and building a graph make millions of objects that all stay, so do not collect."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        if was_enabled:
-            gc.enable()
-
-
-@contextlib.contextmanager
-def quick_handovers() -> Iterator[None]:
-    """Hand the GIL over soon, since a worker needs it only between two calls of Arrow, NumPy or TensorFlow."""
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(0.0005)
-    try:
-        yield
-    finally:
-        sys.setswitchinterval(interval)

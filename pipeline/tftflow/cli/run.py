@@ -10,6 +10,8 @@ from tftflow.cli import process
 from tftflow.cli.main import DONE, FAILED, INTERRUPTED
 from tftflow.cli.terminal import Terminal
 from tftflow.config.request import Request, under_launcher
+from tftflow.job import interpreter
+from tftflow.job.processes import worker_processes
 
 
 class Ending(NamedTuple):
@@ -27,17 +29,20 @@ def run_request(request: Request, out: Terminal) -> Ending:
         from tftflow.job.plan import make_plan
         from tftflow.output.manifest import read_manifest
 
-        with process.relaxed_gc():
+        with interpreter.relaxed_gc():
             stack.enter_context(process.own_temporary_folder())
             plan = make_plan(request)
             print_plan(plan, out)
             if plan.job_spec is None and not under_launcher(request.beam_args):
                 return Ending(DONE, output=plan.staging.output)
+            processes = stack.enter_context(worker_processes(request.beam_args, plan.bytes_for_processes))
+            if plan.job_spec and not plan.job_spec.has_user_code:
+                interpreter.import_beam_without_connectors()
             from tftflow.job.running import JobError, prepared_job
 
-            job = stack.enter_context(prepared_job(plan, request.beam_args))
+            job = stack.enter_context(prepared_job(plan, request.beam_args, processes))
         try:
-            with out.watching(job.progress), process.quiet_workers(), process.quick_handovers():
+            with out.watching(job.progress), process.quiet_workers(), interpreter.quick_handovers():
                 job.run()
             if job.execution.only_stages:
                 out.say("The job's graph is staged. Dataflow runs it from here.")

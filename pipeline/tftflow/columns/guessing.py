@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +15,7 @@ from tftflow.columns.format_choice import Candidate, Formats, Precedent, Text
 from tftflow.columns.parsed import shown
 from tftflow.columns.read_spec import PLAIN, CellFormat
 from tftflow.config.settings import ColumnType, CsvSettings
+from tftflow.cores import on_cores
 from tftflow.errors import TftflowError, listed
 
 _FLOAT32_INTS = 2**24
@@ -50,8 +51,12 @@ def guess_columns(
     """A type for each column, and its format in each of the files, which are given by path and delimiter."""
     guesses = Guesses()
     candidates: dict[str, Candidate] = {}
-    for name, text in texts.items():
-        found = format_choice.examine(text, len(files), fixed.get(name), settings, fit.dates.get(name) if fit else None)
+
+    def examine(name: str) -> Candidate | tuple[ColumnType, str]:
+        fitted = fit.dates.get(name) if fit else None
+        return format_choice.examine(texts[name], len(files), fixed.get(name), settings, fitted)
+
+    for name, found in zip(texts, on_cores(examine, texts, _usual_bytes(texts)), strict=True):
         if isinstance(found, Candidate):
             candidates[name] = found
         else:
@@ -71,6 +76,15 @@ def guess_columns(
         formats = formats if guess.type in ("int", "float") else [*guess.formats] * len(files)
         guesses.columns[name] = Guess(guess.type, guess.reason, formats, warning)
     return guesses
+
+
+def distinct_values(texts: Mapping[str, Text], names: Sequence[str]) -> dict[str, pa.Array]:
+    found = on_cores(lambda name: pc.unique(texts[name].values), names, _usual_bytes(texts))
+    return dict(zip(names, found, strict=True))
+
+
+def _usual_bytes(texts: Mapping[str, Text]) -> float:
+    return float(sum(text.values.nbytes for text in texts.values()) / max(len(texts), 1))
 
 
 def _date_warning(formats: Sequence[CellFormat], settings: CsvSettings) -> str:
@@ -148,13 +162,14 @@ def wide_number_guess(numbers: np.ndarray, is_rounded: np.ndarray | int = 0) -> 
     return Guess("float", "numbers", warning=warning)
 
 
-def remark_on_text(texts: Mapping[str, Text], names: Collection[str], settings: CsvSettings, guesses: Guesses) -> None:
-    """Say where one of these columns, which are read as text, may not be meant as text."""
+def remark_on_text(
+    texts: Mapping[str, Text], columns: Mapping[str, pa.Array], settings: CsvSettings, guesses: Guesses
+) -> None:
+    """Say where a column that is read as text may not be meant so. ``columns`` has the distinct values of each."""
     marked = []
     words = [one for word in cells.DEFAULT_NULLS for one in (word, word.upper(), word.title())]
     marks = pa.array([*words, "NaN", "NaT"], pa.large_string())
-    for name in names:
-        distinct = pc.unique(texts[name].values)
+    for name, distinct in columns.items():
         if settings.null_values is None and pc.is_in(distinct, marks).true_count:
             marked.append(name)
         # One odd word may fill most of the cells, so the distinct values have a say too.
@@ -171,9 +186,8 @@ def remark_on_text(texts: Mapping[str, Text], names: Collection[str], settings: 
         )
 
 
-def look_alike_warning(name: str, values: pa.Array, is_fitted: bool) -> list[str]:
+def look_alike_warning(name: str, distinct: pa.Array, is_fitted: bool) -> list[str]:
     """Tokens are compared byte for byte. A vocabulary that is being fitted finds those that differ in spaces itself."""
-    distinct = pc.unique(values)
     odd = distinct.filter(pc.match_substring_regex(distinct, _LOOK_ALIKE + r"|^ | $" * is_fitted))
     return [
         f"Column {name!r} has text such as {example[:40]!a}, with a separate accent, a full-width letter or an unusual "

@@ -15,6 +15,7 @@ from tftflow.columns.format_choice import Precedent, Text
 from tftflow.columns.guessing import (
     Guess,
     Guesses,
+    distinct_values,
     guess_columns,
     look_alike_warning,
     remark_on_text,
@@ -93,9 +94,9 @@ def guess_types(
     guesses.columns |= {name: Guess(fixed.get(name, "string"), "not used") for name in guesses.errors}
     used = {name: guesses.columns[name] for name in names if name not in unused}
     guesses.warnings += [f"Column {name!r} {guess.warning}" for name, guess in used.items() if guess.warning]
-    strings = [name for name, guess in used.items() if name in texts and guess.type == "string"]
-    guesses.warnings += [text for name in strings for text in look_alike_warning(name, texts[name].values, bool(fit))]
-    remark_on_text(texts, [name for name in strings if name not in fixed], settings, guesses)
+    strings = distinct_values(texts, [name for name, guess in used.items() if name in texts and guess.type == "string"])
+    guesses.warnings += [text for name, own in strings.items() for text in look_alike_warning(name, own, bool(fit))]
+    remark_on_text(texts, {name: own for name, own in strings.items() if name not in fixed}, settings, guesses)
     if empty := [name for name in names if guesses.columns[name].reason == "no values" and name not in unused]:
         guesses.warnings.append(
             f"No sampled row has a value in {listed(empty, 6)}, so the type is string. Set another in input.types."

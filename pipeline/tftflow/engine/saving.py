@@ -54,7 +54,8 @@ def save_transform_fn(fitted: FittedRecipe, read_spec: ReadSpec, folder: str) ->
             folds = {FOLD: tf.TensorSpec([None], tf.int64)}
             module.out_of_fold = _traced(functools.partial(tracer.out_of_fold, folded), specs_of(*folded) | folds)
         module.resources = [*tables.tables.values(), *tables.trackables]
-        module.assets = [tf.saved_model.Asset(os.path.join(assets, file)) for file in tables.files.values()]
+        loose = [file for name, file in tables.files.items() if name not in tables.held_files]
+        module.assets = [tf.saved_model.Asset(os.path.join(assets, file)) for file in loose]
         # Gradients of a transform_fn are never taken, and looking for custom ones walks the whole graph again.
         tf.saved_model.save(module, saved, {}, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
         storage.copy_tree(saved, storage.join(folder, TRANSFORM_FN))

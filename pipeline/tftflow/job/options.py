@@ -20,13 +20,14 @@ from apache_beam.options.pipeline_options import (
 )
 
 from tftflow.config.request import Parser
+from tftflow.cores import usable_cores
 from tftflow.errors import TftflowError
+from tftflow.job.processes import default_workers
 
 IMAGE_VARIABLE = "TFTFLOW_IMAGE"
 
 _LOCAL_RUNNERS = ("direct", "switchingdirect", "testdirect", "bundlebaseddirect", "fnapi")
 _MAX_LOCAL_WORKERS = 1024
-_MIN_BYTES_A_WORKER = 8 << 20  # below this, another local worker costs more than it saves
 _MAX_LOCAL_BLOCK = 128 << 20
 _REMOTE_BLOCKS = (32 << 20, 256 << 20)
 _REMOTE_BLOCK_COUNT = 256  # enough for autoscaling to have something to hand out
@@ -52,16 +53,13 @@ def unknown_args(args: Sequence[str]) -> list[str]:
     return _beam_parser().parse_known_args(args)[1]
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @dataclass(frozen=True)
 class Execution:
     options: PipelineOptions
     is_local: bool
     workers: int  # local ones
     block_bytes: int
+    may_use_processes: bool = False  # in place of some of the threads, where the user has not chosen
 
     def has_idle_cores(self, sizes: Sequence[int]) -> bool:
         """If each of these files goes to one worker. With every core busy, more threads only compete for the GIL."""
@@ -110,17 +108,19 @@ def plan_execution(args: Sequence[str], input_bytes: int) -> Execution:
     standard.runner = "BundleBasedDirectRunner" if name == "bundlebaseddirect" else "FnApiRunner"
     direct, given = options.view_as(DirectOptions), {arg.partition("=")[0] for arg in args}
     if "--direct_num_workers" not in given:
-        direct.direct_num_workers = max(1, min(usable_cores(), input_bytes // _MIN_BYTES_A_WORKER))
+        direct.direct_num_workers = default_workers(input_bytes)
     workers = direct.direct_num_workers = direct.direct_num_workers or usable_cores()
     if not 0 < workers <= _MAX_LOCAL_WORKERS:
         raise TftflowError(f"--direct_num_workers is {workers}. Give 1 to {_MAX_LOCAL_WORKERS}, or 0 for one a core.")
-    if "--direct_running_mode" not in given and workers > 1:
+    is_open = "--direct_running_mode" not in given and workers > 1
+    if is_open:
         # The heavy work is in Arrow, NumPy, TensorFlow and isal, outside the GIL. Threads share one TensorFlow.
         direct.direct_running_mode = "multi_threading"
     _stop_timed_flushes()
     # The local runner deals the blocks out beforehand, so their number should be a multiple of the workers'.
     blocks = workers * math.ceil(max(input_bytes, 1) / workers / _MAX_LOCAL_BLOCK)
-    return Execution(options, is_local=True, workers=workers, block_bytes=math.ceil(max(input_bytes, 1) / blocks))
+    block_bytes, may_use_processes = math.ceil(max(input_bytes, 1) / blocks), is_open and name != "bundlebaseddirect"
+    return Execution(options, True, workers, block_bytes, may_use_processes)
 
 
 def _stop_timed_flushes() -> None:

@@ -68,6 +68,10 @@ class JobSpec:
     kept: KeptIds = field(default_factory=KeptIds)
 
     @property
+    def has_user_code(self) -> bool:
+        return bool(self.code or (self.recipe and self.recipe.code))
+
+    @property
     def unfetched(self) -> tuple[str, ...]:
         """The columns that user code turned out not to need, and that BigQuery is therefore not asked for."""
         unused = self.source.read_spec.unused if self.source.tables else ()
@@ -86,6 +90,17 @@ class Plan:
     @property
     def staging(self) -> Staging:
         return Staging(self.settings.output.path, self.run_id)
+
+    @property
+    def bytes_for_processes(self) -> int:
+        """The work that further local processes could share.
+
+        Each would trace user code again and hold its own copy of a lookup, and a cache may leave little to read.
+        """
+        spec = self.job_spec
+        if not spec or spec.has_user_code or spec.derived.lookups or self.settings.cache_dir:
+            return 0
+        return spec.source.weight
 
     @property
     def files(self) -> list[tuple[ConfigKey, str]]:

@@ -15,6 +15,8 @@ from tftflow import storage
 from tftflow.errors import ConfigKey, JobFailure, TftflowError, raise_all
 from tftflow.job.options import Execution, plan_execution
 from tftflow.job.plan import Plan
+from tftflow.job.process_runner import runner_with
+from tftflow.job.processes import WorkerProcess
 from tftflow.output.ownership import read_claims
 from tftflow.output.publishing import withdraw
 from tftflow.output.staging import overtaken
@@ -37,6 +39,7 @@ class Job:
     execution: Execution
     pipeline: beam.Pipeline
     progress: Progress
+    processes: Sequence[WorkerProcess] = ()
 
     def run(self) -> None:
         try:
@@ -85,6 +88,8 @@ class Job:
         text = "".join(traceback.format_exception(error))
         if message := JobFailure.message_in(text):
             return JobError(message, is_explained=True, blames_data=JobFailure.blames_data(text))
+        if lost := [process.failure for process in self.processes if process.failure]:
+            return JobError(lost[0], is_explained=True)
         if "[while running" not in text:  # Beam's mark on whatever a step raises
             return JobError(
                 f"The runner stopped it: {type(error).__name__}: {error}. Check Beam's flags.", is_explained=True
@@ -93,13 +98,13 @@ class Job:
 
 
 @contextlib.contextmanager
-def prepared_job(plan: Plan, beam_args: Sequence[str]) -> Iterator[Job]:
+def prepared_job(plan: Plan, beam_args: Sequence[str], processes: Sequence[WorkerProcess] = ()) -> Iterator[Job]:
     """A job whose graph is built. A mistake up to here is still a refusal, and has left nothing behind."""
     execution = plan_execution(beam_args, plan.job_spec.source.weight if plan.job_spec else 0)
     _check_reach(plan, execution)
     _check_workers(execution)
     try:
-        pipeline = beam.Pipeline(options=execution.options)
+        pipeline = beam.Pipeline(runner_with(processes) if processes else None, execution.options)
     except Exception as error:  # --runner may name anything that can be imported
         raise TftflowError(f"Beam refuses its options: {error}") from None
     if plan.job_spec is None:
@@ -121,7 +126,7 @@ def prepared_job(plan: Plan, beam_args: Sequence[str]) -> Iterator[Job]:
             build_graph(pipeline, plan, execution, storage.join(base, f"tftflow-{plan.run_id}"), progress)
         except JobFailure as failure:  # a long list of files could not be staged
             raise TftflowError(JobFailure.message_in(str(failure)) or "", ("scratch_dir",)) from None
-        yield Job(plan, execution, pipeline, progress)
+        yield Job(plan, execution, pipeline, progress, processes)
 
 
 def _scratch_in(folder: str, stack: contextlib.ExitStack) -> str:

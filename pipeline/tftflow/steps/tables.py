@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 from collections.abc import Callable, Hashable
@@ -38,6 +39,17 @@ class Asset:
         return path
 
 
+@functools.cache
+def _table_type() -> Any:
+    class Table(tf.lookup.StaticHashTable):
+        def _trackable_children(self, *args: Any, **options: Any) -> Any:
+            """Without the destructor: a table's does nothing, but is traced, saved and loaded like any function."""
+            children = super()._trackable_children(*args, **options)
+            return {name: child for name, child in children.items() if name != "_destroy_resource"}
+
+    return Table
+
+
 class Tables:
     """Makes each table once. With a ``folder`` it also writes the assets, for a transform_fn that will be saved."""
 
@@ -45,6 +57,7 @@ class Tables:
         self.tables: dict[Hashable, Any] = {}
         self.files: dict[str, str] = {}  # an asset's name -> its file's
         self.folder = folder
+        self.held_files: set[str] = set()  # the names of the assets that a table is read from, and so saves itself
         self._file_names = file_names or {}
         self.trackables: list[Any] = []  # what else a saved graph must hold
         self._made: dict[Hashable, Any] = {}
@@ -72,13 +85,14 @@ class Tables:
             return tf.zeros_like(queries, tf.int64) + default
         with self._lock, tf.init_scope():
             if (key, default) not in self.tables:
-                self.tables[key, default] = tf.lookup.StaticHashTable(self._initializer(tokens, asset), default)
+                self.tables[key, default] = _table_type()(self._initializer(tokens, asset), default)
         return self.tables[key, default].lookup(queries)
 
     def _initializer(self, tokens: pa.Array, asset: Asset | None) -> Any:
         if asset is not None and self.folder is not None:
             path = self._write(asset, self.folder)
             if asset.lists(tokens):
+                self.held_files.add(asset.name)
                 places = tf.lookup.TextFileIndex
                 return tf.lookup.TextFileInitializer(path, tf.string, places.WHOLE_LINE, tf.int64, places.LINE_NUMBER)
         return tf.lookup.KeyValueTensorInitializer(flat_tensor(tokens), tf.range(len(tokens), dtype=tf.int64))

@@ -13,6 +13,7 @@ from tftflow.columns import inference, limits
 from tftflow.columns.format_choice import Precedent
 from tftflow.columns.parsed import Cells, Parsed, Sample, joined, lacking_columns, shown
 from tftflow.columns.read_spec import PLAIN, CellFormat, Dialect, InputFile, Part, ReadSpec
+from tftflow.cores import on_cores
 from tftflow.errors import TftflowError, listed, suggest
 from tftflow.formats import streams
 from tftflow.formats.base import Expected, InputFormat, absent_columns
@@ -85,7 +86,7 @@ class CsvInput(InputFormat):
         parser = Parser(path, header, dialect, frozenset(read_spec.names), read_spec.schema is not None)
         warnings = warnings if dialect != read_spec.dialect else []
         # Each column of a batch costs some Python, which threads cannot share, so more columns get larger batches.
-        size = limits.BATCH_BYTES * min(7, 1 + len(header.names) // 5)
+        size = limits.BATCH_BYTES * min(7, 1 + len(header.names) // 16)
         for records in part_records(part, header, dialect, size):
             parsed = parser.parse(records)
             yield replace(parsed, cell_formats=formats, warnings=[*warnings, *absent, *_totals(parsed, path)])
@@ -234,11 +235,14 @@ def _sample_file(file: InputFile, share: int, parser: Parser) -> Iterator[Parsed
         share -= len(records.data)
         if share < size / 2 and (windows or file.compressed or share < 0):
             break
-    for start, end in windows:
-        stored = text.inner_lines(b"".join(streams.read_pieces(file.path, size, start, end)), end == file.size)
+
+    def parse(window: tuple[int, int]) -> Parsed | None:
+        stored = text.inner_lines(b"".join(streams.read_pieces(file.path, size, *window)), window[1] == file.size)
         lines = text.utf8_lines([stored], file.path, parser.header.encoding, parser.dialect.encoding_guessed, False)
-        if found := _resynchronized(b"".join(lines), parser):
-            yield replace(parser.parse(found), broken=[])  # their line numbers are not known
+        found = _resynchronized(b"".join(lines), parser)
+        return replace(parser.parse(found), broken=[]) if found else None  # their line numbers are not known
+
+    yield from filter(None, on_cores(parse, windows, size))
 
 
 def _resynchronized(data: bytes, parser: Parser) -> Records | None:
