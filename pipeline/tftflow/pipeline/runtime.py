@@ -16,17 +16,35 @@ from tftflow.pipeline.passes import PassSpec
 from tftflow.tensors import start_tensorflow
 from tftflow.user_code.op_errors import op_error_text
 
+_NO_OPTIMIZER = "disable_meta_optimizer"
+
 
 def skip_optimizer() -> None:
     """A config's graph has nothing to fold, and on a wide table the optimizer takes longer than a small job."""
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    tf.config.optimizer.set_experimental_options({_NO_OPTIMIZER: True})
+
+
+@contextlib.contextmanager
+def _unoptimized() -> Iterator[None]:
+    """For loading a graph, which calls two tiny functions for each table, once."""
+    usual = tf.config.optimizer.get_experimental_options().get(_NO_OPTIMIZER, False)
+    skip_optimizer()
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({_NO_OPTIMIZER: usual})
 
 
 def staged_transform_fn(spec: PassSpec) -> AnyTransformFn:
     """One copy for all of a worker's threads."""
     staging = spec.staging
+
+    @_unoptimized()
+    def load() -> AnyTransformFn:
+        return open_transform_fn(staging.folder, spec.read_spec)
+
     try:
-        return spec.transform_fn.acquire(lambda: open_transform_fn(staging.folder, spec.read_spec))
+        return spec.transform_fn.acquire(load)
     except TftflowError:
         if staging.run_id in read_claims(staging.output).ended_runs:
             raise TftflowError(overtaken(staging.output)) from None
