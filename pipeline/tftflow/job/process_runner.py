@@ -1,7 +1,6 @@
 """Beam's local runner, with its workers dealt out to this process and to others that were started earlier.
 
-Beam's own multi_processing mode starts its workers only once the graph is built, leaves its own process idle, and
-waits for ever when a worker dies.
+Beam's own multi_processing mode starts its workers only once the graph is built, and leaves its own process idle.
 """
 
 from __future__ import annotations
