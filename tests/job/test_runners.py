@@ -62,6 +62,7 @@ def assert_as_usual(output, kind):
     found, usual = manifest_of(output), manifest_of(f"usual/{kind}")
     assert found["rows"] == usual["rows"] == {"read": 501, "written": 500, "rejected": 1, "filtered": 0}
     assert found["checks"] == usual["checks"] and found["checks"][0]["failing"] == 495
+    assert found.get("cache") == ({"files_reused": 0, "files_read": 1} if kind == "analyze" else None)
     sides = [tftflow.load(path) for path in (output, f"usual/{kind}")]
     if kind == "analyze":
         frames = [pd.DataFrame(side.transform([{"x": 1, "shop": "b"}])) for side in sides]

@@ -24,6 +24,7 @@ from tftflow.engine.code.tracing import Summarizer, Trace
 from tftflow.engine.schemas import GraphInfo
 from tftflow.output.kept_ids import KeptIds
 from tftflow.pipeline.fitters import Fitter, earlier_tokens
+from tftflow.pipeline.merge import Untagged
 from tftflow.pipeline.passes import PassSpec
 from tftflow.pipeline.pins import unchanged
 from tftflow.pipeline.runtime import adopting
@@ -94,7 +95,8 @@ class _OwnAnalyzer(beam.PTransform):
                 if not storage.is_remote(self._scratch):
                     os.makedirs(transform.base_temp_dir)
             outputs = (outputs if isinstance(outputs, beam.PCollection) else outputs[0]) | f"Own{number}" >> transform
-        results = map(beam.pvalue.AsSingleton, [outputs] if isinstance(outputs, beam.PCollection) else outputs)
+        each = enumerate([outputs] if isinstance(outputs, beam.PCollection) else outputs)
+        results = [beam.pvalue.AsSingleton(one | f"Result{number}" >> Untagged()) for number, one in each]
         return batches.pipeline | beam.Impulse() | "Results" >> beam.Map(_fitted, self._name, self._sinks, *results)
 
 

@@ -14,7 +14,7 @@ from tftflow.errors import failing_clearly
 from tftflow.pipeline.accounting import ACCOUNT, KEYS, MergeAccounts, RowAccount
 from tftflow.pipeline.blocks import Spread
 from tftflow.pipeline.fitters import Fitter
-from tftflow.pipeline.merge import MergeAll
+from tftflow.pipeline.merge import MergeAll, Untagged
 from tftflow.pipeline.passes import PassSpec
 from tftflow.pipeline.row_limits import RowLimits
 from tftflow.pipeline.spill import Spill
@@ -61,7 +61,7 @@ class Fit(beam.PTransform):
                     seen[tag] | name + tag.title() >> own[slot] | f"{name}{tag.title()}Wrap" >> beam.Map(spill.wrap)
                 )
                 fitted.append(beam.pvalue.AsIter(results))
-            misses.append(beam.pvalue.AsIter(seen[MISSES]))
+            misses.append(beam.pvalue.AsIter(seen[MISSES] | f"{name}Misses" >> Untagged()))
             if done == 0:
                 account = {tag: seen[tag] for tag in (ACCOUNT, KEYS)} | "Account" >> MergeAccounts(spec.scan)
                 # As a side input, this stops a job with too many bad rows before its next pass.
