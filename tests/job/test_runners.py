@@ -62,7 +62,6 @@ def assert_as_usual(output, kind):
     found, usual = manifest_of(output), manifest_of(f"usual/{kind}")
     assert found["rows"] == usual["rows"] == {"read": 501, "written": 500, "rejected": 1, "filtered": 0}
     assert found["checks"] == usual["checks"] and found["checks"][0]["failing"] == 495
-    assert found.get("cache") == ({"files_reused": 0, "files_read": 1} if kind == "analyze" else None)
     sides = [tftflow.load(path) for path in (output, f"usual/{kind}")]
     if kind == "analyze":
         frames = [pd.DataFrame(side.transform([{"x": 1, "shop": "b"}])) for side in sides]
@@ -94,3 +93,8 @@ def test_worker_processes(kind):
     flags = "--direct_running_mode=multi_processing", "--direct_num_workers=2"
     assert run_job(*KINDS[kind], f"--output=processes/{kind}", *flags) == 0
     assert_as_usual(f"processes/{kind}", kind)
+
+
+def test_another_engine_counts_the_files_that_the_cache_lacked():
+    assert run_job(*KINDS["analyze"], "--output=counted", "--runner=BundleBasedDirectRunner") == 0
+    assert manifest_of("counted")["cache"] == {"files_reused": 0, "files_read": 1}

@@ -24,10 +24,10 @@ from tftflow.engine.code.tracing import Summarizer, Trace
 from tftflow.engine.schemas import GraphInfo
 from tftflow.output.kept_ids import KeptIds
 from tftflow.pipeline.fitters import Fitter, earlier_tokens
-from tftflow.pipeline.merge import Untagged
 from tftflow.pipeline.passes import PassSpec
 from tftflow.pipeline.pins import unchanged
 from tftflow.pipeline.runtime import adopting
+from tftflow.pipeline.side_inputs import Untagged
 
 
 class CodeFitter(Fitter):

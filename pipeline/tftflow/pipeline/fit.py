@@ -14,9 +14,10 @@ from tftflow.errors import failing_clearly
 from tftflow.pipeline.accounting import ACCOUNT, KEYS, MergeAccounts, RowAccount
 from tftflow.pipeline.blocks import Spread
 from tftflow.pipeline.fitters import Fitter
-from tftflow.pipeline.merge import MergeAll, Untagged
+from tftflow.pipeline.merge import MergeAll
 from tftflow.pipeline.passes import PassSpec
 from tftflow.pipeline.row_limits import RowLimits
+from tftflow.pipeline.side_inputs import Untagged
 from tftflow.pipeline.spill import Spill
 from tftflow.pipeline.summarizing import MISSES, SUMMARIES, TAGS, TOKENS, CacheMiss, Summarize
 from tftflow.pipeline.summary_cache import SummaryCache

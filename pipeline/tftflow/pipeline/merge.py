@@ -43,13 +43,3 @@ class MergeAll(beam.PTransform):
 
     def expand(self, parts: beam.PCollection) -> beam.PCollection:
         return parts | beam.Map(_pickled) | beam.CombineGlobally(_MergeFn()).without_defaults()
-
-
-class Untagged(beam.PTransform):
-    """The same elements, fit to be a side input.
-
-    Given one of a step's several outputs as such, BundleBasedDirectRunner supplies all of them or none.
-    """
-
-    def expand(self, elements: beam.PCollection) -> beam.PCollection:
-        return elements | beam.Map(lambda element: element)
