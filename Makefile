@@ -51,7 +51,7 @@ docs: setup
 # Needs uv. Pins stay as they are unless setup.py rules them out, or you add UPGRADE=--upgrade.
 LOCK = uv pip compile --quiet --universal --python-version=3.11 --no-header --no-annotate $(UPGRADE)
 lock:
-	$(LOCK) setup.py --extra=onnx --output-file=requirements.lock
+	$(LOCK) setup.py --extra=onnx-runtime --output-file=requirements.lock
 	$(LOCK) setup.py --extra=dev --constraint=requirements.lock --output-file=requirements-dev.lock
 	$(LOCK) tests/cloud/bigquery-emulator.in --prerelease=if-necessary --output-file=tests/cloud/bigquery-emulator.lock
 

@@ -3,7 +3,7 @@
 substitutions:
   _REGION: us-central1
   _NAME: tftflow
-  _VERSION: 0.3.0
+  _VERSION: 0.4.0
   _MACHINE_TYPE: n2-standard-4
   _MAX_WORKERS: "10"
   _SUBNETWORK: ""

@@ -21,7 +21,7 @@ first parameter. Parameters in **bold** are required. `key`, `weights` and `labe
 fixed vectors and lists alike unless its row says otherwise. [`out.inverse`](python.md#inverse) undoes some steps, and
 passes over those that keep the units. [Configuration](config.md) covers missing values, vocabularies and precision.
 
-The column ONNX says whether [`export_onnx`](serving.md#onnx) converts the step, and when the file then needs
+The column ONNX says whether [`export_onnx`](onnx.md) converts the step, and when the file then needs
 onnxruntime-extensions. Lookups convert, and so does all of [SQL](sql.md) but `LIKE` and `REPLACE` with a column as the
 pattern. SQL that rewrites or measures text, or casts it to a number or a time, needs the extensions."""
 

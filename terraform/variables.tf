@@ -37,7 +37,7 @@ variable "name" {
 variable "template_version" {
   description = "The template file that the build publishes and the schedules launch: gs://PROJECT-NAME-templates/VERSION.json."
   type        = string
-  default     = "0.3.0"
+  default     = "0.4.0"
   nullable    = false
 
   validation {

@@ -8,7 +8,7 @@ from sklearn.ensemble import GradientBoostingClassifier
 
 from serving_support import padded
 from tftflow.serving.onnx.conversion import Conversion
-from tftflow.serving.onnx.export import model_proto
+from tftflow.serving.onnx.feature_graph import model_proto
 from tftflow.serving.onnx.runtime import Session
 
 

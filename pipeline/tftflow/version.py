@@ -1,6 +1,6 @@
 """The one place that holds the version; setup.py reads it."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 _LIBRARIES = ("apache-beam", "tensorflow", "tensorflow-cpu", "tensorflow-transform", "tfx-bsl", "pyarrow", "numpy")
 

@@ -2,7 +2,7 @@
 #   gcloud dataflow flex-template run tftflow-fit --flags-file=templates/launch/fit.yaml
 --project: my-project
 --region: us-central1
---template-file-gcs-location: gs://my-project-tftflow-templates/0.3.0.json
+--template-file-gcs-location: gs://my-project-tftflow-templates/0.4.0.json
 --launcher-machine-type: e2-standard-2
 --parameters:
   input: gs://my-project-tftflow-data/orders/*.csv

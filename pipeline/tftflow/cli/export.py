@@ -23,7 +23,7 @@ def check_onnx(plan: Plan, out: Terminal) -> None:
     require_onnx()
     from tftflow.plan.preview import sampled_rows
     from tftflow.plan.trial import trial_graph
-    from tftflow.serving.onnx.export import EXTENSIONS_NOTE, check_convertible
+    from tftflow.serving.onnx.feature_graph import EXTENSIONS_NOTE, check_convertible
 
     assert plan.job_spec is not None
     with trial_graph(plan, sampled_rows(plan.job_spec)[1]) as (graph, features):

@@ -159,7 +159,8 @@ class Output:
         ``model`` is an ONNX file or proto, which takes features by their names or one matrix in the order of `matrix`.
         """
         require_onnx()
-        from tftflow.serving.onnx.export import EXTENSIONS_NOTE, export_onnx
+        from tftflow.serving.onnx.export import export_onnx
+        from tftflow.serving.onnx.feature_graph import EXTENSIONS_NOTE
 
         if export_onnx(self._transformer, path, model):
             warnings.warn(EXTENSIONS_NOTE, stacklevel=2)

@@ -19,7 +19,7 @@ from support import ROOT, run_job
 from tftflow.cli.main import main
 from tftflow.errors import TftflowError
 from tftflow.features.steps import STEPS
-from tftflow.serving.onnx.export import check_convertible
+from tftflow.serving.onnx.feature_graph import check_convertible
 from tftflow.serving.onnx.rules import RULES
 
 pytestmark = [pytest.mark.usefixtures("own_folder"), pytest.mark.filterwarnings("ignore:A feature hashes")]
