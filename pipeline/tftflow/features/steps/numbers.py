@@ -116,11 +116,25 @@ def parse_numbers(x: Values, whole: bool) -> Values:
     digits = tf.strings.regex_replace(digits, "^0+", "")
     count = tf.strings.length(digits) - tf.strings.length(fraction) + tf.strings.to_number(exponent, tf.int32)
     count = tf.maximum(count, 0)
-    digits = "0" + tf.strings.substr(digits + "0" * 19, tf.zeros_like(count), count)
-    size = tf.strings.to_number(digits, tf.uint64)
-    fits = is_number & (tf.abs(number) <= 2.0**63) & (size <= tf.cast(sign == "-", tf.uint64) + (2**63 - 1))
-    size = tf.bitcast(size, tf.int64)
-    return Values(tf.where(sign == "-", -size, size), fits, x.splits)
+    digits = tf.strings.substr(digits + "0" * 19, tf.zeros_like(count), count)
+    values, fits = _as_int64(digits, is_negative=sign == "-")
+    return Values(values, is_number & (tf.abs(number) <= 2.0**63) & fits, x.splits)
+
+
+def _as_int64(digits: tf.Tensor, is_negative: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The numbers that up to 19 digits spell, and where they fit an int64.
+
+    StringToNumber fails the batch on a number that does not fit, and TensorFlow 2.15 cannot parse a uint64. So the last
+    digit is parsed apart from the others.
+    """
+    digits = "00" + digits
+    tens = tf.strings.to_number(tf.strings.regex_replace(digits, "[0-9]$", ""), tf.int64)
+    units = tf.strings.to_number(tf.strings.regex_replace(digits, "^[0-9]*([0-9])$", r"\1"), tf.int64)
+    most_tens, most_units = divmod(2**63 - 1, 10)
+    units_fit = (units <= most_units) | (is_negative & (units == most_units + 1))
+    fits = (tens < most_tens) | ((tens == most_tens) & units_fit)
+    tens = tf.where(fits, tens, 0)
+    return tf.where(is_negative, tens * -10 - units, tens * 10 + units), fits
 
 
 class Bounds(Fitted):
