@@ -40,9 +40,9 @@ class Placeholders:
         before, after = (self.path(part, key) for part in path.rstrip("/").split(_LATEST))
         ending, slash, below = after.partition("/")
         with explained(path):
-            named = [one for one in globs.folders_starting(before) if one[len(before) :].endswith(ending)]
-            folders = sorted((one + slash + below for one in named), reverse=True)
-            return next((one for one in folders if storage.exists(storage.join(one, "_SUCCESS"))), None)
+            matches = [folder for folder in globs.folders_starting(before) if folder[len(before) :].endswith(ending)]
+            newest_first = (folder + slash + below for folder in sorted(matches, key=_natural_order, reverse=True))
+            return next((folder for folder in newest_first if storage.exists(storage.join(folder, "_SUCCESS"))), None)
 
     def patterns(self, patterns: tuple[str, ...], warnings: list[str]) -> tuple[str, ...]:
         return tuple(path for pattern in patterns for path in self._pattern(pattern, warnings))
@@ -70,6 +70,12 @@ class Placeholders:
         if empty:
             warnings.append(f"No input for {listed(empty)} in {pattern}; the other days are read.")
         return [paths[day] for day in days if day not in empty]
+
+
+def _natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key in which runs of digits count by their value, so that version 10 comes after version 9."""
+    pieces = re.split("([0-9]+)", name)  # The runs of digits are at the odd places.
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
 
 
 def _holds_files(path: str) -> bool:
