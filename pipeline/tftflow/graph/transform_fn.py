@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,11 +28,11 @@ class TransformFn:
 
         ``check`` is given the copy's folder.
         """
-        self._copy = tempfile.TemporaryDirectory(prefix="tftflow-")
-        self.path = os.path.join(self._copy.name, TRANSFORM_FN)
+        self._copy = storage.TemporaryFolder()
+        self.path = os.path.join(self._copy.path, TRANSFORM_FN)
         try:
             storage.copy_tree(storage.join(folder, TRANSFORM_FN), self.path)
-            check(self._copy.name)
+            check(self._copy.path)
             self.module = tf.saved_model.load(self.path)
         except TftflowError:
             raise

@@ -17,6 +17,7 @@ import re
 import shutil
 import tempfile
 import uuid
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple, cast
 
@@ -334,3 +335,12 @@ def working_folder(base: str) -> Iterator[str]:
             fcntl.flock(file, fcntl.LOCK_EX)
             os.rename(file.name, join(folder, _OWNER))
         yield folder
+
+
+class TemporaryFolder:
+    """A working folder in the system's temporary one, which lasts as long as this object does."""
+
+    def __init__(self) -> None:
+        held = contextlib.ExitStack()
+        self.path = held.enter_context(working_folder(tempfile.gettempdir()))
+        weakref.finalize(self, held.close)
