@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import wrap_function
 from tensorflow.python.framework import function_def_to_graph
-from tensorflow.python.trackable import resource
+from tensorflow.python.trackable import base, resource
 
 
 class SavedTable(tf.lookup.StaticHashTable):
@@ -42,6 +42,17 @@ def with_resources(trace: Callable[[], Any]) -> tuple[Any, list[Any]]:
     """Its result, and the tables that it made."""
     with resource.resource_tracker_scope(tracker := resource.ResourceTracker()):
         return trace(), list(tracker.resources)
+
+
+def state_of(function: Any, model: Any) -> list[Any]:
+    """What must be saved with a function that was traced from a model.
+
+    That is the variables and tables that it reads, wherever they are kept, and the model's assets and initializers.
+    """
+    owners = [handle._parent_trackable() for handle in function.captured_inputs if hasattr(handle, "_parent_trackable")]
+    parts = tf.train.TrackableView(model).descendants() if isinstance(model, base.Trackable) else []
+    resources = [part for part in parts if isinstance(part, tf.saved_model.Asset | resource.TrackableResource)]
+    return [owner for owner in owners if owner is not None] + resources
 
 
 def prunable(graph: tf.Graph) -> Any:

@@ -3,57 +3,72 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tftflow.errors import TftflowError
+from tftflow.graph.tf_internals import state_of, with_resources
 from tftflow.output.exports import Exported
 from tftflow.serving.export_folder import describe, writing_export
 from tftflow.serving.model_outputs import described, storable
-from tftflow.serving.models import as_ragged, id_lists, model_inputs, takes_ragged_ids
+from tftflow.serving.models import bind, is_keras_model
 from tftflow.serving.signatures import Signatures, features_alone
 from tftflow.serving.transformer import Transformer
 
 
 def export_model(
-    transformer: Transformer, model: Callable[[Any], Any] | None, target: str | os.PathLike[str], ragged: bool
+    transformer: Transformer,
+    model: Callable[[Any], Any] | None,
+    target: str | os.PathLike[str],
+    ragged: bool,
+    features: Sequence[str] | None = None,
 ) -> None:
+    """``features`` are those to export or to give the model, in its order. None stands for all that it may take."""
     if model is not None and not callable(model):
         raise TftflowError(f"export takes a model and then a path, and a {type(model).__name__} is no model.")
     with writing_export(target) as folder:
         module = tf.Module()
         if model is None:
-            signatures = Signatures(transformer, transformer.served, features_alone(transformer.features))
-            exported = Exported(format="savedmodel")
+            signatures = Signatures(transformer, features or transformer.served, features_alone(transformer.features))
+            exported = Exported(format="savedmodel", features=list(features or ()))
         else:
-            signatures, exported = _with_model(transformer, model, ragged, module)
+            signatures, exported = _with_model(transformer, model, module, ragged=ragged, features=features)
+        functions = signatures.all()
         module.transform = signatures.state
-        tf.saved_model.save(module, folder, signatures=signatures.all())
+        tf.saved_model.save(module, folder, signatures=functions)
         describe(transformer, exported, folder)
 
 
-def _with_model(transformer: Transformer, model: Any, ragged: bool, module: tf.Module) -> tuple[Signatures, Exported]:
-    structure = model_inputs(model, transformer.manifest.features)
-    used = sorted(set(tf.nest.flatten(structure)))
-    lists = id_lists(transformer.features) if takes_ragged_ids(model, transformer.features, ragged) else frozenset()
-    call_model = tf.function(lambda features: _named(model(features)))  # only it may need AutoGraph, which is slow
+def _with_model(
+    transformer: Transformer, model: Any, module: tf.Module, *, ragged: bool, features: Sequence[str] | None
+) -> tuple[Signatures, Exported]:
+    """Gives the module the model's state, and the function `predict`, through which a job scores its features."""
+    binding = bind(model, transformer.manifest.features, features, ragged=ragged)
+    used = sorted(binding.features)
+    specs = {name: transformer.fn.output_specs[name] for name in used}
+    options = {"training": False} if is_keras_model(model) else {}
 
-    def head(features: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        given = as_ragged(features, lists.intersection(used))
-        return dict(call_model(tf.nest.map_structure(given.__getitem__, structure)))
+    @tf.function  # Only the model may need AutoGraph, which is slow.
+    def call_model(tensors: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        return _named(model(binding.argument(tensors), **options))
 
-    predict = tf.function(
-        lambda features: {name: storable(one) for name, one in head(features).items()}, autograph=False
-    )
     try:
-        module.predict = predict.get_concrete_function({name: transformer.fn.output_specs[name] for name in used})
+        traced, new_tables = with_resources(lambda: call_model.get_concrete_function(specs))
     except (ValueError, TypeError, KeyError) as error:
-        raise TftflowError(f"The model does not fit the features: {error}\nBuild it on `keras_inputs()`.") from error
-    module.model = model
-    outputs = {name: described(one) for name, one in module.predict.structured_outputs.items()}
-    return Signatures(transformer, used, head), Exported(format="savedmodel", features=used, outputs=outputs)
+        raise TftflowError(f"The model does not fit the features: {error}\n{binding.advice}") from error
+
+    @tf.function(autograph=False)
+    def predict(tensors: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        return {name: storable(output) for name, output in traced(tensors).items()}
+
+    module.predict = predict.get_concrete_function(specs)
+    # The model itself is not tracked. Keras 3 would have each weight saved twice, and the C++ loader would restore only
+    # the copy that the graph does not read. A compiled model would also bring its optimizer.
+    module.model_state = [*state_of(traced, model), *new_tables]
+    outputs = {name: described(output) for name, output in module.predict.structured_outputs.items()}
+    return Signatures(transformer, used, traced), Exported(format="savedmodel", features=used, outputs=outputs)
 
 
 def _named(outputs: Any) -> dict[str, tf.Tensor]:

@@ -1,17 +1,20 @@
-"""How features meet a Keras model, of either Keras."""
+"""How features meet a model: one of Keras 3 or tf_keras, or any other callable."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 import tensorflow as tf
 
-from tftflow.errors import TftflowError, suggest
+from tftflow.errors import TftflowError, listed, suggest
 from tftflow.features.steps import Step
 from tftflow.output.feature_columns import has_indices
 from tftflow.output.manifest import Feature
+from tftflow.serving.matrix import flat_names
+from tftflow.serving.signatures import as_dense
 
 
 def id_lists(features: Mapping[str, Feature]) -> frozenset[str]:
@@ -25,12 +28,11 @@ def id_lists(features: Mapping[str, Feature]) -> frozenset[str]:
 
 
 def as_ragged(tensors: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
-    return {
-        name: tf.RaggedTensor.from_value_rowids(one.values, one.indices[:, 0], one.dense_shape[0], validate=False)
-        if name in names
-        else one
-        for name, one in tensors.items()
-    }
+    def lists(sparse: tf.SparseTensor) -> tf.RaggedTensor:
+        rows, row_count = sparse.indices[:, 0], sparse.dense_shape[0]
+        return tf.RaggedTensor.from_value_rowids(sparse.values, rows, row_count, validate=False)
+
+    return {name: lists(tensor) if name in names else tensor for name, tensor in tensors.items()}
 
 
 def keras_inputs(features: Mapping[str, Feature], keras: ModuleType | None) -> dict[str, Any]:
@@ -47,38 +49,106 @@ def keras_inputs(features: Mapping[str, Feature], keras: ModuleType | None) -> d
     }
 
 
-def takes_ragged_ids(model: Any, features: Mapping[str, Feature], otherwise: bool) -> bool:
-    """A functional model's inputs tell."""
-    inputs = tf.nest.flatten(getattr(model, "inputs", None) or [])
-    lists = {label for name in id_lists(features) for label in (name, features[name].safe_name)}
-    own = [one for one in inputs if getattr(one, "name", None) in lists]
-    if not own:
-        return otherwise
-    return getattr(own[0], "ragged", False) or isinstance(getattr(own[0], "type_spec", None), tf.RaggedTensorSpec)
+@dataclass(frozen=True)
+class Binding:
+    """Which features a model takes, and in what form."""
+
+    features: list[str]
+    argument: Callable[[Mapping[str, Any]], Any]  # makes the model's argument from the features' tensors
+    advice: str = "Build it on `keras_inputs()`."  # for a model that fails on that argument
 
 
-def model_inputs(model: Any, features: Mapping[str, Feature]) -> Any:
-    """The structure that the model is called with, holding the name of a feature at each place.
+def is_keras_model(model: Any) -> bool:
+    """Keras 3 and tf_keras have no class in common."""
+    return hasattr(model, "predict_step")
 
-    A functional model says what it takes, by dict keys or by its Inputs' names. Any other gets a dict of all features.
-    """
-    known = {name: name for name, feature in features.items() if feature.role == "feature"}
-    try:
-        declared = model.input if model.inputs else None
-    except (AttributeError, ValueError):
-        declared = None
+
+def bind(model: Any, features: Mapping[str, Feature], chosen: Sequence[str] | None, *, ragged: bool) -> Binding:
+    """A model that names its inputs gets those. Any other gets the chosen features or all, as a dict or a matrix."""
+    offered = list(chosen or (name for name, feature in features.items() if feature.role == "feature"))
+    declared = _declared_inputs(model)
     if declared is None:
-        return known
-    by_safe_name = {features[name].safe_name: name for name in known}
+        lists = id_lists(features) if ragged else frozenset()
+        return Binding(offered, lambda tensors: as_ragged({name: tensors[name] for name in offered}, lists))
+    if _is_matrix(declared, features):
+        return _bind_matrix(declared, {name: features[name] for name in offered})
+    return _bind_by_name(declared, features, chosen, ragged=ragged)
 
-    def feature_for(name: str) -> str:
-        if name in known or name in by_safe_name:
-            return known.get(name) or by_safe_name[name]
-        problem = "is not for models: it is a label or a kept column." if name in features else "is not a feature."
+
+def _declared_inputs(model: Any) -> Any:
+    """The Inputs of a functional or Sequential model, in the structure that it is called with. Others have none."""
+    try:
+        if not model.inputs:
+            return None
+    except (AttributeError, ValueError):
+        return None
+    if hasattr(model, "input"):
+        return model.input
+    return model.inputs[0] if len(model.inputs) == 1 else model.inputs  # Keras 3's Sequential has no `input`.
+
+
+def _is_matrix(declared: Any, features: Mapping[str, Feature]) -> bool:
+    """Whether a model has just one input, of rows and columns, which is not named after a feature."""
+    inputs = tf.nest.flatten(declared)
+    if isinstance(declared, Mapping) or len(inputs) != 1 or len(inputs[0].shape) != 2:
+        return False
+    return all(inputs[0].name not in (name, feature.safe_name) for name, feature in features.items())
+
+
+def _bind_matrix(declared: Any, features: Mapping[str, Feature]) -> Binding:
+    [given] = tf.nest.flatten(declared)
+    unnamed = f"The model's input {given.name!r} is not a feature, so it gets the matrix of {listed(features)}."
+    advice = "Give `features=` as you gave it to `matrix`, or build the model on `keras_inputs()`."
+    try:
+        widths = {name: len(columns) for name, columns in flat_names(features).items()}
+    except TftflowError as error:
+        raise TftflowError(f"{unnamed} {error.message} {advice}") from None
+    if given.shape[1] not in (None, sum(widths.values())):
         raise TftflowError(
-            f"The model's input {name!r} {problem} {suggest(name, known)} Build the model on `keras_inputs()`."
+            f"{unnamed} That has {sum(widths.values())} columns, and the model takes {given.shape[1]}. "
+            f"{suggest(given.name, features)} {advice}"
         )
 
+    def matrix(tensors: Mapping[str, Any]) -> Any:
+        blocks = [tf.reshape(as_dense(tensors[name], features[name]), [-1, width]) for name, width in widths.items()]
+        return tf.nest.pack_sequence_as(declared, [tf.concat([tf.cast(block, tf.float32) for block in blocks], 1)])
+
+    return Binding(list(features), matrix, advice)
+
+
+def _bind_by_name(
+    declared: Any, features: Mapping[str, Feature], chosen: Sequence[str] | None, *, ragged: bool
+) -> Binding:
     if isinstance(declared, Mapping):
-        return {key: feature_for(key) for key in declared}
-    return tf.nest.map_structure(lambda tensor: feature_for(tensor.name), declared)
+        structure = {key: _feature_called(key, features) for key in declared}
+    else:
+        structure = tf.nest.map_structure(lambda given: _feature_called(given.name, features), declared)
+    names = list(dict.fromkeys(tf.nest.flatten(structure)))
+    if chosen is not None and set(chosen) != set(names):
+        raise TftflowError(
+            f"The model's inputs name {listed(names)}, and `features` names {listed(chosen)}. Leave `features` out, "
+            "since this model says what it takes."
+        )
+    lists = id_lists(features) if _takes_ragged_ids(declared, features, otherwise=ragged) else frozenset()
+    return Binding(names, lambda tensors: tf.nest.map_structure(as_ragged(tensors, lists).__getitem__, structure))
+
+
+def _feature_called(input_name: str, features: Mapping[str, Feature]) -> str:
+    """The feature whose name, or else whose safe name, a model's input has."""
+    known = [name for name, feature in features.items() if feature.role == "feature"]
+    by_name = {features[name].safe_name: name for name in known} | {name: name for name in known}
+    if input_name in by_name:
+        return by_name[input_name]
+    problem = "is not for models: it is a label or a kept column." if input_name in features else "is not a feature."
+    raise TftflowError(
+        f"The model's input {input_name!r} {problem} {suggest(input_name, known)} Build the model on `keras_inputs()`."
+    )
+
+
+def _takes_ragged_ids(declared: Any, features: Mapping[str, Feature], *, otherwise: bool) -> bool:
+    """The first Input that is named after a list of ids tells, if there is one."""
+    list_names = {alias for name in id_lists(features) for alias in (name, features[name].safe_name)}
+    for given in tf.nest.flatten(declared):
+        if getattr(given, "name", None) in list_names:
+            return getattr(given, "ragged", False) or isinstance(getattr(given, "type_spec", None), tf.RaggedTensorSpec)
+    return otherwise

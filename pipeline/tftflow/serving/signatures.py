@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from tftflow.config.names import safe_names
+from tftflow.features.steps import Step
 from tftflow.graph.null_markers import missing_mark, without_null_markers
 from tftflow.output.feature_columns import has_indices
 from tftflow.output.manifest import Feature
@@ -22,22 +23,39 @@ Head = Callable[[Mapping[str, Any]], dict[str, tf.Tensor]]  # from the features 
 class Signatures:
     def __init__(self, transformer: Transformer, features: Sequence[str], head: Head) -> None:
         self._transformer, self._head = transformer, head
-        self.specs, (self._transform, self.state) = transformer.input_specs(features), transformer.fn.part(features)
+        self.specs = transformer.input_specs(features)
         self.names = safe_names(self.specs) | transformer.manifest.input_names
+        # The state is the tables and assets that the signatures read, which must be saved with them.
+        self._transform, self.state = transformer.fn.part(features)
 
     def all(self) -> dict[str, Any]:
-        cells, names = TextCells(self._transformer), self.names
+        """Traces the signatures of a SavedModel. The labels' tables join `state`."""
+        transformer, cells = self._transformer, TextCells(self._transformer)
+        labels = RawLabels(transformer)
+        self.state += labels.state
+        examples_spec = tf.TensorSpec([None], tf.string, "examples")
+
+        @tf.function(autograph=False)  # Two signatures call it, and the export holds its graph once.
+        def features_of(examples: tf.Tensor) -> dict[str, Any]:
+            return self._features(parse_examples(examples, self.specs, transformer))
 
         def serving_default(examples: tf.Tensor) -> dict[str, tf.Tensor]:
-            return self._answer(parse_examples(examples, self.specs, self._transformer))
+            return self._head(features_of(examples))
+
+        def transform_features(examples: tf.Tensor) -> dict[str, tf.Tensor]:
+            features = features_of(examples)
+            dense = {name: as_dense(tensor, transformer.features[name]) for name, tensor in features.items()}
+            return dense | labels.of(examples)
 
         def serving_text(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
-            return self._answer({name: cells.as_input(one, name) for name, one in zip(self.specs, texts, strict=True)})
+            inputs = {name: cells.as_input(text, name) for name, text in zip(self.specs, texts, strict=True)}
+            return self._head(self._features(inputs))
 
         return {
-            "serving_default": _traced(serving_default, tf.TensorSpec([None], tf.string, "examples")),
+            "serving_default": _traced(serving_default, examples_spec),
             "serving_raw": self.raw,
-            "serving_text": _traced(serving_text, *(cells.spec(name, names[name]) for name in self.specs)),
+            "serving_text": _traced(serving_text, *(cells.spec(name, self.names[name]) for name in self.specs)),
+            "transform_features": _traced(transform_features, examples_spec),
         }
 
     @functools.cached_property
@@ -49,13 +67,52 @@ class Signatures:
     def raw(self) -> Any:
         def serving_raw(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
             pairs = zip(self.specs, tensors, strict=True)
-            return self._answer({name: from_dense(tensor, name, self._transformer) for name, tensor in pairs})
+            inputs = {name: from_dense(tensor, name, self._transformer) for name, tensor in pairs}
+            return self._head(self._features(inputs))
 
         return _traced(serving_raw, *self.raw_specs.values())
 
-    def _answer(self, inputs: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+    def _features(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         # The graph may lack the markers: it may be older than them, or have been fitted with others.
-        return self._head(self._transform(without_null_markers(inputs, self._transformer.rows_spec)))
+        return self._transform(without_null_markers(inputs, self._transformer.rows_spec))
+
+
+class RawLabels:
+    """The labels of `transform_features`, against which TFX's Evaluator measures a model.
+
+    They are those that are made from a raw label column alone. One that is computed, looked up or taken from a window
+    is left out: it may need tables that the model does not, and its value does not show whether a row has it.
+    """
+
+    def __init__(self, transformer: Transformer) -> None:
+        self._transformer = transformer
+        self._names = [name for name, feature in transformer.features.items() if self._is_raw_label(name, feature)]
+        self._transform, self.state = transformer.fn.part(self._names) if self._names else (dict, [])
+
+    def of(self, examples: tf.Tensor) -> dict[str, tf.Tensor]:
+        if not self._names:
+            return {}
+        transformer = self._transformer
+        parsed = parse_examples(examples, transformer.input_specs(self._names), transformer)
+        inputs = without_null_markers(parsed, transformer.rows_spec)
+        return {name: self._marked(name, label, inputs) for name, label in self._transform(inputs).items()}
+
+    def _is_raw_label(self, name: str, feature: Feature) -> bool:
+        if feature.role != "label":
+            return False
+        sources, label_columns = self._transformer.fn.sources[name], self._transformer.manifest.config["label_columns"]
+        return len(sources) == 1 and sources.issubset(label_columns) and sources == set(feature.columns)
+
+    def _marked(self, name: str, label: Any, inputs: Mapping[str, Any]) -> tf.Tensor:
+        """A row without its label gets the mark of a missing value, and not what the steps would make of a gap."""
+        feature, [source] = self._transformer.features[name], self._transformer.fn.sources[name]
+        dense, cells = as_dense(label, feature), inputs[source]
+        is_filled = any(Step.from_entry(entry).fills for entry in feature.steps)
+        if is_filled or not isinstance(cells, tf.SparseTensor) or self._transformer.columns[source].is_variable:
+            return dense
+        rows = cells.indices[:, 0]
+        has_label = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, cells.dense_shape[0]) > 0
+        return tf.where(tf.reshape(has_label, [-1] + [1] * len(feature.shape)), dense, missing_mark(dense.dtype))
 
 
 def _traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
