@@ -131,13 +131,34 @@ def _dense(cells, spec):
     return lists.to_tensor(mark, spec.shape)
 
 
+def _with_events_as_lists(row, histories):
+    """A signature takes a history's events as one list for each of their columns."""
+    lists = {}
+    for history in histories:
+        for event in row[history]:
+            for name, value in event.items():
+                lists.setdefault(f"{history}.{name}", []).append(value)
+    return row | lists
+
+
+def _in_an_example(cell, spec):
+    """An Example holds a double as decimal text."""
+    if cell is None or spec.dtype != tf.float64:
+        return cell
+    return [repr(value) for value in cell] if isinstance(cell, list) else repr(cell)
+
+
 def served(job, out, export):
     out.export(_Echo(), export)
     loaded = tf.saved_model.load(str(export))
-    rows, raw = _requests(job)["typed"], loaded.signatures["serving_raw"].structured_input_signature[1]
+    raw = loaded.signatures["serving_raw"].structured_input_signature[1]
+    histories = out.manifest.config.get("history", {})
+    rows = [_with_events_as_lists(row, histories) for row in _requests(job)["typed"]]
     names = {name: safe for name, safe in out.manifest.input_names.items() if safe in raw}
-    examples = tf.constant([example_of({name: row[name] for name in names}) for row in rows])
-    columns = {safe: _dense([row[name] for row in rows], raw[safe]) for name, safe in names.items()}
+    examples = tf.constant(
+        [example_of({name: _in_an_example(row.get(name), raw[safe]) for name, safe in names.items()}) for row in rows]
+    )
+    columns = {safe: _dense([row.get(name) for row in rows], raw[safe]) for name, safe in names.items()}
     answers = {}
     for signature, inputs in {"serving_default": {"examples": examples}, "serving_raw": columns}.items():
         function = loaded.signatures[signature]
@@ -152,7 +173,8 @@ def served(job, out, export):
 
 def by_stock_tft(folder):
     stock = tft.TFTransformOutput(str(folder))
-    vocabularies = json.loads((folder / "transformed_metadata/asset_map").read_text())
+    asset_map = folder / "transformed_metadata/asset_map"
+    vocabularies = json.loads(asset_map.read_text()) if asset_map.exists() else {}
     return plain(
         {
             "raw": {name: repr(spec) for name, spec in stock.raw_feature_spec().items()},
@@ -171,8 +193,18 @@ def _numbers_apart(line):
 
 
 def applied(job, folder, output):
-    """Transform mode on the job's next file."""
+    """Transform mode on the job's next file. A job with histories names their earlier events in daily.yaml."""
     [source] = job.glob("next.*")
-    assert run_job(f"--input={source}", f"--transform_fn={folder}", f"--output={output}") == 0
+    flags = [f"--input={source}", f"--transform_fn={folder}", f"--output={output}"]
+    if (job / "daily.yaml").exists():
+        flags.append(f"--config={job / 'daily.yaml'}")
+    assert run_job(*flags) == 0
     manifest = manifest_of(output)
     return {"rows": written(output), "manifest": {key: manifest[key] for key in ("mode", "rows", "drift")}}
+
+
+def scored(folder, output):
+    """What `--model` makes of the file that score.yaml names, with the export in that folder."""
+    assert run_job(f"--config={folder / 'score.yaml'}", f"--model={folder / 'export'}", f"--output={output}") == 0
+    manifest = manifest_of(output)
+    return {"rows": written(output), "manifest": {key: manifest[key] for key in ("mode", "rows", "drift", "checks")}}

@@ -1,6 +1,7 @@
-"""Pins a release: runs the jobs in its folder, and stores their outputs, their values and the release's surface.
+"""Pins a release: runs the jobs and exports in its folder, and stores what they wrote, their values and its surface.
 
-Make a folder with jobs and cases for what is new, and the jobs `steps`, `plain` and `scored`.
+Make a folder with jobs and cases for what is new, and the jobs `steps`, `plain` and `scored`. A folder in
+exports/ has a make.py that writes export/ from a job's output, and a score.yaml that names the file to score.
 Then run this with the release's own code:
 
     PYTHONPATH=RELEASE_CHECKOUT/pipeline:tests python -m release.pin tests/release/vX_Y_Z /data/tftflow
@@ -9,9 +10,11 @@ Outputs record where they were made, so the jobs run in the second folder. It mu
 Never pin a folder again with later code: what the release itself wrote is the whole point.
 """
 
+import contextlib
 import json
 import os
 import re
+import runpy
 import shutil
 import sys
 import tempfile
@@ -50,10 +53,22 @@ def values(job, scratch):
     }
 
 
+def export_values(folder, scratch):
+    with contextlib.chdir(folder):
+        runpy.run_path("make.py")
+    shutil.make_archive(str(folder / "export"), "zip", folder / "export")
+    return observing.scored(folder, scratch)
+
+
+def write_json(path, value):
+    path.write_text(as_json(value) + "\n", encoding="utf-8")
+
+
 def steps():
     """Each step's required parameters and its others' defaults, from the reference that the step table writes."""
     found = {}
-    for name, cell in re.findall(r"^\| `(\w+)` \|.*\|(.*)\|.*\|$", (CHECKOUT / "docs/steps.md").read_text(), re.M):
+    reference = (CHECKOUT / "docs/steps.md").read_text()
+    for name, cell in re.findall(r"^\| `(\w+)` \|[^|]*\|[^|]*\|([^|]*)\|", reference, re.M):
         parameters = re.findall(r"(\*\*)?`(\w+)(?:: ([^`]+))?`", cell)
         found[name] = {
             "required": [key for bold, key, _ in parameters if bold],
@@ -83,11 +98,15 @@ def pin(release, work):
     try:
         tempfile.tempdir = os.environ["TMPDIR"] = str(work)
         jobs = shutil.copytree(release / "jobs", work / "jobs")
+        exports = shutil.copytree(release / "exports", work / "exports")
         for job in sorted(jobs.iterdir()):
-            (job / "values.json").write_text(as_json(values(job, work / job.name)) + "\n", encoding="utf-8")
-        (release / "surface.json").write_text(as_json(whole_surface(jobs, work / "defaults")) + "\n")
-        shutil.rmtree(release / "jobs")
-        shutil.copytree(jobs, release / "jobs", ignore=shutil.ignore_patterns("output", "__pycache__"))
+            write_json(job / "values.json", values(job, work / job.name))
+        for export in sorted(exports.iterdir()):
+            write_json(export / "values.json", export_values(export, work / "scores" / export.name))
+        write_json(release / "surface.json", whole_surface(jobs, work / "defaults"))
+        unzipped = shutil.ignore_patterns("output", "export", "__pycache__")
+        for folder in (jobs, exports):
+            shutil.copytree(folder, release / folder.name, ignore=unzipped, dirs_exist_ok=True)
     finally:
         shutil.rmtree(work)
 

@@ -8,6 +8,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 RELEASES = sorted(Path(__file__).parent.glob("v*_*_*"))
+JOBS = [job for release in RELEASES for job in sorted(release.glob("jobs/*"))]
+EXPORTS = [export for release in RELEASES for export in sorted(release.glob("exports/*"))]
+
+
+def name_of(folder):
+    """Names a job or an export with its release, as in v0_3_0-plain."""
+    return f"{folder.parents[1].name}-{folder.name}"
 
 
 def read_json(path):
@@ -15,11 +22,11 @@ def read_json(path):
 
 
 def unpacked(release, folder):
-    """A copy of the release's jobs, each with its stored output in output/."""
-    jobs = shutil.copytree(release / "jobs", folder / "jobs")
-    for archive in jobs.glob("*/output.zip"):
+    """Copies a release into ``folder`` and gives its jobs/. Each job has its output/, and each export its export/."""
+    shutil.copytree(release, folder, dirs_exist_ok=True)
+    for archive in [*folder.glob("jobs/*/output.zip"), *folder.glob("exports/*/export.zip")]:
         shutil.unpack_archive(archive, archive.with_suffix(""))
-    return jobs
+    return folder / "jobs"
 
 
 def differences(found, pinned, *, may_grow=False, at=""):

@@ -14,11 +14,10 @@ import tensorflow_datasets as tfds
 
 import tftflow
 from release import observing
-from release.pinned import RELEASES, assert_same, read_json, unpacked
+from release.pinned import EXPORTS, JOBS, RELEASES, assert_same, name_of, read_json, unpacked
 from release.surface import printed
 from support import manifest_of, run_job
 
-JOBS = [job for release in RELEASES for job in sorted(release.glob("jobs/*"))]
 # The rest of a manifest is about one run, or is wording.
 REPEATABLE = (
     *("mode", "rows", "analyzed_splits", "output_format", "compression"),
@@ -43,11 +42,11 @@ class Stored:
     values: dict
 
 
-@pytest.fixture(scope="module", params=JOBS, ids=lambda job: f"{job.parents[1].name}-{job.name}")
+@pytest.fixture(scope="module", params=JOBS, ids=name_of)
 def stored(request, tmp_path_factory):
     job = unpacked(request.param.parents[1], tmp_path_factory.mktemp("release")) / request.param.name
     output = job / "output"
-    name = f"{request.param.parents[1].name}-{job.name}"
+    name = name_of(request.param)
     return Stored(name, job, output, tftflow.load(output), manifest_of(output), read_json(job / "values.json"))
 
 
@@ -162,11 +161,12 @@ def test_an_overwrite_by_another_job_leaves_nothing_of_the_old(release, tmp_path
     assert [name for name in observing.layout(output) if re.search("rejected|soil|Split-eval|parquet", name)] == []
 
 
-@pytest.mark.parametrize("job", JOBS, ids=lambda job: f"{job.parents[1].name}-{job.name}")
-def test_names_no_folder_of_the_machine_that_pinned_it(job):
-    with zipfile.ZipFile(job / "output.zip") as archive:
+@pytest.mark.parametrize("folder", [*JOBS, *EXPORTS], ids=name_of)
+def test_names_no_folder_of_the_machine_that_pinned_it(folder):
+    [zipped] = folder.glob("*.zip")
+    with zipfile.ZipFile(zipped) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
-    files |= {path.name: path.read_bytes() for path in job.iterdir() if path.is_file() and path.suffix != ".zip"}
+    files |= {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file() and path != zipped}
     for name, content in files.items():
         text = gzip.decompress(content) if name.endswith(".gz") else content
         assert not re.search(rb"/(tmp|home|root|work|Users|var|opt|usr)/|site-packages", text), name

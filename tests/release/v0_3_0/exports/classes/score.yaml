@@ -1,0 +1,1 @@
+input: {files: ../../jobs/plain/next.csv}

@@ -1,0 +1,3 @@
+input: {files: ../../jobs/payments/next.csv}
+history:
+  past: {files: ../../jobs/payments/in.csv}

@@ -1,0 +1,3 @@
+history:
+  claims: {files: claims.csv}
+  rates: {files: rates.csv}

@@ -1,0 +1,2 @@
+history:
+  near: {files: in.csv}

@@ -1,0 +1,2 @@
+history:
+  past: {files: in.csv}

@@ -1,0 +1,2 @@
+history:
+  seen: {files: in.csv}

@@ -1,0 +1,2 @@
+history:
+  past: {complete: true}
