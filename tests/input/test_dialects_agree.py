@@ -5,29 +5,57 @@ import json
 import re
 
 import numpy as np
+import pytest
 import tensorflow as tf
-from hypothesis import Phase, assume, event, given, settings
+from hypothesis import Phase, event, example, given, settings
 from hypothesis import strategies as st
 
 import tftflow
 from reading_support import read
 from serving_support import assert_same_rows, echo, echoed_rows, request_for, stored_values
 from support import run_job
-from tables import dialects, held, tables
+from tables import Dialect, dialects, held, tables
 from tftflow.errors import TftflowError
+
+NUMBER_COLUMNS = ("count", "price")
+AMBIGUOUS_NUMBER = re.compile(r"-?[1-9]\d?\d?[.,]\d{3}")  # its mark could start a fraction, or group thousands
 
 
 def clean(rows):
     return [{name: held(value) for name, value in row.items()} for row in rows]
 
 
+def number_cells(rows, dialect):
+    return [dialect.text(row[name]) for row in rows for name in NUMBER_COLUMNS if row.get(name) is not None]
+
+
+def shows_its_decimal_mark(rows, dialect):
+    return any(re.search("[.,]", cell) and not AMBIGUOUS_NUMBER.fullmatch(cell) for cell in number_cells(rows, dialect))
+
+
+def as_documented(rows, dialect, other):
+    """The rows of a file that is read beside one in the ``other`` dialect, by the rule in docs/reading.md.
+
+    A file that does not show its decimal mark takes that of a file with the same delimiter, or else the point.
+    """
+    if shows_its_decimal_mark(rows, dialect):
+        return clean(rows)
+    is_settled_by_other = other.delimiter == dialect.delimiter and shows_its_decimal_mark(rows, other)
+    marks = {".": {",": None}, ",": {",": ".", ".": None}}[other.decimal if is_settled_by_other else "."]
+    expected = clean(rows)
+    for row in expected:
+        for name in NUMBER_COLUMNS:
+            if row.get(name) is not None:
+                row[name] = float(np.float32(dialect.text(row[name]).translate(str.maketrans(marks))))
+    return expected
+
+
 def could_be_misread(rows, dialect):
     """The settings without which the file alone does not say what a column holds."""
     open_settings = set()
-    numbers = [dialect.text(row[name]) for row in rows for name in ("count", "price") if row.get(name) is not None]
-    if any(re.fullmatch(r"-?[1-9]\d?\d?[.,]\d{3}", text) for text in numbers):
+    if any(AMBIGUOUS_NUMBER.fullmatch(cell) for cell in number_cells(rows, dialect)):
         open_settings.add("input.csv.decimal")
-    for name in ("count", "price") if dialect.delimiter != ";" else ():  # or they could be lists of ids
+    for name in NUMBER_COLUMNS if dialect.delimiter != ";" else ():  # or they could be lists of ids
         cells = [dialect.text(row[name]) for row in rows if row.get(name) is not None]
         if all(re.fullmatch(r"\d+(,[1-9]\d*|,0)*", cell) for cell in cells) and "," in "".join(cells):
             open_settings.add("input.csv.decimal")
@@ -46,7 +74,22 @@ def read_or_refuse(files, open_settings, **given):
         return None
 
 
-@settings(max_examples=150, phases=[Phase.generate])
+DECIMAL_COMMA = Dialect(
+    delimiter=",",
+    decimal=",",
+    thousands=False,
+    padded=False,
+    quote_all=False,
+    dates="%Y-%m-%d",
+    encoding="utf-8",
+    line_end="\n",
+    title=False,
+)
+
+
+@pytest.mark.slow
+@settings(max_examples=300, phases=[Phase.explicit, Phase.generate])
+@example([{"id": 1, "price": 1.125}, {"id": 2, "price": 2.375}], DECIMAL_COMMA, DECIMAL_COMMA)
 @given(tables(), dialects, dialects)
 def test_one_table_in_two_dialects_is_clean_or_ambiguous(tmp_path_factory, rows, first, second):
     folder = tmp_path_factory.mktemp("dialects")
@@ -54,13 +97,18 @@ def test_one_table_in_two_dialects_is_clean_or_ambiguous(tmp_path_factory, rows,
     doubts = [could_be_misread(rows, dialect) for dialect in (first, second)]
     if not (fitted := read_or_refuse(paths[0], doubts[0])):
         return
-    # Alone, "1,125" after a comma is a thousand and 1.125 after a tab is not, as the docs say.
-    assume(fitted.rows == clean(rows) or first.decimal == "." or "input.csv.decimal" not in doubts[0])
-    assert (fitted.rows, fitted.bad) == (clean(rows), [])
+    expected = as_documented(rows, first, first)
+    assert (fitted.rows, fitted.bad) == (expected, [])
+    if expected != clean(rows):
+        event("the first file alone means another table")
+        return
     if result := read_or_refuse(paths[1], doubts[1], inherited=fitted.source.read_spec):
-        assert (result.rows, result.bad) == (clean(rows), [])
+        assert (result.rows, result.bad) == (as_documented(rows, second, first), [])
     if result := read_or_refuse(paths, doubts[0] | doubts[1]):
-        assert (result.rows, result.bad) == (clean(rows) * 2, [])
+        assert (result.rows, result.bad) == (
+            as_documented(rows, first, second) + as_documented(rows, second, first),
+            [],
+        )
 
 
 NUMBER_STEPS = [["scale_to_z_score"], [{"fill": "median"}, "log1p", "scale_to_0_1"], [{"bucketize": 3}], ["is_missing"]]
@@ -80,7 +128,8 @@ MARKERS = {
 }
 
 
-@settings(max_examples=4, phases=[Phase.generate])
+@pytest.mark.slow
+@settings(max_examples=8, phases=[Phase.generate])
 @given(tables(8, 12), dialects, dialects, st.sampled_from(sorted(MARKERS, reverse=True)), st.data())
 def test_the_job_transform_mode_and_serving_agree(tmp_path_factory, rows, first, second, marker, data):
     folder = tmp_path_factory.mktemp("job")
