@@ -6,6 +6,7 @@ import zipfile
 from importlib import metadata
 from shutil import copy, copytree, ignore_patterns
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
@@ -13,6 +14,7 @@ from support import ROOT, column, read_examples
 from tools import absent
 
 
+@pytest.mark.job
 def test_the_wheel_runs_a_job_away_from_the_checkout(tmp_path):
     source = tmp_path / "source"
     copytree(ROOT / "pipeline", source / "pipeline", ignore=ignore_patterns("*.egg-info", "__pycache__"))
@@ -57,9 +59,10 @@ def test_every_range_has_two_ends_and_holds_the_locked_version():
     assert "18.1" in ranges["pyarrow"], "TFX 1.21 needs one below 19"
 
 
+@pytest.mark.slow
 def test_jobs_run_on_the_oldest_libraries_that_setup_allows():
     if not (folder := ROOT / ".tools/oldest").exists():
-        absent("The oldest libraries", "make test")
+        absent("The oldest libraries")
     pins = subprocess.check_output([sys.executable, ROOT / "scripts/oldest_versions.py"], text=True).split()
     installed = {
         f"{one.name.lower().replace('.', '-')}=={one.version}" for one in metadata.distributions(path=[folder])
@@ -68,11 +71,10 @@ def test_jobs_run_on_the_oldest_libraries_that_setup_allows():
     tests = [
         "formats/test_jsonl.py",
         "columns/inference/test_types.py",
-        "features/recipe/test_derived.py::test_eval_rows_equal_pandas_and_are_shuffled",
+        "features/recipe/test_derived.py",
         "features/sql/test_against_zetasql.py",
-        "cloud/test_gcs.py::test_fit_with_user_code_then_apply_the_saved_transform",
-        "cloud/test_bigquery.py::test_one_table_in_every_form_gives_one_result",
     ]
+    tests += ["cloud/test_gcs.py", "cloud/test_bigquery.py::test_one_table_in_every_form_gives_one_result"]
     check = f"import pyarrow, pytest; assert pyarrow.__file__.startswith({str(folder)!r}); exit(pytest.main())"
     done = subprocess.run(
         [sys.executable, "-c", check, "-q", "-p", "no:cacheprovider", *(f"tests/{name}" for name in tests)],

@@ -53,6 +53,7 @@ def alert_pattern(example, name):
     return pattern
 
 
+@pytest.mark.slow
 def test_two_weeks_unattended(launcher, deployments, make_bucket, flights, tmp_path, caplog):
     example = deployments["weekly_refit"]
     data, output, _ = (make_bucket(f"demo-project-tftflow-{use}") for use in ("data", "output", "temp"))
@@ -82,10 +83,9 @@ def test_two_weeks_unattended(launcher, deployments, make_bucket, flights, tmp_p
         if number % 7 == 0:
             assert not fire("weekly-refit", day(number))
         rows = flights(day(number))
-        deliver(day(number), rows.assign(gate="B4") if number == 8 else rows)  # a column comes and goes
-        if number in (0, 6, 7, 8, 13):  # the first and the last day of each fit, and that one
-            assert not fire("daily-apply", day(number + 1))
-            assert f"examples/{day(number)}/_SUCCESS" in output.names("examples")
+        deliver(day(number), rows.assign(gate="B4") if number in (8, 11) else rows)  # a column comes and goes
+        assert not fire("daily-apply", day(number + 1))
+        assert f"examples/{day(number)}/_SUCCESS" in output.names("examples")
 
     first, second = (f"{output.url}/fits/{day(number)}" for number in (0, 7))
     assert json.loads(output.get(f"{second}/manifest.json"))["cache"] == {"files_reused": 8, "files_read": 7}

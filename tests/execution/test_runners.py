@@ -11,6 +11,8 @@ from apache_beam.runners.direct import executor
 import tftflow
 from support import manifest_of, run_job
 
+pytestmark = pytest.mark.job
+
 CONFIG = {
     "input": {"files": "in.csv", "max_bad_rows": 1, "types": {"x": "float"}},
     "splits": {"ratios": {"train": 3, "eval": 1}},
@@ -88,7 +90,8 @@ def test_another_engine_with_bundles_that_fail_after_doing_their_work(kind, monk
     assert_as_usual(f"retried/{kind}", kind)
 
 
-@pytest.mark.parametrize("kind", ["config", "module"])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", KINDS)
 def test_worker_processes(kind):
     flags = "--direct_running_mode=multi_processing", "--direct_num_workers=2"
     assert run_job(*KINDS[kind], f"--output=processes/{kind}", *flags) == 0

@@ -40,7 +40,9 @@ def write(folder):
     return write_module
 
 
-def test_per_key_scaling_in_two_worker_processes(write):
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["preprocessing_fn", "PerKey"])
+def test_per_key_scaling_in_two_worker_processes(write, name):
     write("helpers.py", "def scale(x, key):\n    return tft.scale_to_0_1_per_key(x, key)")
     write(
         "pipeline.py",
@@ -59,7 +61,7 @@ def test_per_key_scaling_in_two_worker_processes(write):
         """,
     )
     workers = "--runner=DirectRunner", "--direct_num_workers=2", "--direct_running_mode=multi_processing"
-    code = "--module_file=pipeline.py", "--preprocessing_fn=PerKey", '--custom_config={"output": "y"}'
+    code = "--module_file=pipeline.py", f"--preprocessing_fn={name}", '--custom_config={"output": "y"}'
     assert run_job("--input=in.csv", "--output=out", *code, *workers) == 0
     assert column(read_examples("out"), "y") == [0, 0.5, 1]
 
@@ -134,6 +136,7 @@ def test_mistakes_in_code_are_refused_with_the_users_line(write, folder, capsys,
     assert sorted(path.name for path in folder.iterdir()) == ["in.csv", "m.py"]
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(
     ("output", "message"),
     [
@@ -150,6 +153,7 @@ def test_mistakes_that_only_the_data_shows_fail_the_job_clearly(write, folder, c
     assert message in error and "Traceback" not in error and not (folder / "out/_SUCCESS").exists()
 
 
+@pytest.mark.job
 def test_too_many_bad_rows_stop_user_code_with_the_same_message(write, folder, capsys):
     (folder / "in.csv").write_text("x,key\n1,a\n0\n3,a\n")
     write("m.py", "def preprocessing_fn(inputs):\n    return {'y': tft.scale_to_0_1(inputs['x'])}")
@@ -157,6 +161,7 @@ def test_too_many_bad_rows_stop_user_code_with_the_same_message(write, folder, c
     assert "1 of 3 rows are bad" in capsys.readouterr().err
 
 
+@pytest.mark.job
 def test_a_fit_on_no_rows_is_an_error(write, folder, capsys):
     write("m.py", "def preprocessing_fn(inputs):\n    return {'y': tft.scale_to_0_1(inputs['x'])}")
     (folder / "job.yaml").write_text("filter: [x > 9]")
@@ -164,6 +169,7 @@ def test_a_fit_on_no_rows_is_an_error(write, folder, capsys):
     assert "filter" in capsys.readouterr().err and not (folder / "out/_SUCCESS").exists()
 
 
+@pytest.mark.job
 def test_analyzers_in_a_changing_order_are_refused(write, capsys):
     write(
         "m.py",
@@ -185,6 +191,7 @@ def test_the_plan_names_an_analyzer_that_is_beam_code(folder, capsys):
     assert re.search("ptransform.* of 'n' is Beam code of your own", capsys.readouterr().out)
 
 
+@pytest.mark.job
 def test_three_passes_with_quantiles_in_the_middle(write):
     """Beam's local runner stalls on stock TFT's graph for this."""
     buckets = "tft.bucketize(tft.scale_to_z_score(inputs['x']), 3)"
@@ -241,6 +248,7 @@ def by_stock(tmp_path_factory):
     return folder, _as_lists(stock.analyze_and_transform(function, DATA, SPEC, folder))
 
 
+@pytest.mark.job
 def test_vocabularies_in_two_passes_give_stock_tfts_result(by_stock, folder):
     _write_data(folder, DATA)
     module = by_stock[0] / "several.py"
@@ -258,6 +266,7 @@ def _write_schema(folder):
     (folder / "schema.pbtxt").write_text(str(tft.DatasetMetadata.from_feature_spec(SPEC).schema))
 
 
+@pytest.mark.job
 def test_a_graph_from_stock_tft_is_applied_given_its_schema(by_stock, folder, capsys):
     _write_data(folder, ["text", "x"])
     flags = "--input=in.csv", "--output=out", f"--transform_fn={by_stock[0] / 'graph'}", "--label_columns=y"
@@ -268,6 +277,7 @@ def test_a_graph_from_stock_tft_is_applied_given_its_schema(by_stock, folder, ca
     assert _columns("out") == {name: cells for name, cells in by_stock[1].items() if name != "label"}
 
 
+@pytest.mark.job
 def test_a_tensorflow_1_graph_is_applied_too(folder):
     def preprocessing_fn(inputs):
         return {"x": tft.scale_to_0_1(inputs["x"]), "label": inputs["y"]}
@@ -298,6 +308,7 @@ def test_only_a_graph_with_narrow_rows_gets_large_batches(function, rows):
     assert batch_rows(tf.function(function, autograph=False).get_concrete_function(*specs).graph) == rows
 
 
+@pytest.mark.job
 def test_vocabularies_of_a_padded_column_hold_what_the_function_gives_them(write, folder):
     (folder / "in.csv").write_text("x,key\n1,a\n2,\n3,B\n4,\n5,a\n6,\n")
     write(
