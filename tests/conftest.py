@@ -1,4 +1,4 @@
-"""Keeps every test, and every process that a test starts, on loopback."""
+"""Keeps every test, and every process that a test starts, on loopback, and keeps jobs out of unmarked tests."""
 
 import contextlib
 import functools
@@ -16,6 +16,8 @@ from gcp_storage_emulator.exceptions import NotFound
 from hypothesis import HealthCheck, settings
 
 import support
+
+pytest_plugins = ["job_guard"]
 
 _HOME = tempfile.TemporaryDirectory(prefix="tftflow-tests-")
 _CREDENTIALS = Path(_HOME.name, "credentials.json")
@@ -85,9 +87,15 @@ def _preconditions():
 
 
 @pytest.fixture(scope="session")
-def example(tmp_path_factory):
+def example(tmp_path_factory, job_guard):
     """Gives the finished run of an example job by name. Each runs once; copy its output before changing it."""
-    return functools.cache(lambda name: support.run_example(name, tmp_path_factory.mktemp(name)))
+    run_once = functools.cache(lambda name: support.run_example(name, tmp_path_factory.mktemp(name)))
+
+    def finished_run(name):
+        job_guard.job_starts()
+        return run_once(name)
+
+    return finished_run
 
 
 @pytest.fixture(scope="session", params=support.EXAMPLES)

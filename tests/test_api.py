@@ -41,6 +41,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.job
 def test_the_notebook_runs(tmp_path):
     notebook = nbformat.read(ROOT / "examples/notebook/penguins.ipynb", 4)
     after = "import os; assert tf.keras.__version__.startswith('3.') and 'TF_USE_LEGACY_KERAS' not in os.environ"
@@ -54,6 +55,7 @@ def test_the_notebook_runs(tmp_path):
     assert "tftflow output" in shown and "Transforming: " in shown and "Gentoo" in shown
 
 
+@pytest.mark.job
 def test_a_function_from_a_prompt_runs_and_the_process_stays_as_it_was(tmp_path):
     script = """
 import logging, os, signal, sys
@@ -76,6 +78,7 @@ assert out.to_pandas().x.tolist() == [0, 0.75, 3] and state() == before and "ten
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.job
 def test_bad_data_and_refusals_raise_their_own_errors():
     with pytest.raises(tftflow.DataError, match="'rows: min 9' failed"):
         tftflow.run({"checks": [{"rows": {"min": 9}}]}, input=pl.DataFrame(ROWS), output=Path("out"))
@@ -95,6 +98,7 @@ def assert_rows(frame):
     assert frame.n.tolist() == [2**60 + 1, pd.NA, 3, 4]
 
 
+@pytest.mark.job
 def test_preview_and_to_pandas_give_the_jobs_rows(capsys):
     assert_rows(tftflow.preview(CONFIG, input=pl.DataFrame(ROWS)))
     assert os.listdir() == []

@@ -22,6 +22,8 @@ from serving_support import example_of, plain_environment
 from support import ROOT, read_examples, run_job
 from tftflow.config.document import read_document
 
+pytestmark = pytest.mark.job
+
 REQUEST = ["carrier", "dest", "origin", "sched_dep_time", "tailnum", "time_hour"]
 
 
@@ -111,6 +113,7 @@ def test_served_features_equal_the_jobs_on_the_eval_split(folder, raw, tmp_path)
             np.testing.assert_allclose(values, expected[name], atol=1e-6, err_msg=name)
 
 
+@pytest.mark.slow
 def test_the_script_trains_a_model_and_scores_raw_rows(folder, raw, tmp_path):
     command = [sys.executable, folder / "train.py", folder / "out", tmp_path / "export"]
     done = subprocess.run(command, env=plain_environment(), capture_output=True, text=True)
@@ -123,6 +126,7 @@ def test_the_script_trains_a_model_and_scores_raw_rows(folder, raw, tmp_path):
     assert printed == pytest.approx(roc_auc_score(raw["eval"].late, risks[:, 0]), abs=0.01)  # Keras bins the scores
 
 
+@pytest.mark.slow
 def test_the_histories_see_only_flights_that_had_left(folder):
     config = read_document(str(folder / "history.yaml")).content | {"keep": ["id"]}
     config["features"]["plane_delay"]["steps"][1:] = ["keep_missing"]
@@ -159,6 +163,7 @@ def trees(folder):
     return folder / "trees/model.onnx", risks[np.argsort(out.to_pandas("eval").id)]
 
 
+@pytest.mark.slow
 def test_one_file_gives_the_models_predictions_where_only_onnx_runtime_is_installed(trees, raw, tmp_path):
     venv.create(tmp_path)
     [packages] = tmp_path.glob("lib/*/site-packages")
@@ -170,6 +175,7 @@ def test_one_file_gives_the_models_predictions_where_only_onnx_runtime_is_instal
     np.testing.assert_allclose(json.loads(done.stdout), trees[1], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_server_answers_on_loopback(trees, raw, tmp_path, monkeypatch):
     monkeypatch.setenv("MODEL", str(trees[0]))
     port, rows = free_port(), requests(raw).replace("", None).to_dict("records")

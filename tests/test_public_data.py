@@ -32,6 +32,7 @@ def taxi(tmp_path_factory):
     return real if real.is_dir() else taxi_trips.generate(tmp_path_factory.mktemp("taxi"))
 
 
+@pytest.mark.slow
 def test_csv_spectrum():
     package = ROOT / ".tools/npm/node_modules/csv-spectrum"
     if not package.is_dir():
@@ -127,6 +128,7 @@ def test_changed_taxi_columns_drift_and_are_named(taxi_halves):
     assert "(missing share)" in message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_schema", [False, True])
 @pytest.mark.parametrize("kind", ["csv", "tfrecord"])
 def test_taxi_matches_numpy(taxi, tmp_path, kind, with_schema):
@@ -154,6 +156,7 @@ def test_taxi_matches_numpy(taxi, tmp_path, kind, with_schema):
         )
 
 
+@pytest.mark.job
 def test_sequence_examples_stay_ragged(taxi, tmp_path):
     assert run_job(f"--input={taxi / 'sequence'}", f"--output={tmp_path}") == 0
     opened = tft.TFTransformOutput(str(tmp_path))
@@ -177,6 +180,7 @@ def write_csv(path, rows):
     return path
 
 
+@pytest.mark.slow
 def test_half_of_taxi_passes_and_a_shifted_column_fails_the_job(taxi, tmp_path, capsys):
     trips = [row for file in sorted((taxi / "csv").iterdir()) for row in csv.DictReader(file.read_text().splitlines())]
     random.Random(0).shuffle(trips)

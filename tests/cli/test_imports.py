@@ -19,6 +19,7 @@ def test_light_commands_import_neither_tensorflow_nor_beam(args, tmp_path):
     assert done.stdout.splitlines()[-1] == "0 []"
 
 
+@pytest.mark.job
 def test_a_job_loads_no_keras_and_leaves_it_usable():
     script = (
         "import sys; from tftflow.graph.tensors import start_tensorflow, tf; start_tensorflow();"
@@ -28,6 +29,7 @@ def test_a_job_loads_no_keras_and_leaves_it_usable():
     assert done.stdout.startswith("[] ") and done.stdout.endswith("keras.src.optimizers.sgd\n"), done
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(
     ("steps", "expected", "imports_tft"),
     [

@@ -8,6 +8,8 @@ import pytest
 
 from support import read_examples, run_job
 
+pytestmark = pytest.mark.slow
+
 # The process kills itself at a chosen file operation: no outside signal could be timed into the publishing step.
 KILLED_COMMAND = """
 import os, signal, sys

@@ -75,6 +75,7 @@ def test_an_unknown_scheme_in_a_step(error_of):
     assert "either local or gs://" in error_of("check", "--input=in.csv", "--config=job.yaml")
 
 
+@pytest.mark.job
 def test_odd_paths_of_an_output(error_of, o):
     out = tftflow.load(bytes(o))
     for path, words in ODD_PATHS.items():
@@ -84,6 +85,7 @@ def test_odd_paths_of_an_output(error_of, o):
                 use(path)
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
@@ -103,6 +105,7 @@ def test_odd_flags_are_refused(error_of, flags, words):
     assert not Path("o").exists()
 
 
+@pytest.mark.job
 def test_a_runner_that_cannot_start_says_why(error_of):
     assert "--job_endpoint" in error_of("run", "--input=in.csv", "--output=o", "--runner=PortableRunner", status=1)
 
@@ -128,6 +131,7 @@ def test_a_working_folder_that_is_gone(error_of, tmp_path):
     assert "No such file" in error_of("check", "--input=in.csv")
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(
     ("place", "value"),
     [
@@ -157,6 +161,7 @@ def test_a_damaged_manifest(error_of, o, place, value):
         assert "manifest.json is damaged" in error_of("check", "--input=in.csv", "--transform_fn=o")
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(
     ("name", "status"),
     [
@@ -172,6 +177,7 @@ def test_a_damaged_file_of_a_fit_is_named(error_of, o, name, status):
     assert str(o) in error and name in error
 
 
+@pytest.mark.job
 def test_a_graph_from_another_fit(error_of, o):
     manifest = manifest_of(o)
     for section in ("features", "fitted"):

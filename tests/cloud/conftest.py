@@ -153,7 +153,7 @@ def emulator(tmp_path_factory):
 def bigquery_emulator(tmp_path_factory):
     """Google's client for it, and the flags that lead a job there."""
     if not (program := REPO / ".tools/bigquery-emulator/bin/bqemulator").exists():
-        absent("The BigQuery emulator", "make test")
+        absent("The BigQuery emulator")
     rest, grpc = free_port(), free_port()
     command = [program, "start", "--ephemeral", "--log-level=error", f"--rest-port={rest}", f"--grpc-port={grpc}"]
     with serving(command, tmp_path_factory.mktemp("bigquery"), rest, grpc):

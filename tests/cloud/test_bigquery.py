@@ -62,6 +62,7 @@ def orders(bigquery_emulator):
     return frame
 
 
+@pytest.mark.slow
 def test_one_table_in_every_form_gives_one_result(orders, bigquery_emulator):
     orders.to_csv("in.csv", index=False)
     orders.to_parquet("in.parquet")
@@ -83,6 +84,7 @@ def test_one_table_in_every_form_gives_one_result(orders, bigquery_emulator):
             pd.testing.assert_frame_equal(rows(output, split), rows(outputs[0], split))
 
 
+@pytest.mark.slow
 def test_a_view_and_a_query_are_run_once(orders, bigquery_emulator, capsys):
     client, flags = bigquery_emulator
     client.query("CREATE VIEW data.paid AS SELECT id, price FROM data.orders WHERE paid").result()
@@ -104,6 +106,7 @@ def stand_in():
         yield service
 
 
+@pytest.mark.job
 def test_broken_streams_resume_and_the_table_is_read_as_it_was_at_launch(stand_in, launcher, bucket, tmp_path):
     ids, labels = np.arange(600), np.random.default_rng(0).integers(2, size=600)
     table = stand_in.put("t", id=ids, x=ids * 0.5, y=labels, same=["a"] * 600, private=["p"] * 600)
@@ -128,6 +131,7 @@ def test_broken_streams_resume_and_the_table_is_read_as_it_was_at_launch(stand_i
     assert not [name for name in bucket.names() if name.endswith(".parquet")]
 
 
+@pytest.mark.job
 def test_user_code_is_sent_only_its_columns_and_bad_rows_name_the_table(stand_in):
     table = stand_in.put("t", x=["1", "2", "oops", "6"], other=[1, 2, 3, 4])
     Path("m.py").write_text("def preprocessing_fn(inputs):\n    return {'y': inputs['x'] * 2}")
@@ -162,6 +166,7 @@ def check(*flags):
     return main(["check", *flags])
 
 
+@pytest.mark.slow
 def test_only_a_select_is_run(orders, bigquery_emulator, capsys):
     client, flags = bigquery_emulator
     assert check("--query=DELETE FROM data.orders WHERE TRUE", *flags) == 2
@@ -200,6 +205,7 @@ def test_launch_only_tries_the_query_and_in_its_own_project(stand_in, service, b
     assert [path for path, _ in stand_in.requests] == ["/bigquery/v2/projects/mine/jobs"] and not stand_in.queries_run
 
 
+@pytest.mark.job
 def test_a_table_that_requires_a_partition_filter(stand_in, capsys):
     table, stand_in.described = stand_in.put("t", x=[1, 2]), {"requirePartitionFilter": True}
     assert check(f"--input={table}", *stand_in.flags) == 2 and "input.bigquery.where" in capsys.readouterr().err
@@ -208,6 +214,7 @@ def test_a_table_that_requires_a_partition_filter(stand_in, capsys):
     assert stand_in.restrictions == ["day = '2026-01-06'"] * 2
 
 
+@pytest.mark.slow
 def test_where_holds_for_a_view_too(orders, bigquery_emulator):
     client, flags = bigquery_emulator
     client.query("CREATE VIEW data.all_orders AS SELECT id, paid FROM data.orders").result()
@@ -226,6 +233,7 @@ def test_passing_failures_are_retried_and_others_get_their_own_advice(stand_in, 
     assert "have the quota raised" in (error := capsys.readouterr().err) and "roles/" not in error
 
 
+@pytest.mark.job
 def test_ranges_and_intervals_are_read(stand_in):
     day, wait = datetime.date(2024, 2, 28), pa.array([pa.MonthDayNano([-1, 2, 10**9]), None])
     span = [{"start": day, "end": None}, {"start": day, "end": day.replace(month=3)}]
@@ -239,6 +247,7 @@ def test_ranges_and_intervals_are_read(stand_in):
     assert rows == [([], [-28 * 86_400 + 1]), ([29], [])]
 
 
+@pytest.mark.job
 def test_a_history_takes_its_events_from_a_table(stand_in):
     table = stand_in.put("rates", shop=["a", "a", "b"], at=[1, 5, 2], rate=[1.5, 2.5, 9.0])
     Path("in.csv").write_text("shop,at\na,4\na,6\nb,1\n")

@@ -4,6 +4,7 @@ import json
 import re
 import string
 
+import pytest
 import yaml
 from google.cloud.dataflow_v1beta3 import ContainerSpec, LaunchFlexTemplateRequest
 from google.cloud.devtools.cloudbuild_v1 import Build
@@ -49,6 +50,7 @@ def test_the_bases_have_one_python_and_the_locked_beam():
     assert re.search(rf"/python3{minor}-template-launcher-base:\d{{8}}-rc\d\d$", bases["LAUNCHER"])
 
 
+@pytest.mark.slow
 def test_the_build_uses_the_names_that_terraform_makes(deployments):
     deployment, publish = deployments["defaults"], variables(steps()["publish"])
     (repository,) = deployment.resources("google_artifact_registry_repository").values()
@@ -58,6 +60,7 @@ def test_the_build_uses_the_names_that_terraform_makes(deployments):
     assert publish["IMAGE"].startswith("{location}-docker.pkg.dev/{project}/{repository_id}/".format(**repository))
 
 
+@pytest.mark.slow
 def test_gcloud_publishes_the_metadata_with_the_schedules_environment(deployments, shell_with_gcloud, service):
     """From Terraform's command, through gcloud and the publish step, to the template file."""
     deployment = deployments["private"]

@@ -20,6 +20,8 @@ from onnx_support import export_doubling
 from support import ROOT, run_job
 from tftflow.execution import options
 
+pytestmark = pytest.mark.slow
+
 ROWS = 3000
 CONFIG = {
     "input": {"files": "orders/*.csv", "max_bad_rows": 1},

@@ -34,12 +34,14 @@ def fresh_process(*args):
     return done.stdout
 
 
+@pytest.mark.job
 def test_the_guard_against_gfile_fires(tmp_path):
     (tmp_path / "asks.py").write_text("import tensorflow as tf\ntf.io.gfile.glob('ram://in-memory/*')")
     done = subprocess.run([sys.executable, WITHOUT_GFILE, tmp_path / "asks.py"], capture_output=True, check=False)
     assert b"tf.io.gfile was given" in done.stderr and done.returncode
 
 
+@pytest.mark.job
 def test_user_code_travels_in_the_graph(launcher, bucket, tmp_path):
     code = tmp_path / "code"
     code.mkdir()
@@ -75,6 +77,7 @@ def test_user_code_travels_in_the_graph(launcher, bucket, tmp_path):
     assert sorted((row["above"], row["shop"]) for row in examples) == [([-3], [1]), ([-1], [0]), ([4], [0])]
 
 
+@pytest.mark.slow
 def test_lookups_own_steps_and_the_shuffle_run_in_a_staged_graph(launcher, bucket, tmp_path):
     (tmp_path / "rates.py").write_text("def gross(net):\n    return net * 2\n")
     config = {
@@ -100,6 +103,7 @@ def test_lookups_own_steps_and_the_shuffle_run_in_a_staged_graph(launcher, bucke
     assert sorted((row["net"], row["usual"]) for row in examples) == [([-1], [3.75]), ([1], [1.5]), ([4], [3.75])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["savedmodel", "onnx"])
 def test_a_model_scores_in_a_staged_graph(launcher, bucket, tmp_path, kind):
     source = bucket.put("orders.csv", "price\n1.5\n2.5\n")
@@ -111,6 +115,7 @@ def test_a_model_scores_in_a_staged_graph(launcher, bucket, tmp_path, kind):
     assert tftflow.load(f"{bucket.url}/out").to_pandas().twice.tolist() == [-2, 2]
 
 
+@pytest.mark.slow
 def test_histories_run_in_a_staged_graph(launcher, bucket, tmp_path):
     rates = {
         "files": bucket.put("rates.csv", "shop,at,rate\na,0,2\na,3,5\n"),

@@ -7,6 +7,8 @@ import yaml
 
 from cloud.stand_in import REPO
 
+pytestmark = pytest.mark.slow
+
 
 def sent(service):
     (request,) = service.launches

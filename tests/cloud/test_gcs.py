@@ -4,8 +4,11 @@ import gzip
 import json
 
 import numpy as np
+import pytest
 
 from support import read_examples, run_job
+
+pytestmark = pytest.mark.job
 
 SCHEMA = """
 feature { name: "id" type: INT presence { min_fraction: 1 } shape {} }

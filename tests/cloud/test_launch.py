@@ -110,6 +110,7 @@ def test_beams_flags_reach_the_environment(launch, service):
     assert environment.additional_pipeline_options == ["number_of_worker_harness_threads=2", "enable_hot_key_logging"]
 
 
+@pytest.mark.slow
 def test_terraforms_command(launch, service, deployments, make_bucket):
     make_bucket("demo-project-tftflow-templates").put(f"{__version__}.json", '{"image": "registry/tftflow:1"}')
     make_bucket("demo-project-tftflow-data").put("input/a.csv", ROWS)
@@ -279,6 +280,7 @@ def run_as_launched(service, bucket, tmp_path):
     return read_examples(bucket.download("out", tmp_path / "out"), "train")
 
 
+@pytest.mark.job
 def test_a_local_config_goes_up_with_the_files_of_its_steps(launch, service, bucket, tmp_path):
     config = "other_columns: drop\nfeatures:\n  shop: [{apply_vocabulary: {file: ../words/shops.txt}}]\n"
     write(tmp_path / "project", {"jobs [1]/config.yaml": config, "words/shops.txt": "c\na\nb\n"})
@@ -290,6 +292,7 @@ def test_a_local_config_goes_up_with_the_files_of_its_steps(launch, service, buc
     assert (launch()[0], launch("--overwrite=skip")[0], service.calls) == (2, 0, [])
 
 
+@pytest.mark.job
 def test_a_local_schema_and_module_go_up_with_the_modules_siblings(launch, service, bucket, tmp_path):
     always = "presence { min_fraction: 1 } shape {}"
     files = {
@@ -307,6 +310,7 @@ def test_a_local_schema_and_module_go_up_with_the_modules_siblings(launch, servi
     assert [row["gross"] for row in run_as_launched(service, bucket, tmp_path)] == [[3.0], [5.0], [8.0]]
 
 
+@pytest.mark.job
 def test_a_function_that_is_named_by_its_package_goes_up(launch, service, bucket, tmp_path, monkeypatch):
     code = "from shop import rates\ndef gross(inputs): return {'gross': inputs['price'] * rates.RATE}"
     write(tmp_path / "project", {"shop/prices.py": code, "shop/rates.py": "RATE = 2.0"})

@@ -5,6 +5,8 @@ import re
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 OBJECT_ADMIN = [f"storage.objects.{verb}" for verb in ("get", "list", "create", "delete")]
 # Of each predefined role, those permissions that matter here, from Google's IAM reference.
 ROLES = {

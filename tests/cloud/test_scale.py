@@ -28,6 +28,7 @@ def gcs():
         yield emulator
 
 
+@pytest.mark.job
 def test_a_small_file_costs_two_requests_a_pass(gcs, monkeypatch):
     monkeypatch.setattr(limits, "SAMPLE_FILES", 2)
     assert requests.requests_for_a_small_file(gcs, 25) == 2
@@ -61,6 +62,7 @@ def test_a_file_is_read_ahead_only_where_a_core_would_be_idle():
     assert not local.has_idle_cores([25] * 4)
 
 
+@pytest.mark.job
 def test_the_graph_does_not_grow_with_the_files(gcs, monkeypatch):
     monkeypatch.setattr(limits, "SAMPLE_FILES", 2)
     assert requests.graph_of_many_files(gcs, 20_000) < 200_000
@@ -103,6 +105,7 @@ def test_dataflow_without_our_image_is_refused(gcs, capsys, monkeypatch):
         assert plan_execution([*dataflow, flag], 0).gives_workers_code
 
 
+@pytest.mark.job
 def test_each_pass_reads_a_shuffle_and_nothing_large_travels_as_an_element(launcher, bucket, tmp_path, monkeypatch):
     """With every limit made small, the list of files and the vocabulary wait in the working folder."""
     monkeypatch.setattr(pipeline, "REMOTE_ELEMENT_BYTES", 1000)

@@ -1,10 +1,13 @@
 import json
 import subprocess
 
+import pytest
 from google.cloud.dataflow_v1beta3 import LaunchFlexTemplateRequest, WorkerIPAddressConfiguration
 
 from cloud.stand_in import REPO
 from tftflow.version import __version__
+
+pytestmark = pytest.mark.slow
 
 
 def test_is_formatted(terraform):

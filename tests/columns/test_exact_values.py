@@ -74,6 +74,7 @@ def types_in_check(capsys, *arguments, **config):
     return " ".join(capsys.readouterr().out.split())
 
 
+@pytest.mark.job
 def test_a_filter_on_money():
     prices = np.random.default_rng(0).integers(1, 10**9, 2000).tolist()
     rows = "".join(f"{cents / 100:.2f},{n % 7 + 1},{cents * (n % 7 + 1) / 100:.2f}\n" for n, cents in enumerate(prices))
@@ -86,6 +87,7 @@ def test_a_filter_on_money():
     assert found["price"] == [cents / 100 for cents in prices[1:]]
 
 
+@pytest.mark.job
 def test_a_difference_of_money_is_exact_for_every_caller():
     features = {"paid": [], "step": {"from": ["after", "before"], "steps": ["difference"]}}
     found = written(MONEY, **PAID | {"features": features}, output={})
@@ -105,6 +107,7 @@ def test_a_difference_of_money_is_exact_for_every_caller():
         served["serving_default"](examples=tf.constant([example_of(row)]))
 
 
+@pytest.mark.job
 def test_a_module_gets_an_exact_computed_column_as_float32():
     Path("m.py").write_text(
         "import tensorflow as tf\nimport tensorflow_transform as tft\n\n\ndef preprocessing_fn(inputs):\n"
@@ -122,6 +125,7 @@ def test_a_module_gets_an_exact_computed_column_as_float32():
     assert signatures()["serving_raw"](**request)["share"].numpy() == pytest.approx([1 / 3])
 
 
+@pytest.mark.job
 def test_a_schemas_float_becomes_a_double_too():
     dense = 'feature {{ name: "{}" type: FLOAT shape {{}} presence {{ min_fraction: 1 }} }}'
     Path("schema.pbtxt").write_text(dense.format("before") + 'feature { name: "after" type: FLOAT }')
@@ -133,6 +137,7 @@ def test_a_schemas_float_becomes_a_double_too():
     assert signatures()["serving_default"](examples=examples)["paid"].numpy().tolist() == [0.75]
 
 
+@pytest.mark.job
 def test_a_computed_key():
     Path("t.csv").write_text("k,name\n123456789,north\n123456790,south\n123456792,west\n")
     rows = "".join(
@@ -149,6 +154,7 @@ def test_a_computed_key():
     assert found == {"name": names, "t.name": names, "minute": [1717236000, 1717236060, 1717236120]}
 
 
+@pytest.mark.job
 def test_coordinates_as_keys():
     Path("t.csv").write_text("lon,n\n-122.419416,7\n")
     found = written(
@@ -167,6 +173,7 @@ def test_keys_that_float32_cannot_tell_apart_are_refused_beside_one(capsys):
     assert main(["check", config]) == 2 and "compared as float32" in capsys.readouterr().err
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("output_format", ["csv", "parquet", "tfrecord", "tfds"])
 def test_kept_values_come_back_from_every_format(output_format):
     columns = {
@@ -189,6 +196,7 @@ def test_kept_values_come_back_from_every_format(output_format):
         assert [row["balance"] for row in csv.DictReader(path.open())] == ["1234567.89", "1234567.91", ""]
 
 
+@pytest.mark.job
 def test_a_later_row_that_needs_more_than_the_sample_is_bad(monkeypatch):
     monkeypatch.setattr(limits, "SAMPLE_FILES", 2)
     for name, row in {
@@ -206,6 +214,7 @@ def test_a_later_row_that_needs_more_than_the_sample_is_bad(monkeypatch):
     assert (found["price"][1], found["ms"][2]) == (1234567.89, 1735689600500)
 
 
+@pytest.mark.job
 def test_fractions_of_a_second():
     features = {
         "wait": {"from": ["seen", "sent"], "steps": ["difference"]},
@@ -222,6 +231,7 @@ def test_a_time_is_a_token_by_its_second():
     assert previewed(TIMES.replace("2025", "9999"), features=features)["seen"] == [0, 1]
 
 
+@pytest.mark.job
 def test_a_filter_sees_fractions_that_the_graph_does_not():
     rule = {"column": "sent", "op": ">", "value": "2025-01-01 10:00:00.5"}
     assert written(TIMES, filter=[rule], features={"hour": {"from": "seen", "steps": [{"date_part": "hour"}]}}) == {
@@ -229,6 +239,7 @@ def test_a_filter_sees_fractions_that_the_graph_does_not():
     }
 
 
+@pytest.mark.job
 def test_minus_zero_is_one_key():
     steps = {"usual": [{"aggregate": {"key": "deg"}}], "z": [{"scale_to_z_score_per_key": "deg"}]}
     features = {name: {"from": "sales", "steps": own} for name, own in steps.items()}
@@ -248,6 +259,7 @@ def test_steps_round_only_their_output():
     assert found["sum"] == pytest.approx([values.std(ddof=1)] * 5, 1e-6)
 
 
+@pytest.mark.job
 def test_one_row_gets_the_bucket_that_it_got_in_a_batch():
     values = np.random.default_rng(0).integers(1, 10**6, 64).tolist()
     features = {
@@ -276,6 +288,7 @@ def test_check_says_which_floats_are_doubles_and_why(capsys):
     assert all(why in said for why in ("its spread", "the SQL of 's'", "a key of 'plain'", "ratio reads it in 'r'"))
 
 
+@pytest.mark.job
 def test_a_number_that_was_once_taken_for_a_time_keeps_its_split():
     revenues = pa.table({"revenue": np.random.default_rng(0).uniform(1.1e9, 4e9, 50).round(2)})
     config = {"keep": ["revenue"], "splits": {"ratios": {"train": 1, "eval": 1}}}
@@ -295,6 +308,7 @@ def test_a_stored_float32_is_compared_as_one():
     ) == {"n": [1]}
 
 
+@pytest.mark.job
 def test_a_gap_keeps_its_place_for_every_caller():
     rows = [{"stars": [5, None, 1]}, {"stars": [5, 1, None]}, {"stars": [2]}, {"stars": [-999, 3]}]
     features = {
@@ -317,6 +331,7 @@ def test_a_gap_keeps_its_place_for_every_caller():
     assert tftflow.load("o").transform(rows)["stars"].tolist() == found["stars"]
 
 
+@pytest.mark.job
 def test_a_column_that_a_list_step_reads_is_a_list():
     rows = [{"seen": [1, 2, 3], "tags": ["a"], "n": [1, 2]}, {"seen": [4, 5, 6], "tags": ["b"], "n": [3, 4]}]
     features = {"seen": [{"pad": 3}], "tags": ["compute_and_apply_vocabulary", "multi_hot"], "count": []}
@@ -329,6 +344,7 @@ def test_a_column_that_a_list_step_reads_is_a_list():
     }
 
 
+@pytest.mark.job
 def test_barcodes_as_doubles_get_the_fitted_ids():
     found = written("code\n4006381333931\n4006381333931\n73513537\n", {"code": "string"}, other_columns="default")
     codes = pa.table({"code": [4006381333931.0, 73513537.0]})
@@ -343,6 +359,7 @@ def test_epoch_milliseconds_are_refused_without_their_type(types, capsys):
     assert "timestamp_ms" in capsys.readouterr().err
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(("unit", "digits"), [("ms", 3), ("us", 6), ("ns", 9)])
 @pytest.mark.parametrize("held", ["csv", "json", "parquet", "examples"])
 def test_epoch_numbers_in_any_unit(unit, digits, held):
@@ -395,6 +412,7 @@ def test_a_lookup_reads_its_folders():
     assert found == {"land": ["DE", "FR"], "n": [1, 2], "r.vat": [19, 20], "r.since": [2007, 2014]}
 
 
+@pytest.mark.job
 def test_a_schema_tells_a_feature_list_from_the_context_feature_of_its_name():
     Path("m.py").write_text(
         "def preprocessing_fn(inputs):\n    return {name: inputs[name] for name in ('item', 'history')}\n"
@@ -418,6 +436,7 @@ def test_a_schema_tells_a_feature_list_from_the_context_feature_of_its_name():
     assert (answer["item"].numpy().tolist(), answer["history"].numpy().tolist()) == ([7], [0, 1])
 
 
+@pytest.mark.job
 def test_transform_takes_the_nested_rows_that_were_fitted():
     rows = [
         {"user": {"age": 20}, "items": [{"qty": 1}, {}, {"qty": 3}]},
@@ -458,6 +477,7 @@ FRAMES = {
 }
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("library", FRAMES)
 def test_a_frame_is_read_alike_by_every_caller(library):
     expected = {"kind": ["b", ""], "size": [7, 9], "month": [1706745600, 0], "wait": [1.5, 120], "shop": ["x", "y"]}

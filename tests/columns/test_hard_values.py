@@ -14,7 +14,10 @@ import tftflow
 import tftflow.beam
 from hard_tables import LONGITUDES, WRITERS, as_duckdb_reads, connection, hard_table, write
 from serving_support import echo, example_of
+from speeds import slow_except
 from support import manifest_of, run_job
+
+pytestmark = pytest.mark.job
 
 # Ours, and DuckDB's.
 COMPUTED = {
@@ -115,8 +118,9 @@ def served_answers(out, folder, raw):
     yield signatures["serving_text"](**{name: tf.constant(cells) for name, cells in texts.items()})
 
 
-@pytest.mark.parametrize(("seed", "name"), list(enumerate(WRITERS)))
-def test_every_caller_gives_duckdbs_answer(tmp_path, seed, name):
+@pytest.mark.parametrize("name", slow_except(WRITERS, ["pandas.csv", "polars.avro"]))
+def test_every_caller_gives_duckdbs_answer(tmp_path, name):
+    seed = list(WRITERS).index(name)
     path, database, has_lists = tmp_path / name, connection(), ".csv" not in name
     write(hard_table(seed), path)
     (tmp_path / "places.csv").write_text(

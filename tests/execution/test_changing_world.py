@@ -91,6 +91,7 @@ def append():
         file.write("6,b\n")
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(
     ("label", "has_read", "change"),
     [
@@ -108,12 +109,14 @@ def test_an_input_that_changes_fails_the_job_by_name(capsys, label, has_read, ch
     assert "old.csv" in error and "while the job ran" in error and not os.path.exists("o/_SUCCESS")
 
 
+@pytest.mark.job
 def test_replayed_rows_are_checked_too(capsys):
     with mock.patch.object(BatchCache, "pays_for", return_value=True), at("Transforming", False, append):
         assert run_job("--input=old.csv", "--output=o") == 1
     assert "old.csv changed" in capsys.readouterr().err
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("reader", ["tftflow.execution.read.scan.read_block", "tftflow.input.blocks.survey_range"])
 def test_a_change_that_breaks_the_reader_is_named_instead(capsys, reader):
     def read(*_):
@@ -125,6 +128,7 @@ def test_a_change_that_breaks_the_reader_is_named_instead(capsys, reader):
     assert "old.csv changed" in capsys.readouterr().err
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("name", ["empty.csv", "words.txt"])
 def test_files_that_no_block_reads_are_pinned_too(capsys, name):
     Path("empty.csv").touch()
@@ -137,6 +141,7 @@ def test_files_that_no_block_reads_are_pinned_too(capsys, name):
     assert f"{name} changed" in capsys.readouterr().err
 
 
+@pytest.mark.job
 def test_an_object_is_pinned_by_its_generation(bucket, capsys):
     from google.cloud.storage import Blob, Client
 
@@ -148,6 +153,7 @@ def test_an_object_is_pinned_by_its_generation(bucket, capsys):
     assert f"{bucket}/in.csv changed" in capsys.readouterr().err
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("when", ["before it is copied", "before drift is measured"])
 def test_a_fit_that_is_overwritten_under_a_job(o, fits, capsys, when):
     def overwrite(*_):
@@ -211,6 +217,7 @@ def signalled(number, event, path_part, *flags):
     return subprocess.run(command, capture_output=True, text=True, timeout=300)
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(
     ("event", "path_part", "workers"),
     [("os.rename", "/part-", 1), ("os.link", "/part-", 1), ("os.remove", "journal.json", 2), ("os.link", "/part-", 2)],
@@ -226,6 +233,7 @@ def test_ctrl_c_tells_what_became_of_the_output(o, event, path_part, workers):
     assert done.returncode == 130 and truth in done.stderr, done.stderr
 
 
+@pytest.mark.job
 def test_the_next_run_removes_a_killed_runs_folders_and_no_others(tmp_path, monkeypatch):
     temporary, scratch = tmp_path / "tmp", tmp_path / "scratch"
     (temporary / "tftflow-mine").mkdir(parents=True)
@@ -240,6 +248,7 @@ def test_the_next_run_removes_a_killed_runs_folders_and_no_others(tmp_path, monk
     assert os.listdir(temporary) == ["tftflow-mine"]
 
 
+@pytest.mark.job
 def test_a_loaded_output_never_mixes_two_runs(o, fits):
     used, unused = tftflow.load(o), tftflow.load(o)
     row = [{"x": 3, "word": "b"}]
@@ -257,6 +266,7 @@ def test_a_loaded_output_never_mixes_two_runs(o, fits):
     assert not Path("model").exists()
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("output_format", ["tfrecord", "parquet"])
 def test_a_second_epoch_never_has_another_runs_rows(output_format):
     flags = ["--output=o", f"--output_format={output_format}", "--overwrite=true"]
@@ -271,6 +281,7 @@ def test_a_second_epoch_never_has_another_runs_rows(output_format):
         list(dataset.repeat(2))
 
 
+@pytest.mark.job
 def test_an_output_can_be_pickled_after_use(o):
     out = tftflow.load(o)
     out.transform([{"x": 1, "word": "a"}])
@@ -304,6 +315,7 @@ def test_a_folder_that_cannot_be_cleared_is_refused_and_the_result_stays(name, m
         assert all((output / file).exists() for file in read_manifest(str(output)).files)
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(("overwrite", "status"), [("false", 1), ("true", 1), ("skip", 0)])
 def test_the_loser_of_two_runs_is_told_so(capsys, overwrite, status):
     load = applying.staged_transform_fn
@@ -319,6 +331,7 @@ def test_the_loser_of_two_runs_is_told_so(capsys, overwrite, status):
     assert manifest_of("o")["run_id"] == "rival" and not os.path.exists("o/_runs")
 
 
+@pytest.mark.job
 def test_a_file_of_ones_own_in_a_fit_blocks_only_that_folder_and_only_while_it_is_there(o, capsys):
     (o / "transform_fn/notes.txt").write_text("mine")
     for _ in range(2):

@@ -20,6 +20,8 @@ from tftflow.execution.job import prepared_job
 from tftflow.execution.read.kept_batches import BatchCache
 from tftflow.plan.planning import make_plan
 
+pytestmark = pytest.mark.job
+
 NAMES = ["a.b", "a/b", "a b", "цена", "価格"]
 
 

@@ -54,6 +54,7 @@ def run(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("room", [0, 20_000])
 def test_a_full_scratch_disk_changes_no_result(run, tmp_path, monkeypatch, room):
     refused = []
@@ -83,6 +84,7 @@ def test_a_full_scratch_disk_changes_no_result(run, tmp_path, monkeypatch, room)
     assert set(refused) == ({"rows"} if room else {"rows", "counts"})
 
 
+@pytest.mark.job
 def test_kept_rows_stay_within_their_limit_and_go_once_they_are_written(run, monkeypatch):
     monkeypatch.setattr(kept_batches, "MOST_BYTES", 40_000)  # room for one block of the two
     drop, sizes = BatchCache.drop, []
@@ -97,6 +99,7 @@ def test_kept_rows_stay_within_their_limit_and_go_once_they_are_written(run, mon
     assert len(sizes) == 2 and 0 in sizes and sum(sizes) <= 40_000
 
 
+@pytest.mark.job
 def test_no_timer_flushes_the_runners_streams(run, monkeypatch):
     """Its thread erases what is written between its send and its clear."""
     create, timers = data_plane.ClosableOutputStream.create, []
@@ -117,6 +120,7 @@ def test_kept_batches_come_back_with_their_splits_and_their_own_columns(tmp_path
     assert list(cache.record(1, [])) == list(cache.play(1)) == []
 
 
+@pytest.mark.job
 def test_workers_listen_on_loopback_only(run, monkeypatch):
     listening, close = set(), worker_handlers.GrpcServer.close
 
@@ -135,6 +139,7 @@ def test_workers_listen_on_loopback_only(run, monkeypatch):
     assert {address.ip for address in listening} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
+@pytest.mark.job
 @pytest.mark.usefixtures("own_folder")
 def test_files_are_synced_before_the_old_result_goes_and_before_success(monkeypatch):
     finished(job("x\n1\n2\n"))
@@ -157,6 +162,7 @@ def test_files_are_synced_before_the_old_result_goes_and_before_success(monkeypa
     assert {os.stat(path).st_ino for path in ("o", "o/_SUCCESS")} <= synced["after"]
 
 
+@pytest.mark.job
 @pytest.mark.usefixtures("own_folder")
 def test_a_job_ends_with_its_caller_and_the_next_run_clears_up(tmp_path):
     os.mkdir("tmp")

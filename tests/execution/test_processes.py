@@ -64,6 +64,7 @@ def assert_right(output, rows):
     assert found.shop.tolist() == ["abcd".index(shop) for shop in rows.shop]
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("flags", [[], ["--direct_num_workers=4", "--shuffle=true", "--num_shards=3"]])
 def test_a_large_job_shares_its_work_with_another_process(flags, rows, in_a_pass):
     seen = []
@@ -73,6 +74,7 @@ def test_a_large_job_shares_its_work_with_another_process(flags, rows, in_a_pass
     assert_right("o", rows)
 
 
+@pytest.mark.slow
 def test_this_process_transforms_only_its_share_of_the_rows(rows, in_a_pass):
     assert run_job(*JOB, "--mode=analyze", "--direct_num_workers=1") == 0
     here = []
@@ -92,6 +94,7 @@ def preprocessing_fn(inputs):
 """
 
 
+@pytest.mark.slow
 def test_user_code_a_lookup_and_the_cache_are_shared_too(rows, in_a_pass, tmp_path):
     (tmp_path / "m.py").write_text(MODULE)
     (tmp_path / "shops.csv").write_text("shop,size\na,2\nb,2\nc,2\nd,2\n")
@@ -108,6 +111,7 @@ def test_user_code_a_lookup_and_the_cache_are_shared_too(rows, in_a_pass, tmp_pa
     assert_right("o", rows)
 
 
+@pytest.mark.job
 def test_threads_can_be_asked_for(in_a_pass):
     seen = []
     in_a_pass.append(lambda _: seen.append(worker_processes()))
@@ -123,6 +127,7 @@ def test_the_number_of_extra_processes(workers, megabytes, extra):
     assert processes.extra_processes(workers, megabytes << 20) == extra
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")  # Beam's, at the broken channel
 @pytest.mark.parametrize("when", ["before it connects", "in a pass"])
 def test_a_killed_worker_process_fails_the_job_clearly(when, in_a_pass, monkeypatch, tmp_path, capsys):
@@ -139,12 +144,14 @@ def test_a_killed_worker_process_fails_the_job_clearly(when, in_a_pass, monkeypa
     assert not (tmp_path / "o" / "_SUCCESS").exists()
 
 
+@pytest.mark.job
 def test_a_failed_step_is_not_blamed_on_a_worker_process(in_a_pass, capsys):
     assert run_job(*JOB, "--max_bad_rows=0") == 1
     said = capsys.readouterr().err
     assert "line 502" in said and "worker process" not in said and not worker_processes()
 
 
+@pytest.mark.job
 def test_ctrl_c_ends_the_worker_processes(in_a_pass, capsys):
     def interrupt(_):
         in_a_pass.clear()
@@ -160,6 +167,7 @@ def test_ctrl_c_ends_the_worker_processes(in_a_pass, capsys):
     assert "Nothing was published" in capsys.readouterr().err and not worker_processes()
 
 
+@pytest.mark.job
 def test_a_worker_process_ends_with_its_input_as_when_the_job_is_killed():
     process = processes.WorkerProcess()._process
     process.stdin.close()

@@ -7,6 +7,8 @@ from support import manifest_of, read_examples
 from tftflow.cli.main import main
 from tftflow.report.statistics.files import by_column, read_statistics
 
+pytestmark = pytest.mark.job
+
 
 def test_a_job_describes_what_it_read_and_what_it_wrote(example):
     run = example("penguins")

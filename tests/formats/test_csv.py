@@ -181,6 +181,7 @@ def test_each_line_that_an_unclosed_quote_swallows_is_a_bad_row(tmp_path, end, b
     assert "line 3 is not closed" in result.bad[-1].reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delimiter", ",;")
 def test_a_cell_may_be_longer_than_a_batch(tmp_path, delimiter):
     cell = 'a line, with "quotes"\n' * 300_000

@@ -231,6 +231,7 @@ def test_objects_that_are_maps_are_refused_quickly(tmp_path):
         read(tmp_path / "a.json", [json.dumps({"m": {f"{n}-{k}": 1 for k in range(10)}}) for n in range(2100)])
 
 
+@pytest.mark.job
 def test_folders_are_columns_that_change_nothing_unless_named(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for number, folder in enumerate(["day=2024-01-01/land=S%C3%A3o", "day=2024-01-02/land=__HIVE_DEFAULT_PARTITION__"]):

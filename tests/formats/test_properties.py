@@ -175,6 +175,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_damaged_bytes_raise_only_our_errors(folder, kind, rounds=120):
     rng, noticed = random.Random(kind), 0

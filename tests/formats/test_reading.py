@@ -214,6 +214,7 @@ def test_remote_files_are_read_without_fetching_more_than_the_sample(monkeypatch
     assert (result.column("n"), result.blocks) == (list(range(4001)), 4)
 
 
+@pytest.mark.job
 def test_the_stage_finds_the_blocks_that_one_process_finds(tmp_path):
     save(tmp_path / "large.csv", "n,s\n" + '1,"a\nb"\n' * 100)
     save(tmp_path / "small.csv", "n,s\n1,a\n")

@@ -192,6 +192,7 @@ def preprocessing_fn(inputs):
 """
 
 
+@pytest.mark.job
 def test_the_job_transform_mode_and_serving_agree(tmp_path):
     path, schema = records(tmp_path, COLUMNS), given_schema(tmp_path)
     config = save(tmp_path / "job.yaml", "{keep: [x], label_columns: [y]}")

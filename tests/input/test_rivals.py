@@ -58,6 +58,7 @@ ROWS = "id,user,day,y,w\n" + "".join(
 SPLITS = {"by": "user", "time": "day", "last": {"eval": 1, "test": 1}}
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("module", [None, "return {'y': inputs['y']}"], ids=["config", "module"])
 def test_a_job_with_all_three(module):
     config = {"dedup": "id", "splits": SPLITS, "filter": ["id != 4"], "keep": ["id"], "label_columns": ["y"]}
@@ -76,6 +77,7 @@ def test_a_job_with_all_three(module):
     assert again.to_pandas().id.tolist() == list(range(12))
 
 
+@pytest.mark.job
 def test_a_column_of_weights_multiplies_the_samples(capsys):
     sample = {"fraction": 0.5, "where": "y = 'a'", "weight": "importance"}
     found = finished(job(ROWS, weight="w", sample=sample, keep=["id"])).to_pandas()

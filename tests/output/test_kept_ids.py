@@ -13,6 +13,8 @@ import tftflow
 from support import column, manifest_of, read_examples, run_job
 from tftflow.cli.main import main
 
+pytestmark = pytest.mark.job
+
 OLD = ["a"] * 4 + ["b c"] * 3 + ["d"] * 2 + ["rare"]
 NEW = ["x"] * 6 + ["d"] * 5 + ["y"] * 4 + ["z"] * 3 + ["w"] * 2 + ["a"]
 VOCABULARIES = {

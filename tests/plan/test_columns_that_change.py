@@ -47,6 +47,7 @@ def preprocessing_fn(i):
 """
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("code", ["", "preprocessing: {module_file: m.py}"])
 def test_a_null_marker_is_missing_wherever_it_is_served(files, code):
     import tensorflow_transform as tft
@@ -64,6 +65,7 @@ def test_a_null_marker_is_missing_wherever_it_is_served(files, code):
     assert tft.TFTransformOutput("o").transform_raw_features(raw)["temp"].numpy() == [0]
 
 
+@pytest.mark.job
 def test_keep_cannot_replace_a_fitted_feature(files, capsys):
     files(in_csv="price,shop\n1.5,a\n2.5,b\n", apply_yaml="input: {files: in.csv}\nkeep: [price]")
     fit("--input=in.csv")
@@ -71,6 +73,7 @@ def test_keep_cannot_replace_a_fitted_feature(files, capsys):
     assert "apply.yaml:2: two outputs are named 'price'" in capsys.readouterr().err
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("header", ["", "Unnamed: 0"])
 def test_row_numbers_are_no_feature_unless_named(files, capsys, header):
     name = header or "column_1"
@@ -80,6 +83,7 @@ def test_row_numbers_are_no_feature_unless_named(files, capsys, header):
     assert column(fit("--config=job.yaml", "--overwrite=true"), name) == [0, 1]
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("gap", ["", "NA"])
 def test_an_empty_label_is_an_absent_one(files, gap):
     files(in_csv="x,bought\n1.5,0\n2.5,1\n4.5,0\n", next_csv=f"x,bought\n3.5,{gap}\n0.5,{gap}\n")
@@ -90,6 +94,7 @@ def test_an_empty_label_is_an_absent_one(files, gap):
     assert "The filter on the label 'bought' is skipped" in manifest_of("p")["warnings"][0]
 
 
+@pytest.mark.job
 def test_a_column_that_a_module_never_reads_may_hold_anything(files, monkeypatch):
     monkeypatch.setattr(limits, "SAMPLE_FILES", 1)
     files(in__1_csv="x,other\n1.5,1\n2.5,22222\n", in__2_csv="x,other\n4.5,\n", in__3_csv="x\n0.5\n", m_py=Z_SCORE)
@@ -99,6 +104,7 @@ def test_a_column_that_a_module_never_reads_may_hold_anything(files, monkeypatch
     assert column(apply(), "x") == z_scores([3.5, 0.5], fitted)
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("rest", ["other_columns: drop\nfeatures: {x: [scale_to_z_score]}", "drop: [note, via, gone]"])
 def test_a_column_that_the_job_does_not_need_may_come_and_go(files, rest):
     files(in__1_csv="x,note\n1.5,01/02/2024\n2.5,\n", in__2_csv="x,via\n3.5,web\n4.5,app\n")
@@ -115,6 +121,7 @@ def test_a_column_that_the_job_needs_must_stay(files, capsys):
     assert "2.csv has no column 'note', which" in errors and "Did you mean 'note'?" in errors
 
 
+@pytest.mark.job
 def test_a_fraction_after_a_fit_on_whole_numbers(files, capsys):
     files(in_csv="discount\n0\n0\n1\n", next_csv="discount\n0.05\n")
     assert main(["init", "--input=in.csv"]) == 0

@@ -27,6 +27,7 @@ FOLDS = {"splits": {"column": "fold", "names": ["train", "eval"]}}
 LABELLED = "x,kind,fold\n1,a,train\n2,b ,train\n3,b,train\n4,z,eval\n4,z,eval\n5,z,eval\n"
 
 
+@pytest.mark.job
 def test_a_job_and_serving_read_shown_numbers_and_short_years_alike():
     rows = 'price,share,born,city\n$5.00,12%,6/17/47,Oslo\n"($1,200.50)",7.5%,3/25/85,Oslo \n$7.25,50%,1/30/62, Rome\n'
     features = {"price": [], "share": [], "born": [{"date_part": "year"}]}
@@ -42,6 +43,7 @@ def test_a_job_and_serving_read_shown_numbers_and_short_years_alike():
             assert_allclose(found[name], values, rtol=1e-6)
 
 
+@pytest.mark.job
 def test_a_config_that_reads_a_column_as_text_still_gets_text():
     rows = 'price,fee,x,tags\n$5.50,$1,1.5,"1,2"\n$7.25,$2,unknown,"4,15"\n$1.00,$4,2.5,"7,8"\n'
     features = {"price": [{"regex_replace": r"\$"}, {"cast": "float32"}], "x": [{"cast": "float32"}], "net": []}
@@ -60,6 +62,7 @@ def test_init_writes_steps_that_strip(capsys):
     assert capsys.readouterr().out.count(": [strip, ") == 2
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("kind", ["jsonl", "examples"])
 def test_a_key_that_the_sample_missed_fails_the_job_that_would_have_used_it(kind, capsys, monkeypatch):
     monkeypatch.setattr(limits, "SAMPLE_BYTES", 200)
@@ -79,6 +82,7 @@ def test_a_key_that_the_sample_missed_fails_the_job_that_would_have_used_it(kind
     assert finished(named).to_pandas().late.sum() == 2
 
 
+@pytest.mark.job
 def test_numbers_in_a_column_that_was_empty_in_the_sample_fail_the_job(capsys, monkeypatch):
     monkeypatch.setattr(limits, "SAMPLE_BYTES", 200)
     assert "'2.5' in column 'late'" in error_of(capsys, job(gzip.compress(b"x,late\n" + b"1,\n" * 900 + b"2,2.5\n")))
@@ -103,6 +107,7 @@ def test_the_cause_is_named_when_every_sampled_row_is_bad(command, config, cause
     assert cause in (error := capsys.readouterr().err) and "filter" not in error
 
 
+@pytest.mark.job
 def test_each_class_has_an_id_and_a_new_one_is_a_bad_row(capsys):
     out = finished(job(LABELLED, label_columns=["kind"], **FOLDS))
     assert [out.to_pandas(split).kind.tolist() for split in ("train", "eval")] == [[1, 0, 0], [2] * 3]
@@ -115,12 +120,14 @@ def test_each_class_has_an_id_and_a_new_one_is_a_bad_row(capsys):
         out.transform([{"x": 1, "kind": "a"}, {"x": 1, "kind": "new"}])
 
 
+@pytest.mark.job
 def test_a_label_that_its_steps_lose_fails_the_job(capsys):
     assert "In 1 row, the steps of the label 'y'" in error_of(
         capsys, job("x,y\n1,0\n2,5\n", label_columns=["y"], features={"y": ["log"]})
     )
 
 
+@pytest.mark.job
 def test_each_row_of_a_stream_keeps_its_own_label():
     out = finished(job("x,y\n1,5\n2,7\n", label_columns=["y"]))
     rows, stream = [{"x": "1", "y": y} for y in ("5", "NA", "7")], RowTransformer(out.path, out.manifest)
@@ -133,6 +140,7 @@ ENCODED = {"te": {"from": "g", "steps": [{"target_encode": {"label": "y"}}]}}
 LATE = {"columns": {"late": "x > 1", "twice": "x * 2"}, "label_columns": ["late"]}
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(
     ("config", "cause"),
     [
@@ -161,12 +169,14 @@ def test_a_config_that_would_give_wrong_numbers_is_refused(config, cause, capsys
     assert cause in error_of(capsys, job("x,g,y,one\n1,a,0,k\n2,a,1,k\n4,b,1,k\n", **{"label_columns": ["y"]} | config))
 
 
+@pytest.mark.job
 def test_an_aggregate_counts_the_rows_whose_key_it_never_saw():
     features = {"usual": {"from": "x", "steps": [{"aggregate": {"key": "kind"}}]}}
     [warning] = finished(job(LABELLED, features=features, other_columns="drop", **FOLDS)).manifest.warnings
     assert "'kind' is missing, or was never seen by the fit, in 3 rows" in warning
 
 
+@pytest.mark.job
 def test_the_classes_of_a_target_encoding_keep_their_places():
     def classes(labels, *flags, output):
         rows = "g,y\n" + "".join(f"g{row % 2},{label}\n" for row, label in enumerate(labels * 5))
@@ -179,6 +189,7 @@ def test_the_classes_of_a_target_encoding_keep_their_places():
     assert_allclose(shares, [1 / 8, 3 / 8, 0, 4 / 8])
 
 
+@pytest.mark.job
 def test_transform_mode_inherits_the_fits_drift_limits(capsys):
     finished(job("x\n" + "1\n2\n" * 200, drift={"action": "fail", "max": 0.3}))
     Path("near.csv").write_text("x\n" + "1\n" * 300 + "2\n" * 100)
@@ -188,12 +199,14 @@ def test_transform_mode_inherits_the_fits_drift_limits(capsys):
     assert finished("--input=far.csv", "--transform_fn=o", "--on_drift=warn", output="p").manifest.warnings
 
 
+@pytest.mark.job
 def test_lists_of_ids_are_ragged_whatever_was_called_before():
     out = finished(job("text\na b\nb\n", features={"text": ["split", "compute_and_apply_vocabulary"]}))
     assert isinstance(out.dataset(ragged=False).element_spec["text"], tf.SparseTensorSpec)
     assert next(iter(out.dataset()))["text"].to_list() == [[1, 0], [0]]
 
 
+@pytest.mark.job
 def test_a_spreadsheet_runs_nothing_of_a_csv_output():
     notes = ["=1+1", "@SUM(A1)", "-2 degrees", " +A1", "'=quoted", "'plain", "-", "a=b"]
     rows = "=note,words,n\n" + "".join(f"{note},=a b,-1\n" for note in notes)
@@ -215,6 +228,7 @@ SHOPS = "s,k,x\napple,p,1\napple,p,2\nbanana,q,4\ncherry,r,8\n"
 JOINED = {"lookups": {"t": {"files": "t.csv", "on": "k"}}}
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("is_older", [False, True])
 @pytest.mark.parametrize("asset", ["s", "lookup_t"])
 def test_a_damaged_fit_is_refused_by_all_that_use_it(asset, is_older, capsys):
@@ -233,6 +247,7 @@ def test_a_damaged_fit_is_refused_by_all_that_use_it(asset, is_older, capsys):
             use()
 
 
+@pytest.mark.job
 def test_an_export_holds_only_what_its_model_needs():
     Path("t.csv").write_text("k,name,n\np,Ann Secret,10\nq,Bob Secret,20\n")
     features = {

@@ -16,8 +16,11 @@ import tftflow
 from release import observing
 from release.pinned import EXPORTS, JOBS, RELEASES, assert_same, name_of, read_json, unpacked
 from release.surface import printed
+from speeds import slow_except
 from support import manifest_of, run_job
 
+# These are the latest release's small jobs, and one of the first release's.
+QUICKER_JOBS = [RELEASES[0] / "jobs/plain", *(job for job in RELEASES[-1].glob("jobs/*") if job.name != "steps")]
 # The rest of a manifest is about one run, or is wording.
 REPEATABLE = (
     *("mode", "rows", "analyzed_splits", "output_format", "compression"),
@@ -42,7 +45,7 @@ class Stored:
     values: dict
 
 
-@pytest.fixture(scope="module", params=JOBS, ids=name_of)
+@pytest.fixture(scope="module", params=slow_except(JOBS, QUICKER_JOBS), ids=name_of)
 def stored(request, tmp_path_factory):
     job = unpacked(request.param.parents[1], tmp_path_factory.mktemp("release")) / request.param.name
     output = job / "output"
@@ -99,10 +102,12 @@ def test_transforms_and_inverts(stored):
     assert_same(found["inverse"], stored.values["inverse"], may_grow=True)
 
 
+@pytest.mark.slow
 def test_serves(stored, tmp_path):
     assert_same(observing.served(stored.job, stored.out, tmp_path / "export"), stored.values["served"])
 
 
+@pytest.mark.job
 def test_applies(stored, tmp_path):
     found, pinned = observing.applied(stored.job, stored.output, tmp_path / "applied"), stored.values["applied"]
     assert_same(found["rows"], pinned["rows"])
@@ -115,6 +120,7 @@ def test_is_kept_unless_overwritten(stored):
     assert manifest_of(stored.output) == stored.manifest
 
 
+@pytest.mark.job
 def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
     job = shutil.copytree(stored.job.parent, tmp_path / "jobs") / stored.job.name
     output, values = job / "output", stored.values
@@ -152,6 +158,7 @@ def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
         assert {name: it.num_examples for name, it in builders[0].splits.items()} == values["described"]["splits"]
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
 def test_an_overwrite_by_another_job_leaves_nothing_of_the_old(release, tmp_path):
     output = unpacked(release, tmp_path) / "plain/output"

@@ -115,6 +115,7 @@ def test_template_parameters(pinned):
     assert set(found["required"]) <= set(pinned["template"]["required"])
 
 
+@pytest.mark.slow
 def test_the_templates_entry_point_runs_a_job(jobs):
     command = [sys.executable, ROOT / "pipeline/main.py", "--config", "scored/job.yaml", "--output", "new"]
     done = subprocess.run(

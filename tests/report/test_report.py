@@ -159,6 +159,7 @@ def browse(tmp_path):
     return dom
 
 
+@pytest.mark.slow
 def test_chromium_renders_users_text_as_text(browse, page):
     dom = browse(page)
     assert "<title>tftflow report run-1</title>" in dom
@@ -166,6 +167,7 @@ def test_chromium_renders_users_text_as_text(browse, page):
     assert "<img" not in dom
 
 
+@pytest.mark.slow
 def test_chromium_searches_a_thousand_columns(browse):
     random = np.random.default_rng(0)
     columns = {f"sensor_{index:04}": random.normal(size=200) for index in range(1000)}

@@ -77,6 +77,7 @@ def proxy(monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("seed", [0, 1])
 def test_an_overwrite_ends_with_the_whole_new_result(proxy, tmp_path, seed):
     def run(prices, *more):

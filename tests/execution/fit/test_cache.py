@@ -82,6 +82,7 @@ def assert_fit_is_pandas(config, reused, read):
     return output
 
 
+@pytest.mark.job
 def test_the_fit_follows_the_files_and_the_config(monkeypatch):
     assert_fit_is_pandas(CONFIG, 0, 3)
     write_day(3, 3)
@@ -111,6 +112,7 @@ def _statistics(path):
     return [value for one in features for value in (one.num_stats.mean, one.num_stats.median, one.string_stats.unique)]
 
 
+@pytest.mark.job
 def test_a_later_pass_is_read_again_when_what_it_applies_has_changed(monkeypatch):
     monkeypatch.setattr(find_blocks, "CUT_BYTES", 150)  # so that each file has several parts
     assert_fit_is_pandas(CONFIG, 0, 3)
@@ -119,6 +121,7 @@ def test_a_later_pass_is_read_again_when_what_it_applies_has_changed(monkeypatch
     assert_fit_is_pandas(CONFIG, 0, 4)
 
 
+@pytest.mark.job
 def test_user_code_is_cached_by_what_its_graph_holds():
     Path("m.py").write_text(
         "import pathlib\nimport tensorflow as tf\nimport tensorflow_transform as tft\n"
@@ -145,6 +148,7 @@ def test_user_code_is_cached_by_what_its_graph_holds():
     check(3, "fedcba", (0, 4))
 
 
+@pytest.mark.job
 def test_a_cache_that_cannot_be_written_costs_only_speed():
     Path("cache").write_text("a file")
     output = assert_fit_is_pandas(CONFIG, 0, 3)
@@ -198,6 +202,7 @@ def test_an_entry_is_data_and_runs_nothing(content):
     assert SummaryCache("cache", "job").read("key", {}) is None and not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_every_kind_of_summary_comes_back_from_the_cache():
     features = {
         "buckets": {"from": "x", "steps": [{"bucketize_per_key": {"key": "shop", "num_buckets": 2}}]},
@@ -220,6 +225,7 @@ def test_every_kind_of_summary_comes_back_from_the_cache():
         pd.testing.assert_frame_equal(*(tftflow.load(output).to_pandas() for output in (first, second)))
 
 
+@pytest.mark.job
 def test_a_python_step_is_read_again_when_its_data_file_has_changed():
     Path("s.py").write_text("FACTOR = float(open('factor.txt').read())\ndef scaled(x):\n    return x * FACTOR\n")
     config = CONFIG | {"features": {"x": [{"python": "s.py:scaled"}, "scale_to_z_score"]}}

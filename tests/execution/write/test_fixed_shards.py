@@ -43,7 +43,10 @@ def deal_and_write(dealing, step, folder):
 
 
 @pytest.mark.parametrize("on_disk", [True, False])
-@pytest.mark.parametrize(("count", "step", "held"), [(1, 3000, 1 << 20), (1, 50, 1000), (7, 500, 1000), (70, 300, 500)])
+@pytest.mark.parametrize(
+    ("count", "step", "held"),
+    [(1, 3000, 1 << 20), (1, 50, 1000), (7, 500, 1000), pytest.param(70, 300, 500, marks=pytest.mark.slow)],
+)
 def test_shuffled_files_follow_the_keys(tmp_path, monkeypatch, on_disk, count, step, held):
     monkeypatch.setattr(sorting, "HELD_BYTES", held)
     files = deal_and_write(Dealing(count, True, Spill(str(tmp_path / "pieces") if on_disk else None)), step, tmp_path)
@@ -103,6 +106,7 @@ def test_the_number_of_files():
     assert Dealing.of(OutputSettings(shuffle=True, num_shards=3), 10**9, None).count == 3
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(("shuffle", "on_disk"), [(False, False), (False, True), (True, True)])
 def test_every_split_gets_every_file(tmp_path, shuffle, on_disk):
     batches = [(block, 0, "train", rows(block * 101, block * 101 + 101, shuffle)) for block in range(3)]

@@ -93,6 +93,7 @@ def fit(tmp_path_factory):
 KEPT = [row for row in EVENTS if row["id"] % 5]
 
 
+@pytest.mark.job
 def test_the_job_gives_the_loops_values_in_the_inputs_order(fit):
     found = fit.to_pandas()
     assert_loops(found.sort_values("id"), KEPT)
@@ -106,6 +107,7 @@ def test_the_job_gives_the_loops_values_in_the_inputs_order(fit):
     assert f"{entry.cold_rows} cold rows" in Path(fit.path, "report.html").read_text()
 
 
+@pytest.mark.job
 def test_transform_takes_any_superset_in_any_order(fit):
     events = [
         *map(written_times, EVENTS + EVENTS[:30] + [row | {"id": -row["id"] - 1, "card": "other"} for row in EVENTS])
@@ -125,6 +127,7 @@ def own_events(row, draw):
     return draw.sample(own, len(own))
 
 
+@pytest.mark.job
 def test_every_signature_orders_and_cuts_each_rows_lists(fit):
     rows, draw = KEPT[:60], random.Random(1)
     fit.export(lambda features: features, "export")
@@ -158,6 +161,7 @@ def test_every_signature_orders_and_cuts_each_rows_lists(fit):
         assert_loops({name: one.numpy() for name, one in signatures[signature](**given).items()}, rows)
 
 
+@pytest.mark.job
 def test_a_row_may_carry_its_events_as_in_a_beam_pipeline(fit):
     draw, name = random.Random(2), "late_amount_2m_None_count"
     rows = [
@@ -172,6 +176,7 @@ def test_a_row_may_carry_its_events_as_in_a_beam_pipeline(fit):
         assert_that(bad | beam.Map(lambda row: "need the events" in row["reason"]), equal_to([True]), "bad")
 
 
+@pytest.mark.job
 def test_a_preview_shows_the_jobs_values(fit):
     found = tftflow.preview(Path(fit.path).parent / "job.json", rows=300)
     assert_loops(found.sort_values("id"), KEPT)
@@ -203,6 +208,7 @@ def day_file(number):
     return f"days/{datetime.date(2024, 3, 1) + datetime.timedelta(number)}.csv"
 
 
+@pytest.mark.slow
 def test_a_week_of_daily_jobs_gives_the_values_of_one_job_over_all_days(capsys):
     draw, first = random.Random(0), 1_709_251_200
     for day in range(11):
@@ -246,6 +252,7 @@ def test_a_week_of_daily_jobs_gives_the_values_of_one_job_over_all_days(capsys):
     assert finished("--config=day.json", "--transform_fn=fit", f"--input={day_file(9)}").to_pandas().frauds[0] == 0
 
 
+@pytest.mark.job
 def test_an_as_of_join_equals_pandas(capsys):
     draw = np.random.default_rng(0)
     rates = pd.DataFrame(
@@ -309,6 +316,7 @@ def test_check_refuses(config, words, capsys):
     assert words in capsys.readouterr().err
 
 
+@pytest.mark.job
 def test_a_list_that_is_too_long_and_a_bad_event_fail_the_job(capsys):
     rows = "card,at,amount\n" + "".join(f"1,{START + n},{n}\n" for n in range(1002))
     assert "over 1,000 events" in error_of(capsys, job(rows, history=CARD, **read("card.amount", {"window": "1d"})))

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 from features.history.by_loop import WINDOWS, by_loop, draw_events
+from speeds import slow_except
 from tftflow.columns import buffers
 from tftflow.columns.gaps import without_marks
 from tftflow.columns.kinds import Column
@@ -66,7 +67,7 @@ def windows_of(rows, events, matcher, function, draw):
 CASES = [(False, False, False, True), (True, True, False, True), (False, True, True, False), (True, False, True, False)]
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", slow_except(range(5), [0]))
 @pytest.mark.parametrize(("fractions", "known_at", "ties", "is_own"), CASES)
 def test_every_statistic_is_the_loops(fractions, known_at, ties, is_own, seed, monkeypatch):
     monkeypatch.setattr(matching, "_ROWS", 17)

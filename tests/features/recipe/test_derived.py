@@ -90,6 +90,7 @@ def same(found, expected, names=FEATURES):
         assert_allclose(found[name], expected[name], rtol=1e-5, atol=1e-6, err_msg=name)
 
 
+@pytest.mark.job
 def test_eval_rows_equal_pandas_and_are_shuffled(folder, expected):
     found = table(folder / "out", "eval")
     assert sorted(found.index) == list(expected.index[expected.year >= 2018]) and set(found.weight) == {1}
@@ -99,6 +100,7 @@ def test_eval_rows_equal_pandas_and_are_shuffled(folder, expected):
     assert [value and value.decode() for value in found["shops.region"]] == regions.replace({np.nan: None}).tolist()
 
 
+@pytest.mark.job
 def test_the_sample_thins_only_what_is_written_and_every_row_is_counted(folder, expected):
     found, train, manifest = table(folder / "out", "train"), expected[expected.year < 2018], manifest_of(folder / "out")
     same(found, expected.loc[found.index], ["age", "usual", "late"])
@@ -112,6 +114,7 @@ def test_the_sample_thins_only_what_is_written_and_every_row_is_counted(folder, 
     assert_array_equal([labels, weights], [found.late, found.weight])
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("name", ["by_id", "by_pair", "by_shop"])
 def test_training_values_tell_nothing_about_a_random_label(folder, expected, name):
     found = table(folder / "out", "train")
@@ -119,12 +122,14 @@ def test_training_values_tell_nothing_about_a_random_label(folder, expected, nam
     assert name == "by_shop" or np.corrcoef(expected[name][found.index], found.late)[0, 1] > 0.5  # these would tell
 
 
+@pytest.mark.job
 def test_a_moved_input_on_two_workers_gives_the_same_rows_in_the_same_order(folder, tmp_path):
     write_inputs(tmp_path)
     assert run_job(f"--config={tmp_path / 'job.yaml'}", f"--output={tmp_path / 'out'}", "--direct_num_workers=2") == 0
     pd.testing.assert_frame_equal(table(tmp_path / "out", "train"), table(folder / "out", "train"), atol=1e-6)
 
 
+@pytest.mark.job
 def test_serving_needs_no_label_table_or_aggregated_column(folder, expected, tmp_path):
     out, rows = tftflow.load(folder / "out"), expected.head(40)
     raw = rows[["id", "pair", "shop", "year"]].to_dict("records")
@@ -143,6 +148,7 @@ def test_serving_needs_no_label_table_or_aggregated_column(folder, expected, tmp
     same(model.signatures["serving_default"](tf.constant([one.SerializeToString() for one in examples])), rows)
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("has_label", [True, False])
 def test_transform_mode_uses_the_fitted_table_and_all_folds(folder, expected, tmp_path, has_label):
     expected[["id", "pair", "shop", "year", *["delay"] * has_label]].to_csv(tmp_path / "rows.csv", index=False)
@@ -157,12 +163,14 @@ def test_transform_mode_uses_the_fitted_table_and_all_folds(folder, expected, tm
     same(found, expected, FEATURES + ["late"] * has_label)
 
 
+@pytest.mark.job
 def test_transform_mode_follows_a_sample_in_its_own_config(folder, tmp_path):
     flags = [f"--config={folder / 'job.yaml'}", f"--transform_fn={folder / 'out'}", f"--output={tmp_path / 'out'}"]
     assert run_job(*flags) == 0
     pd.testing.assert_series_equal(table(tmp_path / "out", "train").weight, table(folder / "out", "train").weight)
 
 
+@pytest.mark.job
 def test_the_plan_the_report_and_show_tell_of_it(folder, expected, capsys):
     assert main(["check", f"--config={folder / 'job.yaml'}"]) == 0
     plan = capsys.readouterr().out
@@ -172,6 +180,7 @@ def test_the_plan_the_report_and_show_tell_of_it(folder, expected, capsys):
         assert f"{expected.opened.notna().mean():.1%}" in page and "year - shops.opened" in page
 
 
+@pytest.mark.job
 def test_user_code_gets_derived_columns(tmp_path):
     rows, shops = write_inputs(tmp_path)
     (tmp_path / "code.py").write_text(

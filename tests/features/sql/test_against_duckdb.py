@@ -13,6 +13,7 @@ import pytest
 import sqlglot
 
 from recipes import computed
+from speeds import slow_except
 from tftflow.features.sql.terms import FUNCTIONS
 
 ZONE = ["'America/New_York'", "'Asia/Kolkata'", "'Europe/Berlin'"]
@@ -175,7 +176,7 @@ def duckdb_values(sql, data):
         yield [value.encode() or None if isinstance(value, str) else value for value in column.to_pylist()]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", slow_except(range(3), [0]))
 @pytest.mark.parametrize("kind", TYPES)
 def test_every_form_within_random_expressions(kind, seed):
     draw = random.Random(f"{kind}{seed}")

@@ -9,6 +9,8 @@ import tensorflow_transform.beam as tft_beam
 import stock
 from recipes import fit
 
+pytestmark = pytest.mark.job
+
 ROWS = 300
 _rng = np.random.default_rng(0)
 _tokens = _rng.zipf(1.5, ROWS) % 40

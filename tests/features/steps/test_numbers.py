@@ -99,6 +99,7 @@ def test_scale_max_abs():
     close(transformed([{"scale_max_abs": {"elementwise": True}}], VECTORS), vectors / np.nanmax(vectors, 0))
 
 
+@pytest.mark.job
 def test_scale_max_abs_is_undone(tmp_path):
     (tmp_path / "in.csv").write_text("x\n-8\n2\n")
     (tmp_path / "job.yaml").write_text("features: {x: [scale_max_abs]}")

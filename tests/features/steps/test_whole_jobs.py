@@ -41,6 +41,7 @@ def warned(output, pattern):
     return [found for text in manifest_of(output)["warnings"] for found in re.findall(pattern, text)]
 
 
+@pytest.mark.job
 def test_every_per_key_step_warns_of_unseen_keys_in_every_pass_that_writes():
     steps = {
         "z": [{"scale_to_z_score_per_key": {"key": "shop", "unseen": "tft"}}],
@@ -101,6 +102,7 @@ def test_a_label_that_another_feature_fills_can_be_missing():
     assert fit(features, {"x": [3, 40, None]}, labels=["x"]).apply()["y"].tolist() == [0, 1, 2]
 
 
+@pytest.mark.job
 def test_inverse_undoes_each_column_of_a_stack():
     features = {
         "ids": {"from": ["a", "b"], "steps": [VOCABULARY, "stack"]},
@@ -172,6 +174,7 @@ def test_values_that_crowd_into_one_cell_are_still_within_the_stated_rank_error(
     assert_allclose(ranks, np.arange(1, 10) / 10, atol=0.001)
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("output_format", ["tfrecord", "parquet"])
 def test_a_job_that_keeps_everything_converts_the_rows(output_format, capsys):
     assert run_job(job("id,shop\n1,a\n2,b\n", other_columns="keep"), f"--output_format={output_format}") == 0
@@ -197,6 +200,7 @@ def test_a_vocabulary_that_is_not_utf8_is_refused(encoding, capsys):
     assert "Save it as UTF-8" in refusal(capsys, {"from": "x", "steps": [{"apply_vocabulary": "v.txt"}]})
 
 
+@pytest.mark.job
 def test_a_given_vocabulary_takes_placeholders_and_warns_when_it_matches_nothing():
     Path("2024-02-29.txt").write_text("a\nb\n")
     features = {
@@ -212,6 +216,7 @@ def test_a_given_vocabulary_takes_placeholders_and_warns_when_it_matches_nothing
     assert not warned("p", "No token")
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("change", [lambda file: file.write_text("b\na\n"), Path.unlink])
 def test_a_vocabulary_that_changes_after_launch_fails_the_run(change):
     Path("v.txt").write_text("a\nb\n")
@@ -269,6 +274,7 @@ def test_a_tiny_epsilon_takes_no_more_memory_than_there_is():
     assert transformed([{"bucketize": {"num_buckets": 2, "epsilon": 1e-12}}], [1, 2, 3, 4]).tolist() == [0, 0, 1, 1]
 
 
+@pytest.mark.job
 def test_missing_items_of_a_list_keep_their_place_in_the_job_and_in_serving():
     rows = [{"tags": ["a", "", "b"], "x": [1.0, NAN, 3.0]}, {"tags": [""], "x": [NAN]}, {"tags": ["b"], "x": [2.0]}]
     pq.write_table(pa.Table.from_pylist(rows), "in.parquet")
@@ -296,6 +302,7 @@ def test_missing_items_of_a_list_keep_their_place_in_the_job_and_in_serving():
             assert [list(row) for row in found] == values
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("module", ["keras", "tf_keras"])
 def test_keras_sees_no_padding_in_a_list_of_ids(module):
     keras = pytest.importorskip(module)

@@ -10,7 +10,7 @@ from jobs import error_of, finished, job
 from tftflow.columns import limits
 from tftflow.formats.csv import small_files
 
-pytestmark = pytest.mark.usefixtures("own_folder")
+pytestmark = [pytest.mark.job, pytest.mark.usefixtures("own_folder")]
 
 HEADER = "id,price,day,shop,y\n"
 ODD = {

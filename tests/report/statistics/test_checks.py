@@ -40,6 +40,7 @@ def run(config, rows=None, output="out", *flags):
     return run_job("--config=job.yaml", f"--output={output}", *flags)
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("user_code", [False, True])
 def test_checks_count_what_pandas_counts(user_code):
     Path("m.py").write_text("def preprocessing_fn(inputs):\n    return {'y2': inputs['y'] * 2}")
@@ -75,6 +76,7 @@ def test_checks_count_what_pandas_counts(user_code):
     assert sum(warning.startswith("The check") for warning in manifest["warnings"]) == 5
 
 
+@pytest.mark.job
 def test_transform_mode_inherits_checks_and_a_failed_one_publishes_nothing(capsys):
     checks = [{"expect": "late OR y = 0"}, {"expect": "shop != '<b>'"}, {"unique": "id"}]
     config = {"columns": {"late": "y > 0"}, "label_columns": ["late"], "checks": checks, "drop": ["id"]}
@@ -118,6 +120,7 @@ def test_mistakes_are_refused(config, message, capsys):
     assert re.search(message, capsys.readouterr().err, re.DOTALL)
 
 
+@pytest.mark.job
 def test_what_init_proposes_holds(capsys):
     table().rename(columns={"x": "net price", "y": "odd`name"}).to_csv("in.csv", index=False)
     assert main(["init", "--input=in.csv"]) == 0
@@ -128,6 +131,7 @@ def test_what_init_proposes_holds(capsys):
     assert any(check.startswith("`net price` BETWEEN -") for check in proposed)
 
 
+@pytest.mark.job
 def test_only_columns_whose_values_matter_are_held_to_a_limit(capsys):
     config = {
         "columns": {"weekday": "EXTRACT(DAYOFWEEK FROM due)"},
@@ -147,6 +151,7 @@ def test_only_columns_whose_values_matter_are_held_to_a_limit(capsys):
     assert re.search(r"2 columns .* 'at' .*limit 0.5.*'x' .*limit 0.1", capsys.readouterr().err)
 
 
+@pytest.mark.job
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_a_needed_column_that_a_file_lacks_is_refused_or_missing(suffix, capsys):
     def write(name, **columns):

@@ -98,6 +98,7 @@ def _columns(rows):
     return {name: [row.get(name, []) for row in rows] for name in set().union(*rows)}
 
 
+@pytest.mark.job
 def test_written_rows(outputs):
     ours, theirs = outputs
     expected = read_records([theirs / "rows"], "")
@@ -113,6 +114,7 @@ def _served(folder, raw):
     return found
 
 
+@pytest.mark.job
 def test_saved_graph_on_rows_that_it_has_not_seen(outputs):
     raw = tf.io.parse_example(list(_examples(1, 40)), SPEC)
     _assert_same(*(_served(folder, raw) for folder in outputs))
@@ -136,10 +138,12 @@ def _assets(folder):
     return files | {"asset_map": [list(item) for found in names for item in sorted(found.items())]}
 
 
+@pytest.mark.job
 def test_assets(outputs):
     _assert_same(*map(_assets, outputs))
 
 
+@pytest.mark.job
 def test_transformed_schema(outputs):
     ours, theirs = (tft.TFTransformOutput(str(folder)).transformed_metadata.schema for folder in outputs)
     assert ours == theirs

@@ -20,6 +20,7 @@ SPARSE = "x = tf.sparse.from_dense(tf.stack([{0}, {0} * 2], 1))\nx.set_shape([No
 BY_KEY = "return {'z': tft.scale_to_z_score_per_key(inputs['x'], inputs['k'])}"
 
 
+@pytest.mark.job
 @pytest.mark.parametrize(
     ("module", "cause"),
     [
@@ -46,11 +47,13 @@ def test_a_python_step_may_not_mix_rows(capsys):
     assert "depends on the other rows" in error_of(capsys, job(ROWS, features={"x": [{"python": "s.py:f"}]}))
 
 
+@pytest.mark.job
 def test_a_module_may_deal_with_unseen_keys_itself():
     out = finished(job(ROWS, BY_KEY, preprocessing={"unseen": "tft"}, **FOLDS))
     assert out.to_pandas("eval").z.tolist() == [7000] and "never seen by the fit" in out.manifest.warnings[0]
 
 
+@pytest.mark.job
 def test_a_modules_own_table_feeds_a_second_analyzer():
     module = """lines = tf.lookup.TextFileIndex
 shops = tft.vocabulary(inputs["shop"], vocab_filename="shops")
@@ -63,6 +66,7 @@ return {"id": ids, "centred": tf.cast(ids, tf.float32) - tft.mean(ids)}"""
     assert tf.saved_model.load("export").signatures["serving_raw"](shop=tf.constant(["a"]))["centred"] == 0.75
 
 
+@pytest.mark.job
 def test_scale_to_gaussian_does_not_depend_on_batches(monkeypatch):
     """Sorted rows are the worst case: no batch has the tails."""
     x = np.sort(np.random.default_rng(0).standard_t(3, 400)).round(3) + 20
@@ -78,6 +82,7 @@ def test_scale_to_gaussian_does_not_depend_on_batches(monkeypatch):
         assert_allclose(found, expected, atol=2e-3)
 
 
+@pytest.mark.job
 def test_a_gap_inside_a_list_is_a_bad_row():
     pq.write_table(pa.table({"x": [[1, None, 3], [4, None], [5, 6, 7, 8]]}), content := io.BytesIO())
     out = finished(job(content.getvalue(), "return inputs", input={"max_bad_rows": 1}))
@@ -85,6 +90,7 @@ def test_a_gap_inside_a_list_is_a_bad_row():
     assert out.manifest.rejected_sample[0]["line"] == 1
 
 
+@pytest.mark.job
 def test_a_vocabulary_that_was_renamed_does_not_lose_its_ids(capsys):
     module = "return {'k': tft.compute_and_apply_vocabulary(inputs['k'], vocab_filename='%s')}"
     finished(job(ROWS, module % "old"))
