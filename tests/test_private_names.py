@@ -18,6 +18,7 @@ from tftflow.transform.tft import analyzers, internals
 SOURCE = ROOT / "pipeline/tftflow"
 HOMES = ["system/beam_internals", "graph/tf_internals", "transform/tft/internals", "formats/tfrecord/bsl_internals"]
 HOMES += ["system/storage"]  # of the GCS client's
+HOMES += ["serving/onnx/estimators/sklearn_internals"]  # which the tests of fitted models use
 PRIVATE_MODULES = re.compile(
     r"apache_beam\.(internal|runners|transforms\.environments)|tensorflow\.python|tfx_bsl\.cc"
     r"|tensorflow_transform\.(saved|beam\.analyzer_impls|analyzer_nodes|graph_\w+|impl_helper|tf2?_utils)"

@@ -126,13 +126,15 @@ def export(argv: Sequence[str]) -> int:
     parser.add_argument("target", metavar="TARGET", help="a folder that is new or empty")
     parser.add_argument("--format", choices=["savedmodel", "onnx"], help="Default savedmodel; with --model, onnx.")
     parser.add_argument("--model", metavar="FILE.onnx", help="A model that takes the features, to join to them.")
+    parser.add_argument("--features", nargs="+", metavar="NAME", help="Only these; in this order in a model's matrix.")
     given = parser.parse_args(argv)
     if given.model and given.format == "savedmodel":
         raise TftflowError("--model is for --format=onnx. A Keras model is exported in Python, with `out.export`.")
     with quiet_libraries(), relaxed_gc():
         from tftflow.cli.export import export as export_fit
 
-        export_fit(given.output, given.target, given.format == "onnx", given.model, terminal.Terminal())
+        as_onnx = given.format == "onnx" or bool(given.model)
+        export_fit(given.output, given.target, given.model, given.features, terminal.Terminal(), as_onnx=as_onnx)
     return DONE
 
 

@@ -10,10 +10,15 @@ from tftflow.plan.job_spec import Plan
 from tftflow.serving.output import Output
 
 
-def export(output: str, target: str, as_onnx: bool, model: str | None, out: Terminal) -> None:
+def export(
+    output: str, target: str, model: str | None, features: list[str] | None, out: Terminal, *, as_onnx: bool
+) -> None:
     with warnings.catch_warnings(record=True) as notes:
         warnings.filterwarnings("always", module=__name__)
-        Output(output).export_onnx(target, model) if as_onnx or model else Output(output).export(None, target)
+        if as_onnx:
+            Output(output).export_onnx(target, model, features=features)
+        else:
+            Output(output).export(None, target, features=features)
     for note in (one for one in notes if one.filename == __file__):
         out.say(str(note.message))
     out.say(f"Exported to {target}", style="green")

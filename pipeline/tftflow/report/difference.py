@@ -64,6 +64,18 @@ def _feature_changes(old: Manifest, new: Manifest, is_same_graph: bool) -> Itera
         elif only := before or after:
             role = "" if only.role == "feature" else f" ({only.role})"
             yield Change(name, f"{'gone' if before else 'added'}{role}: {feature_type(only)}", only.role == "feature")
+    yield from _order_changes(old, new)
+
+
+def _order_changes(old: Manifest, new: Manifest) -> Iterator[Change]:
+    """A model that does not know its columns' names takes them by their place in the matrix."""
+    before, after = (
+        [name for name, feature in manifest.features.items() if feature.role == "feature"] for manifest in (old, new)
+    )
+    old_order, new_order = [name for name in before if name in after], [name for name in after if name in before]
+    if moved := [name for name, other in zip(new_order, old_order, strict=True) if name != other]:
+        advice = "A model that does not know its columns' names needs the old order as `features=`"
+        yield Change("the order of the matrix", f"{listed(moved, 6)} moved. {advice}", True)
 
 
 def _values(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:

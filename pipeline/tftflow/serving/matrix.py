@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from tftflow.columns import buffers
-from tftflow.errors import TftflowError, listed
-from tftflow.output.feature_columns import has_indices, stored_columns
+from tftflow.errors import TftflowError, listed, suggest
+from tftflow.features.steps.text import Tfidf
+from tftflow.graph.tensors import tf
 from tftflow.output.manifest import Feature
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_TERM_IDS, _TERM_WEIGHTS = Tfidf.suffixes
 
 
 class Matrix(NamedTuple):
@@ -25,50 +26,132 @@ class Matrix(NamedTuple):
     weights: pd.Series | None
 
 
-def flat_names(features: Mapping[str, Feature], role: str = "feature") -> dict[str, list[str]]:
-    """The columns of each feature that has this role, in the order of the matrix."""
-    chosen = {name: one for name, one in features.items() if one.role == role}
-    if lists := [name for name, one in chosen.items() if None in one.shape]:
+class ColumnGroup(NamedTuple):
+    """The columns of the matrix that one feature fills."""
+
+    columns: list[str]
+    values: str  # the output of the transform_fn that holds them
+    term_ids: str | None = None  # for tf-idf, the output that says in which column each value goes
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.values] if self.term_ids is None else [self.term_ids, self.values]
+
+
+def chosen_features(features: Mapping[str, Feature], names: str | Iterable[str] | None) -> list[str]:
+    """Checks a caller's `features=`, whose order holds. None stands for all, in the order of the fit.
+
+    A tf-idf feature may go by its name in the config, which stands for both of its outputs.
+    """
+    available = [name for name, feature in features.items() if feature.role == "feature"]
+    if names is None:
+        return available
+    chosen = []
+    for name in [names] if isinstance(names, str) else names:
+        if name in available:
+            chosen.append(name)
+        elif _is_tfidf(features.get(f"{name}{_TERM_IDS}")):
+            chosen += [f"{name}{_TERM_IDS}", f"{name}{_TERM_WEIGHTS}"]
+        elif name in features:
+            raise TftflowError(f"`features` names {name!r}, whose role is {features[name].role}. Take it out.")
+        else:
+            raise TftflowError(f"`features` names {name!r}, which is no feature. {suggest(name, available)}")
+    if not chosen:
+        raise TftflowError("`features` is empty. Name at least one, or leave it out for all of them.")
+    if repeated := _repeated(chosen):
+        raise TftflowError(f"`features` names {listed(repeated)} twice. Name each once.")
+    return chosen
+
+
+def fits_in_matrix(feature: Feature) -> bool:
+    return feature.dtype != "string" and (None not in feature.shape or _is_tfidf(feature))
+
+
+def matrix_layout(features: Mapping[str, Feature], names: Sequence[str]) -> list[ColumnGroup]:
+    """The columns of these features, in their order."""
+    if lists := [name for name in names if None in features[name].shape and not _is_tfidf(features[name])]:
         raise TftflowError(
-            f"A matrix has no room for {listed(lists)}, whose lists vary in length. End its steps with `pad` or "
-            "`multi_hot`."
+            f"A matrix has no room for {listed(lists)}, whose lists vary in length. End its steps with `pad`, "
+            "`multi_hot` or `tfidf`, or leave it out with `features=`."
         )
-    if texts := [name for name, one in chosen.items() if one.dtype == "string" and role == "feature"]:
-        raise TftflowError(f"A matrix holds numbers, and {listed(texts)} is text. Give it a vocabulary, or `keep` it.")
-    names = {
-        name: [f"{name}_{place}" for place in range(math.prod(filter(None, one.shape)))] if one.shape else [name]
-        for name, one in chosen.items()
-    }
-    for name, count in Counter(column for columns in names.values() for column in columns).most_common(1):
-        if count > 1:
-            raise TftflowError(f"Two columns of the matrix would be called {name!r}. Rename the feature of that name.")
-    return names
+    if texts := [name for name in names if features[name].dtype == "string" and features[name].role == "feature"]:
+        raise TftflowError(
+            f"A matrix holds numbers, and {listed(texts)} is text. Give it a vocabulary, `keep` it, or leave it out "
+            "with `features=`."
+        )
+    groups = {group.values: group for group in (column_group(features, name) for name in names)}
+    if repeated := _repeated(column for group in groups.values() for column in group.columns):
+        raise TftflowError(
+            f"Two columns of the matrix would be called {repeated[0]!r}. Rename the feature of that name."
+        )
+    return list(groups.values())
 
 
-def as_matrix(arrays: Mapping[str, Any], features: Mapping[str, Feature]) -> Matrix:
-    """``arrays`` has a dense one for every feature, and for those labels and weights that there are."""
+def column_group(features: Mapping[str, Feature], name: str) -> ColumnGroup:
+    """Both outputs of a tf-idf feature give the same group, which has a column for each id."""
+    feature = features[name]
+    if _is_tfidf(feature):
+        stem = name.removesuffix(_TERM_IDS if feature.dtype == "int64" else _TERM_WEIGHTS)
+        term_ids = f"{stem}{_TERM_IDS}"
+        return ColumnGroup(_numbered(stem, features[term_ids].cardinality or 0), f"{stem}{_TERM_WEIGHTS}", term_ids)
+    if not feature.shape:
+        return ColumnGroup([name], name)
+    return ColumnGroup(_numbered(name, math.prod(size or 1 for size in feature.shape)), name)
+
+
+def outputs_in(layout: Iterable[ColumnGroup]) -> list[str]:
+    return [name for group in layout for name in group.outputs]
+
+
+def _is_tfidf(feature: Feature | None) -> bool:
+    return bool(feature and feature.steps and feature.steps[-1]["step"] == Tfidf.name)
+
+
+def _numbered(stem: str, count: int) -> list[str]:
+    return [f"{stem}_{number}" for number in range(count)]
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def as_matrix(arrays: Mapping[str, np.ndarray], features: Mapping[str, Feature], layout: list[ColumnGroup]) -> Matrix:
+    """``arrays`` are as `Output.transform` gives them. They hold the labels and weights, if there are any."""
+
+    def with_role(role: str) -> pd.Series | pd.DataFrame | None:
+        names = [name for name, feature in features.items() if feature.role == role and name in arrays]
+        return as_frame(arrays, matrix_layout(features, names)).squeeze("columns") if names else None
+
+    return Matrix(as_frame(arrays, layout), with_role("label"), with_role("weight"))
+
+
+def as_frame(arrays: Mapping[str, np.ndarray], layout: Iterable[ColumnGroup]) -> pd.DataFrame:
     import pandas as pd
 
-    def frame(role: str) -> pd.DataFrame:
-        columns: dict[str, np.ndarray] = {}
-        for name, flat in flat_names({name: features[name] for name in features if name in arrays}, role).items():
-            columns |= dict(zip(flat, _as_text(np.reshape(arrays[name], (-1, len(flat)))).T, strict=True))
-        return pd.DataFrame(columns)
-
-    labels, weights = (one.squeeze("columns") if one.size else None for one in map(frame, ("label", "weight")))
-    return Matrix(frame("feature"), labels, weights)
-
-
-def dense_values(stored: pa.Table, name: str, feature: Feature) -> np.ndarray:
-    """From the columns of the output files. A sparse vector has 0 in its gaps."""
-    columns = (buffers.unnest(stored[one.name].combine_chunks()) for one in stored_columns(name, feature))
-    (levels, values), *structure = columns
-    if not has_indices(feature) or None in feature.shape:
-        return np.asarray(values.to_numpy(zero_copy_only=False))
-    dense = np.zeros((len(stored), *filter(None, feature.shape)), feature.dtype)
-    dense[np.repeat(np.arange(len(stored)), levels[0]), *(places for _, places in structure)] = values
-    return dense
+    columns: dict[str, np.ndarray] = {}
+    for group in layout:
+        values = arrays[group.values]
+        if group.term_ids is not None:
+            table = np.zeros((len(values), len(group.columns)), np.float32)
+            for row, term_ids, weights in zip(table, arrays[group.term_ids], values, strict=True):
+                row[term_ids] = weights
+        elif values.dtype == object:  # a label that is text
+            table = np.vectorize(lambda text: text.decode(errors="replace"), [object])(values)
+        else:
+            table = values
+        columns.update(zip(group.columns, table.reshape(len(table), len(group.columns)).T, strict=True))
+    return pd.DataFrame(columns)
 
 
-def _as_text(array: np.ndarray) -> np.ndarray:
-    return np.vectorize(lambda one: one.decode(errors="replace"), [object])(array) if array.dtype == object else array
+def matrix_tensor(tensors: Mapping[str, Any], layout: Iterable[ColumnGroup], dtype: tf.DType) -> tf.Tensor:
+    """The same table inside a serving graph, from the transform_fn's outputs."""
+    tables = []
+    for group in layout:
+        values, width = tensors[group.values], len(group.columns)
+        if group.term_ids is not None:
+            cells = tf.stack([values.indices[:, 0], tensors[group.term_ids].values], axis=1)
+            values = tf.scatter_nd(cells, values.values, [values.dense_shape[0], width])
+        elif isinstance(values, tf.SparseTensor):
+            values = tf.sparse.to_dense(tf.sparse.reorder(values))
+        tables.append(tf.reshape(tf.cast(values, dtype), [-1, width]))
+    return tf.concat(tables, axis=1)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import tensorflow as tf
 
+from tftflow.errors import TftflowError
 from tftflow.graph.doubles import mapped
 from tftflow.output.manifest import Feature
 
@@ -21,3 +23,20 @@ def described(output: Any) -> Feature:
     kind = "sparse" if isinstance(output, tf.SparseTensor) else "dense" if isinstance(output, tf.Tensor) else "ragged"
     described = {"dtype": output.dtype.name, "shape": output.shape.as_list()[1:], "tensor": kind}
     return Feature.model_validate(described | {"role": "prediction", "safe_name": ""})
+
+
+def row_count(tensor: Any) -> int:
+    """Of a dense, sparse or ragged tensor."""
+    return int(tensor.nrows() if isinstance(tensor, tf.RaggedTensor) else tf.shape(tensor)[0])
+
+
+def by_row(name: str, tensor: Any, rows: int, output: Feature) -> Any:
+    """An output with one entry for each row, in the shape that its export recorded. Anything else is refused."""
+    if not isinstance(tensor, tf.Tensor) or tensor.shape.is_compatible_with([rows, *output.shape]):
+        return tensor
+    if rows == 1 and None not in output.shape and tensor.shape.num_elements() == math.prod(filter(None, output.shape)):
+        return tf.reshape(tensor, [1, *output.shape])  # the model squeezed the axis of its rows away
+    raise TftflowError(
+        f"The model's output {name!r} has the shape {tensor.shape.as_list()} for {rows:,} rows, so its first axis is "
+        "not the rows. Change that, or leave the output out, and export the model again."
+    )

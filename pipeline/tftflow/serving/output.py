@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 
 from tftflow.errors import TftflowError, suggest
 from tftflow.output.exports import require_onnx
@@ -18,9 +17,9 @@ from tftflow.output.frames import as_frame, plain_table
 from tftflow.output.integrity import check_fit
 from tftflow.output.layout import TRANSFORM_FN
 from tftflow.output.manifest import Feature, Split, read_manifest, same_run
-from tftflow.output.reading import read_shard, with_kept_values
 from tftflow.serving.inverse import invert_steps, invert_vocabulary
-from tftflow.serving.matrix import Matrix, as_matrix, dense_values, flat_names
+from tftflow.serving.matrix import Matrix, as_matrix, chosen_features, matrix_layout, outputs_in
+from tftflow.serving.stored_rows import stored_table, stored_values
 from tftflow.system import storage
 
 if TYPE_CHECKING:
@@ -91,24 +90,30 @@ class Output:
 
     def to_pandas(self, split: str = "train") -> pd.DataFrame:
         """A split's features, labels, weights and kept columns, in the order of its files."""
-        return as_frame(plain_table(self._stored(split), {name: one.shape for name, one in self.features.items()}))
+        stored = stored_table(self.path, self.manifest, self._with_rows(split).files)
+        return as_frame(plain_table(stored, {name: feature.shape for name, feature in self.features.items()}))
 
-    def matrix(self, rows: str | Rows = "train", history: Mapping[str, Rows] | None = None) -> Matrix:
+    def matrix(
+        self,
+        rows: str | Rows = "train",
+        history: Mapping[str, Rows] | None = None,
+        *,
+        features: Sequence[str] | None = None,
+    ) -> Matrix:
         """``(X, y, weights)`` of a split or of raw rows, for XGBoost, LightGBM and scikit-learn.
 
-        ``X`` is a flat DataFrame, in which a vector is NAME_0, NAME_1 and so on. What there is none of is None.
+        ``X`` is a flat DataFrame, in which a vector is NAME_0, NAME_1 and so on. With ``features`` it has only those,
+        in that order. ``y`` and ``weights`` are None if there are none.
         """
-        flat_names(self.features)  # which refuses before anything is read
-        if not isinstance(rows, str):
-            return as_matrix(self.transform(rows, history), self.features)
-        stored, used = self._stored(rows), {name: one for name, one in self.features.items() if one.role != "keep"}
-        return as_matrix({name: dense_values(stored, name, one) for name, one in used.items()}, used)
-
-    def _stored(self, split: str) -> pa.Table:
-        files = self._with_rows(split).files
-        with same_run(self.path, self.manifest.run_id):
-            batches = [batch for file in files for batch in read_shard(storage.join(self.path, file), self.manifest)]
-        return pa.Table.from_batches(with_kept_values(batch, self.manifest) for batch in batches)
+        layout = matrix_layout(self.features, chosen_features(self.features, features))
+        if isinstance(rows, str):
+            targets = [name for name, feature in self.features.items() if feature.role in ("label", "weight")]
+            stored = stored_table(self.path, self.manifest, self._with_rows(rows).files)
+            names = [*outputs_in(layout), *targets]
+            arrays = {name: stored_values(stored, name, self.features[name]) for name in names}
+        else:
+            arrays = self._transformer.transform(rows, history, outputs_in(layout), with_labels=True)
+        return as_matrix(arrays, self.features, layout)
 
     def _with_rows(self, split: str) -> Split:
         entry = self.splits[split]
@@ -143,27 +148,40 @@ class Output:
 
         return invert_user_code(self._transformer, feature, values)
 
-    def export(self, model: Callable[[Any], Any] | None, path: str | os.PathLike[str], *, ragged: bool = True) -> None:
+    def export(
+        self,
+        model: Callable[[Any], Any] | None,
+        path: str | os.PathLike[str],
+        *,
+        ragged: bool = True,
+        features: Sequence[str] | None = None,
+    ) -> None:
         """Save raw input -> transform -> model as one SavedModel, in a folder that is new or empty.
 
-        With no model it gives the features. ``ragged`` is as for `dataset`, and matters only for a model whose inputs
-        do not tell.
+        With no model it gives the features. ``features`` names those that the model takes, in its order. It and
+        ``ragged``, which is as for `dataset`, matter only for a model whose inputs do not tell.
         """
         from tftflow.serving.export import export_model
 
-        export_model(self._transformer, model, path, ragged)
+        export_model(self._transformer, model, path, ragged=ragged, features=self._chosen(features))
 
-    def export_onnx(self, path: str | os.PathLike[str], model: Any = None) -> None:
+    def export_onnx(
+        self, path: str | os.PathLike[str], model: Any = None, *, features: Sequence[str] | None = None
+    ) -> None:
         """Save raw input -> transform -> model as ``path``/model.onnx. With no model it gives the features.
 
-        ``model`` is an ONNX file or proto, which takes features by their names or one matrix in the order of `matrix`.
+        ``model`` is a scikit-learn, XGBoost or LightGBM model that was fitted on `matrix`, or an ONNX file or proto. A
+        model that knows its columns' names is bound by them. For any other, ``features`` is what `matrix` was given.
         """
         require_onnx()
         from tftflow.serving.onnx.export import export_onnx
         from tftflow.serving.onnx.feature_graph import EXTENSIONS_NOTE
 
-        if export_onnx(self._transformer, path, model):
+        if export_onnx(self._transformer, path, model, self._chosen(features)):
             warnings.warn(EXTENSIONS_NOTE, stacklevel=2)
+
+    def _chosen(self, features: Sequence[str] | None) -> list[str] | None:
+        return None if features is None else chosen_features(self.features, features)
 
     def _check_fit(self) -> None:
         """Once for each version of its files."""

@@ -75,8 +75,16 @@ class Transformer:
         spec = self.fn.input_specs[name]
         return with_dtype(spec, tf.float64) if name in self.columns and self.columns[name].is_double else spec
 
-    def transform(self, rows: Any, history: Any = None, features: Any = None) -> dict[str, np.ndarray]:
-        tensors = self.tensors(_checked(rows), history, None if features is None else self._named(features))
+    def transform(
+        self, rows: Any, history: Any = None, features: Any = None, *, with_labels: bool = False
+    ) -> dict[str, np.ndarray]:
+        """``with_labels`` adds to ``features`` the labels that all of the rows have."""
+        rows = Given.of(_checked(rows), self.read_spec)
+        wanted = None if features is None else self._named(features)
+        if wanted is not None and with_labels:
+            labels = [name for name, feature in self.features.items() if feature.role == "label"]
+            wanted += [name for name in labels if self._has_label(rows, name).all()]
+        tensors = self.tensors(rows, history, wanted)
         return {name: _as_array(tensor, self.features[name]) for name, tensor in tensors.items()}
 
     def _named(self, features: Any) -> list[str]:

@@ -1,0 +1,170 @@
+"""One view of the three libraries' models: the columns that one takes, and what it predicts."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tftflow.errors import TftflowError, listed, suggest
+from tftflow.output.manifest import Feature
+from tftflow.serving.matrix import chosen_features, column_group, fits_in_matrix, matrix_layout
+
+LABEL, PROBABILITIES, PREDICTION = "label", "probabilities", "prediction"
+
+
+def require_converters() -> None:
+    if not all(map(importlib.util.find_spec, ("skl2onnx", "onnxmltools"))):
+        raise TftflowError("A fitted model needs skl2onnx and onnxmltools. Run: pip install 'tftflow[onnx]'")
+
+
+def library_of(model: Any) -> str | None:
+    """Found without importing any of them. The other two derive their models from scikit-learn's."""
+    packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
+    return next((name for name in ("xgboost", "lightgbm", "sklearn") if name in packages), None)
+
+
+def is_booster(model: Any) -> bool:
+    """Whether it comes from `xgboost.train` or `lightgbm.train`, and so lacks scikit-learn's interface."""
+    return library_of(model) != "sklearn" and not hasattr(model, "fit")
+
+
+def best_of(model: Any) -> Any:
+    """A search for hyperparameters predicts with the best model that it found."""
+    return getattr(model, "best_estimator_", model)
+
+
+def last_step(model: Any) -> Any:
+    model = best_of(model)
+    return last_step(model.steps[-1][1]) if hasattr(model, "steps") else model
+
+
+def xgboost_parameters(booster: Any) -> tuple[str, int]:
+    """Its objective, and its number of classes, which is 0 unless there are more than two."""
+    learner = json.loads(booster.save_config())["learner"]
+    return learner["objective"]["name"], int(learner["learner_model_param"]["num_class"])
+
+
+class Estimator:
+    """A fitted model, bound to the columns of a fit's matrix."""
+
+    def __init__(self, model: Any, features: Mapping[str, Feature], chosen: Sequence[str] | None) -> None:
+        self.model, self.name = best_of(model), type(model).__name__
+        if library_of(model) is None or not hasattr(self.model, "predict"):
+            raise TftflowError(
+                f"export_onnx takes a fitted scikit-learn, XGBoost or LightGBM model, or an ONNX file or proto, and "
+                f"not a {self.name}. Convert it first, as with torch.onnx.export, or give a Keras model to `export`."
+            )
+        self._names, width = _columns_of(self.model)
+        self.classes = _classes_of(self.model)
+        candidates = chosen or chosen_features(features, None)
+        if self._names is None:
+            self.layout = matrix_layout(features, candidates)
+            self.matrix_columns = self.columns = [column for group in self.layout for column in group.columns]
+        else:
+            owners = _owners(self._names, features, candidates, library_of(self.model) == "lightgbm")
+            self.layout = matrix_layout(features, list(dict.fromkeys(owners.values())))
+            self.matrix_columns = [column for group in self.layout for column in group.columns]
+            self.columns = list(owners)
+        if len(self.columns) != width:
+            raise TftflowError(
+                f"The {self.name} takes {width} columns and does not know their names, and the matrix has "
+                f"{len(self.columns)}. Give `export_onnx` the `features=` that `matrix` was given."
+            )
+
+    def answers(self, rows: pd.DataFrame) -> dict[str, np.ndarray]:
+        """What the model itself gives for rows of the matrix, under the names of the export's outputs."""
+        own = rows[self.columns]
+        given = own.to_numpy() if self._names is None else own.set_axis(self._names, axis="columns")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            if is_booster(self.model):
+                return self._booster_answers(given)
+            predicted = np.asarray(self.model.predict(given))
+            if self.classes is None:
+                return {PREDICTION: predicted}
+            if not hasattr(self.model, "predict_proba"):
+                return {LABEL: predicted}
+            return {LABEL: predicted, PROBABILITIES: np.asarray(self.model.predict_proba(given))}
+
+    def _booster_answers(self, rows: Any) -> dict[str, np.ndarray]:
+        if library_of(self.model) == "xgboost":
+            import xgboost
+
+            rows = xgboost.DMatrix(rows)
+        predicted = np.asarray(self.model.predict(rows))
+        if self.classes is None:
+            return {PREDICTION: predicted}
+        if predicted.ndim == 1 and len(self.classes) > 2:  # XGBoost's multi:softmax gives the class alone
+            return {LABEL: predicted}
+        probabilities = np.column_stack([1 - predicted, predicted]) if predicted.ndim == 1 else predicted
+        return {LABEL: probabilities.argmax(axis=1), PROBABILITIES: probabilities}
+
+
+def _columns_of(model: Any) -> tuple[list[str] | None, int]:
+    """The names of its columns, if it was fitted on a frame, and their number."""
+    if is_booster(model) and library_of(model) == "xgboost":
+        names, width = model.feature_names, model.num_features()
+    elif is_booster(model):
+        names, width = model.feature_name(), model.num_feature()
+    elif hasattr(model, "n_features_in_"):
+        names, width = getattr(model, "feature_names_in_", None), model.n_features_in_
+    else:
+        raise TftflowError(f"The {type(model).__name__} is not fitted. Call its `fit` on `matrix` first.")
+    lightgbms_own = [f"Column_{number}" for number in range(width)]
+    return None if names is None or list(names) == lightgbms_own else list(map(str, names)), width
+
+
+def _classes_of(model: Any) -> np.ndarray | None:
+    """None for a model that is no classifier."""
+    if not is_booster(model):
+        classes = getattr(model, "classes_", None)
+        if isinstance(classes, list):
+            raise several_labels(model)
+        return None if classes is None else np.asarray(classes)
+    if library_of(model) == "xgboost":
+        objective, count = xgboost_parameters(model)
+    else:
+        header = model.dump_model(num_iteration=1)
+        objective, count = header.get("objective", ""), header["num_class"]
+    return np.arange(max(count, 2)) if objective.startswith(("binary", "multi")) else None
+
+
+def several_labels(model: Any) -> TftflowError:
+    return TftflowError(
+        f"The {type(model).__name__} classifies several labels at once, and an export has one `label` and one vector "
+        "of `probabilities`. Fit and export a classifier for each label."
+    )
+
+
+def _owners(
+    names: Sequence[str], features: Mapping[str, Feature], candidates: Sequence[str], has_no_spaces: bool
+) -> dict[str, str]:
+    """The matrix's column for each of the model's names, with the feature that fills it.
+
+    LightGBM writes the spaces of a name as underscores.
+    """
+    matches: dict[str, dict[tuple[str, str], None]] = {}
+    for feature in (name for name in candidates if fits_in_matrix(features[name])):
+        group = column_group(features, feature)
+        for column in group.columns:
+            matches.setdefault(column.replace(" ", "_") if has_no_spaces else column, {})[column, group.values] = None
+    owners: dict[str, str] = {}
+    for name in names:
+        if name not in matches:
+            raise TftflowError(
+                f"The model takes the column {name!r}, which the matrix does not have. {suggest(name, matches)} "
+                "Fit the model on this output's `matrix`, and make any further column in the config."
+            )
+        if len(matches[name]) > 1:
+            raise TftflowError(
+                f"The model's column {name!r} could come from {listed(feature for _, feature in matches[name])}. "
+                "Say which with `features=`."
+            )
+        owners.update(matches[name].keys())
+    return owners

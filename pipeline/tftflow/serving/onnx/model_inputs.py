@@ -1,0 +1,138 @@
+"""How the features become the inputs of a user's ONNX model: by their names, or as one matrix."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+import tensorflow as tf
+from onnx import helper
+
+from tftflow.errors import TftflowError, listed, suggest
+from tftflow.output.manifest import Feature
+from tftflow.serving.matrix import ColumnGroup, chosen_features, matrix_layout, matrix_tensor, outputs_in
+from tftflow.serving.signatures import as_dense
+
+
+@dataclass(frozen=True)
+class _Input:
+    dtype: np.dtype
+    row_shape: list[int] | None  # None leaves a list as it is
+    source: str | list[ColumnGroup]  # a feature, or the layout of the matrix
+
+    @property
+    def features(self) -> list[str]:
+        return [self.source] if isinstance(self.source, str) else outputs_in(self.source)
+
+
+class ModelInputs:
+    """``chosen`` are the features of the model's matrix, in its order. None stands for all of them."""
+
+    def __init__(
+        self, declared: Sequence[onnx.ValueInfoProto], features: Mapping[str, Feature], chosen: Sequence[str] | None
+    ) -> None:
+        if not declared:
+            raise TftflowError("The model takes no input. Save it again, with the features as its inputs.")
+        self._features = features
+        if len(declared) == 1 and not _is_one_feature(declared[0], features, chosen):
+            layout = matrix_layout(features, chosen or chosen_features(features, None))
+            self._inputs = {declared[0].name: _as_matrix(declared[0], features, layout)}
+        else:
+            self._inputs = {value.name: _as_feature(value, features) for value in declared}
+        self.dtypes = {name: bound.dtype for name, bound in self._inputs.items()}
+        self.features = list(dict.fromkeys(name for bound in self._inputs.values() for name in bound.features))
+        if len(declared) > 1 and chosen and set(chosen) != set(self.features):
+            raise TftflowError(
+                f"The model names its own features, {listed(self.features)}, and `features` has others. Leave it out."
+            )
+
+    def feeds(self, tensors: Mapping[str, Any]) -> dict[str, tf.Tensor]:
+        """The model's inputs, from the transform_fn's outputs."""
+        feeds = {}
+        for name, bound in self._inputs.items():
+            dtype = tf.as_dtype(bound.dtype)
+            if isinstance(bound.source, str):
+                values = tf.cast(as_dense(tensors[bound.source], self._features[bound.source]), dtype)
+            else:
+                values = matrix_tensor(tensors, bound.source, dtype)
+            feeds[name] = values if bound.row_shape is None else tf.reshape(values, [-1, *bound.row_shape])
+        return feeds
+
+
+def _feature_called(name: str, features: Mapping[str, Feature]) -> str | None:
+    if name in features:
+        return name
+    return next((key for key, feature in features.items() if feature.safe_name == name), None)
+
+
+def _is_one_feature(value: onnx.ValueInfoProto, features: Mapping[str, Feature], chosen: Sequence[str] | None) -> bool:
+    """Whether a model's only input is the feature of its name. Converters call a matrix X, and so may a feature be."""
+    name = _feature_called(value.name, features)
+    if name is None or chosen is not None:
+        return chosen is not None and list(chosen) == [name]
+    declared, own = _declared_shape(value)[1:], features[name].shape
+    return None in declared or None in own or _size(declared) == _size(own)
+
+
+def _as_feature(value: onnx.ValueInfoProto, features: Mapping[str, Feature]) -> _Input:
+    name = _feature_called(value.name, features)
+    if name is None or features[name].role != "feature":
+        problem = "is not a feature." if name is None else "is a label or a kept column."
+        raise TftflowError(
+            f"The model's input {value.name!r} {problem} {suggest(value.name, chosen_features(features, None))} "
+            "A model takes features by their names, or one matrix as `matrix` gives it."
+        )
+    return _Input(_dtype(value, [features[name]]), _row_shape(value, features[name].shape), name)
+
+
+def _as_matrix(value: onnx.ValueInfoProto, features: Mapping[str, Feature], layout: list[ColumnGroup]) -> _Input:
+    width = sum(len(group.columns) for group in layout)
+    advice = " Name the features of its matrix with `features=`."
+    dtype = _dtype(value, [features[group.values] for group in layout])
+    only = features[layout[0].values].shape
+    shape = only if len(layout) == 1 and None not in only else [width]
+    return _Input(dtype, _row_shape(value, shape, advice), layout)
+
+
+def _dtype(value: onnx.ValueInfoProto, sources: Sequence[Feature]) -> np.dtype:
+    if not value.type.HasField("tensor_type"):
+        raise _misfit(value, "is no tensor.")
+    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
+    given = sorted({feature.dtype for feature in sources})
+    loses_fractions = dtype.kind in "iub" and "float32" in given
+    if loses_fractions or ("string" in given) != (dtype.kind == "O"):
+        taken = "string" if dtype.kind == "O" else dtype.name
+        raise _misfit(value, f"takes {taken}, and would get {' and '.join(given)}.")
+    return dtype
+
+
+def _row_shape(value: onnx.ValueInfoProto, given: Sequence[int | None], advice: str = "") -> list[int] | None:
+    rows, *wanted = _declared_shape(value)
+    if rows is not None:
+        raise _misfit(value, f"takes exactly {rows} rows. Save it with a first dimension of any size.")
+    takes_any_shape = not value.type.tensor_type.HasField("shape")
+    if None in given:
+        if takes_any_shape or wanted == [None] * len(given):
+            return None
+    elif takes_any_shape or wanted.count(None) > 1:
+        return [size or 1 for size in given]
+    elif _size(wanted) == _size(given) or (None in wanted and _size(given) % _size(wanted) == 0):
+        return [size or _size(given) // _size(wanted) for size in wanted]
+    raise _misfit(value, f"takes the shape {wanted} for each row, and would get {list(given)}.{advice}")
+
+
+def _declared_shape(value: onnx.ValueInfoProto) -> list[int | None]:
+    return [size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim] or [None]
+
+
+def _size(shape: Sequence[int | None]) -> int:
+    """The product of the dimensions that are known."""
+    return math.prod(size or 1 for size in shape)
+
+
+def _misfit(value: onnx.ValueInfoProto, problem: str) -> TftflowError:
+    return TftflowError(f"The model does not fit the features: its input {value.name!r} {problem}")
