@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import xgboost
 from sklearn import (
+    base,
     cluster,
     compose,
     ensemble,
@@ -58,7 +59,7 @@ def made_up(count, seed):
 FEATURES = {name: Feature(dtype=str(X[name].dtype), shape=[], tensor="dense", safe_name="") for name in X}
 THREE = np.digitize(TARGET, np.quantile(TARGET, [0.3, 0.7]))
 LABELS = {
-    "two": (TARGET > np.quantile(TARGET, 0.7)).astype(int),
+    "two": (np.quantile(TARGET, 0.7) < TARGET).astype(int),
     "three": THREE,
     "text": np.array(["low", "é mid", "high"])[THREE],
     "bool": TARGET > 2,
@@ -106,6 +107,7 @@ REGRESSORS = [
     (lightgbm.LGBMRegressor(**LIGHT), ALL, "number"),
     (lightgbm.LGBMRegressor(**LIGHT, objective="poisson"), ALL, "count"),
     (xgboost.XGBRegressor(**EXTREME), ALL, "number"),
+    (xgboost.XGBRegressor(**EXTREME), ALL, "numbers"),
     (xgboost.XGBRegressor(**EXTREME, objective="count:poisson"), ALL, "count"),
 ]
 
@@ -133,7 +135,7 @@ def assert_classifies_alike(found, model, rows):
 @pytest.mark.parametrize(("model", "columns"), CLASSIFIERS, ids=model_name)
 def test_a_classifier_gives_its_own_probabilities(model, columns, label):
     takes_only_ids = isinstance(model, xgboost.XGBModel)
-    model.fit(X[columns], LABELS["bool" if takes_only_ids and label == "text" else label])
+    model = base.clone(model).fit(X[columns], LABELS["bool" if takes_only_ids and label == "text" else label])
     assert_classifies_alike(served(model), model, NEW[columns])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ import onnxmltools
 import skl2onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnxmltools.convert.common.data_types import FloatTensorType
-from sklearn import base, compose, ensemble, pipeline, tree
+from sklearn import compose, ensemble, pipeline, tree
 
 from tftflow.errors import TftflowError
 from tftflow.serving.onnx import editing
@@ -79,20 +80,16 @@ def _convert_sklearn(model: Any, width: int, precision: type[np.floating]) -> on
         model,
         np.zeros((1, width), precision),
         name="model",
-        options={id(model): {"zipmap": False}} if base.is_classifier(model) and _has_zipmap(model) else None,
         target_opset={"": OPSET, "ai.onnx.ml": ML_OPSET},
     )
     editing.mend_double_outputs(converted)
+    converted = editing.with_vectors_for_maps(converted)
     if isinstance(model, _TREES + _FORESTS):  # skl2onnx leaves out which way each node sends a NaN
         trees = [member.tree_ for member in getattr(model, "estimators_", [model])]
         _set_routes(converted, np.concatenate([member.missing_go_to_left for member in trees]))
     elif isinstance(model, _HISTOGRAM_MODELS):
         _set_thresholds(converted, histogram_thresholds(model))
     return converted
-
-
-def _has_zipmap(model: Any) -> bool:
-    return type(model).__name__ not in ("LinearSVC", "RidgeClassifier", "RidgeClassifierCV")
 
 
 def _with_numbered_columns(transformer: compose.ColumnTransformer) -> compose.ColumnTransformer:
@@ -115,8 +112,6 @@ def _convert_xgboost(model: Any, width: int) -> onnx.ModelProto:
     import xgboost
 
     booster = model if is_booster(model) else model.get_booster()
-    if "c" in (booster.feature_types or ()):
-        raise _pandas_categories("Fit it on the ids as they are, or on `one_hot`.")
     if not np.isnan(getattr(model, "missing", np.nan)):
         raise TftflowError(f"The model takes {model.missing} for a gap, and ONNX knows only NaN. Leave `missing` out.")
     stopped_early = not is_booster(model) and booster.attr("best_iteration") is not None
@@ -128,13 +123,19 @@ def _convert_xgboost(model: Any, width: int) -> onnx.ModelProto:
     plain.load_model(booster.save_raw())
     if objective == "multi:softmax":  # for which the converter would give margins as the probabilities
         plain.objective = "multi:softprob"
-    return onnxmltools.convert_xgboost(plain, "model", _float_input(width), target_opset=_BOOSTER_OPSET)
+    converted = onnxmltools.convert_xgboost(plain, "model", _float_input(width), target_opset=_BOOSTER_OPSET)
+
+    # The converter assumes that the trees take the classes in turn, which those of a random forest do not.
+    stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    class_of_tree = stored.get("gbtree", stored)["model"]["tree_info"]
+    kind = "class" if isinstance(plain, xgboost.XGBClassifier) else "target"
+    owners = [class_of_tree[number] for number in _attributes(converted)[f"{kind}_treeids"]]
+    _replace_attribute(converted, f"{kind}_ids", helper.make_attribute(f"{kind}_ids", owners))
+    return converted
 
 
 def _convert_lightgbm(model: Any, width: int) -> onnx.ModelProto:
     booster = model if is_booster(model) else model.booster_
-    if booster.pandas_categorical:
-        raise _pandas_categories("Leave the ids as they are, and name them in `fit(categorical_feature=[…])`.")
     converted = onnxmltools.convert_lightgbm(
         booster, "model", _float_input(width), target_opset=_BOOSTER_OPSET, zipmap=False
     )
@@ -170,10 +171,6 @@ def _numeric_splits(
 
 def _float_input(width: int) -> list[tuple[str, FloatTensorType]]:
     return [("X", FloatTensorType([None, width]))]
-
-
-def _pandas_categories(advice: str) -> TftflowError:
-    return TftflowError(f"The model was fitted on pandas categories, whose codes are not the fit's ids. {advice}")
 
 
 def _tree_node(model: onnx.ModelProto) -> onnx.NodeProto:

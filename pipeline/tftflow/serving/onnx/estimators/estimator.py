@@ -62,6 +62,7 @@ class Estimator:
             )
         self._names, width = _columns_of(self.model)
         self.classes = _classes_of(self.model)
+        _refuse_pandas_categories(last_step(self.model))
         candidates = chosen or chosen_features(features, None)
         if self._names is None:
             self.layout = matrix_layout(features, candidates)
@@ -133,6 +134,19 @@ def _classes_of(model: Any) -> np.ndarray | None:
         header = model.dump_model(num_iteration=1)
         objective, count = header.get("objective", ""), header["num_class"]
     return np.arange(max(count, 2)) if objective.startswith(("binary", "multi")) else None
+
+
+def _refuse_pandas_categories(model: Any) -> None:
+    if library_of(model) == "xgboost":
+        booster = model if is_booster(model) else model.get_booster()
+        has_categories, advice = "c" in (booster.feature_types or ()), "Fit it on the ids as they are, or on `one_hot`."
+    elif library_of(model) == "lightgbm":
+        has_categories = bool((model if is_booster(model) else model.booster_).pandas_categorical)
+        advice = "Leave the ids as they are, and name them in `fit(categorical_feature=[…])`."
+    else:
+        return
+    if has_categories:
+        raise TftflowError(f"The model was fitted on pandas categories, whose codes are not the fit's ids. {advice}")
 
 
 def several_labels(model: Any) -> TftflowError:
