@@ -37,6 +37,7 @@ def run_in_a_shell(steps):
     return done.stdout
 
 
+@pytest.mark.job
 def test_the_tutorial():
     steps = blocks("docs/tutorial.md")
     config = parse_document("".join(text for language, text in steps if language == "yaml"), "the tutorial")
@@ -45,17 +46,20 @@ def test_the_tutorial():
     printed = run_in_a_shell([step for step in steps if step[0] != "yaml"])
     assert 0 < float(re.search(r"late with probability (\S+)", printed)[1]) < 1
     scores, flights = tftflow.load("out/flights/out/scores"), pd.read_csv("out/flights/flights/2013-12.csv")
-    assert scores.manifest.rows.rejected == flights.arr_delay.isna().sum()
-    assert scores.to_pandas().late.tolist() == (flights.arr_delay.dropna() > 15).tolist()
+    late = scores.to_pandas().late
+    assert late.isna().tolist() == flights.arr_delay.isna().tolist()
+    assert late.dropna().tolist() == (flights.arr_delay.dropna() > 15).tolist()
 
 
+@pytest.mark.job
 def test_the_readmes_job(capsys):
     runpy.run_path(str(ROOT / "examples/flights/make_data.py"))["main"](Path.cwd(), rows=3000)
     Path("job.yaml").write_text(first("yaml", "README.md"))
     exec(first("python", "README.md"), {})
-    assert re.search(r"\[\{0: 0\.\d+, 1: 0\.\d+\}\]\]$", capsys.readouterr().out)
+    assert re.search(r"\[array\(\[\[0\.\d+ *, 0\.\d+ *\]\], dtype=float32\)\]$", capsys.readouterr().out)
 
 
+@pytest.mark.job
 def test_the_page_on_histories():
     page = "docs/history.md"
     Path("job.yaml").write_text(first("yaml", page))

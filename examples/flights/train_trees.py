@@ -5,8 +5,6 @@ Usage: python train_trees.py OUTPUT EXPORT_FOLDER
 
 import sys
 
-import numpy as np
-from skl2onnx import to_onnx
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
@@ -16,13 +14,12 @@ import tftflow
 def main(output, export):
     out = tftflow.load(output)
     X, y, weights = out.matrix("train")
-    X = X.to_numpy(np.float32)
     model = GradientBoostingClassifier(max_depth=4, subsample=0.3, random_state=0).fit(X, y, weights)
 
     X_eval, y_eval, _ = out.matrix("eval")
-    print(f"eval AUC: {roc_auc_score(y_eval, model.predict_proba(X_eval.to_numpy(np.float32))[:, 1]):.3f}")
+    print(f"eval AUC: {roc_auc_score(y_eval, model.predict_proba(X_eval)[:, 1]):.3f}")
 
-    out.export_onnx(export, to_onnx(model, X[:1], options={"zipmap": False}))
+    out.export_onnx(export, model)
     return model
 
 

@@ -8,6 +8,8 @@ import pytest
 from jobs import finished, job
 from tftflow.cli.main import main
 
+pytestmark = pytest.mark.job
+
 ROWS = "x,shop,k\n1,a,p\n2,a,q\n4,b,p\n"
 TABLE, CODE = "k,other,n\np,q,10\nq,p,20\n", "def f(x):\n    return x + 1\n"
 FEATURES = {
@@ -63,3 +65,11 @@ def test_a_changed_module_is_listed():
             output=output,
         )
     assert [main(["diff", "a", other]) for other in "bc"] == [0, 1]
+
+
+@pytest.mark.usefixtures("own_folder")
+def test_another_order_of_the_matrix_is_listed(capsys):
+    old, new = finished(job("a,b\n1,10\n2,30\n"), output="old"), finished(job("b,a\n10,1\n30,2\n"), output="new")
+    assert (list(old.matrix().X), list(new.matrix().X)) == (["a", "b"], ["b", "a"])
+    assert main(["diff", "old", "new"]) == 1
+    assert "the order of the matrix: 'b', 'a' moved" in capsys.readouterr().out

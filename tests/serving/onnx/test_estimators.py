@@ -278,7 +278,7 @@ def test_from_the_matrix_to_a_served_and_a_scored_prediction(out, model):
     X = X.drop(columns="shop_1")
     model.fit(X, y if isinstance(model, xgboost.XGBModel) else out.inverse("size", y), sample_weight=weights)
     out.export_onnx("export", model)
-    assert [value.name for value in onnx.load("export/model.onnx").graph.input] == ["net_price", "note", "shop"]
+    assert {value.name for value in onnx.load("export/model.onnx").graph.input} == {"net_price", "note", "shop"}
     assert_classifies_alike(answer("export", REQUESTS), model, X)
 
     RAW.drop(columns=["size", "tags"]).to_csv("new.csv", index=False)
