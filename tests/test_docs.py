@@ -52,11 +52,11 @@ def test_the_tutorial():
 
 
 @pytest.mark.job
-def test_the_readmes_job(capsys):
+def test_the_readmes_job():
     runpy.run_path(str(ROOT / "examples/flights/make_data.py"))["main"](Path.cwd(), rows=3000)
     Path("job.yaml").write_text(first("yaml", "README.md"))
-    exec(first("python", "README.md"), {})
-    assert re.search(r"\[array\(\[\[0\.\d+ *, 0\.\d+ *\]\], dtype=float32\)\]$", capsys.readouterr().out)
+    printed = run_in_a_shell([("python", first("python", "README.md"))])
+    assert re.search(r"\[array\(\[\[0\.\d+ *, 0\.\d+ *\]\], dtype=float32\)\]$", printed)
 
 
 @pytest.mark.job
@@ -64,7 +64,7 @@ def test_the_page_on_histories():
     page = "docs/history.md"
     Path("job.yaml").write_text(first("yaml", page))
     Path("payments.csv").write_text(first("csv", page))
-    exec(first("python", page), {})
+    run_in_a_shell([("python", first("python", page))])
     shown = re.findall(r"^\| (\d+) \| (\d+) \| (\d+) \|$", (ROOT / page).read_text(), re.MULTILINE)
     assert tftflow.load("out").to_pandas().values.tolist() == [[*map(int, row)] for row in shown]
 
