@@ -12,7 +12,7 @@ from tftflow.errors import TftflowError
 from tftflow.graph.tf_internals import state_of, with_resources
 from tftflow.output.exports import Exported
 from tftflow.serving.export_folder import describe, writing_export
-from tftflow.serving.model_outputs import described, storable
+from tftflow.serving.model_outputs import described, storable, with_rows_first
 from tftflow.serving.models import bind, is_keras_model
 from tftflow.serving.signatures import Signatures, features_alone
 from tftflow.serving.transformer import Transformer
@@ -59,16 +59,18 @@ def _with_model(
     except (ValueError, TypeError, KeyError) as error:
         raise TftflowError(f"The model does not fit the features: {error}\n{binding.advice}") from error
 
+    head = with_rows_first(call_model, traced, specs)
+
     @tf.function(autograph=False)
     def predict(tensors: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        return {name: storable(output) for name, output in traced(tensors).items()}
+        return {name: storable(output) for name, output in head(tensors).items()}
 
     module.predict = predict.get_concrete_function(specs)
     # The model itself is not tracked. Keras 3 would have each weight saved twice, and the C++ loader would restore only
     # the copy that the graph does not read. A compiled model would also bring its optimizer.
     module.model_state = [*state_of(traced, model), *new_tables]
     outputs = {name: described(output) for name, output in module.predict.structured_outputs.items()}
-    return Signatures(transformer, used, traced), Exported(format="savedmodel", features=used, outputs=outputs)
+    return Signatures(transformer, used, head), Exported(format="savedmodel", features=used, outputs=outputs)
 
 
 def _named(outputs: Any) -> dict[str, tf.Tensor]:

@@ -13,8 +13,7 @@ from tftflow.errors import TftflowError, listed, suggest
 from tftflow.features.steps import Step
 from tftflow.output.feature_columns import has_indices
 from tftflow.output.manifest import Feature
-from tftflow.serving.matrix import flat_names
-from tftflow.serving.signatures import as_dense
+from tftflow.serving.matrix import matrix_layout, matrix_tensor, outputs_in
 
 
 def id_lists(features: Mapping[str, Feature]) -> frozenset[str]:
@@ -71,7 +70,7 @@ def bind(model: Any, features: Mapping[str, Feature], chosen: Sequence[str] | No
         lists = id_lists(features) if ragged else frozenset()
         return Binding(offered, lambda tensors: as_ragged({name: tensors[name] for name in offered}, lists))
     if _is_matrix(declared, features):
-        return _bind_matrix(declared, {name: features[name] for name in offered})
+        return _bind_matrix(declared, features, offered)
     return _bind_by_name(declared, features, chosen, ragged=ragged)
 
 
@@ -95,25 +94,25 @@ def _is_matrix(declared: Any, features: Mapping[str, Feature]) -> bool:
     return all(inputs[0].name not in (name, feature.safe_name) for name, feature in features.items())
 
 
-def _bind_matrix(declared: Any, features: Mapping[str, Feature]) -> Binding:
+def _bind_matrix(declared: Any, features: Mapping[str, Feature], names: Sequence[str]) -> Binding:
     [given] = tf.nest.flatten(declared)
-    unnamed = f"The model's input {given.name!r} is not a feature, so it gets the matrix of {listed(features)}."
+    unnamed = f"The model's input {given.name!r} is not a feature, so it gets the matrix of {listed(names)}."
     advice = "Give `features=` as you gave it to `matrix`, or build the model on `keras_inputs()`."
     try:
-        widths = {name: len(columns) for name, columns in flat_names(features).items()}
+        layout = matrix_layout(features, names)
     except TftflowError as error:
         raise TftflowError(f"{unnamed} {error.message} {advice}") from None
-    if given.shape[1] not in (None, sum(widths.values())):
+    width = sum(len(group.columns) for group in layout)
+    if given.shape[1] not in (None, width):
         raise TftflowError(
-            f"{unnamed} That has {sum(widths.values())} columns, and the model takes {given.shape[1]}. "
-            f"{suggest(given.name, features)} {advice}"
+            f"{unnamed} That has {width} columns, and the model takes {given.shape[1]}. "
+            f"{suggest(given.name, names)} {advice}"
         )
 
     def matrix(tensors: Mapping[str, Any]) -> Any:
-        blocks = [tf.reshape(as_dense(tensors[name], features[name]), [-1, width]) for name, width in widths.items()]
-        return tf.nest.pack_sequence_as(declared, [tf.concat([tf.cast(block, tf.float32) for block in blocks], 1)])
+        return tf.nest.pack_sequence_as(declared, [matrix_tensor(tensors, layout, tf.float32)])
 
-    return Binding(list(features), matrix, advice)
+    return Binding(outputs_in(layout), matrix, advice)
 
 
 def _bind_by_name(

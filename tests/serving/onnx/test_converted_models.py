@@ -140,11 +140,29 @@ def test_features_must_agree_with_a_model_that_names_its_inputs(out):
     assert list(answer("export", REQUESTS)) == ["city_out", "X_out"]
 
 
+@pytest.mark.job
+def test_a_savedmodel_has_the_rows_first_too(out):
+    def swapped(features):
+        return tf.stack([features["X"], -features["X"]])
+
+    for model in (
+        swapped,
+        lambda features: tf.squeeze(swapped(features)),
+        lambda features: tf.reduce_sum(features["X"]),
+    ):
+        with pytest.raises(TftflowError, match="its first axis is not the rows"):
+            out.export(model, "export")
+    out.export(lambda features: {"score": tf.squeeze(2 * features["X"][:, None])}, "export", features=["X"])
+    served = tf.saved_model.load("export").signatures["serving_raw"](X=tf.constant(ROWS["X"][:1], tf.float32))
+    expected = pytest.approx([2 * out.matrix().X["X"][0]], 1e-6)
+    assert served["score"].numpy().tolist() == expected and scored(ROWS[:1])["score"].tolist() == expected
+
+
 def test_a_job_takes_an_output_only_in_the_shape_that_its_export_recorded():
     def output(*shape):
         return Feature(dtype="float32", shape=list(shape), tensor="dense", role="prediction", safe_name="")
 
     assert by_row("p", tf.constant(0.5), 1, output()).numpy().tolist() == [0.5]
     assert by_row("p", tf.constant([0.25, 0.75]), 1, output(2)).numpy().tolist() == [[0.25, 0.75]]
-    with pytest.raises(TftflowError, match=r"'p' has the shape \[2, 2, 2\] for 2 rows"):
+    with pytest.raises(TftflowError, match=r"'p' has the shape \(2, 2, 2\) for 2 rows"):
         by_row("p", tf.zeros([2, 2, 2]), 2, output(1, 2))  # as 0.3.0 recorded a forest for two labels
