@@ -42,7 +42,9 @@ def with_rows_first(
             raise _not_by_row(name, f"the shape {shape} for any number of rows")
     row_shapes = {}
     if unknown := [name for name, shape in shapes.items() if shape.rank is None]:
-        fixed = function.get_concrete_function({name: _with_rows(spec, _SOME_ROWS) for name, spec in specs.items()})
+        fixed_specs = {name: _with_rows(spec, _SOME_ROWS) for name, spec in specs.items()}
+        # A new tf.function is needed, since the given one would hand back the trace that it has.
+        fixed = tf.function(function.python_function).get_concrete_function(fixed_specs)
         for name in unknown:
             shape = fixed.structured_outputs[name].shape
             if shape.is_fully_defined():

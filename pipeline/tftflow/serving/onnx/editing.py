@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -155,7 +156,7 @@ def reshape_output(model: onnx.ModelProto, name: str, row_shape: Sequence[int]) 
             output.CopyFrom(helper.make_tensor_value_info(name, element_type, ["rows", *row_shape]))
 
 
-def _append(model: onnx.ModelProto, output: str, operator: str, *constants: str, **attributes: int) -> None:
+def _append(model: onnx.ModelProto, output: str, operator: str, *constants: str, **attributes: Any) -> None:
     """Passes an output through one more node. It keeps its name."""
     inner = free_name(output, _tensor_names(model))
     declared = [value for value in model.graph.output if value.name == output]
