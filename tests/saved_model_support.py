@@ -3,6 +3,7 @@
 import functools
 import pickle
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from tensorflow.core.framework import op_def_pb2
 from tensorflow.core.protobuf import saved_model_pb2
 
 import saved_model_loader
+import tftflow
 from serving_support import example_of, padded, plain_environment
 from support import ROOT
 from tools import absent
@@ -89,10 +91,15 @@ def lacking_in_oldest(export):
     return lacking
 
 
-def _text(cell):
-    if isinstance(cell, list):
-        return [_text(value) for value in cell]
-    return cell if isinstance(cell, str | bytes | None) else repr(cell)
+def _text(value):
+    return value if isinstance(value, str | bytes) else repr(value)
+
+
+def _each(convert, cells):
+    """Converts the values that are there, in lists of any depth."""
+    if isinstance(cells, list):
+        return [_each(convert, cell) for cell in cells]
+    return None if cells is None else convert(cells)
 
 
 def requests_of(out, export, rows):
@@ -104,19 +111,18 @@ def requests_of(out, export, rows):
         for name in ("serving_raw", "serving_text")
     )
     columns = {name: safe_name for name, safe_name in out.manifest.input_names.items() if safe_name in raw_specs}
-    doubles = {name for name, safe_name in columns.items() if raw_specs[safe_name].dtype == tf.float64}
-    raw, text = {}, {}
+    raw, text, typed = {}, {}, {}
     for name, safe_name in columns.items():
-        cells = [row[name] for row in rows]
+        cells, dtype = [row[name] for row in rows], raw_specs[safe_name].dtype
         raw[safe_name] = padded(cells, raw_specs[safe_name])
-        cells = _text(cells)
+        texts = _each(_text, cells)
+        # An Example holds a double as text, and takes no int for a float.
+        typed[name] = _each({tf.float64: _text, tf.float32: float}.get(dtype, lambda value: value), cells)
         if text_specs[safe_name].shape.rank < raw_specs[safe_name].shape.rank:  # The CSV files hold it in one cell.
-            cells = [out.manifest.config["input"]["csv"]["secondary_delimiter"].join(cell or []) for cell in cells]
-        text[safe_name] = padded(cells, text_specs[safe_name])
-    sent = [*columns, *out.manifest.config["label_columns"]]
-    examples = [
-        example_of({name: _text(row.get(name)) if name in doubles else row.get(name) for name in sent}) for row in rows
-    ]
+            texts = [out.manifest.config["input"]["csv"]["secondary_delimiter"].join(cell or []) for cell in texts]
+        text[safe_name] = padded(texts, text_specs[safe_name])
+    typed = {name: [row.get(name) for row in rows] for name in out.manifest.config["label_columns"]} | typed
+    examples = [example_of({name: cells[number] for name, cells in typed.items()}) for number in range(len(rows))]
     by_examples = {"examples": examples}
     return {"serving_default": by_examples, "serving_raw": raw, "serving_text": text, "transform_features": by_examples}
 
@@ -135,3 +141,40 @@ def assert_predicts(out, export, rows, expected, tensorflow=NEWEST):
     for name in MODEL_SIGNATURES:
         assert_close(answers[name]["output_0"], expected, name)
     return answers["transform_features"]
+
+
+_RECORDING = """
+import os, pickle, tftflow.serving.output
+
+def recording(export):
+    def export_and_record(out, model, path):
+        export(out, model, path)
+        features = out.transform({rows!r}, features=list(model.input))
+        with open({record!r}, "wb") as file:
+            pickle.dump((out.path, os.path.abspath(path), model.predict(features, verbose=0)), file)
+    return export_and_record
+
+tftflow.serving.output.Output.export = recording(tftflow.serving.output.Output.export)
+"""
+
+
+class TrainingRun:
+    """Notes what the model of an example predicts for some rows, in the process that trains and exports it."""
+
+    def __init__(self, folder, rows):
+        self._rows, self._record = rows, Path(folder, "predictions.pickle")
+        self.prelude = _RECORDING.format(rows=rows, record=str(self._record))  # Python, to run before the example
+
+    def run_script(self, script, *arguments, then=""):
+        code = f"{self.prelude}\nimport runpy, sys\nrunpy.run_path({str(script)!r}, run_name='__main__')\n{then}"
+        command = [sys.executable, "-c", code, *arguments]
+        done = subprocess.run(command, env=plain_environment(), capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        self.printed = done.stdout
+
+    def assert_served_alike(self, tensorflow):
+        output, export, predictions = pickle.loads(self._record.read_bytes())
+        out = tftflow.load(output)
+        features = assert_predicts(out, export, self._rows, predictions, tensorflow)
+        for name, values in out.transform(self._rows).items():
+            assert_close(features[name], values, name)

@@ -1,12 +1,16 @@
+import json
 import re
 import runpy
 import shutil
-import subprocess
-import sys
 
+import nbclient
+import nbformat
 import numpy as np
+import pytest
 import tensorflow as tf
+from nbformat.v4 import new_code_cell
 
+from saved_model_support import TrainingRun, in_each_tensorflow
 from serving_support import plain_environment
 from support import ROOT, column, manifest_of, read_examples, run_job
 
@@ -46,12 +50,72 @@ def test_the_class_gets_its_keywords(example):
     np.testing.assert_allclose(column(rows, "price_in_shop")[:2], [0, 1])
 
 
-def test_the_next_item_model_is_served_from_raw_events(tmp_path):
-    folder = shutil.copytree(ROOT / "examples/sessions", tmp_path / "sessions")
+PENGUINS = [
+    {"island": "Biscoe", "bill_length_mm": 48.5, "bill_depth_mm": 15.0, "flipper_length_mm": 220, "body_mass_g": 5400},
+    {"island": "Dream", "bill_length_mm": 39.25, "bill_depth_mm": None, "flipper_length_mm": 190, "body_mass_g": None},
+    {"island": "Ross", "bill_length_mm": None, "bill_depth_mm": 18.5, "flipper_length_mm": None, "body_mass_g": 3500},
+]
+PENGUINS = [row | {"sex": sex} for row, sex in zip(PENGUINS, ["male", None, "female"], strict=True)]
+NOON = 1_769_947_200
+SESSIONS = [
+    {"at": NOON + 600, "past.at": [NOON + 300, NOON, NOON + 1800], "past.item": ["item-41", "item-39", "item-150"]},
+    {"at": NOON, "past.at": [NOON - 5], "past.item": ["never seen"]},
+    {"at": NOON, "past.at": [], "past.item": []},
+]
+
+
+@pytest.fixture(scope="module")
+def keras_penguins(example, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("keras")
+    run, without_tft = (
+        TrainingRun(folder, PENGUINS),
+        'assert not {"tensorflow_transform", "tf_keras"} & set(sys.modules)',
+    )
+    run.run_script(
+        ROOT / "examples/train/keras_penguins.py", example("penguins").output, folder / "1", then=without_tft
+    )
+    return run
+
+
+@pytest.fixture(scope="module")
+def sessions(tmp_path_factory):
+    folder = shutil.copytree(ROOT / "examples/sessions", tmp_path_factory.mktemp("example") / "sessions")
     runpy.run_path(str(folder / "make_data.py"))["main"](folder / "events.csv")
     assert run_job(f"--config={folder / 'job.yaml'}") == 0
-    command = [sys.executable, "train.py", "out", "serving"]
-    done = subprocess.run(command, cwd=folder, env=plain_environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert int(re.search(r"in (\d+)% of the eval rows", done.stdout)[1]) > 65
-    assert "after item-41: item-42, item-43, item-44" in done.stdout
+    run = TrainingRun(folder, SESSIONS)
+    run.run_script(folder / "train.py", folder / "out", folder / "serving")
+    return run
+
+
+@pytest.fixture(scope="module")
+def notebook(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("notebook")
+    run, book = TrainingRun(folder, PENGUINS), nbformat.read(ROOT / "examples/notebook/penguins.ipynb", 4)
+    after = "import os; assert tf.keras.__version__.startswith('3.') and 'TF_USE_LEGACY_KERAS' not in os.environ"
+    threads = "assert tf.config.threading.get_intra_op_parallelism_threads() == 0 and accuracy > 0.9"
+    book.cells = [new_code_cell(run.prelude), *book.cells, new_code_cell(after), new_code_cell(threads)]
+    client = nbclient.NotebookClient(book, resources={"metadata": {"path": folder}}, extra_arguments=["--ip=127.0.0.1"])
+    client.execute(env=plain_environment())
+    run.printed = json.dumps([cell.get("outputs") for cell in book.cells])
+    return run
+
+
+def test_the_keras_example_trains_and_exports(keras_penguins):
+    assert float(re.search(r"eval accuracy: (\S+)", keras_penguins.printed)[1]) > 0.9
+    assert "served prediction: Gentoo" in keras_penguins.printed
+
+
+def test_the_next_item_model_is_served_from_raw_events(sessions):
+    assert int(re.search(r"in (\d+)% of the eval rows", sessions.printed)[1]) > 65
+    assert "after item-41: item-42, item-43, item-44" in sessions.printed
+
+
+def test_the_notebook_runs(notebook):
+    assert "tftflow output" in notebook.printed and "Transforming: " in notebook.printed
+    assert "Gentoo" in notebook.printed
+
+
+@in_each_tensorflow
+@pytest.mark.parametrize("name", ["keras_penguins", "sessions", "notebook"])
+def test_a_server_gives_the_trained_models_predictions_in_every_signature(request, name, tensorflow):
+    request.getfixturevalue(name).assert_served_alike(tensorflow)

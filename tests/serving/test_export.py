@@ -1,28 +1,34 @@
 """Exports, and the Keras models that go into them."""
 
+import json
 import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pandas as pd
 import pytest
 import tensorflow as tf
 
 import tftflow
+from onnx_support import classifier
+from saved_model_support import in_each_tensorflow, requests_of, served
 from serving_support import (
+    MISSING,
     assert_same_rows,
     echo,
     echoed_rows,
     example_of,
-    plain_environment,
     request_for,
     serve_elsewhere,
     stored_values,
 )
 from support import EXAMPLES, ROOT, run_job
 from tftflow import TftflowError
+from tftflow.cli.main import main
 
 
 def typed(rows, out):
@@ -74,7 +80,7 @@ def applied_to_awkward_rows(run, folder):
             for row in rows:
                 writer.write(example_of(row))
     assert run_job(f"--transform_fn={run.output}", f"--input={folder / 'rows'}", f"--output={folder / 'out'}") == 0
-    return {"out": out, "rows": rows, "folder": folder / "out"}
+    return {"out": out, "rows": rows, "folder": folder / "out", "first_row": run.rows[0]}
 
 
 @pytest.mark.parametrize("name", ["config", "code", *EXAMPLES])
@@ -89,17 +95,45 @@ def test_transform_and_both_signatures_give_the_batch_jobs_values(jobs, name):
             assert_same_rows(echoed_rows(answer, feature), written[feature], feature)
 
 
-def test_the_keras_example_trains_and_exports(example, tmp_path):
-    script = f"""
-import runpy, sys
-runpy.run_path({str(ROOT / "examples/train/keras_penguins.py")!r}, run_name="__main__")
-assert not {{"tensorflow_transform", "tf_keras"}} & set(sys.modules)
-"""
-    command = [sys.executable, "-c", script, example("penguins").output, tmp_path / "1"]
-    done = subprocess.run(command, capture_output=True, text=True, env=plain_environment())
-    assert done.returncode == 0, done.stderr
-    assert float(re.search(r"eval accuracy: (\S+)", done.stdout)[1]) > 0.9
-    assert "served prediction: Gentoo" in done.stdout
+@in_each_tensorflow
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_server_gives_an_examples_features_in_every_signature(jobs, name, tensorflow, tmp_path):
+    out, written = jobs[name]["out"], stored_values(jobs[name]["folder"])
+    out.export(None, tmp_path / "1")
+    # A label that user code takes as a dense tensor cannot be absent in transform_features.
+    rows = typed([jobs[name]["first_row"] | row for row in jobs[name]["rows"]], out)
+    answers = served(tmp_path / "1", requests_of(out, tmp_path / "1", rows), tensorflow)
+    features = {name: feature for name, feature in out.features.items() if feature.role == "feature"}
+    assert features
+    for feature_name, feature in features.items():
+        for signature, answer in answers.items():
+            values = answer[feature_name if signature == "transform_features" else feature.safe_name]
+            if None in feature.shape:  # A list is padded with the mark of a missing value.
+                values = [row[(row == row) & (row != MISSING[tf.int64])] for row in values]
+            assert_same_rows(values, written[feature_name], f"{feature_name} in {signature}")
+
+
+def test_the_recipe_for_tf_serving_loads_and_answers(example, own_folder):
+    """Runs the page's exports, and asks the version that TF Serving would choose in the folder that it is given."""
+    import keras
+
+    page = (ROOT / "docs/serving.md").read_text()
+    out = tftflow.load(shutil.copytree(example("penguins").output, "out/fit"))
+    inputs = {name: out.keras_inputs(keras)[name] for name in ("island", "bill_length_mm")}
+    island = keras.layers.Embedding(out.features["island"].cardinality, 1)(inputs["island"])
+    model = keras.Model(inputs, island + keras.layers.Reshape((1,))(inputs["bill_length_mm"]))
+    onnx.save(classifier(*out.matrix("train")[:2])[1], "trees.onnx")
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {"tftflow": tftflow, "keras_model": model})
+    for command in re.findall(r"^tftflow (export [^#\n]*)", page, re.MULTILINE):
+        assert main(command.split()) == 0
+
+    mounted, name = re.search(r'-v "\$PWD/(\S+):/models/(\w+)" -e MODEL_NAME=\2 ', page).groups()
+    newest = max((path for path in Path(mounted).iterdir() if path.name.isdigit()), key=lambda path: int(path.name))
+    body = json.loads(re.search(rf"/v1/models/{name}:predict \\\n *--json '(.*)'", page)[1])
+    columns = pd.DataFrame(body["instances"]).to_dict("list")
+    [answer] = served(newest, {body["signature_name"]: columns}).values()
+    features = out.transform(body["instances"], features=list(inputs))
+    np.testing.assert_allclose(answer["output_0"], model.predict(features, verbose=0), rtol=1e-6)
 
 
 @pytest.mark.parametrize("module", ["keras", "tf_keras"])

@@ -207,3 +207,19 @@ def test_of_two_exports_at_once_one_is_whole_and_the_other_refused(target, tempo
     [refusal] = [attempt.exception() for attempt in attempts.values() if attempt.exception()]
     assert "export replaces nothing" in str(refusal)
     assert_only_export(target, winner, temporary)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_the_copy_of_a_fit_that_a_killed_process_had_loaded_is_cleared(temporary):
+    def load_and_die():
+        copy = storage.TemporaryFolder()
+        Path(copy.path, "saved_model.pb").touch()
+        kill()
+
+    (process := multiprocessing.get_context("fork").Process(target=load_and_die)).start()
+    process.join()
+    assert list(temporary.glob("*/saved_model.pb"))
+    copy = storage.TemporaryFolder()
+    assert list(temporary.iterdir()) == [Path(copy.path)]
+    del copy
+    assert not list(temporary.iterdir())

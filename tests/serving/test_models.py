@@ -223,3 +223,9 @@ def test_transform_features_gives_the_jobs_features_and_labels_under_their_own_n
     assert_same_rows(answer["Price €/kg"], written["Price €/kg"], "price")
     assert [[tag for tag in tags if tag != -(2**63)] for tags in answer["tags"].tolist()] == written["tags"]
     assert answer["Kind"].tolist() == [-(2**63), *(label for [label] in written["Kind"][1:])]
+
+
+def test_tensorflow_does_not_take_the_path_for_a_pattern(config_run, tmp_path):
+    model, predictions = module(tf, config_run)
+    path = export(config_run.out, model, tmp_path / "m[o]dèls* %d" / "1", USED)
+    assert_predicts(config_run.out, path.rename(tmp_path / "1"), config_run.rows[ROWS], predictions)

@@ -3,14 +3,18 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 
+import tftflow
 from features.sql.edge_cases import EXPRESSIONS, rows_of
 from features.sql.test_against_zetasql import KINDS, column
 from jobs import finished, job
-from saved_model_support import OLDEST, assert_close, lacking_in_oldest, requests_of, served
+from release.pinned import unpacked
+from saved_model_support import OLDEST, assert_close, lacking_in_oldest, meta_graph, requests_of, served
 from serving.onnx.test_export import BASE, CHAINS, LINES, OTHERS, REFUSED, ROWS, features, step_of
+from support import ROOT
 from tftflow.features.sql import compile_sql
 from tftflow.features.steps import STEPS
 from tftflow.graph.values import Values
@@ -126,3 +130,14 @@ def test_text_cells_of_every_type():
 def test_user_code_on_sequence_examples(code_run):
     code_run.out.export(None, "export")
     assert_oldest_agrees("export", requests_of(code_run.out, "export", code_run.rows))
+
+
+def test_a_stored_fit_with_an_int_column_takes_text_once_it_is_exported_again():
+    jobs = unpacked(ROOT / "tests/release/v0_3_0", Path("release"))
+    out = tftflow.load(jobs / "plain/output")
+    out.export(None, "plain")
+    rows = pd.read_csv(jobs / "plain/in.csv", dtype=str, keep_default_na=False)
+    inputs = meta_graph("plain").signature_def["serving_raw"].inputs
+    assert tf.int64 in [tensor.dtype for tensor in inputs.values()]
+    request = {safe: rows[name].tolist() for name, safe in out.manifest.input_names.items() if safe in inputs}
+    assert_oldest_agrees("plain", {"serving_text": request})
