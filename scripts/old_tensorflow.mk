@@ -1,6 +1,5 @@
 # The oldest TensorFlow in which exports are tested. The top-level Makefile includes this file.
 
-PYTHON ?= python3
 OLD_TENSORFLOW := .tools/tensorflow-2.15
 SLOW_ENVIRONMENTS += $(OLD_TENSORFLOW)/.installed
 
@@ -14,3 +13,8 @@ $(OLD_TENSORFLOW)/.installed: tests/serving/old-tensorflow.lock
 	fi
 	$(OLD_TENSORFLOW)/bin/python -m pip install --quiet --no-deps --no-compile -r $<
 	touch $@
+
+.PHONY: lock-old-tensorflow
+lock: lock-old-tensorflow
+lock-old-tensorflow:
+	$(LOCK) tests/serving/old-tensorflow.in --output-file=tests/serving/old-tensorflow.lock

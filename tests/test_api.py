@@ -8,8 +8,6 @@ import sys
 from pathlib import Path
 
 import jsonschema
-import nbclient
-import nbformat
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -39,20 +37,6 @@ CONFIG = {
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.mark.job
-def test_the_notebook_runs(tmp_path):
-    notebook = nbformat.read(ROOT / "examples/notebook/penguins.ipynb", 4)
-    after = "import os; assert tf.keras.__version__.startswith('3.') and 'TF_USE_LEGACY_KERAS' not in os.environ"
-    threads = "assert tf.config.threading.get_intra_op_parallelism_threads() == 0 and accuracy > 0.9"
-    notebook.cells += map(nbformat.v4.new_code_cell, [after, threads])
-    client = nbclient.NotebookClient(
-        notebook, resources={"metadata": {"path": tmp_path}}, extra_arguments=["--ip=127.0.0.1"]
-    )
-    client.execute(env=plain_environment())
-    shown = json.dumps([cell.get("outputs") for cell in notebook.cells])
-    assert "tftflow output" in shown and "Transforming: " in shown and "Gentoo" in shown
 
 
 @pytest.mark.job

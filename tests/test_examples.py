@@ -14,6 +14,8 @@ from saved_model_support import TrainingRun, in_each_tensorflow
 from serving_support import plain_environment
 from support import ROOT, column, manifest_of, read_examples, run_job
 
+pytestmark = pytest.mark.job
+
 
 def test_every_row_is_written(example_run):
     rows = manifest_of(example_run.output)["rows"]

@@ -18,7 +18,8 @@ from sklearn.metrics import roc_auc_score
 
 import tftflow
 from cloud.conftest import free_port, serving
-from serving_support import example_of, plain_environment
+from saved_model_support import TrainingRun, in_each_tensorflow
+from serving_support import example_of
 from support import ROOT, read_examples, run_job
 from tftflow.config.document import read_document
 
@@ -113,16 +114,26 @@ def test_served_features_equal_the_jobs_on_the_eval_split(folder, raw, tmp_path)
             np.testing.assert_allclose(values, expected[name], atol=1e-6, err_msg=name)
 
 
+@pytest.fixture(scope="module")
+def training(folder, raw):
+    run = TrainingRun(folder, requests(raw)[:100].replace("", None).to_dict("records"))
+    run.run_script(folder / "train.py", folder / "out", folder / "keras")
+    return run
+
+
 @pytest.mark.slow
-def test_the_script_trains_a_model_and_scores_raw_rows(folder, raw, tmp_path):
-    command = [sys.executable, folder / "train.py", folder / "out", tmp_path / "export"]
-    done = subprocess.run(command, env=plain_environment(), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert f"a request holds: {', '.join(REQUEST)}\n" in done.stdout
-    assert len(re.findall(r"late with probability 0\.\d\d", done.stdout)) == 2
-    model = tf.saved_model.load(str(tmp_path / "export"))
+@in_each_tensorflow
+def test_a_server_gives_the_trained_models_predictions_in_every_signature(training, tensorflow):
+    training.assert_served_alike(tensorflow)
+
+
+@pytest.mark.slow
+def test_the_script_trains_a_model_and_scores_raw_rows(folder, raw, training):
+    assert f"a request holds: {', '.join(REQUEST)}\n" in training.printed
+    assert len(re.findall(r"late with probability 0\.\d\d", training.printed)) == 2
+    model = tf.saved_model.load(str(folder / "keras"))
     risks = send(model.signatures["serving_raw"], requests(raw))["output_0"]
-    printed = float(re.search(r"eval AUC: (\S+)", done.stdout)[1])
+    printed = float(re.search(r"eval AUC: (\S+)", training.printed)[1])
     assert printed == pytest.approx(roc_auc_score(raw["eval"].late, risks[:, 0]), abs=0.01)  # Keras bins the scores
 
 

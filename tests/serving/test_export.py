@@ -30,6 +30,8 @@ from support import EXAMPLES, ROOT, run_job
 from tftflow import TftflowError
 from tftflow.cli.main import main
 
+pytestmark = pytest.mark.job
+
 
 def typed(rows, out):
     """Text cells as the values that a client would send."""

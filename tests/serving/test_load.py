@@ -18,6 +18,8 @@ from tftflow.formats.shards import shard_spec
 from tftflow.output.reading import read_shard
 from tftflow.system import storage
 
+pytestmark = pytest.mark.job
+
 PRICE = "Price €/kg"
 
 

@@ -21,7 +21,6 @@ from saved_model_support import (
 from serving_support import assert_same_rows, stored_values
 from tftflow import TftflowError
 from tftflow.output.exports import read_export
-from tftflow.serving.export import export_model
 
 pytestmark = pytest.mark.job
 
@@ -30,7 +29,7 @@ ROWS = slice(92, 108)
 
 
 def export(out, model, path, features=None):
-    export_model(out._transformer, model, path, ragged=True, features=features)
+    out.export(model, path, features=features)
     return path
 
 

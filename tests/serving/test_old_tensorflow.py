@@ -32,10 +32,14 @@ def assert_oldest_agrees(export, requests):
     return oldest
 
 
-def test_what_the_oldest_lacks_is_noticed():
+def test_what_the_oldest_lacks_is_noticed_in_the_graph_and_by_its_loader(monkeypatch):
+    """Release 0.3.0 parsed whole numbers like this."""
     parse = tf.function(lambda text: {"number": tf.strings.to_number(text, tf.uint64)})
     tf.saved_model.save(tf.Module(), "export", parse.get_concrete_function(tf.TensorSpec([None], tf.string)))
     assert lacking_in_oldest("export") == {"StringToNumber out_type=uint64"}
+    monkeypatch.setattr("saved_model_support.lacking_in_oldest", lambda export: set())
+    with pytest.raises(RuntimeError, match="StringToNumber"):
+        served("export", {"serving_default": {"text": ["7"]}}, OLDEST)
 
 
 def test_every_step():

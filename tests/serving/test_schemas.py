@@ -1,11 +1,14 @@
 """Inputs that a schema composes or gives a default, and sparse outputs whose indices matter."""
 
 import numpy as np
+import pytest
 import tensorflow as tf
 
 import tftflow
 from serving_support import MISSING, example_of
 from support import run_job
+
+pytestmark = pytest.mark.job
 
 SCHEMA = """
 feature { name: "at" type: INT int_domain { min: 0 max: 3 } }

@@ -17,6 +17,8 @@ import tftflow
 from support import read_examples, run_job
 from tftflow.serving import transformer
 
+pytestmark = pytest.mark.job
+
 CSV = """id,x,n,ok,at,shop,tags,y
 r0,1.5,9007199254740993,yes,2024-03-01T10:00:00+02:00,a,p|q,1
 r1,,-4,no,2024-03-02,b,,0

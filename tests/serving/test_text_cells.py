@@ -10,6 +10,8 @@ import tftflow
 from serving_support import echo
 from support import run_job
 
+pytestmark = pytest.mark.job
+
 FITTED = {
     "n": ["1", "2"],
     "x": ["1.5", "2.5"],
