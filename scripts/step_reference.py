@@ -23,17 +23,18 @@ passes over those that keep the units. [Configuration](config.md) covers missing
 
 The column ONNX says whether [`export_onnx`](onnx.md) converts the step, and when the file then needs
 onnxruntime-extensions. Lookups convert, and so does all of [SQL](sql.md) but `LIKE` and `REPLACE` with a column as the
-pattern. SQL that rewrites or measures text, or casts it to a number or a time, needs the extensions."""
+pattern. SQL that measures text, rewrites it by more than `TRIM`, or casts it to a number or a time, needs the
+extensions."""
 
 # tests/serving/onnx/test_export.py converts each step, and holds it to this.
 NOT_IN_ONNX = ("ngrams", "bag_of_words", "decode_image")
-NEED_EXTENSIONS = ("hash_strings", "lower", "strip", "regex_replace", "split")
-_OOV = "yes; extensions for 2 or more OOV buckets, or a token with a line break"
+NEED_EXTENSIONS = ("hash_strings", "lower", "regex_replace", "split")
+_OOV = "yes; extensions for 2 or more OOV buckets"
 IN_ONNX = dict.fromkeys(NOT_IN_ONNX, "no") | dict.fromkeys(NEED_EXTENSIONS, "extensions")
 IN_ONNX |= dict.fromkeys(("compute_and_apply_vocabulary", "apply_vocabulary"), _OOV) | {
     "hash_strings": "extensions; no with `key`",
     "split": "yes; extensions without `separator`",
-    "cast": "yes; extensions from text",
+    "cast": "yes; extensions from text to an int",
     "python": "if its operations do",
 }
 

@@ -12,7 +12,7 @@ from tftflow.serving.onnx.feature_graph import model_proto
 from tftflow.serving.onnx.runtime import Session
 
 
-def answer(export, rows):
+def answer(export, rows, runtime=Session):
     """What the exported file gives for rows of typed values, by the names of their inputs."""
     model, feeds = onnx.load(f"{export}/model.onnx"), {}
     for one in model.graph.input:
@@ -20,7 +20,7 @@ def answer(export, rows):
         dtype = tf.as_dtype(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type))
         spec = tf.TensorSpec([size.dim_value or None for size in kind.shape.dim], dtype)
         feeds[one.name] = padded([row[one.name] for row in rows], spec)
-    return Session(model)(feeds)
+    return runtime(model)(feeds)
 
 
 def classifier(X, y, **options):
@@ -30,15 +30,21 @@ def classifier(X, y, **options):
     return model, to_onnx(model, X[:1], **options)
 
 
-def session_of(function):
-    """Takes and gives the function's flat tensors."""
+def model_of(function):
+    """Its inputs are in0, in1 and so on."""
     conversion = Conversion(function)
-    inputs = {f"in{place}": one for place, one in enumerate(conversion.inputs)}
-    session = Session(model_proto(conversion, inputs, {f"out{n}": one for n, one in enumerate(conversion.outputs)}))
+    inputs = {f"in{place}": value for place, value in enumerate(conversion.inputs)}
+    return model_proto(conversion, inputs, {f"out{place}": value for place, value in enumerate(conversion.outputs)})
+
+
+def session_of(function, runtime=Session):
+    """Takes and gives the function's flat tensors."""
+    session = runtime(model_of(function))
 
     def run(*arguments):
         arrays = [np.asarray(one.numpy()) for one in tf.nest.flatten(arguments, expand_composites=True)]
-        return list(session(dict(zip(inputs, arrays, strict=True))).values())
+        arrays = [array.astype(np.int64) if array.dtype == np.int32 else array for array in arrays]
+        return list(session({f"in{place}": array for place, array in enumerate(arrays)}).values())
 
     return run
 

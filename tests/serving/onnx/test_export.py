@@ -1,6 +1,7 @@
 """Whole exports: the file's answers against the job's rows."""
 
 import json
+import math
 import runpy
 import sys
 from pathlib import Path
@@ -22,7 +23,11 @@ from tftflow.features.steps import STEPS
 from tftflow.serving.onnx.feature_graph import check_convertible
 from tftflow.serving.onnx.rules import RULES
 
-pytestmark = [pytest.mark.usefixtures("own_folder"), pytest.mark.filterwarnings("ignore:A feature hashes")]
+pytestmark = [
+    pytest.mark.job,
+    pytest.mark.usefixtures("own_folder"),
+    pytest.mark.filterwarnings("ignore:A feature hashes"),
+]
 
 DOCS = runpy.run_path(str(ROOT / "scripts/step_reference.py"))
 VOCABULARY = "compute_and_apply_vocabulary"
@@ -78,6 +83,12 @@ CHAINS = {
 }
 OTHERS = {  # which hang on a parameter or on the input, or are refused
     "number": ("note", {"cast": "float"}),
+    "whole_number": ("note", {"cast": "int"}),
+    "limited": ("n", {"clip": {"min": 0, "max": 1_000_000}}),
+    **{
+        f"past_n_{statistic}": ("past.n", {"window": {"last": 3, "statistic": statistic}})
+        for statistic in ("min", "max", "sum")
+    },
     "oov": ("shop", {VOCABULARY: {"num_oov_buckets": 3}}),
     "parts": ("note", {"split": " "}),
 }
@@ -119,6 +130,20 @@ def made_up(count):
 
 ROWS = made_up(150)
 LINES = "".join(f"{json.dumps(row)}\n" for row in ROWS)
+HARD_VALUES = {
+    "x": [-0.0, 0.0, 1e-40, -1e-40, 1e-310, -5e-324, 2.0**31, 2.0**53, 1e30, -1e30, math.nan, math.inf, -math.inf],
+    "n": [9, 2**31, 3 * 10**9, -3 * 10**9, 2**32 + 5, 2**53 + 1, -(2**53) - 1, 2**63 - 1, -(2**63) + 1],
+    "shop": ["", " north", "é/ø", "😀", "x" * 5000],
+    "tags": [[], ["é", "😀", "é"], ["north"] * 300, ["y" * 5000]],
+    "note": ["", "\xa0\t2.5\u2003", "2e308", "-0.0", "9223372036854775807", "3000000000.5", "Σ ΑΣ İ " * 900],
+}
+# Rows of the eval split, each with a hard value in every column. A few share a card, and so a history.
+HARD_ROWS = [
+    ROWS[-1 - number]
+    | {name: values[number % len(values)] for name, values in HARD_VALUES.items()}
+    | {"row": len(ROWS) + number, "card": 5 + number % 7}
+    for number in range(39)
+]
 BASE = {
     "input": {"types": {"at": "timestamp", "known": "timestamp", "nothing": "string", "note": "string"}},
     "splits": {"column": "fold", "names": ["train", "eval"]},
@@ -141,7 +166,7 @@ def whole(tmp_path_factory):
             "history": {"past": past, "late": past | {"known_at": "known"}},
             "features": features(CHAINS | OTHERS),
         }
-        return finished(job(LINES, **config))
+        return finished(job(LINES + "".join(f"{json.dumps(row)}\n" for row in HARD_ROWS), **config))
 
 
 @pytest.fixture(scope="module")
@@ -151,19 +176,26 @@ def small(tmp_path_factory):
         return finished(job(LINES, **SMALL))
 
 
-def test_every_step_gives_the_jobs_values(whole):
-    assert {*map(step_of, (CHAINS | REFUSED).values())} == set(STEPS)
+@pytest.fixture(scope="module")
+def whole_export(whole, tmp_path_factory):
+    export = tmp_path_factory.mktemp("exports") / "whole"
     with pytest.warns(UserWarning, match="needs onnxruntime-extensions"):
-        whole.export_onnx("export")
-    onnx.checker.check_model("export/model.onnx")
+        whole.export_onnx(export)
+    onnx.checker.check_model(export / "model.onnx")
+    return export
+
+
+def test_every_step_gives_the_jobs_values(whole, whole_export, runtime):
+    assert {*map(step_of, (CHAINS | REFUSED).values())} == set(STEPS)
+    rows = ROWS + HARD_ROWS
     requests = [
         {
-            safe: [event[name[5:]] for event in ROWS if event["card"] == row["card"]] if "." in name else row[name]
+            safe: [event[name[5:]] for event in rows if event["card"] == row["card"]] if "." in name else row[name]
             for name, safe in whole.manifest.input_names.items()
         }
-        for row in ROWS[100:]
+        for row in rows[100:]
     ]
-    found, written = answer("export", requests), whole.to_pandas("eval")
+    found, written = answer(whole_export, requests, runtime), whole.to_pandas("eval")
     assert len(found) == len(written.columns) - 1
     for name, values in found.items():
         for ours, theirs in zip(values, written[name], strict=True):
@@ -175,13 +207,11 @@ def test_every_step_gives_the_jobs_values(whole):
 
 def test_the_reference_says_which_steps_need_the_extensions(whole):
     graph = whole._transformer.fn
-    for needed in (False, True):
-        names = [name for name, chain in CHAINS.items() if (step_of(chain) in DOCS["NEED_EXTENSIONS"]) == needed]
-        names = [
-            name for name in [*names, *["number", "oov"] * needed, *["parts"] * (not needed)] if name in graph.sources
-        ]
-        for some in [[name] for name in names] if needed else [names]:
-            assert check_convertible(graph, {name: whole.features[name] for name in some}) == needed, some
+    needing = [name for name, chain in CHAINS.items() if step_of(chain) in DOCS["NEED_EXTENSIONS"]]
+    needing += ["whole_number", "oov"]
+    others = [name for name in CHAINS | OTHERS if name not in needing and name in graph.sources]
+    assert not check_convertible(graph, {name: whole.features[name] for name in others})
+    assert [name for name in needing if not check_convertible(graph, {name: whole.features[name]})] == []
 
 
 def test_features_that_cannot_be_converted_are_refused_by_name(capsys):

@@ -1,4 +1,4 @@
-"""Rules for operations on each number, and for reductions."""
+"""Rules for operations on each number."""
 
 from __future__ import annotations
 
@@ -9,31 +9,52 @@ from typing import Any
 
 import numpy as np
 
-from tftflow.serving.onnx.nodes import BOOL, FLOAT, INT, TEXT, NoRule, Value, constant, least, most, node, where
+from tftflow.serving.onnx.nodes import (
+    BOOL,
+    FLOAT,
+    TEXT,
+    NoRule,
+    Value,
+    check,
+    constant,
+    filled,
+    least,
+    loop,
+    most,
+    node,
+    shape_of,
+    total,
+    where,
+)
 from tftflow.serving.onnx.rules import converts, dtype_of, of_inputs
+
+# These add up to pi. The first two have 32 bits, so that their products with the turns of a small angle are exact.
+_PARTS_OF_PI = (3.1415926534682512, 1.21542009963449e-10, 1.6667485837041758e-19)
+_SMALL_ANGLE = 2.0**20
 
 of_inputs(
     **{
         name: functools.partial(node, name)
-        for name in ("Abs", "Ceil", "Cos", "Exp", "Floor", "Log", "Neg", "Pow", "Reciprocal", "Round", "Sin", "Sqrt")
+        for name in ("Abs", "Ceil", "Exp", "Floor", "Log", "Neg", "Reciprocal", "Sqrt", "Tanh")
     },
-    **{name: functools.partial(node, name) for name in ("Tanh", "Relu", "BitwiseAnd", "BitwiseOr", "BitwiseXor")},
+    **{name: functools.partial(node, name) for name in ("BitwiseAnd", "BitwiseOr", "BitwiseXor")},
     AddN=lambda *terms: functools.reduce(operator.add, terms),
     Sub=operator.sub,
     Mul=operator.mul,
     RealDiv=operator.truediv,
     DivNoNan=lambda x, y: x / y if y.known is not None and y.known.all() else where(y.equals(0), 0, x / y),
     MulNoNan=lambda x, y: where(y.equals(0), 0, x * y),
+    Relu=lambda x: most(x, 0),
     Maximum=most,
     Minimum=least,
     ClipByValue=lambda x, low, high: most(least(x, high), low),
     Square=lambda x: x * x,
     SquaredDifference=lambda x, y: (x - y) * (x - y),
     Rsqrt=lambda x: 1 / node("Sqrt", x),
+    Round=lambda x: node("Round", x) if x.dtype.kind == "f" else x,
     Rint=functools.partial(node, "Round"),
     Sigmoid=lambda x: 1 / (1 + node("Exp", -x)),
-    Sign=lambda x: where(x > 0, 1, where(x < 0, -1, x)),
-    Tan=lambda x: node("Sin", x) / node("Cos", x),
+    Sign=lambda x: where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x)),
     Less=operator.lt,
     LessEqual=operator.le,
     Greater=operator.gt,
@@ -75,25 +96,34 @@ def _bitcast(op: Any, x: Value) -> Value:
 
 @converts("FloorDiv")
 def _floor_div(op: Any, x: Value, y: Value) -> Value:
-    if x.dtype != INT:
-        return node("Floor", x / y)
+    quotient = x / y
+    if x.dtype.kind == "f":
+        return node("Floor", quotient)
     if y.known is not None and (y.known > 0).all():
-        return x / y - (x / y * y > x).to(INT)
-    quotient = where(y.equals(-1), -x, x / _safe_divisor(y))
-    return quotient - (~(quotient * y).equals(x) & ((x < 0) ^ (y < 0))).to(INT)
+        return quotient - (quotient * y > x).to(x.dtype)
+    return quotient - (~(quotient * y).equals(x) & ((x < 0) ^ (y < 0))).to(x.dtype)
 
 
 @converts("FloorMod")
 def _floor_mod(op: Any, x: Value, y: Value) -> Value:
-    if x.dtype == INT:
-        return x % _safe_divisor(y)
+    if x.dtype.kind != "f":
+        return x % y
     rest = node("Mod", x, y, fmod=1)
     return where(~rest.equals(0) & ((rest < 0) ^ (y < 0)), rest + y, rest)
 
 
-def _safe_divisor(y: Value) -> Value:
-    """The lowest int over -1 would end the process."""
-    return y if y.known is not None and (y.known != -1).all() else where(y.equals(-1), 1, y)
+@converts("Pow")
+def _power(op: Any, x: Value, exponent: Value) -> Value:
+    """Of ints, by squaring, which keeps every digit."""
+    if x.dtype.kind == "f":
+        return node("Pow", x, exponent)
+
+    def use_lowest_bit(rest: Value, square: Value, power: Value) -> list[Value]:
+        return [rest / 2, square * square, where((rest % 2).equals(1), power * square, power)]
+
+    exponent = exponent + check(exponent >= 0, "An integer has a negative power").to(x.dtype)
+    ones = filled(shape_of(x + exponent), 1, x.dtype)
+    return loop(lambda rest, *_: total(rest > 0) > 0, use_lowest_bit, [exponent, x, ones])[2]
 
 
 @converts("Log1p")
@@ -109,12 +139,43 @@ def _expm1(op: Any, x: Value) -> Value:
     return where(near.equals(1), x, where(abs(x) < 1, (near - 1) * (x / node("Log", near)), near - 1))
 
 
+def _sine(x: Value) -> Value:
+    """ONNX Runtime's loses a float64's digits near a multiple of pi, so the nearest one is taken off first."""
+    if x.dtype == FLOAT:
+        return node("Sin", x)
+    half_turns = node("Round", x / math.pi)
+    sine = _sign_after(half_turns) * node("Sin", _less_half_turns(x, half_turns))
+    return where(abs(x) < _SMALL_ANGLE, where(abs(x) < 1e-8, x, sine), node("Sin", x))
+
+
+def _cosine(x: Value) -> Value:
+    """Of a float64, it is the sine of the distance to its nearest zero."""
+    if x.dtype == FLOAT:
+        return node("Cos", x)
+    half_turns, half_sine = node("Floor", x / math.pi), node("Sin", x * 0.5)
+    cosine = -_sign_after(half_turns) * node("Sin", _less_half_turns(x, half_turns + 0.5))
+    return where((abs(x) > 1) & (abs(x) < _SMALL_ANGLE), cosine, 1 - 2 * half_sine * half_sine)
+
+
+def _less_half_turns(x: Value, half_turns: Value) -> Value:
+    for part in _PARTS_OF_PI:
+        x = x - half_turns * part
+    return x
+
+
+def _sign_after(half_turns: Value) -> Value:
+    """1 for an even number, and -1 for an odd one."""
+    return 1 - 2 * (half_turns - 2 * node("Floor", half_turns * 0.5))
+
+
 def _angle(y: Value, x: Value) -> Value:
     """ONNX Runtime has Atan only for float32. The tangent of what that misses gives the other digits."""
-    slope = most(least(where(y.equals(0), 0 * x, y / abs(x)), 1e30), -1e30)
+    slope = where(abs(y).equals(abs(x)), where(y < 0, constant(-1, y.dtype), 1), y / abs(x))  # also of two infinities
+    slope = most(least(where(y.equals(0) & x.equals(x), y, slope), 1e30), -1e30)
     rough = node("Atan", slope.to(FLOAT)).to(y.dtype)
-    sine, cosine = node("Sin", rough), node("Cos", rough)
+    sine, cosine = node("Sin", rough), _cosine(rough)
     right = rough + (slope * cosine - sine) / (cosine + slope * sine)
+    right = where(slope.equals(0), slope, right)  # the sum has lost the sign of a zero
     return where(_is_negative(x), where(_is_negative(y), constant(-math.pi, y.dtype), math.pi) - right, right)
 
 
@@ -123,6 +184,9 @@ def _is_negative(x: Value) -> Value:
 
 
 of_inputs(
+    Cos=_cosine,
+    Sin=_sine,
+    Tan=lambda x: _sine(x) / _cosine(x),
     Atan2=_angle,
     Atan=lambda x: _angle(x, constant(1, x.dtype)),
     Asin=lambda x: _angle(x, node("Sqrt", (1 - x) * (1 + x))),
@@ -136,29 +200,6 @@ def _next_after(op: Any, x: Value, towards: Value) -> Value:
     kind: Any = np.finfo(x.dtype)
     step = abs(x) * (kind.epsneg * (1 + kind.eps)) + kind.smallest_subnormal
     return where(towards > x, x + step, where(towards < x, x - step, towards))
-
-
-@converts("Sum", "Max", "Min", "Mean", "Prod", "All", "Any")
-def _reduce(op: Any, x: Value, axes: Value) -> Value:
-    def reduced(kind: str, values: Value) -> Value:
-        listed = np.ravel(axes.fixed).astype(INT)
-        return node(f"Reduce{kind}", values, listed, keepdims=int(op.get_attr("keep_dims"))) if len(listed) else values
-
-    if op.type == "Sum" and x.dtype == INT:  # in halves, since ONNX Runtime adds ints as floats
-        return reduced("Sum", x / 2**32) * 2**32 + reduced("Sum", x - x / 2**32 * 2**32)
-    if op.type == "All":
-        return reduced("Sum", (~x).to(INT)).equals(0)
-    return reduced("Sum", x.to(INT)) > 0 if op.type == "Any" else reduced(op.type, x)
-
-
-@converts("ArgMax", "ArgMin")
-def _place_of_extreme(op: Any, x: Value, axis: Value) -> Value:
-    return node(op.type, x.to(INT) if x.dtype == BOOL else x, dtype=INT, axis=axis.fixed, keepdims=0)
-
-
-@converts("Cumsum")
-def _cumsum(op: Any, x: Value, axis: Value) -> Value:
-    return node("CumSum", x, axis, exclusive=int(op.get_attr("exclusive")), reverse=int(op.get_attr("reverse")))
 
 
 @converts("MatMul")

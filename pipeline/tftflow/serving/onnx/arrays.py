@@ -10,23 +10,31 @@ import tensorflow as tf
 
 from tftflow.serving.onnx.nodes import (
     BOOL,
+    DOUBLE,
     INT,
     TEXT,
     NoRule,
     Value,
+    check,
     concat,
     constant,
     counting,
     filled,
+    most,
     node,
+    not_negative,
+    reduced,
     reshaped,
     shape_of,
     sliced,
+    total,
     vector,
     where,
     with_axis,
 )
 from tftflow.serving.onnx.rules import converts, of_inputs
+
+_ENDLESS_RANGE = "A range steps away from its limit"
 
 of_inputs(
     Shape=lambda x: shape_of(x) if x.shape is None or None in x.shape else constant(x.shape, INT),
@@ -36,27 +44,60 @@ of_inputs(
     BroadcastTo=lambda x, shape: filled(shape, x),
     ZerosLike=lambda x: filled(shape_of(x), b"" if x.dtype == TEXT else 0, x.dtype),
     OnesLike=lambda x: filled(shape_of(x), 1, x.dtype),
-    Range=functools.partial(node, "Range"),
     Tile=functools.partial(node, "Tile"),
     ExpandDims=lambda x, axis: with_axis(x, np.ravel(axis.fixed).item()),
     ConcatV2=lambda *parts: concat(parts[:-1], parts[-1].fixed),
     Transpose=lambda x, order: node("Transpose", x, perm=tuple(order.fixed)),
     ReverseV2=lambda x, axes: functools.reduce(lambda y, axis: sliced(y, None, None, axis, -1), axes.fixed, x),
-    Slice=lambda x, start, size: node("Slice", x, start, where(size < 0, 2**63 - 1, start + size)),
     Where=lambda mask: node("Transpose", node("NonZero", mask.to(BOOL), dtype=INT)),
-    GatherNd=functools.partial(node, "GatherND"),
+    GatherNd=lambda x, places: node("GatherND", x, not_negative(places)),
 )
+
+
+@converts("Range")
+def _range(op: Any, start: Value, limit: Value, step: Value) -> Value:
+    """ONNX's is empty where TensorFlow's fails, and counts large ints as floats."""
+    if start.dtype == INT and start.is_just(0) and step.is_just(1):
+        return counting(limit + check(limit >= 0, _ENDLESS_RANGE))
+    span = limit - start
+    arrives = ((step > 0) & (span >= 0)) | ((step < 0) & (span <= 0))
+    is_float = start.dtype.kind == "f"
+    count = node("Ceil", abs(span / step)) if is_float else (abs(span) + abs(step) - 1) / abs(step)
+    return start + counting(count.to(INT) + check(arrives, _ENDLESS_RANGE)).to(start.dtype) * step
+
+
+@converts("Slice")
+def _slice(op: Any, x: Value, start: Value, size: Value) -> Value:
+    """ONNX's would cut short what TensorFlow refuses."""
+    end = where(size.equals(-1), shape_of(x), start + size)
+    fits = (start >= 0) & (start <= end) & (end <= shape_of(x))
+    return node("Slice", x, start, end + check(fits, "A slice reaches beyond its tensor"))
 
 
 @converts("Reshape")
 def _reshape(op: Any, x: Value, shape: Value) -> Value:
-    is_plain = shape.known is not None and x.shape is not None
-    return x if is_plain and [size or -1 for size in x.shape or ()] == shape.fixed else reshaped(x, shape)
+    if shape.known is None:
+        return reshaped(x, shape if shape.made_by("Shape") else _all_sizes(x, shape))
+    if x.shape is not None and [size or -1 for size in x.shape] == shape.fixed:
+        return x
+    return reshaped(x, _all_sizes(x, shape) if 0 in shape.fixed else shape)
+
+
+def _all_sizes(x: Value, shape: Value) -> Value:
+    """With a size of -1 worked out, which ONNX Runtime 1.22 cannot do beside a 0. TensorFlow passes over the zeros."""
+
+    def product(sizes: Value) -> Value:
+        return reduced("ReduceProd", sizes.to(DOUBLE), [0], keep_axes=False).to(INT)
+
+    own = shape_of(x)
+    own = where(own.equals(0) & (total(shape.equals(0)) > 0), 1, own)
+    return where(shape.equals(-1), product(own) / product(most(shape, 1)), shape)
 
 
 @converts("Squeeze")
 def _squeeze(op: Any, x: Value) -> Value:
-    return node("Squeeze", x, op.get_attr("squeeze_dims") or None)
+    axes = op.get_attr("squeeze_dims")
+    return node("Squeeze", x, axes) if axes else node("Squeeze", x)
 
 
 @converts("Pack")
@@ -71,7 +112,8 @@ def _unpack(op: Any, x: Value) -> list[Value]:
 
 @converts("Split")
 def _split(op: Any, axis: Value, x: Value) -> list[Value]:
-    size = shape_of(x)[axis.fixed] / len(op.outputs)
+    whole, parts = shape_of(x)[axis.fixed], len(op.outputs)
+    size = whole / parts + check((whole % parts).equals(0), "A tensor does not split evenly")
     return [sliced(x, size * place, size * (place + 1), axis.fixed) for place in range(len(op.outputs))]
 
 
@@ -80,6 +122,7 @@ def _gather(op: Any, x: Value, places: Value, axis: Value | None = None) -> Valu
     if op.type == "ResourceGather":
         x = constant(tf.raw_ops.ReadVariableOp(resource=x.known, dtype=op.get_attr("dtype")).numpy())
     along, shared = axis.fixed if axis else 0, op.get_attr("batch_dims")
+    places = not_negative(places)
     if not shared:
         return node("Gather", x, places, axis=along)
     if (shared := shared % places.rank if shared < 0 else shared) != x.rank - 1 or places.rank > x.rank:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tftflow.graph.tf_internals import called_graph
-from tftflow.serving.onnx import arithmetic, arrays, lists, tables, text  # noqa: F401  (they fill RULES)
+from tftflow.serving.onnx import arithmetic, arrays, lists, reductions, tables  # noqa: F401  (they fill RULES)
 from tftflow.serving.onnx.nodes import (
     INT,
     LACKING,
@@ -24,6 +24,8 @@ from tftflow.serving.onnx.nodes import (
     loop,
 )
 from tftflow.serving.onnx.rules import RULES, dtype_of
+from tftflow.serving.onnx.subnormals import as_tensorflow_reads
+from tftflow.serving.onnx.text import operations, parsing  # noqa: F401  (they fill RULES)
 from tftflow.serving.onnx.writing import behind
 
 _READS_OF_STATE = ("ReadVariableOp", "LookupTableSizeV2", "LookupTableFindV2")  # which no transform_fn changes
@@ -74,8 +76,8 @@ class Conversion:
                 return _evaluated(op, inputs)
         if op.type in RULES:
             with contextlib.suppress(NoRule):
-                found = RULES[op.type](op, *inputs)
-                return [found] if isinstance(found, Value) else found
+                results = RULES[op.type](op, *as_tensorflow_reads(op, inputs))
+                return [results] if isinstance(results, Value) else results
         return lacking(op.type, *(dtype_of(one.dtype) for one in op.outputs))
 
     def _loop(self, op: Any, inputs: list[Value]) -> list[Value]:

@@ -11,13 +11,13 @@ from onnx import helper
 from tftflow.errors import TftflowError
 from tftflow.output.manifest import Feature
 from tftflow.serving.onnx.conversion import Conversion, operations_lacking
-from tftflow.serving.onnx.nodes import EXTENSIONS, ML, Value, after
+from tftflow.serving.onnx.nodes import EXTENSIONS, ML, RUNTIME, Value, after
 from tftflow.serving.onnx.writing import behind, graph_proto
 from tftflow.version import __version__
 
 EXTENSIONS_NOTE = "A feature hashes or rewrites text, so ONNX Runtime needs onnxruntime-extensions to load the file."
 
-_OPSETS, _IR_VERSION = {"": 20, ML: 2, EXTENSIONS: 1}, 9  # the oldest that have these operations on text
+_OPSETS, _IR_VERSION = {"": 20, ML: 2, RUNTIME: 1, EXTENSIONS: 1}, 9  # the oldest that have these operations on text
 
 
 def model_proto(conversion: Conversion, inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> onnx.ModelProto:

@@ -13,16 +13,19 @@ from tftflow.serving.onnx.nodes import (
     Node,
     NoRule,
     Value,
+    check,
     concat,
     constant,
     counting,
     filled,
     lacking,
+    largest,
     least,
     length_of,
     loop,
     most,
     node,
+    not_negative,
     reshaped,
     shape_of,
     total,
@@ -44,22 +47,22 @@ def search(edges: Value, values: Value, is_upper: bool) -> Value:
         return probed < wanted if not is_upper else probed <= wanted if values.dtype == INT else ~(wanted < probed)
 
     if size is not None and size <= _WIDEST_PROBE:
-        return total(passed(with_axis(edges, 1)), -1)
+        return total(passed(with_axis(edges, 1)), 2)
     if size and edges.known is not None and len(edges.known) == 1:  # a tree, whose last edge fills it up
         levels = math.ceil(math.log(size + 1, _WIDEST_PROBE))
         fan = math.floor((size + 1) ** (1 / levels)) + 1
         full = np.pad(edges.known[0], (0, fan**levels - size), "edge")
         tree = [full[step - 1 :: step].reshape(-1, fan)[:, :-1] for step in fan ** np.arange(levels)[::-1]]
-        found = total(passed(constant(tree[0][0])), -1)
+        found = total(passed(constant(tree[0][0])), 2)
         for level in tree[1:]:
-            found = found * fan + total(passed(constant(level)[found]), -1)
+            found = found * fan + total(passed(constant(level)[found]), 2)
         return least(found, size)
     width, flat = shape_of(edges)[1], reshaped(edges, [-1])
     starts = reshaped(counting(length_of(edges)) * width - 1, [-1, 1, 1])
 
     def narrow(found: Value, step: Value) -> list[Value]:
         counts = with_axis(found, -1) + step * np.arange(1, _FAN)
-        return [found + total(passed(flat[least(counts, width) + starts]) & (counts <= width), -1) * step, step / _FAN]
+        return [found + total(passed(flat[least(counts, width) + starts]) & (counts <= width), 2) * step, step / _FAN]
 
     [beyond] = loop(lambda step: step <= width, lambda step: [step * _FAN], [constant(1)])
     return loop(lambda _, step: step > 0, narrow, [filled(shape_of(values), 0), beyond / _FAN])[0]
@@ -84,7 +87,7 @@ def _row_ids(splits: Value) -> Value:
 
 
 def _widest(splits: Value) -> Value:
-    return node("ReduceMax", concat([[0], splits[1:] - splits[:-1]]), keepdims=0)
+    return largest(splits[1:] - splits[:-1])
 
 
 def _coordinates(levels: Sequence[Value]) -> Value:
@@ -109,8 +112,15 @@ def _ascending(keys: Value) -> Value:
 
 def _unique(x: Value, is_sorted: bool) -> list[Value]:
     """The values, the place of each of x among them, and their counts."""
-    values, _, codes, counts = Node("Unique", [x], {"sorted": int(is_sorted)}).giving(x.dtype, INT, INT, INT)
-    return [values, codes, counts]
+    if x.dtype.kind != "f":
+        values, _, codes, counts = Node("Unique", [x], {"sorted": int(is_sorted)}).giving(x.dtype, INT, INT, INT)
+        return [values, codes, counts]
+    # No NaN equals another, and ONNX Runtime's Unique cannot order them. So each gets a rank of its own.
+    is_nan, size = ~x.equals(x), length_of(x)
+    ranks = Node("Unique", [where(is_nan, 0, x)], {"sorted": 1}).giving(x.dtype, INT, INT)[2]
+    ranks = where(is_nan, size + counting(size), ranks)
+    _, firsts, codes, counts = Node("Unique", [ranks], {"sorted": int(is_sorted)}).giving(INT, INT, INT, INT)
+    return [x[firsts], codes, counts]
 
 
 of_inputs(
@@ -138,14 +148,16 @@ def _segments(op: Any, x: Value, groups: Value, count: Value) -> Value:
 
 @converts("SegmentSum")
 def _sorted_segments(op: Any, x: Value, groups: Value) -> Value:
-    return _by_group(x, groups, concat([[-1], groups])[-1] + 1, rank=x.rank)
+    ascend = check(concat([[0], groups])[:-1] <= groups, "Segment ids are negative or out of order")
+    count = concat([[-1], groups])[-1] + 1 + ascend
+    return _by_group(x, groups, count, rank=x.rank)
 
 
 @converts("Bincount", "DenseBincount")
 def _bincount(op: Any, ids: Value, count: Value, weights: Value) -> Value:
     if weights.fixed or (op.type == "DenseBincount" and (ids.rank != 1 or op.get_attr("binary_output"))):
         raise NoRule
-    ids = reshaped(ids, [-1])
+    ids = reshaped(not_negative(ids), [-1])
     return _by_group(filled(shape_of(ids), 1, weights.dtype), where(ids < count, ids, -1), count)
 
 
@@ -153,8 +165,10 @@ def _bincount(op: Any, ids: Value, count: Value, weights: Value) -> Value:
 def _scatter(op: Any, places: Value, x: Value, shape: Value) -> Value:
     if x.rank != 1:
         raise NoRule
-    flat = _flat_places(places, shape, op.outputs[0].shape.rank)
-    return reshaped(_by_group(x, flat, node("ReduceProd", shape, keepdims=0)), shape)
+    rank = op.outputs[0].shape.rank
+    fit = check((places >= 0) & (places < shape), "An index is outside the tensor that it is scattered into")
+    size = math.prod((shape[axis] for axis in range(rank)), start=constant(1))
+    return reshaped(_by_group(x, _flat_places(places, shape, rank), size + fit), shape)
 
 
 @converts("SparseToDense")
@@ -166,7 +180,7 @@ def _to_dense(op: Any, places: Value, shape: Value, x: Value, blank: Value) -> V
         if picked and picked[1] is places and _is_shape_of(mask, shape) and _is_shape_of(picked[0], shape):
             return where(mask, picked[0], blank)  # as for each single value of a request
     places = places if places.rank == 2 else reshaped(places, [-1, 1])
-    return node("ScatterND", filled(shape, blank), places, filled(shape_of(places)[:1], x))
+    return node("ScatterND", filled(shape, blank), not_negative(places), filled(shape_of(places)[:1], x))
 
 
 def _is_shape_of(x: Value, shape: Value) -> bool:
@@ -213,6 +227,7 @@ def _gather_lists(op: Any, *inputs: Value) -> list[Value]:
     (*levels, x, rows), results = inputs, []
     if rows.rank != 1:
         raise NoRule
+    rows = not_negative(rows)
     for level in levels:
         splits, rows = _spans(level[rows], level[rows + 1])
         results.append(splits)

@@ -10,8 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import helper
 
+from tftflow.serving.onnx.kernels import has_kernel
+
 BOOL, INT, FLOAT, DOUBLE, TEXT = map(np.dtype, (bool, np.int64, np.float32, np.float64, object))
 ML, EXTENSIONS = "ai.onnx.ml", "ai.onnx.contrib"
+RUNTIME = "com.microsoft"  # the operations that are built into ONNX Runtime, beside the standard ones
 LACKING = "lacking"  # the domain of a node that stands for an operation without a rule
 
 _serials = itertools.count()  # rising, and so an order in which nodes can run
@@ -36,6 +39,10 @@ class Node:
     results: Sequence[Value] = ()
     outputs: Sequence[Value] = ()
     serial: int = field(default_factory=lambda: next(_serials))
+
+    def __post_init__(self) -> None:
+        if self.domain != LACKING and not has_kernel(self.kind, [value.dtype for value in self.needs]):
+            raise NoRule
 
     def giving(self, *dtypes: np.dtype) -> list[Value]:
         loose = frozenset[Value]().union(*(one.loose for one in self.needs)) - set(self.variables)
@@ -70,12 +77,26 @@ class Value:
     __add__, __radd__ = _operator("Add"), _operator("Add", swapped=True)
     __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swapped=True)
     __mul__, __rmul__ = _operator("Mul"), _operator("Mul", swapped=True)
-    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", swapped=True)  # of ints, towards zero
-    __mod__ = _operator("Mod")  # of ints, with the divisor's sign
     __lt__, __le__ = _operator("Less", BOOL), _operator("LessOrEqual", BOOL)
     __gt__, __ge__ = _operator("Greater", BOOL), _operator("GreaterOrEqual", BOOL)
     __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
     equals = _operator("Equal", BOOL)
+
+    def __truediv__(self, other: Any) -> Value:
+        """Of ints, towards zero."""
+        divisor = constant(other, self.dtype)
+        if self.dtype.kind == "f" or _is_positive(divisor):
+            return node("Div", self, divisor)
+        quotient = node("Div", self, _safe_divisor(divisor))
+        return where(divisor.equals(-1), -self, quotient) if self.dtype.kind == "i" else quotient
+
+    def __rtruediv__(self, other: Any) -> Value:
+        return constant(other, self.dtype) / self
+
+    def __mod__(self, other: Any) -> Value:
+        """Of ints, with the divisor's sign."""
+        divisor = constant(other, self.dtype)
+        return node("Mod", self, divisor if _is_positive(divisor) else _safe_divisor(divisor))
 
     def __invert__(self) -> Value:
         return self.node.needs[0] if self.node and self.node.kind == "Not" else node("Not", self)
@@ -119,6 +140,16 @@ class NoRule(Exception):
     """An operation, or this use of it, has no counterpart."""
 
 
+def _is_positive(x: Value) -> bool:
+    return x.known is not None and bool((x.known > 0).all())
+
+
+def _safe_divisor(divisor: Value) -> Value:
+    """An int over 0, or the lowest int over -1, would end the server's process. So 0 fails first, and -1 becomes 1."""
+    divisor = divisor + check(~divisor.equals(0), "Integer division by zero").to(divisor.dtype)
+    return where(divisor.equals(-1), 1, divisor) if divisor.dtype.kind == "i" else divisor
+
+
 def constant(content: Any, dtype: np.dtype | None = None) -> Value:
     if isinstance(content, Value):
         return content
@@ -128,9 +159,11 @@ def constant(content: Any, dtype: np.dtype | None = None) -> Value:
 
 
 def node(kind: str, *inputs: Any, dtype: np.dtype | None = None, domain: str = "", **attributes: Any) -> Value:
-    """Its one output, by default of the first input's dtype."""
-    values = [None if one is None else constant(one) for one in inputs]
-    made = Node(kind, values, attributes, domain)
+    """Its one output, by default of the first input's dtype.
+
+    An optional input is left out, never named as empty: that can end the process of ONNX Runtime 1.22.
+    """
+    made = Node(kind, [constant(given) for given in inputs], attributes, domain)
     return made.giving(made.needs[0].dtype if dtype is None else dtype)[0]
 
 
@@ -154,17 +187,58 @@ def where(condition: Value, yes: Any, no: Any) -> Value:
     yes, no = constant(yes, dtype), constant(no, dtype)
     if yes.dtype == BOOL:
         return condition if yes.is_just(True) and no.is_just(False) else (condition & yes) | (~condition & no)
-    if condition.node and condition.node.kind == "Not":
+    if yes.dtype.kind == "f":
+        return _where_of_floats(condition, yes, no)
+    if yes.dtype not in (INT, TEXT):
+        return where(condition, yes.to(INT), no.to(INT)).to(yes.dtype)
+    if _is_negation(condition):
         return where(~condition, no, yes)
     return node("Where", condition, yes, no, dtype=yes.dtype)
 
 
+def _is_negation(mask: Value) -> bool:
+    return mask.node is not None and mask.node.kind == "Not"
+
+
+def _where_of_floats(condition: Value, yes: Value, no: Value) -> Value:
+    """ONNX Runtime's Where turns -0.0 into 0.0, except in its last input when the one before is a scalar."""
+    if _is_plain_scalar(yes):
+        return _overwritten(no, condition, yes)
+    if _is_plain_scalar(no):
+        return _overwritten(yes, ~condition, no)
+    unit = constant(1, yes.dtype)
+    return _overwritten(no, condition, unit) * _overwritten(yes, ~condition, unit)
+
+
+def _is_plain_scalar(x: Value) -> bool:
+    return x.known is not None and x.known.ndim == 0 and not (x.known == 0 and np.signbit(x.known))
+
+
+def _overwritten(x: Value, mask: Value, scalar: Value) -> Value:
+    if _is_negation(mask):  # ONNX Runtime's optimizer would drop a Not, and exchange the other two inputs
+        mask = ~mask ^ True
+    return node("Where", mask, scalar, x, dtype=x.dtype)
+
+
 def most(first: Value, second: Any) -> Value:
-    return node("Max", first, constant(second, first.dtype))
+    second = constant(second, first.dtype)
+    return node("Max", first, second) if first.dtype.kind == "f" else where(first < second, second, first)
 
 
 def least(first: Value, second: Any) -> Value:
-    return node("Min", first, constant(second, first.dtype))
+    second = constant(second, first.dtype)
+    return node("Min", first, second) if first.dtype.kind == "f" else where(second < first, second, first)
+
+
+def largest(counts: Value) -> Value:
+    """Of a vector of ints that are not negative. It is 0 if there are none."""
+    candidates = concat([[0], counts])
+    return candidates[reduced("ArgMax", candidates, [0], keep_axes=False)]
+
+
+def places_of(mask: Value) -> Value:
+    """Where a vector is true."""
+    return reshaped(node("NonZero", mask, dtype=INT), [-1])
 
 
 def shape_of(x: Value) -> Value:
@@ -209,14 +283,36 @@ def counting(limit: Any) -> Value:
     return node("Range", 0, limit, 1)
 
 
-def total(x: Value, axis: int | None = None) -> Value:
-    """Of a mask, how many are true. ONNX Runtime adds ints as floats, so the sum must stay below 2**53."""
-    return node("ReduceSum", x.to(INT) if x.dtype == BOOL else x, None if axis is None else [axis], keepdims=0)
+def reduced(kind: str, x: Value, axes: Sequence[int], *, keep_axes: bool) -> Value:
+    """ReduceSum, ReduceProd, or along one axis ArgMax or ArgMin.
+
+    ONNX Runtime 1.22 passes over a negative axis of an empty tensor, so every axis is counted from the front.
+    """
+    axes = sorted({axis + x.rank if axis < 0 else axis for axis in axes})
+    if kind in ("ArgMax", "ArgMin"):
+        return node(kind, x, dtype=INT, axis=axes[0], keepdims=int(keep_axes))
+    return node(kind, x, axes, keepdims=int(keep_axes))
+
+
+def total(mask: Value, axis: int | None = None) -> Value:
+    """How many are true."""
+    if axis is None:
+        return node("ReduceSum", mask.to(DOUBLE), keepdims=0).to(INT)
+    return reduced("ReduceSum", mask.to(DOUBLE), [axis], keep_axes=False).to(INT)
 
 
 def check(holds: Value, message: str) -> Value:
     """0, if all of a mask is true. ONNX has no assertion, but a Gather out of bounds fails with its node's name."""
     return Node("Gather", [constant([0]), total(~holds)], {}, title=message).giving(INT)[0]
+
+
+def not_negative(places: Value) -> Value:
+    """The same places, or a failure as in TensorFlow. ONNX would count a negative one from the end."""
+    if places.made_by("Where") or (places.known is not None and (places.known >= 0).all()):
+        return places
+    checked = places.to(INT) + check(~(places < 0), "An index is negative")
+    checked.shape = places.shape
+    return checked
 
 
 def after(checks: Sequence[Value], x: Value) -> Value:

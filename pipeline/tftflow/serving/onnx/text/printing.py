@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -23,21 +25,22 @@ from tftflow.serving.onnx.nodes import (
     shape_of,
     total,
     where,
-    with_axis,
 )
+from tftflow.serving.onnx.text.pieces import joined
 
 _TENS = 10 ** np.arange(19)
 _EXPONENTS = range(-324, 309)
 _TIE = 1e-30  # of a product, whose error is less
 
 
-def joined(*texts: Any) -> Value:
-    return functools.reduce(functools.partial(node, "StringConcat"), map(constant, texts))
+def _count_tens(x: Value, holds: Callable[[Value, np.ndarray], Value]) -> Value:
+    """For each number, how many of 10, 100, 1000 and so on something holds with."""
+    return reshaped(total(holds(reshaped(x, [-1, 1]), _TENS[1:]), 1), shape_of(x))
 
 
 def zero_padded(x: Value, width: Any, widest: int) -> Value:
     zeros = constant([b"0" * count for count in range(widest + 1)], TEXT)
-    lacking = width - 1 - total(with_axis(abs(x), -1) >= _TENS[1:], -1) - (x < 0).to(INT)
+    lacking = width - 1 - _count_tens(abs(x), operator.ge) - (x < 0).to(INT)
     padded = joined(where(x < 0, b"-", b""), zeros[least(most(lacking, 0), widest)], abs(x).to(TEXT))
     return where(lacking > 0, padded, x.to(TEXT))
 
@@ -50,7 +53,7 @@ def general(x: Value, precision: int) -> Value:
     is_plain = (exponent >= -4) & (exponent < precision)
     decimals = precision - 1 - where(is_plain, exponent, 0)
     head, tail = digits / tens[least(decimals, 18)], digits % tens[least(decimals, 18)]
-    zeros = total((with_axis(tail, -1) % _TENS[1:]).equals(0), -1)
+    zeros = _count_tens(tail, lambda numbers, tens: (numbers % tens).equals(0))
     fraction = where(tail.equals(0), b"", joined(b".", zero_padded(tail / tens[zeros], decimals - zeros, 20)))
     powers = constant([b"e%+03d" % one for one in _EXPONENTS], TEXT)
     text = joined(head.to(TEXT), fraction, where(is_plain, b"", powers[exponent - _EXPONENTS[0]]))

@@ -21,7 +21,7 @@ from tftflow.serving.onnx.nodes import (
     length_of,
     loop,
     node,
-    reshaped,
+    places_of,
     shape_of,
     total,
     where,
@@ -48,24 +48,25 @@ class _Texts(NamedTuple):
         return self.sizes.to(WORD) * 2 + _K2
 
 
-def fingerprints(matrix: Value, sizes: Value) -> Value:
-    """Of [texts, bytes]. The rules for longer texts run only if there is one."""
-    flat = concat([reshaped(matrix, [-1]), np.zeros(2 * _BLOCK, INT)]).to(WORD)
-    runs = flat[with_axis(counting(length_of(flat) - 8), 1) + np.arange(8)]
-    words = node("MatMul", runs, 256 ** np.arange(8, dtype=WORD))
-    texts, found = _Texts(words, counting(length_of(sizes)) * shape_of(matrix)[1], sizes), filled(shape_of(sizes), 0)
-    lows, highs = np.array([0, 4, 8, 17, 65]), np.array([3, 7, 16, 64, 2**62])
-    are_due = total((with_axis(sizes, 1) >= lows) & (with_axis(sizes, 1) <= highs), 0) > 0
-    for place, rule in enumerate((_tiny, _short, _word, _medium, _long)):
-        found = _from_size_on(lows[place], rule, texts, found, are_due[place])
-    return found.to(WORD)
+def fingerprints(codes: Value, starts: Value, sizes: Value) -> Value:
+    """Of texts whose bytes lie in one vector. FarmHash has a rule for each range of sizes."""
+    padded = concat([codes, np.zeros(2 * _BLOCK, INT)]).to(WORD)
+    runs = padded[with_axis(counting(length_of(padded) - 8), 1) + np.arange(8)]
+    texts = _Texts(node("MatMul", runs, 256 ** np.arange(8, dtype=WORD)), starts, sizes)
+    hashes = filled(shape_of(sizes), 0)
+    for low, high, rule in ((0, 3, _tiny), (4, 7, _short), (8, 16, _word), (17, 64, _medium), (65, 2**62, _long)):
+        hashes = _with_rule(rule, texts, places_of((sizes >= low) & (sizes <= high)), hashes)
+    return hashes.to(WORD)
 
 
-def _from_size_on(low: int, rule: Callable[[_Texts], Value], texts: _Texts, found: Value, is_due: Value) -> Value:
-    def once(_: Value, found: Value, *own: Value) -> list[Value]:
-        return [constant(False), where(own[-1] >= low, rule(_Texts(*own)).to(INT), found), *own]
+def _with_rule(rule: Callable[[_Texts], Value], texts: _Texts, rows: Value, hashes: Value) -> Value:
+    """The hashes, with those of these rows filled in. As a loop's body, the rule runs only if it has rows."""
 
-    return loop(lambda is_due, *_: is_due, once, [is_due, found, *texts])[1]
+    def once(_: Value, hashes: Value, rows: Value) -> list[Value]:
+        own = rule(_Texts(texts.words, texts.starts[rows], texts.sizes[rows])).to(INT)
+        return [constant(False), node("ScatterElements", hashes, rows, own), rows]
+
+    return loop(lambda is_due, *_: is_due, once, [length_of(rows) > 0, hashes, rows])[1]
 
 
 def _right(x: Value, bits: int) -> Value:

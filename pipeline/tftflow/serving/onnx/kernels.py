@@ -1,0 +1,50 @@
+"""The ONNX operations that a graph may hold, each with the dtypes that every tested ONNX Runtime gets right.
+
+No other node can be made: its rule gives way, and the export refuses the feature by name. Left out on purpose:
+
+- Min, Max, Clip, ReduceMin and ReduceMax of int64, which 1.21 to 1.30 get wrong from 2**31 up.
+- ReduceSum, ReduceProd, ReduceMean and Pow of ints, which go through floats.
+- ReduceMin and ReduceMax of floats, which pass over NaN.
+- Cos of a float64, which came in 1.27.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+_FLOATS = {"float32", "float64"}
+_SIGNED = {"int8", "int16", "int64"}
+_INTS = _SIGNED | {"uint8", "uint16", "uint32", "uint64"}
+_NUMBERS = _FLOATS | _INTS
+_USUAL_NUMBERS = _FLOATS | {"int64"}
+_TEXT = {"object"}
+_ANY = _NUMBERS | _TEXT | {"bool", "int32", "float16"}
+
+_OPERATIONS_AND_DTYPES = [
+    ("Cast Compress Concat Expand Gather GatherElements GatherND Reshape ScatterND", _ANY),
+    ("Shape Slice Squeeze Transpose Unsqueeze", _ANY),
+    ("Size Tile", _ANY - {"float16"}),
+    ("Abs Add Div Greater GreaterOrEqual Less LessOrEqual Mod Mul Sub", _NUMBERS),
+    ("Equal", _NUMBERS | _TEXT | {"bool"}),
+    ("Neg", _FLOATS | _SIGNED),
+    ("Ceil Exp Floor Log Max Min Pow Reciprocal ReduceProd ReduceSum Round Sin Sqrt Tanh", _FLOATS),
+    ("Atan Cos", {"float32"}),
+    ("ArgMax ArgMin CumSum ScatterElements TopK", _USUAL_NUMBERS),
+    ("MatMul", _USUAL_NUMBERS | {"uint64"}),
+    ("Unique Where", _USUAL_NUMBERS | _TEXT),
+    ("Range", {"int64"}),
+    ("BitwiseAnd BitwiseOr BitwiseXor", _INTS),
+    ("BitShift", {"uint64"}),
+    ("And Loop NonZero Not Or Xor", {"bool"}),
+    ("LabelEncoder", _TEXT | {"int64"}),
+    ("RegexFullMatch StringConcat StringSplit Tokenizer", _TEXT),
+    ("StringLength StringRegexReplace", _TEXT),  # of onnxruntime-extensions
+]
+
+KERNELS = {kind: dtypes for kinds, dtypes in _OPERATIONS_AND_DTYPES for kind in kinds.split()}
+
+
+def has_kernel(kind: str, input_dtypes: list[np.dtype]) -> bool:
+    """The first input's dtype decides, except for Where, whose first input is the condition."""
+    dtype = input_dtypes[1] if kind == "Where" else input_dtypes[0]
+    return dtype.name in KERNELS.get(kind, ())
