@@ -262,6 +262,8 @@ def assert_reads_numbers(runtime):
 
 def test_text_is_read_as_the_number_that_tensorflow_reads(runtime):
     assert_reads_numbers(runtime)
+    whole = np.array([b" +007", b"9007199254740993", b"%d" % HIGH], object)
+    assert_converts(runtime, lambda x: [tf.strings.to_number(x, dtype) for dtype in (tf.int64, tf.uint64)], whole)
 
 
 @pytest.mark.slow
