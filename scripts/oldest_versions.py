@@ -1,6 +1,6 @@
 """Prints the oldest version that setup.py allows of each library, where requirements.lock has a newer one.
 
-`make test` installs these apart, and tests/test_packaging.py runs jobs on them. All other tests run on the lock file.
+`make test-slow` installs these apart, and tests/test_packaging.py runs jobs on them. Other tests use the lock file.
 """
 
 import re
