@@ -15,3 +15,8 @@ $(OLD_ONNXRUNTIME)/.installed: tests/serving/onnx/onnxruntime-1.22.lock
 	mkdir $(OLD_ONNXRUNTIME)/locales
 	localedef --inputfile=de_DE --charmap=UTF-8 $(OLD_ONNXRUNTIME)/locales/de_DE.UTF-8
 	touch $@
+
+.PHONY: lock-old-onnxruntime
+lock: lock-old-onnxruntime
+lock-old-onnxruntime:
+	$(LOCK) tests/serving/onnx/onnxruntime-1.22.in --output-file=tests/serving/onnx/onnxruntime-1.22.lock

@@ -8,6 +8,7 @@ from sklearn.ensemble import GradientBoostingClassifier
 
 from serving_support import padded
 from tftflow.serving.onnx.conversion import Conversion
+from tftflow.serving.onnx.editing import with_vectors_for_maps
 from tftflow.serving.onnx.feature_graph import model_proto
 from tftflow.serving.onnx.runtime import Session
 
@@ -20,7 +21,7 @@ def answer(export, rows, runtime=Session):
         dtype = tf.as_dtype(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type))
         spec = tf.TensorSpec([size.dim_value or None for size in kind.shape.dim], dtype)
         feeds[one.name] = padded([row[one.name] for row in rows], spec)
-    return runtime(model)(feeds)
+    return runtime(with_vectors_for_maps(model))(feeds)
 
 
 def classifier(X, y, **options):

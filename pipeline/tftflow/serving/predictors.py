@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,12 +21,12 @@ class Predictor:
         if exported.format == "onnx":
             self._predict = _onnx_model(folder, exported, features)
             return
-        self._copy = tempfile.TemporaryDirectory(prefix="tftflow-")  # a graph goes on reading its assets
+        self._copy = storage.TemporaryFolder()  # a graph goes on reading its assets
         for file in storage.list_files(folder):
             if not (name := storage.relative(file.path, folder)).startswith(FIT):
-                storage.copy(file.path, storage.join(self._copy.name, name))
+                storage.copy(file.path, storage.join(self._copy.path, name))
         try:
-            self._module = tf.saved_model.load(self._copy.name)
+            self._module = tf.saved_model.load(self._copy.path)
         except Exception as error:  # a damaged graph fails with any type
             raise TftflowError(f"Cannot load {folder}: {error}. Export the model again.") from None
         self._predict = self._module.predict

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import re
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -34,9 +33,9 @@ class Tf1TransformFn:
     def __init__(self, folder: str, read_spec: ReadSpec) -> None:
         import tensorflow_transform as tft
 
-        self._copy = tempfile.TemporaryDirectory(prefix="tftflow-")
-        storage.copy_tree(storage.join(folder, TRANSFORM_FN), storage.join(self._copy.name, TRANSFORM_FN))
-        layer = tft.TFTransformOutput(self._copy.name).transform_features_layer()
+        self._copy = storage.TemporaryFolder()
+        storage.copy_tree(storage.join(folder, TRANSFORM_FN), storage.join(self._copy.path, TRANSFORM_FN))
+        layer = tft.TFTransformOutput(self._copy.path).transform_features_layer()
         self.input_specs = tensor_specs(read_spec)
         self._layer = tf.function(layer, autograph=False, reduce_retracing=True)
 

@@ -116,12 +116,12 @@ def model_name(value):
     return type(value).__name__ if hasattr(value, "fit") else value if isinstance(value, str) else ""
 
 
-def served(model, rows=NEW, chosen=None):
+def served(model, rows=NEW, chosen=None, runtime=LoadedModel):
     """The converted model's answers to rows that its trial has not seen."""
     estimator = Estimator(model, FEATURES, chosen)
     proto = converted_and_tried(estimator, X[estimator.matrix_columns], ["gappy", "late"])
     onnx.checker.check_model(proto)
-    return LoadedModel(proto)({proto.graph.input[0].name: rows[estimator.matrix_columns].to_numpy(float)})
+    return runtime(proto)({proto.graph.input[0].name: rows[estimator.matrix_columns].to_numpy(float)})
 
 
 def assert_classifies_alike(found, model, rows):
@@ -133,15 +133,15 @@ def assert_classifies_alike(found, model, rows):
 
 @pytest.mark.parametrize("label", ["two", "three", "text"])
 @pytest.mark.parametrize(("model", "columns"), CLASSIFIERS, ids=model_name)
-def test_a_classifier_gives_its_own_probabilities(model, columns, label):
+def test_a_classifier_gives_its_own_probabilities(model, columns, label, runtime):
     takes_only_ids = isinstance(model, xgboost.XGBModel)
     model = base.clone(model).fit(X[columns], LABELS["bool" if takes_only_ids and label == "text" else label])
-    assert_classifies_alike(served(model), model, NEW[columns])
+    assert_classifies_alike(served(model, runtime=runtime), model, NEW[columns])
 
 
 @pytest.mark.parametrize(("model", "columns", "label"), REGRESSORS, ids=model_name)
-def test_a_regressor_gives_its_own_predictions(model, columns, label):
-    found = served(model.fit(X[columns], LABELS[label]))
+def test_a_regressor_gives_its_own_predictions(model, columns, label, runtime):
+    found = served(model.fit(X[columns], LABELS[label]), runtime=runtime)
     assert list(found) == ["prediction"]
     np.testing.assert_allclose(found["prediction"], model.predict(NEW[columns]), rtol=1e-4, atol=1e-5)
 
@@ -273,13 +273,13 @@ def out(tmp_path_factory):
     [ensemble.RandomForestClassifier(**SMALL), xgboost.XGBClassifier(**EXTREME), lightgbm.LGBMClassifier(**LIGHT)],
     ids=model_name,
 )
-def test_from_the_matrix_to_a_served_and_a_scored_prediction(out, model):
+def test_from_the_matrix_to_a_served_and_a_scored_prediction(out, model, runtime):
     X, y, weights = out.matrix("train", features=["note", "shop_id", "net price", "shop"])
     X = X.drop(columns="shop_1")
     model.fit(X, y if isinstance(model, xgboost.XGBModel) else out.inverse("size", y), sample_weight=weights)
     out.export_onnx("export", model)
     assert {value.name for value in onnx.load("export/model.onnx").graph.input} == {"net_price", "note", "shop"}
-    assert_classifies_alike(answer("export", REQUESTS), model, X)
+    assert_classifies_alike(answer("export", REQUESTS, runtime), model, X)
 
     RAW.drop(columns=["size", "tags"]).to_csv("new.csv", index=False)
     scores = finished("--input=new.csv", "--model=export").to_pandas()

@@ -27,8 +27,8 @@ class Session:
 
     def __call__(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         feeds = {one.name: _recoded(inputs[one.name], bytes.decode) for one in self._session.get_inputs()}
-        found = zip(self._session.get_outputs(), self._session.run(None, feeds), strict=True)
-        return {output.name: _recoded(_as_array(one), str.encode) for output, one in found}
+        results = zip(self._session.get_outputs(), self._session.run(None, feeds), strict=True)
+        return {output.name: _recoded(np.asarray(values), str.encode) for output, values in results}
 
 
 def _extensions() -> str:
@@ -47,9 +47,3 @@ def needs_extensions(model: onnx.ModelProto) -> bool:
 
 def _recoded(array: np.ndarray, recode: Any) -> np.ndarray:
     return np.array([*map(recode, array.flat)], object).reshape(array.shape) if array.dtype == object else array
-
-
-def _as_array(output: Any) -> np.ndarray:
-    """A classifier may give a dict of probabilities for each row."""
-    is_maps = isinstance(output, list) and all(isinstance(row, dict) for row in output)
-    return np.array([list(row.values()) for row in output], np.float32) if is_maps else np.asarray(output)
