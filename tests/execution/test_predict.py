@@ -16,7 +16,7 @@ from serving_support import padded
 from tftflow.cli.main import main
 from tftflow.errors import TftflowError
 
-pytestmark = pytest.mark.usefixtures("own_folder")
+pytestmark = [pytest.mark.job, pytest.mark.usefixtures("own_folder")]
 
 DRAW = np.random.default_rng(0)
 ROWS = pd.DataFrame(

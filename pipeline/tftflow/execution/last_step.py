@@ -15,7 +15,7 @@ from tftflow.columns.schema import raw_schema, with_decimal_text
 from tftflow.columns.tfxio import tensor_columns
 from tftflow.config.names import safe_names
 from tftflow.config.settings import Settings
-from tftflow.errors import JobFailure, failing_clearly
+from tftflow.errors import JobFailure, failing_clearly, listed
 from tftflow.execution.read.accounting import RowAccount
 from tftflow.execution.read.pins import Pinned, check_unchanged
 from tftflow.execution.read.row_limits import RowLimits
@@ -33,14 +33,17 @@ from tftflow.output.publishing import already_published, lay_out, publish
 from tftflow.output.saved_histories import history_entry
 from tftflow.output.saved_lookups import store_lookups
 from tftflow.output.staging import Staging
+from tftflow.plan.drift import DriftPlan
 from tftflow.plan.job_spec import Plan
 from tftflow.report.page import render_report
 from tftflow.report.statistics.checks import Checks
-from tftflow.report.statistics.drift import drift_message, measure_drift
+from tftflow.report.statistics.drift import drift_message, measure_drift, without_missing
 from tftflow.report.statistics.drift_limits import drifting_inputs, own_limits, read_by_calendar_only, usual_limit
-from tftflow.report.statistics.files import Statistics, read_statistics, write_statistics
+from tftflow.report.statistics.feature_drift import StandIns, unbiased, window_features, with_feature_drift
+from tftflow.report.statistics.files import Statistics, write_statistics
 from tftflow.system import storage
 from tftflow.transform.application import Findings
+from tftflow.transform.known_labels import with_gaps
 from tftflow.transform.schemas import GraphInfo, schema_of, write_schema
 from tftflow.version import versions
 
@@ -72,7 +75,7 @@ class Finisher:
     pins: tuple[Pinned, ...]  # what is read last, or by no block
     scratch: str
     warnings: tuple[str, ...]
-    fitted_run: tuple[str, tuple[str, ...]] | None  # for drift: its folder, and the splits that it was fitted on
+    drift_plan: DriftPlan | None
     code: dict[str, str]  # as in Manifest
     histories: tuple[tuple[History, HistoryEntry | None], ...]  # each with the fit's entry, in transform mode
 
@@ -80,14 +83,12 @@ class Finisher:
     def of(cls, plan: Plan, limits: RowLimits, scratch: str) -> Finisher:
         job_spec = plan.job_spec
         assert job_spec is not None
-        saved_fit, fitted_run = job_spec.saved_fit, None
-        if saved_fit and saved_fit.manifest and saved_fit.has_statistics and plan.settings.output.statistics:
-            fitted_run = saved_fit.folder, tuple(saved_fit.manifest.analyzed_splits)
+        saved_fit, drift = job_spec.saved_fit, job_spec.drift
         source, warnings = job_spec.source, tuple(plan.warnings)
-        pins: tuple[Pinned, ...] = (*job_spec.derived.files, *(saved_fit.pins if saved_fit and fitted_run else ()))
+        pins: tuple[Pinned, ...] = (*job_spec.derived.files, *(saved_fit.pins if saved_fit and drift else ()))
         return cls(
             plan.settings, plan.run_date, Staged(source.files, scratch), source.read_spec, job_spec.derived,
-            job_spec.selection, job_spec.shards, job_spec.checks, limits, pins, scratch, warnings, fitted_run,
+            job_spec.selection, job_spec.shards, job_spec.checks, limits, pins, scratch, warnings, drift,
             job_spec.code_digests, tuple((one.history, one.fitted) for one in job_spec.histories),
         )  # fmt: skip
 
@@ -124,11 +125,10 @@ class Finisher:
 
         statistics = fitted = drift = None
         if self.settings.output.statistics:
-            statistics = Statistics(account.sketches.protos(), written.sketches.protos() if written else {})
+            statistics = Statistics(account.sketches.protos(), self._written_statistics(written) if written else {})
             write_statistics(folder, statistics)
-            if written and self.fitted_run and (fitted := read_statistics(self.fitted_run[0])):
-                fitted = fitted.of_splits(self.fitted_run[1])
-                drift = self._drift(fit, written, fitted, statistics)
+            if written and self.drift_plan and (fitted := self.drift_plan.fitted_statistics()):
+                drift = self._drift(fit, written, fitted, statistics, self.drift_plan.stand_ins)
         warnings = [*self.warnings, *sorted(account.warnings), *fit.warnings, *self._warnings(fit, account, written)]
         counted = [(*pair, tally) for pair, tally in zip(self.histories, tallies, strict=True)]
         warnings += [
@@ -157,21 +157,41 @@ class Finisher:
         alarms = [_Alarm("check", text, one.action) for text, one in self.checks.messages(account.checked, results)]
         drift, given = manifest.drift or {}, self.settings.drift
         calendar_only = read_by_calendar_only(fit.features, self.derived) if drift else ()
-        limits = own_limits(given, drift, drifting_inputs(manifest, self.derived), calendar_only)
+        windows = window_features(self.drift_plan.manifest) if self.drift_plan else ()
+        inputs = {*drifting_inputs(manifest, fit.features, self.derived), *windows}
+        limits = own_limits(given, drift, inputs, calendar_only)
         if drifted := drift_message(drift, usual_limit(given.max), limits):
             alarms.append(_Alarm("drift", drifted, given.action))
-        warnings = [*manifest.warnings, *(alarm.message for alarm in alarms)]
+        warnings = [*manifest.warnings, *self._unmeasured(drift, limits), *(alarm.message for alarm in alarms)]
         return manifest.model_copy(update={"checks": results, "drift_limits": limits, "warnings": warnings}), alarms
+
+    def _unmeasured(self, drift: Mapping[str, ColumnDrift], limits: Mapping[str, float | None]) -> Iterator[str]:
+        """Warns of the columns that have a limit, and of whose distribution the export could keep nothing."""
+        withheld = self.drift_plan.withheld if self.drift_plan else ()
+        limited = [name for name in withheld if name in drift and limits.get(name, 1) is not None]
+        if names := [name for name in limited if drift[name].distribution is None and not drift[name].missing]:
+            yield (
+                f"A change in the distribution of {listed(names)} would go unnoticed. The export holds none of the "
+                "values, and no statistics of a feature that could stand in for them."
+            )
+
+    def _written_statistics(self, written: Written) -> dict[str, Any]:
+        """A fit also records the ids of its hot vectors, for the drift of later runs."""
+        datasets = written.sketches.protos()
+        if not self.settings.applies_a_fit:
+            for split, ids in written.watched.protos().items():
+                datasets[split].features.extend(ids.features)
+        return datasets
 
     def _features(self, fit: GraphInfo, written: Written | None) -> dict[str, Feature]:
         columns = {column.name: column for column in self.read_spec.columns} | self.derived.columns
-        kept = {
-            name: _kept(columns[name], written is not None and not written.findings.gaps[name], self.shards)
-            for name in self.settings.keep
-        }
-        features = fit.written | kept
-        if weight := self.selection.weighting.name:
-            features[weight] = Feature(dtype="float32", shape=[], tensor="dense", role="weight", safe_name="")
+        gaps = written.findings.gaps if written else Counter[str]()
+        features = {name: with_gaps(feature) if gaps[name] else feature for name, feature in fit.written.items()}
+        for name in self.settings.keep:
+            features[name] = _kept(columns[name], written is not None and not gaps[name], self.shards)
+        if weight_name := self.selection.weighting.name:
+            weight = Feature(dtype="float32", shape=[], tensor="dense", role="weight", safe_name="")
+            features[weight_name] = with_gaps(weight) if gaps[weight_name] else weight
         safe = safe_names(features)
         return {name: feature.model_copy(update={"safe_name": safe[name]}) for name, feature in features.items()}
 
@@ -190,7 +210,7 @@ class Finisher:
         return with_decimal_text(schema, self._served.doubles)
 
     def _drift(
-        self, fit: GraphInfo, written: Written, fitted: Statistics, current: Statistics
+        self, fit: GraphInfo, written: Written, fitted: Statistics, current: Statistics, stand_ins: StandIns
     ) -> dict[str, ColumnDrift]:
         unseen: dict[str, float] = {}
         for name, count in written.findings.looked_up.items():
@@ -199,7 +219,11 @@ class Finisher:
                 column = fit.features[name].sources[0]
                 unseen[column] = max(unseen.get(column, 0), written.findings.unseen[name] / count - at_fit)
         columns = {*self.read_spec.names, *self.settings.drift.columns}
-        return measure_drift(list(fitted.before.values()), list(current.before.values()), columns, unseen)
+        drift = measure_drift(list(fitted.before.values()), list(current.before.values()), columns, unseen)
+        watched = unbiased(written.watched.protos(), self.settings.model_dump(include={"sample"})["sample"])
+        drift = with_feature_drift(drift, stand_ins, fit.features, fitted.after, watched)
+        labels = self.selection.optional_labels.columns
+        return drift | {name: without_missing(drift[name]) for name in labels if name in drift}
 
     def _failures(self, found: Findings) -> Iterator[str]:
         for mark, rows in sorted(found.marks.items()):
@@ -234,6 +258,8 @@ class Finisher:
                     f"The label {name!r} has a value that the fit never saw in {count:,} rows. "
                     "Its id there is that of an unseen token, by default -1."
                 )
+        for name, count in (+written.findings.new_classes).items() if written else ():
+            yield f"The label {name!r} has a class that the fit never saw in {count:,} rows, and is written as missing."
         for name, count in (+written.findings.not_finite).items() if written else ():
             yield f"The code gives NaN or an infinity for {count:,} values of {name!r}, and they are written so."
         for mark, rows in sorted(written.findings.marks.items()) if written else ():

@@ -38,6 +38,7 @@ from tftflow.input.weights import balanced
 from tftflow.plan.histories import HistoryPlan
 from tftflow.plan.job_spec import JobSpec, Plan
 from tftflow.plan.saved_fit import SavedFit
+from tftflow.report.statistics.feature_drift import watched
 from tftflow.system import storage
 from tftflow.system.fingerprint import fingerprint
 from tftflow.transform.existing import adopt_saved
@@ -104,9 +105,11 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
             job_spec.shards,
             dealing,
             settings.keep,
-            account is None,
-            bool(job_spec.saved_fit),
-            Model.of(job_spec.saved_fit),
+            accounts=account is None,
+            is_earlier_fit=bool(job_spec.saved_fit),
+            model=Model.of(job_spec.saved_fit),
+            scores=settings.mode == "predict",
+            stand_ins=tuple(watched(job_spec.drift.stand_ins)) if job_spec.drift else (),
         )
         read = blocks if account is None else blocks | "Blocks to transform" >> Spread()
         merged, own_account = read | "Transform" >> ApplyAndWrite(apply, fit)

@@ -52,6 +52,7 @@ class TransformFn:
     def _take(self, function: Any) -> None:
         self.function = getattr(function, "concrete_functions", [function])[0]
         self._dummies: tuple[frozenset[str], int, dict[str, list[tf.Tensor]]] = frozenset(), 0, {}
+        self._single_outputs: dict[str, TransformFn] = {}
         self.input_specs: dict[str, tf.TypeSpec] = dict(self.function.structured_input_signature[0][0])
 
     @functools.cached_property
@@ -84,16 +85,37 @@ class TransformFn:
 
     def part(self, outputs: Collection[str]) -> tuple[Callable[[Mapping[str, Any]], dict[str, Any]], list[Any]]:
         """A function of these outputs alone, to be traced; and the tables, variables and assets that it needs."""
+        part = self.subgraph(outputs)
+        return self._caller(part, outputs), part.state_in(self.module)
+
+    def subgraph(self, outputs: Collection[str]) -> Subgraph:
+        results = _components(self.output_specs, self.function.graph.outputs)
+        return Subgraph(self.function, [tensor for name in outputs for tensor in results[name]])
+
+    def traced(self, part: Subgraph, outputs: Collection[str], inputs: Collection[str] | None = None) -> Any:
+        """The `subgraph` of these outputs as a concrete function. By default it takes the inputs that they need."""
+        if inputs is None:
+            inputs = frozenset().union(*(self.sources[name] for name in outputs))
+        apply = self._caller(part, outputs)
+        specs = {name: spec for name, spec in self.input_specs.items() if name in inputs}
+        return tf.function(lambda inputs: apply(inputs), autograph=False).get_concrete_function(specs)
+
+    def only(self, output: str) -> TransformFn:
+        """A graph that computes this output and nothing else."""
+        if output not in self._single_outputs:
+            self._single_outputs[output] = TransformFn.of(self.traced(self.subgraph([output]), [output]))
+        return self._single_outputs[output]
+
+    def _caller(self, part: Subgraph, outputs: Collection[str]) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
         graph = self.function.graph
         inputs, results = _components(self.input_specs, graph.inputs), _components(self.output_specs, graph.outputs)
-        part = Subgraph(self.function, [tensor for name in outputs for tensor in results[name]])
 
         def apply(tensors: Mapping[str, Any]) -> dict[str, Any]:
             flat = {name: tf.nest.flatten(one, expand_composites=True) for name, one in self._given(tensors).items()}
             found = iter(part({a.name: b for name in flat for a, b in zip(inputs[name], flat[name], strict=True)}))
             return {name: _packed(self.output_specs[name], [next(found) for _ in results[name]]) for name in outputs}
 
-        return apply, part.state_in(self.module)
+        return apply
 
     def _dummies_for(self, absent: frozenset[str], rows: int) -> dict[str, list[tf.Tensor]]:
         """Most batches are as long as the one before, and most absent inputs alike."""

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow.columns import buffers, limits, shaping
-from tftflow.columns.casting import as_text
+from tftflow.columns.casting import Target, as_text
 from tftflow.columns.dictionaries import with_coded_text
 from tftflow.columns.inference import doubts
 from tftflow.columns.inference.profiles import has_values
@@ -149,6 +149,8 @@ class _RowRouter:
         self._closed_up = [] if read_spec.exact else self._used
         dense = "it is missing, and the column is dense (see --infer_feature_shape and --schema)"
         self._dense = {column.name: dense for column in self._used if column.tensor == "dense"}
+        for name in selection.optional_labels.columns:
+            self._dense.pop(name, None)
         self._lacks_label = functools.partial(lacks_label, read_spec=read_spec)
         self._labels = dict.fromkeys(selection.required, "the label is missing")
 
@@ -163,6 +165,7 @@ class _RowRouter:
         self._check_sampled(parsed, batch, file)
         batch = self._rules.with_defaults(batch)
         batch, numbers = self._annexed(self._derive(batch) if self._derive else batch, parsed.order)
+        batch = self._with_label_flags(batch, targets)
         judged = shaping.nan_as_missing(batch, targets)
         passes = self._selection.passes(judged)
         faults += self._rules.faults(batch) + self._selection.rounding_faults(batch)
@@ -205,6 +208,11 @@ class _RowRouter:
             gaps=+Counter(shaping.inner_gaps(parsed.groups, batch, self._closed_up)),
             origins=origins,
         )
+
+    def _with_label_flags(self, batch: pa.RecordBatch, targets: Sequence[Target]) -> pa.RecordBatch:
+        optional = self._selection.optional_labels
+        cells = shaping.nan_as_missing(batch, targets) if optional.labels else batch
+        return optional.flagged(batch, lambda name: self._lacks_label(cells[name]))
 
     def _annexed(self, batch: pa.RecordBatch, order: np.ndarray | None) -> tuple[pa.RecordBatch, np.ndarray]:
         """With the annex's columns; and each row's ROW."""

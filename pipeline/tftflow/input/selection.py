@@ -25,6 +25,7 @@ from tftflow.config.settings import DEFAULT_SPLIT, Settings, SplitSettings
 from tftflow.errors import ConfigKey, TftflowError, listed, raise_all, suggest
 from tftflow.input.annex import LATE_SPLIT, REPEATS
 from tftflow.input.keys import plain_key
+from tftflow.input.optional_labels import OptionalLabels
 from tftflow.input.randomness import Chance, common_folder, condition_column
 from tftflow.input.row_hash import hash_rows
 from tftflow.input.source import Source
@@ -48,6 +49,7 @@ class Selection:
     analyze: tuple[str, ...] = (DEFAULT_SPLIT,)
     consumed: tuple[str, ...] = ()  # a column that only names the split
     required: tuple[str, ...] = ()  # a row that passes the filter without one of these is bad
+    optional_labels: OptionalLabels = field(default_factory=OptionalLabels)  # in their place, for rows to score
     conditions: tuple[str, ...] = ()  # the hidden columns that must be true
     hashed: tuple[str, ...] = ()  # for ratios: the columns to hash
     column: str | None = None  # for names and times: the column to look at
@@ -70,7 +72,7 @@ class Selection:
             self.weighting.label,
             *((*self.last.key, self.last.time) if self.last else ()),
         ]
-        return {*self.required, *self.hashed, *self.rounded, *filter(None, single)}
+        return {*self.required, *self.optional_labels.columns, *self.hashed, *self.rounded, *filter(None, single)}
 
     @property
     def annex_types(self) -> dict[str, pa.DataType]:

@@ -65,6 +65,7 @@ class Uses:
     needs: Needs = field(default_factory=Needs)
     varying_folders: bool = False  # whether to take all those folders too whose values differ
     awaited: Container[str] = ()  # as in ReadSpec
+    may_be_empty: Collection[str] = ()  # optional columns that count as present even if the sample has no value
     runs_queries: bool = True  # or else a query's sample is one row of NULLs
 
 
@@ -87,7 +88,16 @@ def inspect_input(
     _check_date_formats(settings.csv.timestamp_formats or ())
     schema = read_schema(settings.schema_file) if settings.schema_file and not inherited else None
     demands = ColumnDemands(
-        settings, user_code, schema, inherited, optional, unused, unread_by_code, uses.needs, uses.awaited
+        settings,
+        user_code,
+        schema,
+        inherited,
+        optional,
+        unused,
+        unread_by_code,
+        uses.needs,
+        uses.awaited,
+        uses.may_be_empty,
     )
     tables = find_tables(settings, uses.runs_queries) if settings.is_bigquery else []
     if tables:

@@ -14,6 +14,7 @@ from tftflow.columns.dictionaries import Distinct, decoded, is_coded
 from tftflow.columns.parsed import Fault
 from tftflow.columns.shaping import first_values
 from tftflow.errors import TftflowError
+from tftflow.input.optional_labels import LACKS_WEIGHT
 from tftflow.input.randomness import WEIGHT
 
 MAX_CLASSES = 100_000
@@ -29,7 +30,8 @@ class Weighting:
         if self.column is None:
             return []
         values = first_values(batch[self.column]).to_numpy(zero_copy_only=False)
-        unfit = np.flatnonzero(~((values >= 0) & (values <= float(np.finfo(np.float32).max))))
+        is_weight = (values >= 0) & (values <= float(np.finfo(np.float32).max))
+        unfit = np.flatnonzero(~is_weight & ~_is_excused(batch))
         return [Fault(row, self.column, "a weight must be a number of 0 or more") for row in unfit.tolist()]
 
     def classes(self, batch: pa.RecordBatch) -> Counter[str]:
@@ -48,7 +50,7 @@ class Weighting:
         if self.label is not None:
             distinct, names = self._distinct(batch[self.label])
             weights = weights * np.array([by_class.get(name, 1.0) for name in names])[distinct.codes]
-        return pa.array(weights.astype(np.float32))
+        return pa.array(weights.astype(np.float32), mask=_is_excused(batch))
 
     def _distinct(self, labels: pa.Array) -> tuple[Distinct, list[str]]:
         distinct = Distinct.of(labels if is_coded(labels) else first_values(labels))
@@ -56,6 +58,11 @@ class Weighting:
         return distinct, [
             v.decode(errors="backslashreplace").strip() if isinstance(v, bytes) else str(v) for v in values
         ]
+
+
+def _is_excused(batch: pa.RecordBatch) -> np.ndarray:
+    """The rows to score that have no label yet, and for that reason no weight."""
+    return buffers.flags(batch[LACKS_WEIGHT]) if LACKS_WEIGHT in batch.schema.names else np.zeros(len(batch), bool)
 
 
 def balanced(rows: Mapping[str, int]) -> dict[str, float]:

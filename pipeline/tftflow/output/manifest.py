@@ -84,6 +84,7 @@ class HistoryEntry(Record):
     ties: Literal["exclude", "include"]
     own: bool  # whether its events are rows of the input's kind
     windows: list[tuple[str, dict[str, Any]]]  # a column, and a window's parameters
+    tie_breakers: list[str] = []  # in an export: the columns by which the fit's windows ordered events of one time
     reading: dict[str, Any]
     computed: dict[str, str]
     events: int
@@ -117,6 +118,7 @@ class CacheUse(Record):
 
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
+    is_reduced: bool = False  # as an export's is, to what scoring needs; its statistics then are too
     run_id: str
     created: str  # ISO 8601, UTC
     run_date: str = ""  # what {date} meant
@@ -146,6 +148,11 @@ class Manifest(Record):
     warnings: list[str] = []
     versions: dict[str, str] = {}
     files: list[str] = []  # every file that the run published; an overwrite deletes these and no others
+
+    @property
+    def is_of_module(self) -> bool:
+        """Whether user code made its features. Releases before 0.3.0 recorded no digest of that code."""
+        return "" in self.code or not any(feature.reads or feature.steps for feature in self.features.values())
 
     def to_json(self) -> bytes:
         return json.dumps(self.model_dump(mode="json"), indent=1, allow_nan=False).encode()

@@ -24,6 +24,7 @@ def history_entry(history: History, tally: Tally, fitted: HistoryEntry | None) -
         ties="include" if history.includes_ties else "exclude",
         own=history.is_own,
         windows=[(view.column, dict(view.window)) for view in history.views],
+        tie_breakers=list(history.tie_breakers),
         reading=history.read_spec.to_json(),
         computed=history.derived.sql,
         events=tally.events,
@@ -38,11 +39,21 @@ def fitted_histories(folder: str, manifest: Manifest) -> dict[str, History]:
         [(row_time, time)], read_spec = entry.time.items(), stored_read_spec(entry.reading)
         views = tuple(View(column, Window(**parameters)) for column, parameters in entry.windows)
         names = [time, *entry.by.values(), *filter(None, [entry.known_at]), *entry.computed, *dict(views)]
+        names += entry.tie_breakers
         names += manifest.config.get("dedup", ()) if entry.own else ()
         derived = derived_for(names, entry.computed, fitted_lookups(folder, manifest), read_spec)
-        includes_ties = entry.ties == "include"
         return History(
-            name, entry.by, row_time, time, entry.known_at, includes_ties, entry.own, read_spec, derived, views
+            name=name,
+            by=entry.by,
+            row_time=row_time,
+            time=time,
+            known_at=entry.known_at,
+            includes_ties=entry.ties == "include",
+            is_own=entry.own,
+            read_spec=read_spec,
+            derived=derived,
+            views=views,
+            tie_breakers=tuple(entry.tie_breakers),
         )
 
     return {name: history(name, entry) for name, entry in manifest.history.items()}

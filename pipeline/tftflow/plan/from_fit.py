@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -61,8 +61,10 @@ def inspect_like_fit(settings: Settings, lookups: Mapping[str, Lookup], saved_fi
         given = settings.input.model_copy(update={"schema_file": settings.input.schema_file or saved_fit.schema_file()})
         return inspect_input(given, user_code=True, optional=settings.label_columns, uses=uses)
     needed = {*manifest.input_names, *named_columns(settings, lookups)}
-    served = {name for feature in manifest.features.values() if feature.role == "feature" for name in feature.sources}
+    served = saved_fit.feature_sources
     labels = {*settings.label_columns, *(set(closure(settings.label_columns, reads_of(settings, lookups))) - served)}
+    # Rows to score may get their labels later, so whether a label is written must not depend on the sampled rows.
+    may_be_empty = frozenset(labels if settings.mode == "predict" else ())
     labels |= set(closure(filter(None, [settings.weight]), reads_of(settings, lookups))) - served
     for history in (one for one in manifest.history.values() if one.own):
         # Rows that are to be scored may lack what became known only later.
@@ -70,7 +72,7 @@ def inspect_like_fit(settings: Settings, lookups: Mapping[str, Lookup], saved_fi
         labels |= {history.known_at or ""} - served
         needed |= set(history.columns)
     optional = [name for name in fitted.names if name not in needed or name in labels]
-    uses = replace(uses, named=needed)
+    uses = replace(uses, named=needed, may_be_empty=may_be_empty)
     return inspect_input(
         settings.input, user_code=False, inherited=fitted, optional=optional, unused=AllBut(needed), uses=uses
     )
@@ -83,6 +85,13 @@ def without_absent(
     fitted, reads = saved_fit.read_spec, reads_of(settings, lookups)
     had = fitted.columns if fitted else schema_columns(raw_schema(source.read_spec))
     lacking = {column.name for column in had} - set(source.read_spec.names)
+    lost = _lost_earlier(saved_fit, reads)
+    if ignored := [name for name in source.read_spec.ignored if name in lost]:
+        warnings.append(
+            f"{listed(ignored)} is not read, and so no label is made from it, since {saved_fit.folder} comes from a "
+            "run on input without it. Start from the run that fitted."
+        )
+    lacking |= lost
     absent = lacking | {name for name in reads if lacking.intersection(closure([name], reads))}
 
     def is_skipped(rule: FilterRule | str) -> bool:
@@ -110,6 +119,18 @@ def without_absent(
     }
     joined = {name: lookup for name, lookup in lookups.items() if matched_column(name) not in absent}
     return settings.model_copy(update=changes), joined, absent
+
+
+def _lost_earlier(saved_fit: SavedFit, reads: Mapping[str, Collection[str]]) -> set[str]:
+    """For an output of transform mode: the columns that its labels and checks read, but that its input lacked."""
+    manifest, read_spec = saved_fit.manifest, saved_fit.read_spec
+    if manifest is None or read_spec is None or manifest.mode != "transform":
+        return set()
+    checks = [CheckSettings.model_validate(check) for check in manifest.config.get("checks", ())]
+    named = [*saved_fit.labels, *(name for check in checks for name in check.unique or ())]
+    named += [condition_column(check.expect) for check in checks if check.expect]
+    reads = {**reads_of(Settings(checks=tuple(checks)), {}), **reads}
+    return {name for name in closure(named, reads) if name not in reads and name not in read_spec.names}
 
 
 def kept_over_outputs(settings: Settings, saved_fit: SavedFit) -> Iterator[TftflowError]:

@@ -15,6 +15,7 @@ from tftflow.input.selection import Selection
 from tftflow.input.source import Source
 from tftflow.output.kept_ids import KeptIds
 from tftflow.output.staging import Staging
+from tftflow.plan.drift import DriftPlan
 from tftflow.plan.histories import HistoryPlan
 from tftflow.plan.saved_fit import SavedFit
 from tftflow.report.statistics.checks import Checks
@@ -41,6 +42,7 @@ class JobSpec:
     checks: Checks = field(default_factory=Checks)
     kept: KeptIds = field(default_factory=KeptIds)
     histories: tuple[HistoryPlan, ...] = ()
+    drift: DriftPlan | None = None
 
     @property
     def sources(self) -> list[Source]:

@@ -33,12 +33,14 @@ from tftflow.input.weights import Weighting
 from tftflow.output.kept_ids import KeptIds
 from tftflow.output.saved_lookups import fitted_lookups
 from tftflow.output.staging import check_output
+from tftflow.plan.drift import plan_drift
 from tftflow.plan.from_fit import inheriting, kept_over_outputs, without_absent
 from tftflow.plan.histories import HistoryPlan, check_histories, plan_history, replan_histories
 from tftflow.plan.inspection import inspect_source
 from tftflow.plan.job_spec import JobSpec, Plan
 from tftflow.plan.kept_numbers import plan_kept_numbers
 from tftflow.plan.mistakes import Mistakes
+from tftflow.plan.optional_labels import plan_optional_labels
 from tftflow.plan.refusals import (
     check_beam_args,
     check_beam_labels,
@@ -50,6 +52,7 @@ from tftflow.plan.refusals import (
 from tftflow.plan.saved_fit import SavedFit, find_export, find_kept_ids, find_saved_fit
 from tftflow.plan.weights import plan_weighting
 from tftflow.report.statistics.checks import Checks
+from tftflow.report.statistics.feature_drift import window_features
 from tftflow.system import storage
 from tftflow.user_code.code import UserCode
 
@@ -177,7 +180,7 @@ class _Planner:
     def job_spec(self, opened: _Opened, recipe: Recipe | None) -> JobSpec:
         settings, source, fit, mistakes = opened.settings, opened.source, opened.saved_fit, self.mistakes
         checks = mistakes.attempt(lambda: Checks.plan(settings.checks, opened.derived, opened.absent)) or Checks()
-        columns = {*opened.derived.kinds, *opened.absent, *source.read_spec.ignored}
+        columns = {*opened.derived.kinds, *opened.absent, *source.read_spec.ignored, *_window_names(recipe, fit)}
         tables = [*opened.derived.files, *(file for one in opened.histories if one.files for file in one.files.files)]
         mistakes += check_drift(self.request.settings.drift, columns, fit)
         mistakes += [*check_overlap(settings, source, fit, tables), *check_beam_labels(self.request, source)]
@@ -200,7 +203,19 @@ class _Planner:
         pins = tuple(map(storage.stat, {path for _, path in recipe.files})) if recipe else ()
         kept = self._kept_ids(settings, recipe or opened.trace)
         return JobSpec(
-            source, selection, shards, derived, recipe, opened.code, fit, pins, opened.trace, checks, kept, histories
+            source=source,
+            selection=selection,
+            shards=shards,
+            derived=derived,
+            recipe=recipe,
+            code=opened.code,
+            saved_fit=fit,
+            pins=pins,
+            trace=opened.trace,
+            checks=checks,
+            kept=kept,
+            histories=histories,
+            drift=plan_drift(settings, fit),
         )
 
     def _selection(
@@ -217,6 +232,9 @@ class _Planner:
         required = labels_without_fill(settings.label_columns, list(_steps_by_source(recipe, fit)))
         has_folds = any(step.has_folds for chain in chains for step in chain.steps)
         selection = plan_selection(settings, source, required, derived.visible.values(), has_folds)
+        if fit and settings.mode == "predict":
+            optional = plan_optional_labels(selection.required, settings, derived, fit, weighting or Weighting())
+            selection = replace(selection, required=(), optional_labels=optional)
         for_others = [name for one in histories if one.matcher.rows_are_events for name in one.matcher.row_columns]
         return replace(
             selection,
@@ -233,6 +251,16 @@ class _Planner:
         vocabularies = list(fitting.vocabularies.values()) if fitting else []
         owners = {slot.feature for slot in fitting.vocabularies} if isinstance(fitting, Recipe) else ()
         return find_kept_ids(settings.keep_ids_from, vocabularies, owners, self.warnings)
+
+
+def _window_names(recipe: Recipe | None, fit: SavedFit | None) -> list[str]:
+    """The features of histories, whose drift is measured under their own names. An export may have dropped some."""
+    if recipe:
+        chains = [chain for chain in recipe.chains.values() if any(name in recipe.windows for name in chain.inputs)]
+        return [name for chain in chains for name in chain.outputs]
+    if not (fit and fit.manifest):
+        return []
+    return [*window_features(fit.manifest), *fit.manifest.config["drift"].get("columns", ())]
 
 
 def _with_usable_cache(settings: Settings, source: Source, warnings: list[str]) -> Settings:

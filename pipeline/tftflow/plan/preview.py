@@ -65,6 +65,7 @@ def sampled_rows(job_spec: JobSpec) -> tuple[pa.RecordBatch, pa.RecordBatch]:
         half = MAX_FITTED_ROWS // 2
         batch = batch.take(np.concatenate([np.arange(half), np.linspace(half, len(batch) - 1, half).astype(int)]))
     batch = batch if selection.annex_types else derived.added(derived.columns, Tables(), batch)
+    batch = selection.optional_labels.flagged(batch, lambda name: batch[name].is_null())
     none = f"None of the {len(batch):,} sampled rows"
     if not (passes := selection.passes(batch)).any():
         raise TftflowError(f"{none} passes `filter`. Check it.", ("filter",))
@@ -105,4 +106,8 @@ def _try(job_spec: JobSpec, fitted: pa.RecordBatch, shown: pa.RecordBatch) -> Tr
     if job_spec.trace:
         return try_code(job_spec.trace, job_spec.kept, fitted, shown)
     assert job_spec.saved_fit is not None
+    # A label that some rows lack is left out, as it is where all do.
+    labels = [name for name in job_spec.selection.optional_labels.labels if shown[name].null_count]
+    lacking = set(job_spec.derived.raw_behind(labels)) - job_spec.saved_fit.feature_sources
+    shown = shown.drop_columns(list(lacking))
     return try_saved(job_spec.saved_fit.folder, job_spec.source.read_spec, shown)

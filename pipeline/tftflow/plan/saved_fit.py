@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
@@ -41,6 +42,12 @@ class SavedFit:
     @property
     def keep(self) -> tuple[str, ...]:
         return tuple(self.manifest.config["keep"]) if self.manifest else ()
+
+    @functools.cached_property
+    def feature_sources(self) -> set[str]:
+        """The raw columns that features are computed from, as opposed to labels."""
+        features = self.manifest.features.values() if self.manifest else ()
+        return {name for feature in features if feature.role == "feature" for name in feature.sources}
 
     @property
     def has_statistics(self) -> bool:
@@ -103,10 +110,10 @@ def find_export(settings: Settings, runs_here: bool, warnings: list[str]) -> Sav
             "its model reads. Give the fit's config too, or a config with this job's own `checks`.",
             ("model",),
         )
-    if exported.left_out and not settings.lookups:
+    if left_out := [name for name in exported.left_out if name not in settings.keep]:
         warnings.append(
-            f"The export goes without {listed(exported.left_out)}, as it holds only the tables that its model reads. "
-            "For kept columns, give the fit's config too."
+            f"The export goes without {listed(left_out)}, as it holds only the tables that its model reads. "
+            "To have such a column written, give a config that has its lookup and lists it under `keep`."
         )
     pins = (*fit.pins, *_pins(folder, layout.SUCCESS, GRAPHS[exported.format]))
     return replace(fit, pins=pins, export=(folder, exported) if exported.outputs else None)

@@ -94,7 +94,8 @@ class _Cards:
         self._manifest = manifest
         self._before = _columns(statistics.before if statistics else {}, manifest.analyzed_splits)
         self._after = _columns(statistics.after if statistics else {}, manifest.analyzed_splits)
-        self._fitted = _columns(fitted.before if fitted else {}, ())
+        at_fit = _columns(fitted.before if fitted else {}, ())
+        self._fitted = {name: splits for name, splits in at_fit.items() if not splits[0].is_reduced}
         scores = {name: drift.score for name, drift in (manifest.drift or {}).items()}
         limits = limits_in(manifest).items()
         self._drifted = {name: scores[name] for name, limit in limits if limit is not None and scores[name] > limit}
@@ -127,7 +128,7 @@ class _Cards:
             sources="" if sources == [name] else named,
             steps=step_texts(self._manifest, name),
             panels=panels,
-            drift=self._drift(sources),
+            drift=self._drift([name, *sources]),
             has_missing=self._has_missing(sources),
         )
 

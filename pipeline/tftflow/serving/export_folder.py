@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from tftflow.errors import TftflowError, listed
 from tftflow.output import layout, ownership
-from tftflow.output.exports import DESCRIPTION, FIT, GRAPHS, Exported
+from tftflow.output.exports import DESCRIPTION, GRAPHS, Exported
 from tftflow.output.locking import publishing_lock
 from tftflow.serving.export_fit import write_fit
 from tftflow.serving.transformer import Transformer
@@ -125,6 +125,5 @@ def _sync(folder: str, names: Collection[str]) -> None:
 
 def describe(transformer: Transformer, exported: Exported, folder: str) -> None:
     """Adds what a job needs."""
-    left_out, lost_checks = write_fit(transformer, exported.features or transformer.served, os.path.join(folder, FIT))
-    content = exported.model_copy(update={"left_out": left_out, "lost_checks": lost_checks}).model_dump_json(indent=1)
+    content = write_fit(transformer, exported, folder).model_dump_json(indent=1)
     storage.write_bytes(storage.join(folder, DESCRIPTION), content.encode())

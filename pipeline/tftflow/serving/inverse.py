@@ -152,6 +152,7 @@ def as_integers(tokens: np.ndarray) -> np.ndarray:
 
 def invert_vocabulary(folder: str, name: str, file: str, values: ArrayLike, with_counts: bool = False) -> np.ndarray:
     ids = as_numbers(name, values)
+    ids = np.where(np.isnan(ids), -1, ids)  # A scored row may have no label, and then has no token either.
     if not np.all(np.isfinite(ids) & (ids == np.round(ids))):
         raise TftflowError(f"The values of {name!r} must be whole ids. For a model's scores, take the argmax first.")
     lines = saved_lines(storage.join(folder, ASSETS, file))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,9 @@ from tftflow.graph.marks import Mark
 from tftflow.graph.values import MAX_BATCH_VALUES
 from tftflow.input.randomness import FOLD, visible
 from tftflow.input.weights import Weighting
-from tftflow.output.feature_columns import has_indices
+from tftflow.output.feature_columns import all_stored_columns, has_indices
 from tftflow.transform.counters import count_marks
+from tftflow.transform.known_labels import KnownLabels
 from tftflow.transform.per_token import per_token_inputs
 from tftflow.transform.schemas import GraphInfo
 
@@ -33,7 +34,8 @@ from tftflow.transform.schemas import GraphInfo
 class Findings:
     """What transforming showed, for the manifest and the warnings."""
 
-    gaps: Counter[str] = field(default_factory=Counter)  # missing cells by kept column
+    gaps: Counter[str] = field(default_factory=Counter)  # missing cells by kept column, label or weight
+    new_classes: Counter[str] = field(default_factory=Counter)  # scored rows whose label is missing as it has no id
     looked_up: Counter[str] = field(default_factory=Counter)  # present tokens by feature
     unseen: Counter[str] = field(default_factory=Counter)
     marks: Counter[Mark] = field(default_factory=Counter)  # rows
@@ -55,8 +57,17 @@ class Applier:
         weighting: Weighting | None = None,
         checks_labels: bool = False,
         model: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None,
+        optional_labels: Collection[str] | None = None,
     ) -> None:
+        """``optional_labels`` is given for rows to score, and names the label columns that a row may lack."""
         self._transform_fn = transform_fn = getattr(transform_fn, "from_windows", transform_fn)
+        self._written = [column.name for column in all_stored_columns(fit.written)]
+        self._vocabulary_sizes = _vocabulary_sizes(fit)
+        self._labels = None
+        if optional_labels is not None:
+            self._labels = KnownLabels(transform_fn, fit.features, read_spec, optional_labels)
+            features = {name: feature for name, feature in fit.features.items() if feature.role != "label"}
+            fit = replace(fit, features=features)
         self._fit, self._model = fit, model
         self._read_spec = read_spec
         self._keep = keep
@@ -66,15 +77,17 @@ class Applier:
         width = sum(math.prod(size or 1 for size in feature.shape) for feature in fit.features.values())
         self._rows = max(1, MAX_BATCH_VALUES // max(width, 1))
         self._specs = transform_fn.input_specs
-        if fit.has_steps or not fit.features:
+        if not fit.has_steps and fit.features:
+            self._rows = min(self._rows, transform_fn.batch_rows)
+        if fit.has_steps or not fit.features or self._labels:
             read = {name for each in fit.features.values() for name in each.sources}
             self._specs = {name: spec for name, spec in self._specs.items() if name in read or name.startswith(WINDOW)}
-        else:
-            self._rows = min(self._rows, transform_fn.batch_rows)
-        self._vocabulary_sizes = _vocabulary_sizes(fit)
         self._per_token = {} if model else per_token_inputs(transform_fn, fit)
 
-    def apply(self, batch: pa.RecordBatch, found: Findings) -> Iterator[pa.RecordBatch]:
+    def apply(
+        self, batch: pa.RecordBatch, found: Findings, watch: Callable[[Mapping[str, pa.Array]], None] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """``watch`` is shown the stored columns of all features, whether or not a model's outputs take their place."""
         for raw in slices(batch, self._rows):
             try:
                 tensors, tokens = self._inputs(raw)
@@ -86,7 +99,13 @@ class Applier:
                 raise
             columns = self._stored(outputs, raw.num_rows, tokens)
             self._count_unseen(raw, columns, found)
-            columns = self._predicted(self._model(outputs), outputs, raw.num_rows) if self._model else columns
+            columns |= self._known_labels(raw, found)
+            if watch:
+                watch(columns)
+            if self._model:
+                columns |= self._predicted(self._model(outputs), raw.num_rows)
+            if self._model or self._labels:
+                columns = {name: columns[name] for name in self._written}
             for mark, rows in count_marks(getattr(self._transform_fn, "module", None), self._fit, tensors):
                 found.marks[mark] += rows
             for mark, marked in marked_labels(self._transform_fn, self._read_spec, raw) if self._checks_labels else ():
@@ -100,6 +119,7 @@ class Applier:
                 columns |= ragged_columns(name, values, splits) if len(splits) > 1 else {name: decoded(raw[name])}
             if self._weighting.name:
                 columns[self._weighting.name] = self._weighting.of(raw, self._fit.class_weights)
+                found.gaps[self._weighting.name] += columns[self._weighting.name].null_count
             columns |= {ORDER_COLUMN: raw[ORDER_COLUMN]} if ORDER_COLUMN in raw.schema.names else {}
             yield pa.RecordBatch.from_pydict(columns)
 
@@ -125,11 +145,25 @@ class Applier:
             columns |= {key: array.take(distinct.codes) for key, array in own.items()} if distinct else own
         return columns
 
-    def _predicted(self, predictions: Mapping[str, Any], outputs: Mapping[str, Any], rows: int) -> dict[str, pa.Array]:
-        tensors = {**outputs, **{name: predictions[output] for name, (output, _) in self._fit.predictions.items()}}
-        written = self._fit.written
-        indexed = [name for name, feature in written.items() if has_indices(feature)]
-        batch = to_arrow({name: tensors[name] for name in written}, rows, indexed)
+    def _known_labels(self, raw: pa.RecordBatch, found: Findings) -> dict[str, pa.Array]:
+        columns: dict[str, pa.Array] = {}
+        if self._labels is None:
+            return columns
+        for name in self._labels.features:
+            label = self._labels.compute(name, raw)
+            columns |= label.columns
+            found.gaps[name] += label.gaps
+            found.new_classes[name] += label.new_classes
+            if name in self._vocabulary_sizes:
+                ids = unnest(label.columns[name].drop_null())[1].to_numpy()
+                found.looked_up[name] += len(ids)
+                found.unseen[name] += int(np.count_nonzero((ids < 0) | (ids >= self._vocabulary_sizes[name])))
+        return columns
+
+    def _predicted(self, outputs: Mapping[str, Any], rows: int) -> dict[str, pa.Array]:
+        predictions = self._fit.predictions
+        indexed = [name for name, (_, feature) in predictions.items() if has_indices(feature)]
+        batch = to_arrow({name: outputs[output] for name, (output, _) in predictions.items()}, rows, indexed)
         return dict(zip(batch.schema.names, batch.columns, strict=True))
 
     def _out_of_fold(self, tensors: dict[str, Any]) -> Any:
@@ -149,8 +183,8 @@ class Applier:
         return f"The row: {cells:.600}"
 
     def _count_unseen(self, raw: pa.RecordBatch, result: Mapping[str, pa.Array], found: Findings) -> None:
-        for name, size in self._vocabulary_sizes.items():
-            feature = self._fit.features[name]
+        for name in self._vocabulary_sizes.keys() & self._fit.features.keys():
+            feature, size = self._fit.features[name], self._vocabulary_sizes[name]
             ids = unnest(result[name])[1].to_numpy()
             is_filled = any(Step.from_entry(entry).fills for entry in feature.steps)
             has_no_gaps = feature.shape or is_filled or not feature.steps or feature.columns != feature.sources

@@ -105,7 +105,11 @@ def schema_of(features: Mapping[str, Feature], details: schema_pb2.Schema | None
         kept = {one.name for one in all_stored_columns(others)}
         for feature in schema.feature:
             if feature.name in known and feature.name not in kept:
+                has_gaps = not feature.HasField("shape") and known[feature.name].HasField("shape")
                 feature.CopyFrom(known[feature.name])
+                if has_gaps:  # as a label has that some scored rows lack
+                    feature.ClearField("shape")
+                    feature.ClearField("presence")
         if details.HasField("annotation"):
             schema.annotation.CopyFrom(details.annotation)
     return schema

@@ -44,6 +44,7 @@ class ColumnDemands:
     unread_by_code: Callable[[ReadSpec], Collection[str]] | None = None
     needs: Needs = field(default_factory=Needs)
     awaited: Container[str] = ()  # as in ReadSpec
+    may_be_empty: Collection[str] = ()  # optional columns that count as present even if the sample has no value
 
     @functools.cached_property
     def columns(self) -> list[Column]:
@@ -310,7 +311,8 @@ def _present_columns(sample: Sample, demands: ColumnDemands) -> tuple[list[Colum
 
     An optional column without any value counts as absent.
     """
-    seen = set(sample.names) - {name for name in demands.optional if _is_empty(sample, name, demands)}
+    doubtful = set(demands.optional) - set(demands.may_be_empty)
+    seen = set(sample.names) - {name for name in doubtful if _is_empty(sample, name, demands)}
     columns = [column for column in demands.columns if column.name in seen or column.name not in demands.optional]
     absent = [column for column in columns if column.name not in seen]
     defaulted = SchemaRules(ReadSpec(sample.format.name, tuple(columns), schema=demands.schema_bytes)).defaulted

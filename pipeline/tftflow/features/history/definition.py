@@ -45,6 +45,7 @@ class History:
     read_spec: ReadSpec  # of the events
     derived: Derived  # what is computed or looked up for each event
     views: tuple[View, ...] = ()
+    tie_breakers: tuple[str, ...] = ()  # the fit's `tie_columns`, where an export has dropped some of its views
 
     def source(self, column: str) -> str:
         return f"{self.name}.{column}"
@@ -60,7 +61,8 @@ class History:
     @property
     def tie_columns(self) -> list[str]:
         """Those that order the events of one time. They are the same for all windows, so that lists stay in step."""
-        return sorted({view.column for view in self.views if view.window.needs_order} - {self.time})
+        ordered = {view.column for view in self.views if view.window.needs_order}
+        return sorted(ordered.union(self.tie_breakers) - {self.time})
 
     @property
     def within(self) -> int | None:

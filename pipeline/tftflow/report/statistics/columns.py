@@ -27,6 +27,8 @@ SHOWN_VALUES = 20
 DISTINCT = "distinct"
 UNDERCOUNT = "max_undercount"
 EXACT_MIN, EXACT_MAX = "exact_min", "exact_max"
+REDUCED = "reduced"  # marks the statistics that an export holds in place of a column's own
+ORIGIN = "rounding_origin"  # of its percentiles, if it holds those
 
 Feature = statistics_pb2.FeatureNameStatistics
 

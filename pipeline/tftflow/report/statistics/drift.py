@@ -1,4 +1,4 @@
-"""How far new data has moved from the fitted data, per raw column.
+"""How far new data has moved from the fitted data, per column.
 
 Every measure is a share, from 0 to 1, less what chance and the sketches' error could explain. So a small sample
 scores low unless it is very different, and two samples of one population score about 0.
@@ -17,6 +17,7 @@ from tftflow.features.summaries.distinct import DISTINCT_HASHES
 from tftflow.output.manifest import ColumnDrift
 from tftflow.report.statistics.columns import QUANTILES
 from tftflow.report.statistics.files import ColumnStatistics, by_column
+from tftflow.report.statistics.reduced import rounded
 
 _FALSE_ALARMS = 0.001  # how often chance alone may lift a column's measure above 0
 _DEVIATIONS = 3
@@ -63,6 +64,12 @@ def drift_message(
     )
 
 
+def without_missing(drift: ColumnDrift) -> ColumnDrift:
+    """For a column whose gaps are no news, such as a label that some rows do not have yet."""
+    score = max(drift.distribution or 0.0, drift.unseen or 0.0)
+    return ColumnDrift(score=score, distribution=drift.distribution, missing=0.0, unseen=drift.unseen)
+
+
 def cause(drift: ColumnDrift) -> str:
     """The measure that gave the score."""
     measures = {"missing share": drift.missing, "unseen values": drift.unseen, "distribution": drift.distribution}
@@ -72,7 +79,8 @@ def cause(drift: ColumnDrift) -> str:
 def _column_drift(old: Splits, new: Splits, known_unseen: float | None) -> ColumnDrift:
     distribution = unseen = None
     if _values(old) and _values(new) and old[0].is_number == new[0].is_number:
-        distribution = _number_distance(old, new) if old[0].is_number else _string_distance(old, new)
+        if old[0].holds_values:
+            distribution = _number_distance(old, new) if old[0].is_number else _string_distance(old, new)
         unseen = _unseen_share(old, new, known_unseen)
     measures = {"distribution": distribution, "missing": _missing_change(old, new), "unseen": unseen}
     shares = {name: round(min(max(value, 0.0), 1.0), 4) for name, value in measures.items() if value is not None}
@@ -105,6 +113,8 @@ def _number_distance(old: Splits, new: Splits) -> float:
     percentile everywhere, however many values are tied.
     """
     old_buckets, new_buckets = (np.array([b for split in splits for b in split.quantiles()]) for splits in (old, new))
+    if (origin := old[0].rounding_origin) is not None:
+        new_buckets[:, 1] = [rounded(end, origin) for end in new_buckets[:, 1]]
     ends = np.concatenate((old_buckets[:, 1], new_buckets[:, 1]))
     changes = np.concatenate((old_buckets[:, 2] / _values(old), -new_buckets[:, 2] / _values(new)))
     gaps = np.bincount(np.unique(ends, return_inverse=True)[1], changes).cumsum()

@@ -22,12 +22,17 @@ def limits_in(manifest: Manifest) -> dict[str, float | None]:
     return {name: manifest.drift_limits.get(name, usual) for name in manifest.drift or ()}
 
 
-def drifting_inputs(manifest: Manifest, derived: Derived) -> set[str]:
-    """The columns that a feature reads. To a history, a later time is no news."""
-    entries, read = manifest.history.values(), (name for one in manifest.features.values() for name in one.columns)
+def drifting_inputs(manifest: Manifest, features: Mapping[str, Feature], derived: Derived) -> set[str]:
+    """The columns that one of the fit's ``features`` reads. To a history, a later time is no news."""
+    entries, read = manifest.history.values(), (name for feature in features.values() for name in feature.columns)
     clocks = derived.raw_behind(name for one in entries for name in (*one.time, one.known_at or ""))
     own = (name for one in entries if one.own for name in one.columns)
-    return {*manifest.input_names, *own} - (set(clocks) - set(derived.raw_behind(read)))
+    inputs = {*manifest.input_names, *own} - (set(clocks) - set(derived.raw_behind(read)))
+    if manifest.mode == "predict":  # where the rows that have a label already are no fair sample of all
+        served = {source for feature in features.values() if feature.role == "feature" for source in feature.sources}
+        labels = {source for feature in features.values() if feature.role == "label" for source in feature.sources}
+        inputs -= labels - served
+    return inputs
 
 
 def own_limits(

@@ -12,7 +12,7 @@ from tensorflow_metadata.proto.v0 import statistics_pb2
 
 from tftflow.errors import TftflowError
 from tftflow.output.layout import STATISTICS, STATISTICS_FILE
-from tftflow.report.statistics.columns import DISTINCT, EXACT_MAX, EXACT_MIN, UNDERCOUNT
+from tftflow.report.statistics.columns import DISTINCT, EXACT_MAX, EXACT_MIN, ORIGIN, REDUCED, UNDERCOUNT
 from tftflow.system import storage
 
 _FILE = re.compile(STATISTICS_FILE.format(stage="(before|after)", split="([^/]+)"))
@@ -57,6 +57,7 @@ class ColumnStatistics:
 
     def __init__(self, split: str, feature: statistics_pb2.FeatureNameStatistics) -> None:
         self.split = split
+        self.proto = feature
         self.is_number = feature.HasField("num_stats")
         self.is_whole = feature.type == feature.INT
         self.numbers = feature.num_stats
@@ -69,6 +70,20 @@ class ColumnStatistics:
         self.not_finite: int = self.numbers.histograms[0].num_nan if self.numbers.histograms else 0
         self.values: int = common.tot_num_values - self.not_finite
         self._is_vector = common.min_num_values == common.max_num_values > 1
+
+    @property
+    def is_reduced(self) -> bool:
+        """Whether these are an export's, which hold counts and at most rounded percentiles."""
+        return REDUCED in self._custom
+
+    @property
+    def rounding_origin(self) -> float | None:
+        return self._custom[ORIGIN].num if ORIGIN in self._custom else None
+
+    @property
+    def holds_values(self) -> bool:
+        """Whether they tell how the values are distributed."""
+        return not self.is_reduced or self.rounding_origin is not None
 
     @property
     def filled(self) -> float:

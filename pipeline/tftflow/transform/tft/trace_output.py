@@ -13,6 +13,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tftflow.errors import listed
 from tftflow.features.steps.tables import Asset
 from tftflow.graph.marks import Mark
+from tftflow.graph.transform_fn import inputs_behind
 from tftflow.output.saved_tokens import USER_VOCABULARY
 from tftflow.transform.tft.analyzers import Analyzer
 from tftflow.transform.tft.tracing import Trace
@@ -63,7 +64,8 @@ def _label_checks(trace: Trace, schema: schema_pb2.Schema, labels: Collection[st
             and domain.min < 0
             and ids.shape[1:].num_elements() == 1
         ):
-            read = trace.graph.inputs_needed([ids])
+            # An output also waits for the assertions of other outputs, and their inputs do not make it a label.
+            read = sorted(inputs_behind(trace.graph.inputs)([ids]))
             if own := [name for name in read if name in labels]:
                 yield _label_check(trace.graph.pruned(ids), Mark("new_class", repr(feature.name), own[0]))
 

@@ -1,0 +1,33 @@
+"""What a job that scores rows must excuse in those that have no label yet."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tftflow.config.settings import Settings
+from tftflow.features.recipe.derived import Derived, closure
+from tftflow.input.optional_labels import OptionalLabels
+from tftflow.input.randomness import condition_column
+from tftflow.input.weights import Weighting
+from tftflow.plan.saved_fit import SavedFit
+
+
+def plan_optional_labels(
+    labels: Sequence[str], settings: Settings, derived: Derived, fit: SavedFit, weighting: Weighting
+) -> OptionalLabels:
+    """``labels`` are those that a fit would require of each row. The filter's rules are SQL by now."""
+    behind_labels = closure(labels, derived.sql_reads)
+    columns = [name for name in behind_labels if name in labels or name not in fit.feature_sources]
+
+    def label_columns_behind(name: str) -> tuple[str, ...]:
+        return tuple(column for column in closure([name], derived.reads) if column in columns)
+
+    tests = [*settings.filter, *(check.expect for check in settings.checks)]
+    conditions = [condition_column(test) for test in tests if isinstance(test, str)]
+    weighed = weighting.column or weighting.label
+    return OptionalLabels(
+        labels=tuple(labels),
+        columns=tuple(columns),
+        conditions={name: reads for name in conditions if (reads := label_columns_behind(name))},
+        weight_reads=(weighed, *label_columns_behind(weighed)) if weighed else (),
+    )
