@@ -81,11 +81,7 @@ class CarriedGraph:
         """Those that need no input, table or key beyond what the features do."""
         inputs, state = applied.structured_input_signature[0][0], set(map(id, self._state()))
         for table in getattr(self._source, "tftflow_key_tables", ()):  # a module's counters have tables of their own
-            keys = set(
-                tf.raw_ops.LookupTableExportV2(
-                    table_handle=table.resource_handle, Tkeys=tf.string, Tvalues=tf.int64
-                ).keys.numpy()
-            )
+            keys = _keys_of(table)
             if self.known_tokens(keys) == keys:
                 state.add(id(table))
         for counter in map(TransformFn.of, self._source.mark_counters):
@@ -117,6 +113,11 @@ def _unseen_id_check(label: Any, mark: str) -> Any:
         return {mark: tf.reshape(ids, [-1]) < 0}
 
     return tf.function(check, autograph=False).get_concrete_function(label.structured_input_signature[0][0])
+
+
+def _keys_of(table: Any) -> set[bytes]:
+    contents = tf.raw_ops.LookupTableExportV2(table_handle=table.resource_handle, Tkeys=tf.string, Tvalues=tf.int64)
+    return set(contents.keys.numpy())
 
 
 def _has_keys(table: Any, tokens: np.ndarray) -> np.ndarray:
