@@ -16,7 +16,7 @@ import pytest
 from output_support import emulated_bucket
 from tftflow import TftflowError
 from tftflow.output import locking, ownership
-from tftflow.serving.export_folder import writing_export
+from tftflow.serving.export.folder import writing_export
 from tftflow.system import storage
 
 FILES = ["assets/{}.txt", "saved_model.pb", "variables/variables.index"]

@@ -161,7 +161,7 @@ class Output:
         With no model it gives the features. ``features`` names those that the model takes, in its order. It and
         ``ragged``, which is as for `dataset`, matter only for a model whose inputs do not tell.
         """
-        from tftflow.serving.export import export_model
+        from tftflow.serving.export.saved_model import export_model
 
         export_model(self._transformer, model, path, ragged=ragged, features=self._chosen(features))
 

@@ -15,7 +15,7 @@ from google.protobuf.message import EncodeError
 from tftflow.errors import TftflowError
 from tftflow.graph.null_markers import missing_mark
 from tftflow.output.exports import GRAPHS, OWN_MODEL, Exported
-from tftflow.serving.export_folder import describe, writing_export
+from tftflow.serving.export.folder import describe, writing_export
 from tftflow.serving.matrix import as_frame, outputs_in
 from tftflow.serving.model_outputs import described, storable
 from tftflow.serving.onnx import editing

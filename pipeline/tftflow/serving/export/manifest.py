@@ -23,7 +23,7 @@ from tftflow.output.earlier_releases import stored_read_spec
 from tftflow.output.feature_columns import stored_schema
 from tftflow.output.manifest import Feature, HistoryEntry, LookupTable, Manifest, Split
 from tftflow.output.saved_histories import history_entry
-from tftflow.serving.export_needs import ExportNeeds
+from tftflow.serving.export.needs import ExportNeeds
 
 # What a job reads of a step's fitted values, for a feature that it does not write. It counts unseen tokens with them.
 _COUNTED_WITH = ("step", "size", "file", "plain", "unseen_share")

@@ -18,7 +18,7 @@ from tftflow.graph.marks import Mark
 from tftflow.graph.subgraph import Subgraph
 from tftflow.graph.transform_fn import TransformFn
 from tftflow.output.manifest import Manifest
-from tftflow.serving.export_paths import remove_paths
+from tftflow.serving.export.paths import remove_paths
 
 
 class CarriedGraph:

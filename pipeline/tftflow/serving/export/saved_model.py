@@ -11,7 +11,7 @@ import tensorflow as tf
 from tftflow.errors import TftflowError
 from tftflow.graph.tf_internals import state_of, with_resources
 from tftflow.output.exports import Exported
-from tftflow.serving.export_folder import describe, writing_export
+from tftflow.serving.export.folder import describe, writing_export
 from tftflow.serving.model_outputs import described, storable, with_rows_first
 from tftflow.serving.models import bind, is_keras_model
 from tftflow.serving.signatures import Signatures, features_alone

@@ -18,11 +18,11 @@ from tftflow.output.manifest import Manifest, same_run
 from tftflow.output.saved_lookups import fitted_lookups
 from tftflow.report.statistics.feature_drift import fitted_reference
 from tftflow.report.statistics.files import read_statistics, write_statistics
-from tftflow.serving.export_graph import CarriedGraph
-from tftflow.serving.export_manifest import export_manifest, transformed_schema
-from tftflow.serving.export_needs import find_needs
-from tftflow.serving.export_paths import remove_paths
-from tftflow.serving.export_statistics import export_statistics
+from tftflow.serving.export.graph import CarriedGraph
+from tftflow.serving.export.manifest import export_manifest, transformed_schema
+from tftflow.serving.export.needs import find_needs
+from tftflow.serving.export.paths import remove_paths
+from tftflow.serving.export.statistics import export_statistics
 from tftflow.serving.transformer import Transformer
 from tftflow.system import storage
 

@@ -19,7 +19,7 @@ from tftflow.errors import TftflowError, listed
 from tftflow.output import layout, ownership
 from tftflow.output.exports import DESCRIPTION, GRAPHS, Exported
 from tftflow.output.locking import publishing_lock
-from tftflow.serving.export_fit import write_fit
+from tftflow.serving.export.fit import write_fit
 from tftflow.serving.transformer import Transformer
 from tftflow.system import storage
 
