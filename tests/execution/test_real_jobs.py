@@ -20,7 +20,7 @@ def test_a_job_describes_what_it_read_and_what_it_wrote(example):
 
     assert sorted(statistics.after) == ["eval", "train"]
     for split, dataset in statistics.after.items():
-        rows = read_examples(run.output, split)
+        rows = [row | {"sex$ids": np.flatnonzero(row["sex"])} for row in read_examples(run.output, split)]
         assert {feature.path.step[0] for feature in dataset.features} == set(rows[0])
         for feature in dataset.features:
             values, stats = np.concatenate([row[feature.path.step[0]] for row in rows]), feature.num_stats
