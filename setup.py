@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 
 HERE = Path(__file__).parent
 ONNX_RUNTIME = ["onnx>=1.24.0,<2", "onnxruntime>=1.32.0,<2", "onnxruntime-extensions>=0.15.2,<0.16"]
-ONNX = [*ONNX_RUNTIME, "onnxmltools>=1.16.0,<2", "skl2onnx>=1.20.0,<2"]
+ONNX = [*ONNX_RUNTIME, "onnxmltools>=1.16.0,<2", "scikit-learn>=1.9.0,<2", "skl2onnx>=1.20.0,<2"]
 
 setup(
     name="tftflow",
@@ -78,7 +78,6 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
-            "scikit-learn",
             "tensorflow-datasets>=4.9",
             "types-PyYAML",
             "xgboost-cpu",

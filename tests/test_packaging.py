@@ -46,7 +46,8 @@ def test_setup_names_what_the_source_imports():
     sources = "".join(path.read_text() for path in ROOT.glob("pipeline/**/*.py"))
     imported = set(re.findall(r"^ *(?:from|import) (\w+)(?:\.[\w.]+)?(?: import .*| as \w+)?$", sources, re.MULTILINE))
     providers = metadata.packages_distributions()
-    for module in imported - {"tftflow", *sys.stdlib_module_names}:
+    users_own = {"xgboost"}  # which is imported only to export a model that was fitted with it
+    for module in imported - {"tftflow", *users_own, *sys.stdlib_module_names}:
         assert {name.lower().replace("_", "-") for name in providers[module]} & set(required), module
     assert "google-auth" in required and "3.14" not in SpecifierSet(metadata.metadata("tftflow")["Requires-Python"])
 
