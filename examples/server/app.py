@@ -126,9 +126,9 @@ def tensor(column, instances):
 
 
 def plain(output):
-    """JSON has no NaN."""
+    """JSON has neither NaN nor infinity, so both are null."""
     array = np.asarray(output)
-    return (np.where(np.isnan(array), None, array) if array.dtype.kind == "f" else array).tolist()
+    return (np.where(np.isfinite(array), array, None) if array.dtype.kind == "f" else array).tolist()
 
 
 @app.post("/predict")

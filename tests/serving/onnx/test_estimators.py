@@ -7,17 +7,21 @@ from pathlib import Path
 import lightgbm
 import numpy as np
 import onnx
+import onnxmltools
 import pandas as pd
 import pytest
 import xgboost
+from onnxmltools.convert.common.data_types import FloatTensorType
 from sklearn import (
     base,
+    calibration,
     cluster,
     compose,
     ensemble,
     impute,
     linear_model,
     model_selection,
+    multiclass,
     naive_bayes,
     neural_network,
     pipeline,
@@ -93,6 +97,10 @@ CLASSIFIERS = [
     (naive_bayes.GaussianNB(), WHOLE),
     (neural_network.MLPClassifier([8], max_iter=20, random_state=0), WHOLE),
     (imputing(linear_model.LogisticRegression()), WITH_GAPS),
+    (imputing(ensemble.RandomForestClassifier(**SMALL)), WITH_GAPS),
+    (ensemble.BaggingClassifier(**SMALL), WITH_GAPS),
+    (multiclass.OneVsRestClassifier(ensemble.RandomForestClassifier(**SMALL)), WITH_GAPS),
+    (calibration.CalibratedClassifierCV(ensemble.RandomForestClassifier(**SMALL), cv=2), WITH_GAPS),
     (by_column(lightgbm.LGBMClassifier(**LIGHT)), WITH_GAPS),
     (model_selection.GridSearchCV(ensemble.RandomForestClassifier(**SMALL), {"max_depth": [2, 5]}, cv=2), ALL),
     (lightgbm.LGBMClassifier(**LIGHT), ALL),
@@ -103,6 +111,8 @@ CLASSIFIERS = [
 REGRESSORS = [
     (ensemble.RandomForestRegressor(**SMALL), ALL, "numbers"),
     (ensemble.HistGradientBoostingRegressor(max_iter=8), ALL, "number"),
+    (ensemble.HistGradientBoostingRegressor(max_iter=8, loss="poisson"), ALL, "count"),
+    (imputing(xgboost.XGBRegressor(**EXTREME)), WITH_GAPS, "number"),
     (linear_model.Ridge(), [*WHOLE, "second"], "number"),
     (lightgbm.LGBMRegressor(**LIGHT), ALL, "number"),
     (lightgbm.LGBMRegressor(**LIGHT, objective="poisson"), ALL, "count"),
@@ -119,7 +129,7 @@ def model_name(value):
 def served(model, rows=NEW, chosen=None, runtime=LoadedModel):
     """The converted model's answers to rows that its trial has not seen."""
     estimator = Estimator(model, FEATURES, chosen)
-    proto = converted_and_tried(estimator, X[estimator.matrix_columns], ["gappy", "late"])
+    proto = converted_and_tried(estimator, X[estimator.matrix_columns], ["gappy", "late"], is_rounded=False)
     onnx.checker.check_model(proto)
     return runtime(proto)({proto.graph.input[0].name: rows[estimator.matrix_columns].to_numpy(float)})
 
@@ -199,7 +209,7 @@ def test_a_gap_that_the_model_cannot_take_fails_the_request():
 
 
 def test_a_conversion_that_disagrees_is_refused(monkeypatch):
-    monkeypatch.setattr(converters, "_set_routes", lambda model, routes: None)  # as skl2onnx leaves a forest
+    monkeypatch.setattr(converters, "_restore_routes", lambda model, trees: None)  # as skl2onnx leaves a forest
     with pytest.raises(TftflowError, match=r"gives other answers for \d+ of 1,600 rows.*nan.*its probabilities"):
         served(ensemble.RandomForestClassifier(**SMALL).fit(X, THREE))
 
@@ -225,6 +235,12 @@ def test_a_conversion_that_disagrees_is_refused(monkeypatch):
         (
             lambda: pipeline.make_pipeline(preprocessing.FunctionTransformer(np.sin), svm.SVC()).fit(X[WHOLE], THREE),
             "Pipeline cannot be converted to ONNX",
+        ),
+        (
+            lambda: pipeline.make_pipeline(preprocessing.OneHotEncoder(), xgboost.XGBRegressor(**EXTREME)).fit(
+                X[["shop"]], THREE
+            ),
+            "`sparse_output=False`",
         ),
     ],
 )
@@ -299,3 +315,22 @@ def test_a_fit_that_wrote_no_rows_is_tried_on_made_up_ones(out):
     with pytest.raises(TftflowError, match="'tags', whose lists vary in length"):
         analyzed.export_onnx("refused", model)
     assert not Path("refused").exists()
+
+
+@pytest.mark.job
+@pytest.mark.usefixtures("own_folder")
+def test_xgboost_takes_its_branches_on_features_whose_last_bit_differs_in_onnx():
+    """TensorFlow may turn the division into a product, and has a logarithm of its own."""
+    x = np.arange(600) % 99 + 1
+    rows = pd.DataFrame({"x": x, "y": (x * 7919 % 13 > 5).astype(int)})
+    module = "x = tf.cast(inputs['x'], tf.float32)\nreturn {'a': x / 7, 'b': tf.math.log(x), 'y': inputs['y']}"
+    out = finished(job(rows.to_csv(index=False), module, label_columns=["y"]))
+    X, y, _ = out.matrix()
+    out.export_onnx("features")
+    assert (answer("features", rows.to_dict("records"))["b"] < X["b"]).any()
+
+    model = xgboost.XGBClassifier(n_jobs=1).fit(X.to_numpy(), y)
+    converted = onnxmltools.convert_xgboost(model, initial_types=[("X", FloatTensorType([None, 2]))])
+    for path, given in (("fitted", model), ("converted", converted)):
+        out.export_onnx(path, given)
+        assert_classifies_alike(answer(path, rows.to_dict("records")), model, X.to_numpy())

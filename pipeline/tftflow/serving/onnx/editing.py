@@ -133,7 +133,7 @@ def mend_double_outputs(model: onnx.ModelProto) -> None:
         for output in model.graph.output:
             map_values = output.type.sequence_type.elem_type.map_type.value_type.tensor_type
             if output.type.tensor_type.elem_type == TensorProto.DOUBLE:
-                _append(model, output.name, "Cast", to=TensorProto.DOUBLE)
+                append_node(model, output.name, "Cast", to=TensorProto.DOUBLE)
             elif map_values.elem_type == TensorProto.DOUBLE:
                 map_values.elem_type = TensorProto.FLOAT
         for node in [node for node in model.graph.node if node.op_type == "ZipMap"]:
@@ -149,14 +149,14 @@ def reshape_output(model: onnx.ModelProto, name: str, row_shape: Sequence[int]) 
     model.graph.initializer.append(shape)
     if model.ir_version < 4:  # which lists each constant among the inputs too
         model.graph.input.append(helper.make_tensor_value_info(shape.name, shape.data_type, shape.dims))
-    _append(model, name, "Reshape", shape.name)
+    append_node(model, name, "Reshape", shape.name)
     for output in model.graph.output:
         if output.name == name:
             element_type = output.type.tensor_type.elem_type
             output.CopyFrom(helper.make_tensor_value_info(name, element_type, ["rows", *row_shape]))
 
 
-def _append(model: onnx.ModelProto, output: str, operator: str, *constants: str, **attributes: Any) -> None:
+def append_node(model: onnx.ModelProto, output: str, operator: str, *constants: str, **attributes: Any) -> None:
     """Passes an output through one more node. It keeps its name."""
     inner = free_name(output, _tensor_names(model))
     declared = [value for value in model.graph.output if value.name == output]

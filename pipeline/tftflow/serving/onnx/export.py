@@ -25,6 +25,7 @@ from tftflow.serving.onnx.feature_graph import check_convertible, model_proto
 from tftflow.serving.onnx.model_inputs import ModelInputs
 from tftflow.serving.onnx.models import LoadedModel, check_gaps_are_routed, fix_rows, read_model
 from tftflow.serving.onnx.runtime import Session, needs_extensions
+from tftflow.serving.onnx.trees import tree_nodes, widen_margins
 from tftflow.serving.onnx.trial import answered, check_agreement, made_up_rows
 from tftflow.serving.signatures import Head, Signatures, features_alone
 from tftflow.serving.stored_rows import first_rows, stored_values
@@ -34,11 +35,12 @@ from tftflow.system import storage
 Arrays = dict[str, np.ndarray]
 
 _MOST_TRIAL_ROWS, _MOST_TRIAL_CELLS = 20_000, 5_000_000  # of each split, on which a converted estimator is tried
+_MODEL_TOLERANCE = 1e-4  # A model enlarges the differences in its features' last bits.
 
 
 class _Trial(NamedTuple):
     request: Arrays  # made up
-    outputs: Arrays  # of the ONNX graph, which agree with TensorFlow's
+    outputs: Arrays  # TensorFlow's, and so the job's
 
 
 class _FeatureGraph(NamedTuple):
@@ -82,9 +84,10 @@ def _with_model(
 
     _session(whole)  # as a server loads it
     run_own, run_whole = LoadedModel(own), _session(editing.with_vectors_for_maps(whole))
+    # A job gives the model TensorFlow's features, and a server those of the ONNX graph. Both must get one answer.
     request, feeds = front.trials[0]
     predictions = run_own(feeds)
-    check_agreement(lambda given: list(run_whole(given).values()), request, predictions)
+    check_agreement(lambda given: list(run_whole(given).values()), request, predictions, _MODEL_TOLERANCE)
 
     storage.write_bytes(storage.join(folder, OWN_MODEL), own.SerializeToString())
     outputs = {name: described(storable(tf.constant(values))) for name, values in predictions.items()}
@@ -100,6 +103,9 @@ def _bind_onnx_model(
     for _, feeds in front.trials:
         check_gaps_are_routed(model, feeds)
     fix_rows(model, front.trials[0].outputs)
+    if _has_user_code(transformer):
+        for node in (node for node in tree_nodes(model) if node.input[0] in inputs.dtypes):
+            widen_margins(node, front.trials[0].outputs[node.input[0]])
     return model, inputs, front
 
 
@@ -116,8 +122,13 @@ def _bind_estimator(
     front = _feature_graph(transformer, inputs.features, inputs.feeds, inputs.dtypes, prefix="tftflow/input/")
     made_up = np.concatenate([feeds[declared.name] for _, feeds in front.trials])
     rows, gappy = _trial_rows(transformer, estimator, made_up)
-    own = converted_and_tried(estimator, rows, gappy)
+    own = converted_and_tried(estimator, rows, gappy, is_rounded=_has_user_code(transformer))
     return own, inputs, front._replace(trials=[_without_gaps(front.trials[0])])
+
+
+def _has_user_code(transformer: Transformer) -> bool:
+    """Such code computes in float32, where two programs differ in the last bit. Steps compute in float64."""
+    return transformer.manifest.is_of_module or bool(transformer.manifest.code)
 
 
 def _without_gaps(trial: _Trial) -> _Trial:
@@ -171,7 +182,7 @@ def _feature_graph(
         for part, answer in answered(signatures.raw, request):
             expected = {name: answer[name] for name in dtypes}
             check_agreement(lambda given: list(session(given).values()), part, expected)
-            trials.append(_Trial(part, dict(zip(dtypes, session(part).values(), strict=True))))
+            trials.append(_Trial(part, expected))
     if not trials:
         raise TftflowError(
             "The transform_fn takes none of the made-up rows, so the ONNX graph cannot be tried. Export a SavedModel."

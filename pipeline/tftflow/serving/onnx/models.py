@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from tftflow.errors import TftflowError, explained
 from tftflow.serving.onnx import editing
 from tftflow.serving.onnx.runtime import Session
+from tftflow.serving.onnx.trees import attributes_of, tree_nodes
 from tftflow.system import storage
 
 Arrays = Mapping[str, np.ndarray]
@@ -89,12 +90,11 @@ def _are_close(first: np.ndarray, second: np.ndarray) -> bool:
 
 def check_gaps_are_routed(model: onnx.ModelProto, feeds: Arrays) -> None:
     """skl2onnx forgets which way a forest sends a NaN. Refuses its trees if a gap in these rows can reach them."""
-    for node in model.graph.node if model.producer_name == "skl2onnx" else ():
-        attributes = {attribute.name: attribute for attribute in node.attribute}
-        routes = attributes.get("nodes_missing_value_tracks_true")
-        if routes is None or any(routes.ints):
+    for node in tree_nodes(model) if model.producer_name == "skl2onnx" else ():
+        attributes = attributes_of(node)
+        if any(attributes.get("nodes_missing_value_tracks_true", ())):
             continue
-        nodes = zip(attributes["nodes_featureids"].ints, attributes["nodes_modes"].strings, strict=True)
+        nodes = zip(attributes["nodes_featureids"], attributes["nodes_modes"], strict=True)
         split_columns = sorted({column for column, mode in nodes if mode != b"LEAF"})
         if np.isnan(_inner_tensor(model, node.input[0], feeds)[:, split_columns].astype(float)).any():
             raise TftflowError(

@@ -106,7 +106,9 @@ def answered(function: Any, request: Request) -> Iterator[tuple[Request, dict[st
         pending += [{name: one[cut] for name, one in part.items()} for cut in cuts]
 
 
-def check_agreement(run: Callable[[Request], Sequence[np.ndarray]], request: Request, expected: Request) -> None:
+def check_agreement(
+    run: Callable[[Request], Sequence[np.ndarray]], request: Request, expected: Request, tolerance: float = 1e-5
+) -> None:
     try:
         found = run(request)
     except Exception as error:  # ONNX Runtime's have no base class of their own
@@ -114,7 +116,9 @@ def check_agreement(run: Callable[[Request], Sequence[np.ndarray]], request: Req
     for ours, (name, theirs) in zip(found, expected.items(), strict=True):
         if ours.shape != theirs.shape:
             raise _differing(f"{name!r} has the shape {ours.shape} in ONNX, and {theirs.shape} in TensorFlow")
-        is_same = np.isclose(ours, theirs, 1e-5, 1e-6, equal_nan=True) if ours.dtype.kind == "f" else ours == theirs
+        is_same = ours == theirs
+        if ours.dtype.kind == "f":
+            is_same = np.isclose(ours, theirs, rtol=tolerance, atol=tolerance / 10, equal_nan=True)
         for row, *_ in np.argwhere(~is_same)[:1]:
             given = {key: one[row : row + 1].tolist()[0] for key, one in request.items()}
             raise _differing(f"{name!r} is {ours[row]} in ONNX, and {theirs[row]} in TensorFlow, for {given!s:.600}")

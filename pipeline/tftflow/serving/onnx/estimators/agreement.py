@@ -9,17 +9,23 @@ import numpy as np
 import onnx
 import pandas as pd
 
-from tftflow.errors import TftflowError
+from tftflow.errors import TftflowError, listed
 from tftflow.serving.onnx.estimators.assembly import assemble, matrix_input
+from tftflow.serving.onnx.estimators.converters import convert
 from tftflow.serving.onnx.estimators.estimator import LABEL, PREDICTION, PROBABILITIES, Estimator, several_labels
-from tftflow.serving.onnx.models import LoadedModel
+from tftflow.serving.onnx.runtime import Session
 
 _TOLERANCE = 1e-4  # of a probability, or of a prediction as a share of its size and of the predictions' spread
 _ROWS_WITH_GAPS = 1000
 
 
-def converted_and_tried(estimator: Estimator, rows: pd.DataFrame, gappy: Sequence[str]) -> onnx.ModelProto:
-    """``rows`` are rows of the matrix, and ``gappy`` the columns in which a request can bring a NaN."""
+def converted_and_tried(
+    estimator: Estimator, rows: pd.DataFrame, gappy: Sequence[str], *, is_rounded: bool
+) -> onnx.ModelProto:
+    """``rows`` are rows of the matrix, and ``gappy`` the columns in which a request can bring a NaN.
+
+    ``is_rounded`` says that ONNX Runtime may compute the features with other last bits than the job did.
+    """
     gappy = [column for column in estimator.columns if column in gappy]
     gapless = _columns_that_take_no_gap(estimator, rows, gappy)
     rows = rows.fillna(dict.fromkeys(gapless, 0))
@@ -34,12 +40,13 @@ def converted_and_tried(estimator: Estimator, rows: pd.DataFrame, gappy: Sequenc
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                model = assemble(estimator, expected, gapless, precision)
-            found = LoadedModel(model)({matrix_input(estimator).name: rows.to_numpy(np.float64)})
+                converted = convert(estimator.model, estimator.own_input(rows), precision, is_rounded=is_rounded)
+            model = assemble(estimator, converted, expected, gapless)
+            found = Session(model)({matrix_input(estimator).name: rows.to_numpy(np.float64)})
         except TftflowError as error:
             problems.append(error.message)
         except Exception as error:  # the converters raise errors of every type
-            problems.append(f"The {estimator.name} cannot be converted to ONNX: {error!s:.600}")
+            problems.append(_not_covered(estimator, f"It fails with {error!r:.400}."))
         else:
             if (disagreement := _disagreement(estimator, rows, expected, found)) is None:
                 return model
@@ -86,16 +93,23 @@ def _disagreement(
 ) -> str | None:
     for name in (name for name in (PROBABILITIES, LABEL, PREDICTION) if name in expected):
         if found[name].shape != expected[name].shape:
-            return f"The {estimator.name} cannot be converted to ONNX: its {name} would have another shape."
+            return _not_covered(estimator, f"Its {name} would have another shape.")
         if len(wrong := np.flatnonzero(~_agreeing_rows(name, expected, found[name]))):
-            row = {column: rows[column].iloc[wrong[0]].item() for column in estimator.columns}
-            return (
-                f"In ONNX, the {estimator.name} gives other answers for {len(wrong):,} of {len(rows):,} rows, so "
-                f"nothing was written. For {row!s:.400}, its {name} would be {found[name][wrong[0]]}, and not "
-                f"{expected[name][wrong[0]]}. Its converter does not cover this model: choose other parameters, or "
-                "`fill` and scale the features."
+            cells = [f"{column}={rows[column].iloc[wrong[0]]}" for column in estimator.columns]
+            return _not_covered(
+                estimator,
+                f"It gives other answers for {len(wrong):,} of {len(rows):,} rows. For {listed(cells, 8)}, its {name} "
+                f"would be {found[name][wrong[0]]}, and not {expected[name][wrong[0]]}.",
             )
     return None
+
+
+def _not_covered(estimator: Estimator, reason: str) -> str:
+    return (
+        f"The {estimator.name} cannot be converted to ONNX, so nothing was written. {reason}\nIts converter does not "
+        "cover every parameter or wrapper; docs/models.md lists those that are known. Use a plainer model, and do the "
+        "imputing, scaling and encoding in the config's features."
+    )
 
 
 def _agreeing_rows(name: str, expected: Mapping[str, np.ndarray], found: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tftflow.errors import listed
 from tftflow.serving.onnx import editing
-from tftflow.serving.onnx.estimators.converters import OPSET, convert, followed_by, is_made_of_trees
+from tftflow.serving.onnx.estimators.converters import OPSET, followed_by, is_made_of_trees
 from tftflow.serving.onnx.estimators.estimator import LABEL, PREDICTION, PROBABILITIES, Estimator, last_step
 
 _MATRIX = "tftflow/matrix"
@@ -24,10 +24,9 @@ def matrix_input(estimator: Estimator) -> onnx.ValueInfoProto:
 
 
 def assemble(
-    estimator: Estimator, answers: Mapping[str, np.ndarray], gapless: Sequence[str], precision: type[np.floating]
+    estimator: Estimator, converted: onnx.ModelProto, answers: Mapping[str, np.ndarray], gapless: Sequence[str]
 ) -> onnx.ModelProto:
     """``answers`` are some of the estimator's own, for their shapes. A gap in a ``gapless`` column fails a request."""
-    converted = convert(estimator.model, len(estimator.columns), precision)
     body = onnx.compose.add_prefix(followed_by(_columns(estimator, gapless), converted), "model/", rename_inputs=False)
     outputs = _outputs(estimator, answers)
     results = [output.name for output in body.graph.output]

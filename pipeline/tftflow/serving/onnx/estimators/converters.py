@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import json
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,9 +21,11 @@ from tftflow.errors import TftflowError
 from tftflow.serving.onnx import editing
 from tftflow.serving.onnx.estimators.estimator import best_of, is_booster, library_of, xgboost_parameters
 from tftflow.serving.onnx.estimators.sklearn_internals import histogram_thresholds
+from tftflow.serving.onnx.trees import attributes_of, replace_attribute, tree_nodes, widen_margins
 
 OPSET, ML_OPSET = 20, 3
 _BOOSTER_OPSET = 15  # the newest that onnxmltools takes
+_ROUTES = "nodes_missing_value_tracks_true"  # for each node, whether a NaN takes its first branch
 _TREES = (tree.DecisionTreeClassifier, tree.DecisionTreeRegressor)
 _FORESTS = (
     ensemble.RandomForestClassifier,
@@ -37,17 +41,23 @@ def is_made_of_trees(model: Any) -> bool:
     return library_of(model) != "sklearn" or isinstance(model, _TREES + _FORESTS + _HISTOGRAM_MODELS + _BOOSTED_MODELS)
 
 
-def convert(model: Any, width: int, precision: type[np.floating]) -> onnx.ModelProto:
-    """A model of one input, [rows, width]. ``precision`` is that of all arithmetic outside trees."""
-    model = best_of(model)
+def convert(model: Any, rows: Any, precision: type[np.floating], *, is_rounded: bool) -> onnx.ModelProto:
+    """A model of one input, which is a matrix like ``rows``. Those are rows as the library takes them.
+
+    ``precision`` is that of all arithmetic outside trees. ``is_rounded`` says that ONNX Runtime may compute the input
+    with other last bits than ``rows`` have.
+    """
+    model, width = best_of(model), rows.shape[1]
+    if isinstance(model, pipeline.Pipeline):
+        return _convert_pipeline(model, rows, precision, is_rounded=is_rounded)
     if library_of(model) == "xgboost":
         converted = _convert_xgboost(model, width)
     elif library_of(model) == "lightgbm":
         converted = _convert_lightgbm(model, width)
-    elif isinstance(model, pipeline.Pipeline):
-        converted = _convert_pipeline(model, width, precision)
     else:
         converted = _convert_sklearn(model, width, np.float32 if is_made_of_trees(model) else precision)
+    if is_rounded and is_made_of_trees(model):
+        widen_margins(_tree_node(converted), rows.toarray() if hasattr(rows, "toarray") else np.asarray(rows, float))
     for output in converted.graph.output:
         output.type.tensor_type.ClearField("shape")  # LightGBM's label is declared to have one row
     return converted
@@ -62,34 +72,75 @@ def followed_by(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelPr
     return editing.joined(first, second, {taken.name: "before/"})
 
 
-def _convert_pipeline(model: pipeline.Pipeline, width: int, precision: type[np.floating]) -> onnx.ModelProto:
+def _convert_pipeline(
+    model: pipeline.Pipeline, rows: Any, precision: type[np.floating], *, is_rounded: bool
+) -> onnx.ModelProto:
     """Step by step, since the last may come from another library."""
-    converted = None
-    for _, step in model.steps:
-        if step not in (None, "passthrough"):
-            part = convert(step, width if converted is None else step.n_features_in_, precision)
-            converted = part if converted is None else followed_by(converted, part)
-    assert converted is not None
+    steps = [step for _, step in model.steps if step not in (None, "passthrough")]
+    converted = convert(steps[0], rows, precision, is_rounded=is_rounded)
+    for earlier, step in itertools.pairwise(steps):
+        rows = earlier.transform(rows)
+        if hasattr(rows, "toarray") and library_of(step) == "xgboost":
+            raise TftflowError(
+                f"XGBoost takes the zeros of {type(earlier).__name__}'s sparse output for gaps, and ONNX does not. "
+                "Make that output dense, with `sparse_output=False` or `sparse_threshold=0`."
+            )
+        converted = followed_by(converted, convert(step, rows, precision, is_rounded=True))
     return converted
 
 
 def _convert_sklearn(model: Any, width: int, precision: type[np.floating]) -> onnx.ModelProto:
+    model, trees = _with_float32_thresholds(model)
     if isinstance(model, compose.ColumnTransformer):
         model = _with_numbered_columns(model)
     converted = skl2onnx.to_onnx(
-        model,
-        np.zeros((1, width), precision),
-        name="model",
-        target_opset={"": OPSET, "ai.onnx.ml": ML_OPSET},
+        model, np.zeros((1, width), precision), name="model", target_opset={"": OPSET, "ai.onnx.ml": ML_OPSET}
     )
     editing.mend_double_outputs(converted)
     converted = editing.with_vectors_for_maps(converted)
-    if isinstance(model, _TREES + _FORESTS):  # skl2onnx leaves out which way each node sends a NaN
-        trees = [member.tree_ for member in getattr(model, "estimators_", [model])]
-        _set_routes(converted, np.concatenate([member.missing_go_to_left for member in trees]))
-    elif isinstance(model, _HISTOGRAM_MODELS):
+    _restore_routes(converted, trees)
+    if isinstance(model, _HISTOGRAM_MODELS):
         _set_thresholds(converted, histogram_thresholds(model))
+        if model.loss in ("poisson", "gamma"):  # for which skl2onnx gives the logarithm
+            editing.append_node(converted, converted.graph.output[0].name, "Exp")
     return converted
+
+
+def _with_float32_thresholds(model: Any) -> tuple[Any, list[Any]]:
+    """A copy of the model, and all decision trees anywhere inside it.
+
+    They compare float32s, so rounding a threshold down to one changes no branch. It also makes finite the threshold of
+    a node that only sets the gaps apart, on which skl2onnx would loop for ever.
+    """
+    copies: dict[int, Any] = {}
+    model = copy.deepcopy(model, copies)
+    trees = [part.tree_ for part in copies.values() if isinstance(part, _TREES) and hasattr(part, "tree_")]
+    for decisions in trees:
+        exact = np.minimum(decisions.threshold, np.finfo(np.float32).max / 2)
+        nearest = exact.astype(np.float32)
+        decisions.threshold[:] = np.where(nearest > exact, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+    return model, trees
+
+
+def _restore_routes(converted: onnx.ModelProto, trees: Sequence[Any]) -> None:
+    """skl2onnx leaves out which way each node sends a NaN. A converted tree is recognized by its splits."""
+
+    def splits(is_split: np.ndarray, columns: np.ndarray, thresholds: np.ndarray) -> bytes:
+        return np.array([np.flatnonzero(is_split), columns[is_split], thresholds[is_split]], float).tobytes()
+
+    by_splits = defaultdict(list)
+    for decisions in trees:
+        by_splits[splits(decisions.children_left >= 0, decisions.feature, decisions.threshold)].append(decisions)
+    for node in tree_nodes(converted):
+        nodes = {name: np.array(values) for name, values in attributes_of(node).items() if name.startswith("nodes_")}
+        routes = nodes[_ROUTES]
+        for own in np.split(np.arange(len(routes)), np.flatnonzero(np.diff(nodes["nodes_treeids"])) + 1):
+            key = splits(
+                nodes["nodes_modes"][own] != b"LEAF", nodes["nodes_featureids"][own], nodes["nodes_values"][own]
+            )
+            if by_splits[key]:
+                routes[own] = by_splits[key].pop(0).missing_go_to_left
+        replace_attribute(node, _ROUTES, routes.tolist())
 
 
 def _with_numbered_columns(transformer: compose.ColumnTransformer) -> compose.ColumnTransformer:
@@ -129,8 +180,8 @@ def _convert_xgboost(model: Any, width: int) -> onnx.ModelProto:
     stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     class_of_tree = stored.get("gbtree", stored)["model"]["tree_info"]
     kind = "class" if isinstance(plain, xgboost.XGBClassifier) else "target"
-    owners = [class_of_tree[number] for number in _attributes(converted)[f"{kind}_treeids"]]
-    _replace_attribute(converted, f"{kind}_ids", helper.make_attribute(f"{kind}_ids", owners))
+    owners = [class_of_tree[number] for number in attributes_of(_tree_node(converted))[f"{kind}_treeids"]]
+    replace_attribute(_tree_node(converted), f"{kind}_ids", owners)
     return converted
 
 
@@ -139,16 +190,16 @@ def _convert_lightgbm(model: Any, width: int) -> onnx.ModelProto:
     converted = onnxmltools.convert_lightgbm(
         booster, "model", _float_input(width), target_opset=_BOOSTER_OPSET, zipmap=False
     )
-    nodes = _attributes(converted)
+    nodes = attributes_of(_tree_node(converted))
     positions = {key: at for at, key in enumerate(zip(nodes["nodes_treeids"], nodes["nodes_nodeids"], strict=True))}
-    thresholds, routes = np.array(nodes["nodes_values"], np.float64), np.array(nodes["nodes_missing_value_tracks_true"])
+    thresholds, routes = np.array(nodes["nodes_values"], np.float64), np.array(nodes[_ROUTES])
     for number, dumped in enumerate(booster.dump_model()["tree_info"]):
         for at, split in _numeric_splits(dumped["tree_structure"], number, nodes, positions):
             thresholds[at] = split["threshold"]
             if split["missing_type"] == "None":  # the column had no gap in training, so a NaN counts as 0
                 routes[at] = split["threshold"] >= 0
     _set_thresholds(converted, thresholds)
-    _set_routes(converted, routes)
+    replace_attribute(_tree_node(converted), _ROUTES, routes.tolist())
     return converted
 
 
@@ -174,29 +225,14 @@ def _float_input(width: int) -> list[tuple[str, FloatTensorType]]:
 
 
 def _tree_node(model: onnx.ModelProto) -> onnx.NodeProto:
-    [node] = (node for node in model.graph.node if node.op_type.startswith("TreeEnsemble"))
+    [node] = tree_nodes(model)
     return node
-
-
-def _attributes(model: onnx.ModelProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in _tree_node(model).attribute}
-
-
-def _replace_attribute(model: onnx.ModelProto, old_name: str, new: onnx.AttributeProto) -> None:
-    [attribute] = (attribute for attribute in _tree_node(model).attribute if attribute.name == old_name)
-    attribute.CopyFrom(new)
-
-
-def _set_routes(model: onnx.ModelProto, goes_left: Sequence[Any] | np.ndarray) -> None:
-    """Says for each node whether a NaN takes its first branch."""
-    name = "nodes_missing_value_tracks_true"
-    _replace_attribute(model, name, helper.make_attribute(name, list(map(int, goes_left))))
 
 
 def _set_thresholds(model: onnx.ModelProto, thresholds: np.ndarray) -> None:
     """Has the trees compare in float64, as the library does. In float32, some values would take the other branch."""
     tensor = numpy_helper.from_array(np.asarray(thresholds, np.float64))
-    _replace_attribute(model, "nodes_values", helper.make_attribute("nodes_values_as_tensor", tensor))
+    replace_attribute(_tree_node(model), "nodes_values", tensor, new_name="nodes_values_as_tensor")
     model.graph.input[0].type.tensor_type.elem_type = TensorProto.DOUBLE
     for opset in model.opset_import:
         if opset.domain == "ai.onnx.ml":

@@ -78,10 +78,14 @@ class Estimator:
                 f"{len(self.columns)}. Give `export_onnx` the `features=` that `matrix` was given."
             )
 
+    def own_input(self, rows: pd.DataFrame) -> pd.DataFrame | np.ndarray:
+        """Rows of the matrix, in the form that the model was fitted on."""
+        own = rows[self.columns]
+        return own.to_numpy() if self._names is None else own.set_axis(self._names, axis="columns")
+
     def answers(self, rows: pd.DataFrame) -> dict[str, np.ndarray]:
         """What the model itself gives for rows of the matrix, under the names of the export's outputs."""
-        own = rows[self.columns]
-        given = own.to_numpy() if self._names is None else own.set_axis(self._names, axis="columns")
+        given = self.own_input(rows)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if is_booster(self.model):
