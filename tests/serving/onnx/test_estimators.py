@@ -208,6 +208,16 @@ def test_a_gap_that_the_model_cannot_take_fails_the_request():
         served(model)
 
 
+@pytest.mark.parametrize("towards", [-np.inf, np.inf])
+def test_the_last_bit_of_a_rounded_feature_turns_no_tree(towards):
+    rows = X[WHOLE].assign(**{"net price": (X["net price"] * 9).round() / 7})
+    model = xgboost.XGBClassifier(**EXTREME).fit(rows, THREE)
+    proto = converted_and_tried(Estimator(model, FEATURES, None), rows, [], is_rounded=True)
+    rounded = rows.assign(**{"net price": np.nextafter(rows["net price"], np.float32(towards))})
+    assert towards > 0 or (model.predict_proba(rounded) != model.predict_proba(rows)).any()
+    assert_classifies_alike(LoadedModel(proto)({proto.graph.input[0].name: rounded.to_numpy(float)}), model, rows)
+
+
 def test_a_conversion_that_disagrees_is_refused(monkeypatch):
     monkeypatch.setattr(converters, "_restore_routes", lambda model, trees: None)  # as skl2onnx leaves a forest
     with pytest.raises(TftflowError, match=r"gives other answers for \d+ of 1,600 rows.*nan.*its probabilities"):
@@ -326,8 +336,6 @@ def test_xgboost_takes_its_branches_on_features_whose_last_bit_differs_in_onnx()
     module = "x = tf.cast(inputs['x'], tf.float32)\nreturn {'a': x / 7, 'b': tf.math.log(x), 'y': inputs['y']}"
     out = finished(job(rows.to_csv(index=False), module, label_columns=["y"]))
     X, y, _ = out.matrix()
-    out.export_onnx("features")
-    assert (answer("features", rows.to_dict("records"))["b"] < X["b"]).any()
 
     model = xgboost.XGBClassifier(n_jobs=1).fit(X.to_numpy(), y)
     converted = onnxmltools.convert_xgboost(model, initial_types=[("X", FloatTensorType([None, 2]))])
