@@ -144,11 +144,12 @@ Pairs = Annotated[dict[str, str], BeforeValidator(_as_pairs)]  # the input's col
 
 
 class HistorySettings(Section):
-    """Transform mode takes `by`, `time`, `known_at` and `ties` from the fit."""
+    """Transform mode takes `by`, `time`, `known_at`, `order_by` and `ties` from the fit."""
 
     by: Pairs = {}
     time: Annotated[dict[str, str], Field(max_length=1), BeforeValidator(_as_pairs)] = {}
     known_at: str | None = None
+    order_by: Names = ()  # of the events; it orders those of one key and time, after `known_at`
     ties: Literal["exclude", "include"] = "exclude"
     complete: bool = False
     files: Names = ()

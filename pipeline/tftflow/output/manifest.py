@@ -84,7 +84,8 @@ class HistoryEntry(Record):
     ties: Literal["exclude", "include"]
     own: bool  # whether its events are rows of the input's kind
     windows: list[tuple[str, dict[str, Any]]]  # a column, and a window's parameters
-    tie_breakers: list[str] = []  # in an export: the columns by which the fit's windows ordered events of one time
+    order_by: list[str] | None = None  # None in a fit of 0.3.0, whose graph ordered ties by the windows' values
+    copies_windows: bool = True  # with `known_at`, as the graphs of 0.3.0 do
     reading: dict[str, Any]
     computed: dict[str, str]
     events: int

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tftflow.columns.epoch import MICROS
 from tftflow.features.history.definition import History, View
 from tftflow.features.history.matching import Tally
@@ -24,7 +26,8 @@ def history_entry(history: History, tally: Tally, fitted: HistoryEntry | None) -
         ties="include" if history.includes_ties else "exclude",
         own=history.is_own,
         windows=[(view.column, dict(view.window)) for view in history.views],
-        tie_breakers=list(history.tie_breakers),
+        order_by=list(history.order_by),
+        copies_windows=history.copies_windows,
         reading=history.read_spec.to_json(),
         computed=history.derived.sql,
         events=tally.events,
@@ -39,7 +42,8 @@ def fitted_histories(folder: str, manifest: Manifest) -> dict[str, History]:
         [(row_time, time)], read_spec = entry.time.items(), stored_read_spec(entry.reading)
         views = tuple(View(column, Window(**parameters)) for column, parameters in entry.windows)
         names = [time, *entry.by.values(), *filter(None, [entry.known_at]), *entry.computed, *dict(views)]
-        names += entry.tie_breakers
+        order_by = _value_order(views, time) if entry.order_by is None else tuple(entry.order_by)
+        names += order_by
         names += manifest.config.get("dedup", ()) if entry.own else ()
         derived = derived_for(names, entry.computed, fitted_lookups(folder, manifest), read_spec)
         return History(
@@ -53,7 +57,13 @@ def fitted_histories(folder: str, manifest: Manifest) -> dict[str, History]:
             read_spec=read_spec,
             derived=derived,
             views=views,
-            tie_breakers=tuple(entry.tie_breakers),
+            order_by=order_by,
+            copies_windows=entry.copies_windows,
         )
 
     return {name: history(name, entry) for name, entry in manifest.history.items()}
+
+
+def _value_order(views: Iterable[View], time: str) -> tuple[str, ...]:
+    """The columns by which a graph of 0.3.0 orders the events of one time: those of all windows that show an order."""
+    return tuple(sorted({view.column for view in views if view.window.needs_order} - {time}))

@@ -65,7 +65,8 @@ def plan_history(name: str, settings: Settings, source: Source, derived: Derived
     [(row_time, time)] = given.time.items()
     if taken := [column for column in derived.kinds if column.startswith(f"{name}.")]:
         raise TftflowError(f"{taken[0]!r} is a column already. Give the history another name.", ("history", name))
-    names = [time, *given.by.values(), *filter(None, [given.known_at]), *event_columns(settings, name)]
+    names = [time, *given.by.values(), *filter(None, [given.known_at]), *given.order_by]
+    names += event_columns(settings, name)
     files, read = None, closure(names, reads)
     with _about(name):
         if given.files:
@@ -74,7 +75,16 @@ def plan_history(name: str, settings: Settings, source: Source, derived: Derived
         read_spec = (files or source).read_spec
         events = derived_for([*names, *(() if files else settings.dedup)], settings.columns, derived.lookups, read_spec)
     history = History(
-        name, given.by, row_time, time, given.known_at, given.ties == "include", not files, read_spec, events
+        name=name,
+        by=given.by,
+        row_time=row_time,
+        time=time,
+        known_at=given.known_at,
+        includes_ties=given.ties == "include",
+        is_own=not files,
+        read_spec=read_spec,
+        derived=events,
+        order_by=given.order_by,
     )
     _check_columns(history, derived.kinds, names)
     return HistoryPlan(Matcher(history, derived.kinds, not files), files, events, given.complete)
@@ -121,7 +131,7 @@ def inherited_histories(
         raise TftflowError(f"the fit has no history {name!r}. {suggest(name, fitted)}", ("history", name))
     return {
         name: given.get(name, HistorySettings()).model_copy(
-            update=one.model_dump(include={"by", "time", "known_at", "ties"})
+            update=one.model_dump(include={"by", "time", "known_at", "ties"}) | {"order_by": tuple(one.order_by or ())}
         )
         for name, one in fitted.items()
     }

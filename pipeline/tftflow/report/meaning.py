@@ -91,7 +91,7 @@ def _definitions(feature: Feature, manifest: Manifest) -> dict[str, str]:
         elif name in raw:
             found[name] = _reading(raw[name].type, read_spec)
         elif history := manifest.history.get(name.partition(".")[0]):
-            how = history.model_dump(include={"by", "time", "known_at", "ties"})
+            how = history.model_dump(include={"by", "time", "known_at", "ties"}) | {"order_by": history.order_by or []}
             found[name] = f"of events with {how}" + "".join(f", {a} = {b}" for a, b in history.computed.items())
         elif table:
             found[name] = "looked up by " + ", ".join(f"{ours} = {theirs}" for ours, theirs in table.on.items())

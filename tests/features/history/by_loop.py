@@ -27,6 +27,7 @@ def draw_events(seed, count, fractions):
         events.append(
             {
                 "id": number,
+                "line": f"line {number * 37 % count}",  # which orders ties in no way that the input does
                 "card": maybe(draw.choice(["hot"] * 6 + [*"abcdef"])),
                 "at": at if draw.random() < 0.97 else None,
                 "known": maybe(at + draw.choice([0, 0, 1, 7, 14, 100, 10**8])),
@@ -50,10 +51,7 @@ def by_loop(row, events, window, known_at=False, includes_ties=False):
         return time is not None and (time <= row["at"] if includes_ties else time < row["at"])
 
     def order(event):
-        return event["at"], *(
-            (event[name] is not None, event[name] or 0 if name != "shop" else event[name] or "")
-            for name in ("amount", "n", "shop")
-        )
+        return event["at"], event["known"] if known_at else 0, event["line"]
 
     seen = [] if None in (row["card"], row["at"]) else [one for one in events if one["card"] == row["card"]]
     seen = [one for one in seen if is_before(one["at"]) and (not known_at or is_before(one["known"]))]

@@ -24,6 +24,7 @@ from tftflow.execution.annex import windows as stage
 
 pytestmark = pytest.mark.usefixtures("own_folder")
 EVENTS = draw_events(3, 300, fractions=True)
+ORDERED = {"by": "card", "time": "at", "order_by": "line"}
 
 
 def save(path, rows, columns=None):
@@ -78,7 +79,7 @@ def fit(tmp_path_factory):
     config = {
         "input": {"files": "in/*.csv"},
         "dedup": "id",
-        "history": {"all": {"by": "card", "time": "at"}, "late": {"by": "card", "time": "at", "known_at": "known"}},
+        "history": {"all": ORDERED, "late": ORDERED | {"known_at": "known"}},
         "filter": ["MOD(id, 5) != 0"],
         "keep": ["id"],
         "other_columns": "drop",
@@ -101,7 +102,11 @@ def test_the_job_gives_the_loops_values_in_the_inputs_order(fit):
     assert found.id.tolist() == order[order % 5 > 0].tolist()
     assert fit.manifest.rows.filtered == 20 + 60
     entry, times = fit.manifest.history["late"], [row["at"] for row in EVENTS if row["at"] and row["card"]]
-    assert (entry.within, entry.last, sorted(entry.columns)) == (3600, 5, ["amount", "at", "known", "n", "shop"])
+    assert (entry.within, entry.last, sorted(entry.columns)) == (
+        3600,
+        5,
+        ["amount", "at", "known", "line", "n", "shop"],
+    )
     assert (entry.events, entry.earliest) == (len(times), min(times))
     assert entry.cold_rows == sum(row["at"] is not None for row in KEPT)
     assert f"{entry.cold_rows} cold rows" in Path(fit.path, "report.html").read_text()
@@ -184,7 +189,10 @@ def test_a_preview_shows_the_jobs_values(fit):
 
 DAY = 86_400
 DAILY = {
-    "history": {"card": {"by": "card", "time": "at"}, "disputes": {"by": "card", "time": "at", "known_at": "known"}},
+    "history": {
+        "card": {"by": "card", "time": "at", "order_by": "id"},
+        "disputes": {"by": "card", "time": "at", "known_at": "known"},
+    },
     "columns": {"fraud": "loss > 0", "cents": "amount * 100"},
     "dedup": "id",
     "label_columns": ["fraud"],

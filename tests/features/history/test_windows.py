@@ -28,10 +28,10 @@ from tftflow.input.annex import KEPT, ROW
 def prepared(fractions, known_at, ties, is_own):
     columns = [Column("timestamp", name=name, wide=fractions, exact=True) for name in ("at", "known")]
     columns += [Column("float", name="amount", wide=True, exact=True), Column("int", name="n")]
-    spec = ReadSpec("csv", (*columns, Column("string", name="card"), Column("string", name="shop")))
+    spec = ReadSpec("csv", (*columns, *(Column("string", name=name) for name in ("card", "shop", "line"))))
     views = [View(column, Window(within=span, last=last, statistic=name)) for column, span, last, name in WINDOWS]
     derived, known = derived_for([], {}, {}, spec), "known" if known_at else None
-    history = History("h", {"card": "card"}, "at", "at", known, ties, is_own, spec, derived, tuple(views))
+    history = History("h", {"card": "card"}, "at", "at", known, ties, is_own, spec, derived, tuple(views), ("line",))
     return Matcher(history, derived.kinds, is_own), traced_windows(history, Tables())
 
 
@@ -97,7 +97,8 @@ def test_the_future_changes_no_bit_of_a_row(case):
 def test_a_hot_key_is_held_only_as_far_as_its_windows_reach():
     matcher, _ = prepared(*CASES[0])
     rows = [
-        dict.fromkeys(["known", "amount", "n", "shop"]) | {"card": "hot", "at": 60 * number} for number in range(5000)
+        dict.fromkeys(["known", "amount", "n", "shop", "line"]) | {"card": "hot", "at": 60 * number}
+        for number in range(5000)
     ]
     events = matcher.events_of(batch_of(rows, matcher))
     assert len(matcher._in_reach(events, 60 * 5000 * 10**6)) == 60

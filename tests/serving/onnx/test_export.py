@@ -159,7 +159,7 @@ def whole(tmp_path_factory):
         patch.chdir(tmp_path_factory.mktemp("whole"))
         Path("steps.py").write_text("def twice(x):\n    return x * 2\n")
         Path("shops.csv").write_text("shop,region,since\nnorth,up,1999\né/ø,,2001\nnew,down,\n")
-        past = {"by": "card", "time": "at"}
+        past = {"by": "card", "time": "at", "order_by": "row"}
         config = BASE | {
             "lookups": {"shops": {"files": "shops.csv", "on": "shop"}},
             "columns": {"years": "IF(x > 2, EXTRACT(YEAR FROM `at`) - shops.since, NULL)"},

@@ -45,7 +45,8 @@ class History:
     read_spec: ReadSpec  # of the events
     derived: Derived  # what is computed or looked up for each event
     views: tuple[View, ...] = ()
-    tie_breakers: tuple[str, ...] = ()  # the fit's `tie_columns`, where an export has dropped some of its views
+    order_by: tuple[str, ...] = ()  # the columns that order the events of one key and time, after `known_at`
+    copies_windows: bool = False  # whether, with `known_at`, its saved graph copies each row's window
 
     def source(self, column: str) -> str:
         return f"{self.name}.{column}"
@@ -57,12 +58,6 @@ class History:
 
     def result_kind(self, view: View) -> Kind:
         return view.window.result(self.derived.kinds[view.column])
-
-    @property
-    def tie_columns(self) -> list[str]:
-        """Those that order the events of one time. They are the same for all windows, so that lists stay in step."""
-        ordered = {view.column for view in self.views if view.window.needs_order}
-        return sorted(ordered.union(self.tie_breakers) - {self.time})
 
     @property
     def within(self) -> int | None:
@@ -77,7 +72,7 @@ class History:
         """The events' raw columns that these need."""
         names = [self.time, *filter(None, [self.known_at])]
         for view in views:
-            names += [view.column, *self.tie_columns * view.window.needs_order]
+            names += [view.column, *self.order_by] if view.window.needs_order else [view.column]
         return self.derived.raw_behind(names)
 
     @functools.cached_property

@@ -9,14 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow.columns import buffers, epoch
-from tftflow.columns.epoch import MICROS
 from tftflow.columns.kinds import HIDDEN, ORDER_COLUMN, Kind
 from tftflow.errors import TftflowError
 from tftflow.features.history.definition import (
@@ -24,10 +23,9 @@ from tftflow.features.history.definition import (
     NO_TIME,
     ROW_GROUPS,
     ROW_TIMES,
-    SECOND_BITS,
-    SECOND_OFFSET,
     History,
 )
+from tftflow.features.history.reach import EventIndex
 from tftflow.graph.tensors import marked_array, marked_tensor, tf
 from tftflow.input.annex import KEPT, ROW
 from tftflow.input.keys import key_codes, plain_key, stable_order
@@ -165,10 +163,14 @@ class Matcher:
         found = found.take(np.argsort(found[ROW]))
         return {name: found[name] for name in self.history.results}
 
+    def _index(self, events: pa.RecordBatch, codes: np.ndarray) -> EventIndex:
+        known = events[_KNOWN].to_numpy() if self.history.known_at else None
+        return EventIndex(self.history, codes, events[TIME].to_numpy(), known)
+
     def _in_reach(self, events: pa.RecordBatch, time: int) -> pa.RecordBatch:
         """Those that a row at this time or later could see."""
         [codes] = key_codes(self.key, events)
-        index, groups = _Index(self.history, events, codes), np.arange(codes.max(initial=-1) + 1)
+        index, groups = self._index(events, codes), np.arange(codes.max(initial=-1) + 1)
         starts, kept = index.reach(groups, np.full(len(groups), time)).starts, np.zeros(len(events), bool)
         kept[index.order] = np.arange(len(events)) >= starts[index.groups]
         return events.filter(kept)
@@ -181,7 +183,7 @@ class Matcher:
             too_late = events[TIME].to_numpy() + (self.history.within or 0) if bounded else _NEVER
             events = events.filter(known <= np.minimum(rows[TIME][-1].as_py(), too_late))
         event_codes, codes = key_codes(self.key, events, rows)
-        index, order = _Index(self.history, events, event_codes), stable_order(codes)
+        index, order = self._index(events, event_codes), stable_order(codes)
         groups, times, numbers = codes[order], rows[TIME].to_numpy()[order], rows[ROW].to_numpy()[order]
         reach, columns = index.reach(groups, times), events.select(self.history.columns).take(index.order)
         found.short_rows += int(np.count_nonzero(reach.is_short & (groups >= 0) & (times > NO_TIME)))
@@ -201,61 +203,6 @@ class Matcher:
                 {ROW: numbers[start:end]} | {name: marked_array(one) for name, one in results.items()}
             )
             start = end
-
-
-class _Reach(NamedTuple):
-    """For each row."""
-
-    starts: np.ndarray  # the places between which all that it can see lies
-    ends: np.ndarray
-    copies: np.ndarray  # of events, that the graph will make for it at the most
-    is_short: np.ndarray
-
-
-class _Index:
-    """Events that come by time, in the order of their groups. It knows them only to the second."""
-
-    def __init__(self, history: History, events: pa.RecordBatch, codes: np.ndarray) -> None:
-        self._history, self.order = history, stable_order(codes)
-        self.groups, times = codes[self.order], events[TIME].to_numpy()[self.order]
-        if len(codes) and self.groups[-1] >= (1 << 63 - SECOND_BITS) - 2:
-            raise TftflowError(
-                f"The history {history.name!r} has over 16,000,000,000 keys. Run the job on parts of them."
-            )
-        self._keys = self._known = _keys(self.groups, times)
-        if history.known_at:
-            self._known = np.maximum.accumulate(
-                _keys(self.groups, np.maximum(times, events[_KNOWN].to_numpy()[self.order]))
-            )
-
-    def reach(self, groups: np.ndarray, times: np.ndarray) -> _Reach:
-        history, keys = self._history, _keys(groups, times)
-        ends, sure = np.searchsorted(self._keys, keys, "right"), np.searchsorted(self._known, keys)
-        firsts = {
-            within: np.searchsorted(
-                self._keys, _keys(groups, times - within) if within else (groups + 1) << SECOND_BITS
-            )
-            for within in {view.window.micros for view in history.views}
-        }
-        starts, copies, is_short = ends, np.zeros_like(ends), np.zeros(len(ends), bool)
-        for window in {view.window for view in history.views}:
-            first = firsts[window.micros]
-            if window.last and not window.micros:
-                is_short |= (ends if history.includes_ties and not history.known_at else sure) - first < window.last
-            first = np.maximum(first, sure - window.last) if window.last else first
-            if window.statistic is None or (history.known_at and (window.last or window.statistic == "distinct")):
-                copies += ends - first if history.known_at or not window.last else window.last
-            elif history.known_at:
-                copies += ends - np.maximum(first, sure)
-            starts = np.minimum(starts, first)
-        if history.last and len(self._keys):  # the graph may put the events of one second in another order
-            tied = np.searchsorted(self._keys, self._keys[np.minimum(starts, len(self._keys) - 1)])
-            starts = np.where(starts < len(self._keys), tied, starts)
-        return _Reach(starts, ends, copies, is_short)
-
-
-def _keys(groups: np.ndarray, micros: np.ndarray) -> np.ndarray:
-    return np.asarray(((groups + 1) << SECOND_BITS) + np.clip(micros // MICROS + SECOND_OFFSET, 0, 2**SECOND_BITS - 1))
 
 
 def _micros(batch: pa.RecordBatch, name: str, missing: int) -> pa.Array:

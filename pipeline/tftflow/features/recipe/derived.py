@@ -155,6 +155,7 @@ def named_columns(settings: Settings, lookups: Mapping[str, Lookup]) -> set[str]
     found = list(words([*lists, settings.features, settings.defaults]))
     for name, history in ((name, one) for name, one in settings.history.items() if not one.files):
         found += [word.removeprefix(f"{name}.") for word in [*found, history.known_at or ""]]
+        found += history.order_by
     return set(closure(found, reads_of(settings, lookups)))
 
 

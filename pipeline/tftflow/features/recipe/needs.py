@@ -42,6 +42,7 @@ def needs_of(settings: Settings, lookups: Mapping[str, Lookup], is_fitted: bool 
     in_events = [
         column for name, one in settings.history.items() if not one.files for column in event_columns(settings, name)
     ]
+    in_events += [column for one in settings.history.values() if not one.files for column in one.order_by]
     clocks = [name for one in settings.history.values() for name in one.time]
     clocks += [one.known_at for one in settings.history.values() if one.known_at and not one.files]
     matched = [key for one in settings.history.values() for key in one.by]

@@ -25,7 +25,9 @@ def limits_in(manifest: Manifest) -> dict[str, float | None]:
 def drifting_inputs(manifest: Manifest, features: Mapping[str, Feature], derived: Derived) -> set[str]:
     """The columns that one of the fit's ``features`` reads. To a history, a later time is no news."""
     entries, read = manifest.history.values(), (name for feature in features.values() for name in feature.columns)
-    clocks = derived.raw_behind(name for one in entries for name in (*one.time, one.known_at or ""))
+    clocks = derived.raw_behind(
+        name for one in entries for name in (*one.time, one.known_at or "", *(one.order_by or ()))
+    )
     own = (name for one in entries if one.own for name in one.columns)
     inputs = {*manifest.input_names, *own} - (set(clocks) - set(derived.raw_behind(read)))
     if manifest.mode == "predict":  # where the rows that have a label already are no fair sample of all

@@ -98,9 +98,8 @@ def _read_histories(histories: Mapping[str, History], read: Collection[str], ded
         views = tuple(view for window, view in history.results.items() if window in read)
         if not views:
             continue
-        # The saved graph orders simultaneous events by the columns of all windows that need an order.
         needs_order = any(view.window.needs_order for view in views)
-        history = replace(history, views=views, tie_breakers=tuple(history.tie_columns) if needs_order else ())
+        history = replace(history, views=views, order_by=history.order_by if needs_order else ())
         columns = [*_event_columns(history), *(dedup if history.is_own else ())]
         derived = derived_for(columns, history.derived.sql, history.derived.lookups, history.read_spec)
         pruned[name] = replace(history, derived=derived)
@@ -108,7 +107,7 @@ def _read_histories(histories: Mapping[str, History], read: Collection[str], ded
 
 
 def _event_columns(history: History) -> list[str]:
-    columns = [history.time, *history.by.values(), *history.tie_columns, *(view.column for view in history.views)]
+    columns = [history.time, *history.by.values(), *history.order_by, *(view.column for view in history.views)]
     return [*columns, history.known_at] if history.known_at else columns
 
 
