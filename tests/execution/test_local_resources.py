@@ -120,22 +120,27 @@ def test_kept_batches_come_back_with_their_splits_and_their_own_columns(tmp_path
     assert list(cache.record(1, [])) == list(cache.play(1)) == []
 
 
+def listening_sockets():
+    """Those of this process and of the ones that it has started."""
+    sockets = set()
+    for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
+        with contextlib.suppress(psutil.Error):
+            sockets.update(socket.laddr for socket in process.net_connections() if socket.status == "LISTEN")
+    return sockets
+
+
 @pytest.mark.job
-def test_workers_listen_on_loopback_only(run, monkeypatch):
-    listening, close = set(), worker_handlers.GrpcServer.close
+@pytest.mark.parametrize(("mode", "ports"), [("in_memory", 0), ("multi_threading", 4), ("multi_processing", 6)])
+def test_a_local_job_listens_on_loopback_only(mode, ports, own_folder, monkeypatch):
+    earlier, listening, close = listening_sockets(), set(), worker_handlers.WorkerHandlerManager.close_all
 
-    def noting(server):
-        ports = {server.control_port, server.data_port, server.state_port, server.logging_port}
-        listening.update(
-            one.laddr
-            for one in psutil.Process().net_connections()
-            if one.status == "LISTEN" and one.laddr.port in ports
-        )
-        close(server)
+    def noting(manager):
+        listening.update(listening_sockets() - earlier)
+        close(manager)
 
-    monkeypatch.setattr(worker_handlers.GrpcServer, "close", noting)
-    run()
-    assert len({address.port for address in listening}) == 4
+    monkeypatch.setattr(worker_handlers.WorkerHandlerManager, "close_all", noting)
+    finished(job("x\n1\n2\n"), f"--direct_running_mode={mode}", "--direct_num_workers=2")
+    assert len({address.port for address in listening}) == ports
     assert {address.ip for address in listening} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 

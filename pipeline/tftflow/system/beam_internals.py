@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import grpc
 from apache_beam.internal.cloudpickle import cloudpickle
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
+from apache_beam.runners.portability import local_job_service
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
 from apache_beam.runners.worker.sdk_worker import SdkHarness
 from apache_beam.transforms.environments import Environment
@@ -43,10 +44,11 @@ def mend_local_runner() -> None:
     """
     worker_handlers.DATA_BUFFER_TIME_LIMIT_MS = 0
     worker_handlers.grpc = _LoopbackGrpc()
+    local_job_service.grpc = _LoopbackGrpc()  # With multi_processing, it opens a port for each worker's log.
 
 
 class _LoopbackGrpc:
-    """Stands in for the module, in that one file of Beam's."""
+    """Stands in for the module, in the files of Beam's that open ports for a local job."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(grpc, name)
