@@ -24,6 +24,7 @@ class BigQueryStandIn:
         self.restrictions, self.requests = [], []  # of the sessions; and each REST request's path and body
         self.described = {}  # what a table's description has, besides or in place of the usual
         self.failures = []  # the status and reason of the next REST requests
+        self.query_result = None  # the table that every query gives; without one, no query ends
         self.breaks_after = None  # responses of one call
         self.after_session = self.on_wait = lambda: None
         self._rest = ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (_Rest,), {"service": self}))
@@ -97,9 +98,9 @@ class _Rest(BaseHTTPRequestHandler):
         if self.service.failures:
             status, reason = self.service.failures.pop()
             return self._answer(status, _error(reason, "No"))
-        if "/tables/" not in self.path:  # a job, which never ends
+        if "/tables/" not in self.path:  # a job
             self.service.on_wait()
-            return self._answer(200, self.service.job | {"jobComplete": False})
+            return self._answer(200, self.service.job | {"jobComplete": bool(self.service.query_result)})
         if name == "secret":
             return self._answer(403, _error("accessDenied", "Access Denied: Table demo-project:data.secret"))
         if name not in self.service.versions:
@@ -114,7 +115,7 @@ class _Rest(BaseHTTPRequestHandler):
         return self._answer(200, described | self.service.described)
 
     def do_POST(self):
-        """Only a dry run ends. Its columns are those of the table t."""
+        """A query's columns are those of the table t."""
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         self.service.requests.append((self.path.partition("?")[0], body))
         if "configuration" not in body:
@@ -125,7 +126,10 @@ class _Rest(BaseHTTPRequestHandler):
             "totalBytesProcessed": "2500000000",
             "schema": {"fields": [{"name": one.name, "type": TYPES[one.type]} for one in table.schema]},
         }
-        state = "DONE" if settings.get("dryRun") else "RUNNING"
+        state = "DONE" if settings.get("dryRun") or self.service.query_result else "RUNNING"
+        if self.service.query_result:
+            result = {"projectId": "demo-project", "datasetId": "data", "tableId": self.service.query_result}
+            settings["query"]["destinationTable"] = result
         self.service.job = body | {"status": {"state": state}, "statistics": {"query": facts}}
         return self._answer(200, self.service.job)
 

@@ -18,12 +18,16 @@ def run_request(request: Request, out: Terminal) -> Ending:
     started = time.monotonic()
     with quiet.quiet_libraries(), contextlib.ExitStack() as stack:
         from tftflow.cli.describe import print_plan, print_summary
+        from tftflow.execution.query_access import check_query_access, check_view_access
         from tftflow.output.manifest import read_manifest
         from tftflow.plan.planning import make_plan
 
         with interpreter.relaxed_gc():
             stack.enter_context(quiet.own_temporary_folder())
+            if request.settings.input.query:  # before it is run and billed
+                check_query_access(request.beam_args, request.settings.input.bigquery, "the query", ("input", "query"))
             plan = make_plan(request)
+            check_view_access(plan, request.beam_args)
             print_plan(plan, out)
             if plan.job_spec is None and not under_launcher(request.beam_args):
                 return Ending(DONE, output=plan.staging.output)

@@ -54,6 +54,11 @@ class Execution:
         return "dataflow" in str(self.options.view_as(StandardOptions).runner).lower()
 
     @property
+    def worker_account(self) -> str | None:
+        """The service account of Dataflow's workers, unless they have the project's default one."""
+        return self.options.view_as(GoogleCloudOptions).service_account_email or None
+
+    @property
     def gives_workers_code(self) -> bool:
         setup, image = self.options.view_as(SetupOptions), self.options.view_as(WorkerOptions).sdk_container_image
         return bool(image or setup.extra_packages or setup.setup_file or setup.requirements_file)

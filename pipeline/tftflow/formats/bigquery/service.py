@@ -70,6 +70,10 @@ class Table(NamedTuple):
     query_bytes: int | None = None  # that its query reads, by a dry run
     outline: pa.Schema | None = None  # in place of the rows, of a query that was not run
 
+    @property
+    def is_query_result(self) -> bool:
+        return self.query_bytes is not None
+
 
 @dataclass(frozen=True)
 class BigQuery:
@@ -155,6 +159,16 @@ class BigQuery:
             for response in client.read_rows(stream.name):
                 if content := response.arrow_record_batch.serialized_record_batch:
                     yield pa.ipc.read_record_batch(pa.py_buffer(content), schema)
+
+    def service_account(self) -> str | None:
+        """The address of the account that runs the queries, or None if that is a person's."""
+        from google.auth.transport.requests import Request
+
+        with _explaining(_QUERY, ("input", "query")):
+            credentials = _login()[0]
+            if getattr(credentials, "service_account_email", None) == "default":
+                credentials.refresh(Request())  # A virtual machine's credentials learn their address only then.
+        return getattr(credentials, "service_account_email", None)
 
     def _payer(self, owner: str | None) -> str:
         is_emulator = _EMULATOR.match(self.settings.endpoint or "")
