@@ -261,14 +261,14 @@ HISTORY = {
     "input": {"files": "a.csv"},
     "other_columns": "drop",
     "lookups": {"L": {"files": "L.csv", "on": "k"}},
-    "history": {"h": {"by": "k", "time": "t"}},
+    "history": {"h": {"by": "k", "time": "t", "order_by": "rank"}},
     "features": {
         "f": {"from": "h.x", "steps": [{"window": {"within": "1h", "statistic": "sum"}}]},
         "long": {"from": "h.x", "steps": [{"window": {"within": "30d", "statistic": "mean"}}]},
         "g": {"from": "h.L.hidden", "steps": [{"window": {"within": "1h", "statistic": "distinct"}}]},
         "m": {"from": "h.mail", "steps": [{"window": {"within": "1h", "statistic": "distinct"}}]},
         "latest": {"from": "h.x", "steps": [{"window": {"last": 1, "statistic": "sum"}}]},
-        "ranked": {"from": "h.rank", "steps": [{"window": {"last": 1, "statistic": "sum"}}]},
+        "mailed": {"from": "h.mail", "steps": [{"window": {"last": 1, "statistic": "count"}}]},
     },
 }
 EVENTS = pd.DataFrame(

@@ -34,3 +34,25 @@ print(FileSystems.get_filesystem("gs://bucket/a").scheme())
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert done.stdout.splitlines() == ["['apache_beam']", "gs"]
+
+
+FIRST_CALLS = """
+import sys
+from tftflow.graph.tensors import start_tensorflow, tf
+
+start_tensorflow()
+checks = []
+
+def watch(frame, event, argument):
+    if event == "call" and frame.f_code.co_name == "__instancecheck__":
+        checks.append(frame.f_back.f_code.co_name)
+
+sys.setprofile(watch)
+tf.strings.length(tf.reshape(tf.constant(["a"]), [-1])) + 1
+print(checks.count("op_dispatch_handler"))
+"""
+
+
+@pytest.mark.job
+def test_no_python_runs_inside_the_dispatch_of_an_operation_where_another_thread_could_crash_it():
+    assert subprocess.check_output([sys.executable, "-c", FIRST_CALLS], text=True) == "0\n"

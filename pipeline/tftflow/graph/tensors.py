@@ -127,6 +127,9 @@ def start_tensorflow(workers: int = 1) -> None:
         with contextlib.suppress(RuntimeError):  # TensorFlow has started, in a program that is not ours
             threading_config.set_intra_op_parallelism_threads(1)
             threading_config.set_inter_op_parallelism_threads(workers)
+    from tftflow.graph.tf_internals import warm_dispatch
+
+    warm_dispatch()
 
 
 def marked_spec(kind: Kind) -> tf.TypeSpec:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import wrap_function
 from tensorflow.python.framework import function_def_to_graph
 from tensorflow.python.trackable import base, resource
+from tensorflow.python.util import dispatch
 
 
 class SavedTable(tf.lookup.StaticHashTable):
@@ -53,6 +56,22 @@ def state_of(function: Any, model: Any) -> list[Any]:
     parts = tf.train.TrackableView(model).descendants() if isinstance(model, base.Trackable) else []
     resources = [part for part in parts if isinstance(part, tf.saved_model.Asset | resource.TrackableResource)]
     return [owner for owner in owners if owner is not None] + resources
+
+
+@functools.cache
+def warm_dispatch() -> None:
+    """Shows TensorFlow's dispatch each type that operations are given, so that threads can call them safely.
+
+    An operation keeps its arguments in one buffer for all threads. For a type that it has not met, it runs Python's
+    `isinstance`, which lets another thread overwrite that buffer, and the process then ends in a segmentation fault.
+    """
+    with tf.Graph().as_default():
+        symbolic = tf.constant(0)
+    plain = [None, True, 0, 0.0, "", b"", [], (), np.zeros(0), np.int64(0), np.float64(0), np.float32(0), np.True_]
+    samples = [*plain, tf.int64, tf.TensorShape([]), tf.constant(0), symbolic]
+    for checker in list(dispatch._is_instance_checker_cache.values()):
+        for sample in samples:
+            checker.Check(sample)
 
 
 def prunable(graph: tf.Graph) -> Any:

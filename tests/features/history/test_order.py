@@ -21,6 +21,7 @@ from tftflow.features.recipe.derived import derived_for
 from tftflow.features.steps.tables import Tables
 from tftflow.features.steps.window import Window
 from tftflow.graph.tensors import marked_array, marked_tensor
+from tftflow.user_code.op_errors import op_error_text
 
 COLUMNS = (
     Column("timestamp", name="at", exact=True),
@@ -133,3 +134,10 @@ def test_sums_are_exact_in_any_order_and_beside_any_other_events(known_at):
         assert {total(events, [START + 1])[0] for events in requests} == {float(sum(map(Fraction, amounts)))}
         [spread] = {deviation(events, [START + 1])[0] for events in requests}
         assert spread == pytest.approx(statistics.stdev(amounts), rel=1e-11, abs=0)
+
+
+def test_the_refusal_reads_as_a_sentence():
+    with pytest.raises(tf.errors.InvalidArgumentError) as refusal:
+        window_function(LAST)(events_of([1, 2]), [START + 9])
+    message = op_error_text(refusal.value.message)
+    assert message.startswith("Events of the history 'h' have") and message.endswith(f"epoch second {START + 9}")
