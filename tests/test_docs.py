@@ -37,7 +37,7 @@ def run_in_a_shell(steps):
     return done.stdout
 
 
-@pytest.mark.job
+@pytest.mark.slow
 def test_the_tutorial():
     steps = blocks("docs/tutorial.md")
     config = parse_document("".join(text for language, text in steps if language == "yaml"), "the tutorial")
@@ -59,7 +59,7 @@ def test_the_readmes_job():
     assert re.search(r"\[array\(\[\[0\.\d+ *, 0\.\d+ *\]\], dtype=float32\)\]$", printed)
 
 
-@pytest.mark.job
+@pytest.mark.slow
 def test_the_page_on_histories():
     page = "docs/history.md"
     Path("job.yaml").write_text(first("yaml", page))

@@ -107,11 +107,13 @@ def test_the_keras_example_trains_and_exports(keras_penguins):
     assert "served prediction: Gentoo" in keras_penguins.printed
 
 
+@pytest.mark.slow
 def test_the_next_item_model_is_served_from_raw_events(sessions):
     assert int(re.search(r"in (\d+)% of the eval rows", sessions.printed)[1]) > 65
     assert "after item-41: item-42, item-43, item-44" in sessions.printed
 
 
+@pytest.mark.slow
 def test_the_notebook_runs(notebook):
     assert "tftflow output" in notebook.printed and "Transforming: " in notebook.printed
     assert "Gentoo" in notebook.printed

@@ -477,7 +477,7 @@ FRAMES = {
 }
 
 
-@pytest.mark.job
+@pytest.mark.slow
 @pytest.mark.parametrize("library", FRAMES)
 def test_a_frame_is_read_alike_by_every_caller(library):
     expected = {"kind": ["b", ""], "size": [7, 9], "month": [1706745600, 0], "wait": [1.5, 120], "shop": ["x", "y"]}

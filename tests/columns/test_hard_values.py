@@ -118,7 +118,7 @@ def served_answers(out, folder, raw):
     yield signatures["serving_text"](**{name: tf.constant(cells) for name, cells in texts.items()})
 
 
-@pytest.mark.parametrize("name", slow_except(WRITERS, ["pandas.csv", "polars.avro"]))
+@pytest.mark.parametrize("name", slow_except(WRITERS, ["pandas.csv"]))
 def test_every_caller_gives_duckdbs_answer(tmp_path, name):
     seed = list(WRITERS).index(name)
     path, database, has_lists = tmp_path / name, connection(), ".csv" not in name

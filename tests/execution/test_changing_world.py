@@ -220,7 +220,12 @@ def signalled(number, event, path_part, *flags):
 @pytest.mark.job
 @pytest.mark.parametrize(
     ("event", "path_part", "workers"),
-    [("os.rename", "/part-", 1), ("os.link", "/part-", 1), ("os.remove", "journal.json", 2), ("os.link", "/part-", 2)],
+    [
+        pytest.param("os.rename", "/part-", 1, marks=pytest.mark.slow),
+        pytest.param("os.link", "/part-", 1, marks=pytest.mark.slow),
+        pytest.param("os.remove", "journal.json", 2, marks=pytest.mark.slow),
+        ("os.link", "/part-", 2),
+    ],
 )
 def test_ctrl_c_tells_what_became_of_the_output(o, event, path_part, workers):
     saved_fit = manifest_of(o)["run_id"]

@@ -136,6 +136,7 @@ def test_mistakes_are_refused_before_the_job(exports, capsys):
     assert not Path("export").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["savedmodel", "onnx"])
 def test_an_export_holds_only_the_tables_that_its_model_reads(kind, capsys):
     Path("shops.csv").write_text("shop,size,owner\na,1,secret-ann\nb,2,secret-bob\nc,3,secret-cy\n")

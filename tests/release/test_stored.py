@@ -20,7 +20,7 @@ from speeds import slow_except
 from support import manifest_of, run_job
 
 # These are the latest release's small jobs, and one of the first release's.
-QUICKER_JOBS = [RELEASES[0] / "jobs/plain", *(job for job in RELEASES[-1].glob("jobs/*") if job.name != "steps")]
+QUICKER_JOBS = [RELEASES[0] / "jobs/plain", *(RELEASES[-1] / "jobs" / name for name in ("module", "payments"))]
 # The rest of a manifest is about one run, or is wording.
 REPEATABLE = (
     *("mode", "rows", "analyzed_splits", "output_format", "compression"),

@@ -85,6 +85,7 @@ def applied_to_awkward_rows(run, folder):
     return {"out": out, "rows": rows, "folder": folder / "out", "first_row": run.rows[0]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["config", "code", *EXAMPLES])
 def test_transform_and_both_signatures_give_the_batch_jobs_values(jobs, name):
     job = jobs[name]
@@ -99,6 +100,7 @@ def test_transform_and_both_signatures_give_the_batch_jobs_values(jobs, name):
 
 @in_each_tensorflow
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.slow
 def test_a_server_gives_an_examples_features_in_every_signature(jobs, name, tensorflow, tmp_path):
     out, written = jobs[name]["out"], stored_values(jobs[name]["folder"])
     out.export(None, tmp_path / "1")

@@ -240,6 +240,7 @@ def test_rows_without_a_dense_label_are_scored(exports):
     assert (written.dropna() == 0).tolist() == (labels[written.notna()] == ROWS["label"].mode()[0]).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pinned", slow_except(JOBS, [job for job in JOBS if job.name == "module"]), ids=name_of)
 def test_the_export_of_a_stored_fit_names_no_path_and_gives_what_the_fit_gave(pinned, tmp_path):
     job = unpacked(pinned.parents[1], tmp_path / "release") / pinned.name

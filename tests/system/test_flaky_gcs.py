@@ -17,6 +17,7 @@ from google.api_core.retry import retry_unary
 
 import tftflow
 from output_support import emulated_bucket
+from speeds import slow_except
 from support import column, manifest_of, read_examples, run_job
 from tftflow.output import locking
 from tftflow.system import storage
@@ -78,7 +79,7 @@ def proxy(monkeypatch):
 
 
 @pytest.mark.job
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", slow_except([0, 1], [0]))
 def test_an_overwrite_ends_with_the_whole_new_result(proxy, tmp_path, seed):
     def run(prices, *more):
         storage.write_bytes("gs://bucket/in.csv", "".join(["price,shop\n", *(f"{n},s{n}\n" for n in prices)]).encode())

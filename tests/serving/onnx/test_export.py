@@ -227,6 +227,7 @@ def test_features_that_cannot_be_converted_are_refused_by_name(capsys):
     assert not Path("export").exists()
 
 
+@pytest.mark.slow
 def test_the_click_module_converts_unchanged(capsys):
     from benchmarks.datasets import clicks_csv
 

@@ -13,6 +13,7 @@ import tensorflow as tf
 import tensorflow_transform as tft
 
 import stock
+from speeds import slow_except
 from support import read_examples, read_records, run_job
 
 MODULES = sorted(Path(__file__).with_name("modules").glob("*.py"))
@@ -66,7 +67,11 @@ def _examples(seed, count):
         yield example.SerializeToString()
 
 
-@pytest.fixture(scope="module", params=MODULES, ids=lambda path: path.stem)
+@pytest.fixture(
+    scope="module",
+    params=slow_except(MODULES, [path for path in MODULES if path.stem == "numeric"]),
+    ids=lambda path: path.stem,
+)
 def outputs(request, tmp_path_factory):
     """The output folders of a job and of stock TFT."""
     module, folder = request.param, tmp_path_factory.mktemp(request.param.stem)
