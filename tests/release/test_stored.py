@@ -33,6 +33,8 @@ CORRECTED = {
     "v0_2_0-sql": ("paid", "later", "wait", "after", "sent", "minute", "revenue", "lookup places"),
     "v0_2_0-events": ("balance", "stars", "items.sku", "items.qty"),
 }
+# A feature, and another window's column by which the release ordered its simultaneous events.
+NO_LONGER_READ = {"v0_3_0-payments": [("idle", "past.amount")]}
 
 
 @dataclass
@@ -135,6 +137,8 @@ def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
     sort_by_key(manifest)
     sort_by_key(pinned)
     without_new_strips(manifest, pinned)
+    for feature, source in NO_LONGER_READ.get(stored.name, ()):
+        pinned["features"][feature]["sources"].remove(source)
     same = functools.partial(assert_same, apart_from=CORRECTED.get(stored.name, ()))
     same(manifest, {key: pinned[key] for key in REPEATABLE}, may_grow=True)
     bad_rows = [{key: row[key] for key in ("file", "line", "column", "raw")} for row in pinned["rejected_sample"]]
