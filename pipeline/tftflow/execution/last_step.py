@@ -28,12 +28,13 @@ from tftflow.formats.shards import ShardSpec
 from tftflow.input.selection import Selection
 from tftflow.output.integrity import checksums
 from tftflow.output.layout import RAW_METADATA, REJECTED, REPORT, TRANSFORMED_METADATA
-from tftflow.output.manifest import CacheUse, ColumnDrift, Feature, HistoryEntry, Manifest, RowCounts, Split
+from tftflow.output.manifest import CacheUse, ColumnDrift, Feature, FittedRows, HistoryEntry, Manifest, RowCounts, Split
 from tftflow.output.publishing import already_published, lay_out, publish
 from tftflow.output.saved_histories import history_entry
 from tftflow.output.saved_lookups import store_lookups
 from tftflow.output.staging import Staging
 from tftflow.plan.drift import DriftPlan
+from tftflow.plan.fitted_rows import repeated_rows_message, with_samples
 from tftflow.plan.job_spec import Plan
 from tftflow.report.page import render_report
 from tftflow.report.statistics.checks import Checks
@@ -78,6 +79,7 @@ class Finisher:
     drift_plan: DriftPlan | None
     code: dict[str, str]  # as in Manifest
     histories: tuple[tuple[History, HistoryEntry | None], ...]  # each with the fit's entry, in transform mode
+    fitted_rows: Staged[FittedRows | None]
 
     @classmethod
     def of(cls, plan: Plan, limits: RowLimits, scratch: str) -> Finisher:
@@ -90,6 +92,7 @@ class Finisher:
             plan.settings, plan.run_date, Staged(source.files, scratch), source.read_spec, job_spec.derived,
             job_spec.selection, job_spec.shards, job_spec.checks, limits, pins, scratch, warnings, drift,
             job_spec.code_digests, tuple((one.history, one.fitted) for one in job_spec.histories),
+            Staged(job_spec.fitted_rows, scratch),
         )  # fmt: skip
 
     @property
@@ -104,9 +107,19 @@ class Finisher:
         if not already_published(self._staging):
             check_unchanged([*self.pins, *(file for file in self.files.get() if not file.size)])
             self.limits.check(account)
+            self._refuse_repeated_rows(account)
             with failing_clearly(), self._staging.explaining_errors():
                 self._publish(fit, account, written, tallies)
         storage.delete_tree(self.scratch)
+
+    def _refuse_repeated_rows(self, account: RowAccount) -> None:
+        finder = self.selection.repeat_finder
+        if finder and (files := finder.repeating_files(account.fitted_matches)):
+            raise JobFailure.of(repeated_rows_message(files, finder.hasher.columns))
+
+    def _fitted_rows(self, account: RowAccount) -> FittedRows | None:
+        record, hashers = self.fitted_rows.get(), self.selection.row_hashers
+        return with_samples(record, hashers, account.row_samples) if record and hashers else record
 
     def _publish(self, fit: GraphInfo, account: RowAccount, written: Written | None, tallies: Sequence[Tally]) -> None:
         folder = self._staging.folder
@@ -300,6 +313,7 @@ class Finisher:
             checksums=checksums(self._staging.folder),
             features=dict(features),
             fitted=fit.fitted,
+            fitted_rows=self._fitted_rows(account),
             class_weights=fit.class_weights,
             drift=drift,
             cache=None if read is None else CacheUse(files_reused=filled - read, files_read=read),

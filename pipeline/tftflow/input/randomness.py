@@ -16,6 +16,7 @@ from tftflow.columns import buffers
 from tftflow.columns.kinds import HIDDEN, ORDER_COLUMN
 from tftflow.columns.read_spec import InputFile
 from tftflow.config.settings import SampleSettings
+from tftflow.input.fitted_folds import Origins, RedrawnFolds, StoredFolds, draw_folds
 from tftflow.input.row_hash import draws, hash_places, hash_rows
 
 FOLD = HIDDEN + "fold"
@@ -35,15 +36,18 @@ class Chance:
     shuffle: bool = False
     sample: SampleSettings | None = None
     whole: tuple[str, ...] = ()  # as `hash_rows` takes it
+    earlier_folds: StoredFolds | RedrawnFolds | None = None  # where the input has rows of the fit that it applies
 
-    def added(self, batch: pa.RecordBatch, split: str, origins: Sequence[tuple[str, np.ndarray]]) -> pa.RecordBatch:
+    def added(self, batch: pa.RecordBatch, split: str, origins: Origins) -> pa.RecordBatch:
         """With the hidden columns that the job needs. ``origins`` are the rows' files, each with their lines."""
+        if self.earlier_folds:
+            batch = batch.append_column(FOLD, pa.array(self.earlier_folds.of(batch, split, origins)))
         if not (split in self.folded or self.shuffle or self.sample):
             return batch
         places = np.concatenate([hash_places(path.removeprefix(self.root), lines) for path, lines in origins])
         columns = {}
         if split in self.folded:
-            columns[FOLD] = draws(hash_rows(batch, self.fold_by, self.whole) if self.fold_by else places, 1)
+            columns[FOLD] = draw_folds(hash_rows(batch, self.fold_by, self.whole) if self.fold_by else places)
         if self.shuffle:
             columns[ORDER_COLUMN] = (draws(places, 2) << 1) ^ draws(places, 4)
         if sample := self.sample:

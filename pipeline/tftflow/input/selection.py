@@ -24,6 +24,7 @@ from tftflow.columns.shaping import first_values
 from tftflow.config.settings import DEFAULT_SPLIT, Settings, SplitSettings
 from tftflow.errors import ConfigKey, TftflowError, listed, raise_all, suggest
 from tftflow.input.annex import LATE_SPLIT, REPEATS
+from tftflow.input.fitted_sample import RepeatFinder, RowHasher
 from tftflow.input.keys import plain_key
 from tftflow.input.optional_labels import OptionalLabels
 from tftflow.input.randomness import Chance, common_folder, condition_column
@@ -61,6 +62,9 @@ class Selection:
     last: LastRows | None = None
     windows: dict[str, Kind] = field(default_factory=dict)  # the hidden columns that hold them
     rounded: tuple[str, ...] = ()  # kept as float32: a row whose digits that would lose is bad
+    stored_fold_count: int = 0  # a fit stores each row's fold as its remainder by this; 0 stores none
+    row_hashers: tuple[RowHasher, ...] = ()  # a fit with folds takes a sample of its rows with each
+    repeat_finder: RepeatFinder | None = None  # a job that applies such a fit compares its rows with one
 
     @property
     def columns(self) -> set[str]:
@@ -163,7 +167,7 @@ def plan_selection(
     chance = Chance(
         common_folder(source.files),
         (analyze or ()) if has_folds else (),
-        settings.splits.by,
+        _fold_keys(settings.splits),
         settings.output.shuffle,
         settings.sample,
         (*raw.hashed_whole, *(one.name for one in source.read_spec.columns if one.type == "timestamp")),
@@ -172,6 +176,14 @@ def plan_selection(
     needed = tuple(name for name in required if name in present)
     found = {"required": needed, "conditions": tuple(conditions), "chance": chance, "dedup": settings.dedup}
     return replace(split, analyze=analyze or (), **found)
+
+
+def _fold_keys(splits: SplitSettings) -> tuple[str, ...]:
+    """The columns whose rows share a fold, so that a fitted row is as new to the other folds as a held-out one.
+
+    Only `ratios` with `by` holds whole keys out. With `last`, held-out rows have the keys of fitted ones.
+    """
+    return splits.by if splits.ratios else ()
 
 
 def named_column(name: str, source: Source, key: ConfigKey, single: bool = True) -> Column:

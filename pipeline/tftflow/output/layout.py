@@ -16,6 +16,7 @@ ASSET_MAP = "asset_map"
 STATISTICS = "statistics"
 STATISTICS_FILE = STATISTICS + "/{stage}/Split-{split}/FeatureStats.pb"
 REJECTED = "rejected"
+FITTED_ROWS = "fitted_rows"
 REPORT = "report.html"
 MANIFEST = "manifest.json"
 SUCCESS = "_SUCCESS"
@@ -30,6 +31,7 @@ STAGED = re.compile(
     rf"""{RUNS}/(?P<run>[^/]+)/(
         {EXAMPLES}/Split-[^/]+/part-\d+({"|".join(map(re.escape, _SUFFIXES))})
       | {REJECTED}/rejected-\d+\.jsonl
+      | {FITTED_ROWS}/folds-\d+\.parquet
       | {TRANSFORM_FN}/(\w+\.pb(txt)? | variables/variables\.[^/]+ | (assets|assets\.extra|debug)/.+)
       | ({RAW_METADATA}|{TRANSFORMED_METADATA})/(schema\.pbtxt | {ASSET_MAP} | v1-json/schema\.json)
       | {STATISTICS}/.+\.(pb|pbtxt|binpb|json|tfrecord)
@@ -45,6 +47,10 @@ def shard(split: str, number: int, count: int, suffix: str) -> str:
 
 def staged_shard(split: str, index: int, suffix: str) -> str:
     return f"{EXAMPLES}/Split-{split}/part-{index:05d}{suffix}"
+
+
+def folds_file(index: int) -> str:
+    return f"{FITTED_ROWS}/folds-{index:05d}.parquet"
 
 
 def rejected_file(index: int) -> str:

@@ -117,6 +117,28 @@ class CacheUse(Record):
     files_read: int  # in any pass of the fit
 
 
+class FittedFile(Record):
+    path: str = ""  # empty in an export
+    key: int  # stands for the path in fitted_rows/
+    size: int
+    digest: str = ""  # of both ends of its content; empty for a fit of 0.3.0 or earlier
+
+
+class FittedSample(Record):
+    columns: list[str]
+    labels: list[str]
+    hashes: str  # in base64
+
+
+class FittedRows(Record):
+    """By what a later job knows the rows that a target encoding was fitted on. Transform mode hands it on."""
+
+    run_id: str  # of the fit
+    folder: str = ""  # of the fit, which has the rows' folds; empty in an export
+    files: list[FittedFile]
+    samples: list[FittedSample] = []
+
+
 class Manifest(Record):
     format_version: int = FORMAT_VERSION
     is_reduced: bool = False  # as an export's is, to what scoring needs; its statistics then are too
@@ -141,6 +163,7 @@ class Manifest(Record):
     checksums: dict[str, str] = {}  # the SHA-256 of each file of the fit
     features: dict[str, Feature]
     fitted: dict[str, list[dict[str, Any]]] = {}  # per feature, one {"step": name, **values} for each of its steps
+    fitted_rows: FittedRows | None = None
     drift: dict[str, ColumnDrift] | None = None
     drift_limits: dict[str, float | None] = {}  # where a column is not held to drift.max; None is no limit
     checks: list[CheckResult] = []  # in the config's order

@@ -14,6 +14,7 @@ from tftflow.formats.shards import ShardSpec
 from tftflow.input.selection import Selection
 from tftflow.input.source import Source
 from tftflow.output.kept_ids import KeptIds
+from tftflow.output.manifest import FittedRows
 from tftflow.output.staging import Staging
 from tftflow.plan.drift import DriftPlan
 from tftflow.plan.histories import HistoryPlan
@@ -43,6 +44,7 @@ class JobSpec:
     kept: KeptIds = field(default_factory=KeptIds)
     histories: tuple[HistoryPlan, ...] = ()
     drift: DriftPlan | None = None
+    fitted_rows: FittedRows | None = None  # for the manifest, where the fit has a target encoding
 
     @property
     def sources(self) -> list[Source]:

@@ -31,9 +31,12 @@ from tftflow.input.selection import Selection, plan_selection
 from tftflow.input.source import Source
 from tftflow.input.weights import Weighting
 from tftflow.output.kept_ids import KeptIds
+from tftflow.output.manifest import FittedRows
 from tftflow.output.saved_lookups import fitted_lookups
+from tftflow.output.saved_rows import recorded_rows
 from tftflow.output.staging import check_output
 from tftflow.plan.drift import plan_drift
+from tftflow.plan.fitted_rows import finding_rows, record_of_fit, recording_rows
 from tftflow.plan.from_fit import inheriting, kept_over_outputs, without_absent
 from tftflow.plan.histories import HistoryPlan, check_histories, plan_history, replan_histories
 from tftflow.plan.inspection import inspect_source
@@ -200,6 +203,7 @@ class _Planner:
             selection = replace(selection, rounded=numbers.rounded if settings.mode != "analyze" else ())
         if self.purpose != "run" and not source.is_outline:
             mistakes += check_sampled_rows(source, selection)
+        selection, fitted_rows = self._fitted_rows(opened, recipe, selection)
         pins = tuple(map(storage.stat, {path for _, path in recipe.files})) if recipe else ()
         kept = self._kept_ids(settings, recipe or opened.trace)
         return JobSpec(
@@ -216,6 +220,7 @@ class _Planner:
             kept=kept,
             histories=histories,
             drift=plan_drift(settings, fit),
+            fitted_rows=fitted_rows,
         )
 
     def _selection(
@@ -244,6 +249,19 @@ class _Planner:
                 name: one.history.result_kind(view) for one in histories for name, view in one.history.results.items()
             },
         ), derived
+
+    def _fitted_rows(
+        self, opened: _Opened, recipe: Recipe | None, selection: Selection
+    ) -> tuple[Selection, FittedRows | None]:
+        """A fit records the rows of its target encodings, and a job that applies it looks for them."""
+        settings, source, fit = opened.settings, opened.source, opened.saved_fit
+        if recipe and selection.chance.folded and self.purpose == "run":
+            record = record_of_fit(source, self.placeholders.run_id, settings.output.path)
+            return recording_rows(selection, recipe, source), record
+        # A model scores every row with the served values.
+        if fit and fit.manifest and not fit.export and (inherited := recorded_rows(fit.folder, fit.manifest)):
+            return finding_rows(selection, inherited, settings, source), inherited
+        return selection, None
 
     def _kept_ids(self, settings: Settings, fitting: Recipe | Trace | None) -> KeptIds:
         if not settings.keep_ids_from:

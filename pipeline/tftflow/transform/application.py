@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -20,7 +21,9 @@ from tftflow.features.steps import Step
 from tftflow.graph.batches import column_tensor, output_columns, ragged_columns, to_arrow, to_tensors
 from tftflow.graph.labels import marked_labels
 from tftflow.graph.marks import Mark
+from tftflow.graph.transform_fn import TransformFn
 from tftflow.graph.values import MAX_BATCH_VALUES
+from tftflow.input.fitted_folds import NO_FOLD
 from tftflow.input.randomness import FOLD, visible
 from tftflow.input.weights import Weighting
 from tftflow.output.feature_columns import all_stored_columns, has_indices
@@ -92,12 +95,12 @@ class Applier:
             try:
                 tensors, tokens = self._inputs(raw)
                 outputs = self._transform_fn.apply(tensors) if self._fit.features else {}
-                if FOLD in raw.schema.names and hasattr(self._transform_fn.module, "out_of_fold"):
-                    outputs |= self._out_of_fold(tensors | {FOLD: tf.constant(raw[FOLD].to_numpy())})
+                out_of_fold = self._out_of_fold(raw, tensors)
             except tf.errors.OpError as error:
                 error.add_note(self._culprit(raw))
                 raise
             columns = self._stored(outputs, raw.num_rows, tokens)
+            columns |= _for_fitted_rows(raw, out_of_fold, columns)
             self._count_unseen(raw, columns, found)
             columns |= self._known_labels(raw, found)
             if watch:
@@ -166,9 +169,20 @@ class Applier:
         batch = to_arrow({name: outputs[output] for name, (output, _) in predictions.items()}, rows, indexed)
         return dict(zip(batch.schema.names, batch.columns, strict=True))
 
-    def _out_of_fold(self, tensors: dict[str, Any]) -> Any:
-        function = self._transform_fn.module.out_of_fold
-        return function({name: tensors[name] for name in function.structured_input_signature[0][0]})
+    @functools.cached_property
+    def _out_of_fold_fn(self) -> TransformFn:
+        return TransformFn.of(self._transform_fn.module.out_of_fold)
+
+    def _out_of_fold(self, raw: pa.RecordBatch, tensors: dict[str, Any]) -> dict[str, pa.Array]:
+        """The stored columns of the features that depend on a row's fold, if any of these rows has one."""
+        if FOLD not in raw.schema.names or np.all(raw[FOLD].to_numpy() == NO_FOLD):
+            return {}
+        folds = tf.constant(np.maximum(raw[FOLD].to_numpy(), 0))
+        outputs = self._out_of_fold_fn.apply({FOLD: folds} | tensors)
+        columns: dict[str, pa.Array] = {}
+        for name in outputs.keys() & self._fit.features.keys():
+            columns |= output_columns(name, outputs[name], raw.num_rows, name in self._indexed)
+        return columns
 
     def _culprit(self, raw: pa.RecordBatch) -> str:
         """Halve the batch until the row that fails is left."""
@@ -191,6 +205,19 @@ class Applier:
             missing = 0 if has_no_gaps else raw[feature.sources[0]].null_count
             found.looked_up[name] += len(ids) - missing
             found.unseen[name] += max(0, int(np.count_nonzero((ids < 0) | (ids >= size))) - missing)
+
+
+def _for_fitted_rows(
+    raw: pa.RecordBatch, out_of_fold: dict[str, pa.Array], served: Mapping[str, pa.Array]
+) -> dict[str, pa.Array]:
+    """The ``out_of_fold`` columns, with the served value for each row that was not fitted on."""
+    if not out_of_fold:
+        return {}
+    is_fitted, rows = raw[FOLD].to_numpy() != NO_FOLD, np.arange(raw.num_rows)
+    if is_fitted.all():
+        return out_of_fold
+    places = np.where(is_fitted, rows, rows + raw.num_rows)
+    return {name: pa.concat_arrays([column, served[name]]).take(places) for name, column in out_of_fold.items()}
 
 
 def _count_non_finite(outputs: Mapping[str, Any], found: Findings) -> None:

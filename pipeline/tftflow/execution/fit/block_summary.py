@@ -17,8 +17,8 @@ from tftflow.execution.fit.fitter import Fitter
 from tftflow.execution.loaded_graph import explaining_tensorflow
 from tftflow.execution.read.accounting import ACCOUNT, KEYS
 from tftflow.execution.read.pass_spec import PassSpec
-from tftflow.execution.read.scan import BlockPass, Reject, Tagged
-from tftflow.execution.write.staged_files import RejectWriter
+from tftflow.execution.read.scan import FOLDS, BlockPass, Reject, Tagged
+from tftflow.execution.write.staged_files import FoldWriter, RejectWriter
 from tftflow.features.summaries.base import Summaries
 from tftflow.features.summaries.vocabulary import TokenCounts
 from tftflow.graph.tensors import start_tensorflow
@@ -47,12 +47,19 @@ class Summarize(beam.DoFn):
 
     def process(self, block: Block, *fitted: Any) -> Iterator[Any]:
         held = {SUMMARIES: Summaries(), TOKENS: Summaries(), KEYS: Summaries()}
-        with failing_clearly(), explaining_tensorflow(block), RejectWriter(self._spec.staging, block.index) as rejects:
+        with (
+            failing_clearly(),
+            explaining_tensorflow(block),
+            RejectWriter(self._spec.staging, block.index) as rejects,
+            FoldWriter(self._spec.staging, block.index) as folds,
+        ):
             # Held here, since Shared keeps only its latest object alive.
             results = map(self._spec.sharding.spill.unwrap, itertools.chain(*fitted))
             self._summarizer = self._fitter.summarizer(self._done, results)
             for tag, value in self._findings(block, rejects.write):
-                if tag not in held:
+                if tag == FOLDS:
+                    folds.write(value)
+                elif tag not in held:
                     yield beam.pvalue.TaggedOutput(tag, value)
                 elif held[tag].merge(value).size > MAX_HELD_TOKENS and tag != SUMMARIES:
                     yield from self._drain(tag, held[tag])

@@ -21,6 +21,7 @@ _CLASSES = {
     "tftflow.formats.csv.ranges": ("LineRange",),
     "tftflow.formats.tfrecord.ranges": ("FrameRange",),
     "tftflow.execution.read.accounting": ("RowAccount", "Sketches"),
+    "tftflow.input.fitted_sample": ("RowSample",),
     "tftflow.report.statistics.checks": ("Failures",),
     "tftflow.report.statistics.columns": ("ColumnSketch", "NumberSketch", "StringSketch"),
     "tftflow.report.statistics.table": ("TableSketch",),

@@ -20,8 +20,10 @@ from tftflow.execution.merge import MergeAll
 from tftflow.execution.read.pass_spec import PassSpec
 from tftflow.features.recipe.derived import Derived, matched_column
 from tftflow.features.summaries.vocabulary import Vocabulary
+from tftflow.input.fitted_sample import Matches, RowSample
 from tftflow.input.randomness import sampled, visible
 from tftflow.input.rows import Rows
+from tftflow.input.selection import Selection
 from tftflow.report.statistics.checks import Failures
 from tftflow.report.statistics.table import TableSketch
 
@@ -62,6 +64,8 @@ class RowAccount:
     sketches: Sketches = field(default_factory=Sketches)
     failures: Failures = field(default_factory=Failures)
     repeats: dict[int, Vocabulary] = field(default_factory=dict)  # known only for all rows together
+    row_samples: dict[int, RowSample] = field(default_factory=dict)  # of the fitted rows, by the hasher's place
+    fitted_matches: Matches = field(default_factory=Counter)  # with such a sample of an earlier fit
 
     @property
     def checked(self) -> int:
@@ -87,6 +91,18 @@ class RowAccount:
                 self.sketches.add(split, as_fitted(visible(batch).drop_columns(list(spec.unfetched)), spec.derived))
         part.filtered += part.thinned
         self.merge(part)
+        self._add_hashes(rows, spec.selection)
+
+    def _add_hashes(self, rows: Rows, selection: Selection) -> None:
+        for split, batch in rows.splits.items():
+            if split in selection.analyze:
+                for index, hasher in enumerate(selection.row_hashers):
+                    self._add_sample(index, RowSample.of_batch(hasher, batch))
+            if selection.repeat_finder:
+                self.fitted_matches.update(selection.repeat_finder.matches(batch, rows.origins[split]))
+
+    def _add_sample(self, index: int, sample: RowSample) -> None:
+        self.row_samples[index] = self.row_samples[index].merge(sample) if index in self.row_samples else sample
 
     def matched(self, lookup: str) -> float:
         return self.matches[lookup, True] / max(self.matches[lookup, True] + self.matches[lookup, False], 1)
@@ -107,6 +123,9 @@ class RowAccount:
         self.warnings = set(sorted(self.warnings | other.warnings)[:_MAX_WARNINGS])
         self.sketches.merge(other.sketches)
         self.failures.merge(other.failures)
+        self.fitted_matches.update(other.fitted_matches)
+        for index, sample in other.row_samples.items():
+            self._add_sample(index, sample)
         return self
 
 

@@ -16,8 +16,11 @@ from tftflow.execution.read.pass_spec import PassSpec
 from tftflow.execution.read.pins import unchanged
 from tftflow.features.summaries.base import Summaries
 from tftflow.input.blocks import Block
-from tftflow.input.randomness import sampled
-from tftflow.input.rows import Judge, read_block
+from tftflow.input.fitted_folds import fold_tables
+from tftflow.input.randomness import FOLD, sampled
+from tftflow.input.rows import Judge, Rows, read_block
+
+FOLDS = "folds"  # the tag of a fit's notes of its rows' folds
 
 Tagged = tuple[str, Any]
 Reject = Callable[[Sequence[BadRow]], None]
@@ -35,6 +38,7 @@ class BlockPass:
         self._reject, self._judge = reject, judge
         self._account = RowAccount() if reject else None
         self._keys = Summaries()
+        self._folds: list[pa.Table] = []
         self._tables = spec.tables
 
     def _batches(self, derived: Collection[str]) -> Iterator[SplitBatch]:
@@ -57,10 +61,17 @@ class BlockPass:
             if self._account is not None and self._reject:
                 self._account.add(rows, spec)
                 self._reject(rows.bad)
+                self._note_folds(rows)
                 for place, counts in (pair for batch in rows.splits.values() for pair in spec.checks.keys(batch)):
                     self._keys.add(place, counts)
             yield from rows.coded.items()
             spec.progress.report(self._label, rows.read)
+
+    def _note_folds(self, rows: Rows) -> None:
+        selection = self._spec.selection
+        for split, batch in rows.splits.items():
+            if selection.stored_fold_count and split in selection.analyze:
+                self._folds += fold_tables(batch[FOLD].to_numpy() % selection.stored_fold_count, rows.origins[split])
 
     def to_analyze(self) -> Iterator[tuple[bool, pa.RecordBatch]]:
         """Each batch, and whether it is fitted on."""
@@ -77,6 +88,8 @@ class BlockPass:
 
     def notes(self, last: bool = False) -> Iterator[Tagged]:
         """Call it after each batch, and a last time."""
+        folds, self._folds = self._folds, []
+        yield from ((FOLDS, table) for table in folds)
         if self._keys.size > (0 if last else MAX_HELD_TOKENS):
             yield KEYS, self._keys.combined()
             self._keys = Summaries()

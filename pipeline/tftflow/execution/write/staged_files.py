@@ -1,4 +1,4 @@
-"""Writing shards and rejected rows into the staging folder.
+"""Writing shards, rejected rows and folds into the staging folder.
 
 A file's name depends only on the work that it holds, and it appears atomically. A retried or duplicated bundle
 therefore replaces its own file with one that has the same rows.
@@ -14,10 +14,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tftflow.columns.parsed import BadRow
 from tftflow.formats.base import Shard, WriteBatch
 from tftflow.formats.shards import ShardSpec
+from tftflow.input.fitted_folds import fold_writer
 from tftflow.output import layout
 from tftflow.output.staging import Staging
 from tftflow.system import storage
@@ -69,6 +71,19 @@ class ShardWriter(_StagedFiles):
 
     def _path(self, split: str) -> str:
         return storage.join(self._staging.folder, layout.staged_shard(split, self._index, self._spec.suffix))
+
+
+class FoldWriter(_StagedFiles):
+    """The folds of one block's fitted rows."""
+
+    _writer: pq.ParquetWriter | None = None
+
+    def write(self, folds: pa.Table) -> None:
+        with self._staging.explaining_errors():
+            if self._writer is None:
+                path = storage.join(self._staging.folder, layout.folds_file(self._index))
+                self._writer = self.enter_context(fold_writer(self.enter_context(storage.open_write(path))))
+            self._writer.write_table(folds)
 
 
 class RejectWriter(_StagedFiles):

@@ -1,0 +1,140 @@
+"""The folds that rows had in an earlier fit, so that transform mode encodes none of them with its own label.
+
+A fit stores the file, the line and the fold of each row that it is fitted on, as one Parquet file for each block.
+Each row group there holds rows of one input file, so its statistics say where that file's rows are.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tftflow.errors import TftflowError
+from tftflow.input.row_hash import draws, hash_places, hash_rows
+from tftflow.system import storage
+
+NO_FOLD = -1  # of a row that was not fitted on
+
+Origins = Sequence[tuple[str, np.ndarray]]  # the files of a batch's rows, each with their lines
+
+_SCHEMA = pa.schema([("file", pa.int64()), ("line", pa.int64()), ("fold", pa.int64())])
+
+
+def draw_folds(hashes: np.ndarray) -> np.ndarray:
+    """A random number for each row. A step takes its remainder by the number of folds."""
+    return draws(hashes, 1)
+
+
+def file_key(name: str) -> int:
+    """A number that stands for a file's path."""
+    return int(draws(hash_places(name, np.zeros(1)), 0)[0])
+
+
+def by_file(values: np.ndarray, origins: Origins) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Each file that has rows in a batch, with their lines and their part of ``values``."""
+    ends = np.cumsum([len(lines) for _, lines in origins])
+    for (name, lines), own in zip(origins, np.split(values, ends[:-1]), strict=True):
+        if len(lines):
+            yield name, lines, own
+
+
+def fold_tables(folds: np.ndarray, origins: Origins) -> Iterator[pa.Table]:
+    """What a fit stores of one batch: a table for each input file."""
+    for name, lines, own in by_file(folds, origins):
+        yield pa.table([np.full(len(lines), file_key(name)), lines.astype(np.int64), own], schema=_SCHEMA)
+
+
+def fold_writer(file: BinaryIO) -> pq.ParquetWriter:
+    """With these encodings a row takes less than a byte."""
+    return pq.ParquetWriter(
+        file,
+        _SCHEMA,
+        compression="zstd",
+        use_dictionary=["file", "fold"],
+        column_encoding={"line": "DELTA_BINARY_PACKED"},
+        write_page_checksum=True,
+    )
+
+
+class RowGroup(NamedTuple):
+    """Where some of one input file's folds are stored."""
+
+    part: storage.FileInfo
+    number: int
+    first_line: int
+    last_line: int
+
+
+def row_groups(part: storage.FileInfo) -> list[tuple[int, RowGroup]]:
+    """Those of one stored file, each with the key of its input file."""
+    with storage.open_read(part.path, fetch_bytes=1 << 16) as file:
+        metadata = pq.read_metadata(file)
+    groups = []
+    for number in range(metadata.num_row_groups):
+        keys, lines = (metadata.row_group(number).column(index).statistics for index in (0, 1))
+        groups.append((keys.min, RowGroup(part, number, lines.min, lines.max)))
+    return groups
+
+
+@functools.lru_cache(maxsize=4)
+def _stored(part: storage.FileInfo) -> tuple[bytes, pq.FileMetaData]:
+    content = storage.read_bytes(part.path)
+    if storage.stat(part.path) != part:
+        raise TftflowError(f"{part.path} changed while the job ran. Run it again once that fit is complete.")
+    return content, pq.read_metadata(pa.BufferReader(content))
+
+
+def _read(group: RowGroup) -> pa.Table:
+    try:
+        content, metadata = _stored(group.part)
+        file = pq.ParquetFile(pa.BufferReader(content), metadata=metadata, page_checksum_verification=True)
+        return file.read_row_group(group.number, ["line", "fold"], use_threads=False)
+    except (OSError, pa.ArrowException) as error:
+        raise TftflowError(f"Cannot read {group.part.path}: {error}. Restore it, or fit again.") from None
+
+
+@dataclass(frozen=True)
+class StoredFolds:
+    """Looks rows up in what the fit stored, so that this job's own filter and splits do not matter."""
+
+    groups: Mapping[str, Sequence[RowGroup]]  # by the name of this job's input file
+
+    def of(self, batch: pa.RecordBatch, split: str, origins: Origins) -> np.ndarray:
+        return np.concatenate([self._of_file(name, lines) for name, lines in origins])
+
+    def _of_file(self, name: str, lines: np.ndarray) -> np.ndarray:
+        folds = np.full(len(lines), NO_FOLD, np.int64)
+        for group in self.groups.get(name, ()) if len(lines) else ():
+            if group.first_line <= lines.max() and lines.min() <= group.last_line:
+                stored = _read(group).sort_by("line")
+                stored_lines = stored["line"].to_numpy()
+                places = np.minimum(np.searchsorted(stored_lines, lines), len(stored_lines) - 1)
+                is_stored = stored_lines[places] == lines
+                folds[is_stored] = stored["fold"].to_numpy()[places[is_stored]]
+        return folds
+
+
+@dataclass(frozen=True)
+class RedrawnFolds:
+    """Draws the folds again, for a fit of 0.3.0 or earlier, which stored none."""
+
+    names: Mapping[str, str]  # from this job's input file to the name that the fit drew its folds from
+    splits: tuple[str, ...]  # those of this job that hold the fitted rows
+    by: tuple[str, ...]
+    whole: tuple[str, ...]  # as `hash_rows` takes it
+
+    def of(self, batch: pa.RecordBatch, split: str, origins: Origins) -> np.ndarray:
+        if split not in self.splits:
+            return np.full(len(batch), NO_FOLD, np.int64)
+        if self.by:
+            hashes = hash_rows(batch, self.by, self.whole)
+        else:
+            hashes = np.concatenate([hash_places(self.names.get(name, ""), lines) for name, lines in origins])
+        is_fitted = np.concatenate([np.full(len(lines), name in self.names) for name, lines in origins])
+        return np.where(is_fitted, draw_folds(hashes), NO_FOLD)
