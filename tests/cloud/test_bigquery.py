@@ -132,6 +132,21 @@ def test_broken_streams_resume_and_the_table_is_read_as_it_was_at_launch(stand_i
 
 
 @pytest.mark.job
+def test_fitted_rows_of_a_table_are_refused_and_its_next_rows_are_not(stand_in, capsys):
+    def put_rows(seed):
+        draw = np.random.default_rng(seed)
+        return stand_in.put("t", user=draw.integers(1000, size=300), y=draw.integers(2, size=300))
+
+    features = {"risk": {"from": "user", "steps": [{"target_encode": "y"}]}}
+    flags = config({"features": features, "label_columns": ["y"]}), f"--input={put_rows(1)}", *stand_in.flags
+    assert run_job(*flags, "--mode=analyze", "--output=fit") == 0
+    assert run_job(*flags, "--transform_fn=fit", "--output=day") == 1
+    assert "has rows that the transform_fn was fitted on" in capsys.readouterr().err
+    put_rows(2)
+    assert run_job(*flags, "--transform_fn=fit", "--output=day") == 0
+
+
+@pytest.mark.job
 def test_user_code_is_sent_only_its_columns_and_bad_rows_name_the_table(stand_in):
     table = stand_in.put("t", x=["1", "2", "oops", "6"], other=[1, 2, 3, 4])
     Path("m.py").write_text("def preprocessing_fn(inputs):\n    return {'y': inputs['x'] * 2}")

@@ -151,6 +151,9 @@ def test_serving_needs_no_label_table_or_aggregated_column(folder, expected, tmp
 @pytest.mark.job
 @pytest.mark.parametrize("has_label", [True, False])
 def test_transform_mode_uses_the_fitted_table_and_all_folds(folder, expected, tmp_path, has_label):
+    # With ids of their own these are new rows, and none of them has a fold.
+    unseen_id = expected.late[expected.year < 2018].mean()
+    expected = expected.assign(id=expected.id + ROWS, by_id=unseen_id).set_index("id", drop=False)
     expected[["id", "pair", "shop", "year", *["delay"] * has_label]].to_csv(tmp_path / "rows.csv", index=False)
     shutil.copy(folder / "job.yaml", tmp_path)  # and neither shops.csv nor steps.py
     # Without a config, the sample is not inherited. With one, what reads the absent label is skipped.
