@@ -74,15 +74,36 @@ def field_of(event, field, history):
     raise ValueError(f"Every event of {history} needs {field}. Give null for a missing value.")
 
 
+def has_field(event, field):
+    parent, _, rest = field.partition(".")
+    if field in event or not rest or parent not in event:
+        return field in event
+    return event[parent] is None or (isinstance(event[parent], dict) and has_field(event[parent], rest))
+
+
 def check_one_key(instance, events, history):
     """The file counts every event that it is given, so one of another key must not reach it."""
     for column, field in manifest["history"][history]["by"].items():
-        name = manifest["input_names"].get(column, column)
-        keys = [event[field] for event in events if field in event]
-        if events and name in instance:
-            keys.append(instance[name])
-        if any(key is None or key != keys[0] for key in keys):
+        keys = [field_of(event, field, history) for event in events if has_field(event, field)]
+        for name in (column, manifest["input_names"].get(column, column)):
+            if events and has_field(instance, name):
+                keys.append(field_of(instance, name, history))
+        if any(key in (None, "") or key != keys[0] for key in keys):
             raise ValueError(f"The events of {history} must all have their instance's {column}. Send only those.")
+
+
+def without_repeats(events, history):
+    """Of the events that share a `dedup` key, the job counted only the first."""
+    fields = manifest["config"].get("dedup") if manifest["history"][history]["own"] else None
+    if not fields or not any(has_field(event, field) for event in events for field in fields):
+        return events
+    seen, firsts = set(), []
+    for event in events:
+        key = tuple(field_of(event, field, history) for field in fields)
+        if None in key or "" in key or key not in seen:  # A key with a missing part equals no other.
+            firsts.append(event)
+        seen.add(key)
+    return firsts
 
 
 def with_event_lists(instance):
@@ -97,6 +118,7 @@ def with_event_lists(instance):
             if any(name in instance for name in fields.values()):
                 raise ValueError(f"Send the events of {history} as records or as lists, not as both.")
             check_one_key(instance, events, history)
+            events = without_repeats(events, history)
             lists |= {name: [field_of(event, field, history) for event in events] for field, name in fields.items()}
         elif any(name not in instance for name in fields.values()):
             raise ValueError(f"Every instance needs the events of {history}. Give [] if there are none.")

@@ -14,7 +14,13 @@ pytestmark = [pytest.mark.job, pytest.mark.filterwarnings("ignore:.*onnxruntime-
 
 START, HOUR = 1_709_280_000, 3600
 PAYMENTS = [
-    {"card id": number % 2, "at": START + HOUR * number, "bill": {"amount": amount}, "note": f"Shop {number % 3}"}
+    {
+        "id": number,
+        "card id": number % 2,
+        "at": START + HOUR * number,
+        "bill": {"amount": amount},
+        "note": f"Shop {number % 3}",
+    }
     for number, amount in enumerate([10.5, 20.0, None, 5.0, 7.25, None, 1.0, 2.0])
 ]
 WINDOWS = {
@@ -31,7 +37,7 @@ def folder(tmp_path_factory):
         lines = "".join(f"{json.dumps(row)}\n" for row in PAYMENTS)
         common = {"input": {"types": {"at": "timestamp"}}, "other_columns": "drop"}
         history = {"card": {"by": "card id", "time": "at"}}
-        finished(job(lines, **common, history=history, features=WINDOWS)).export_onnx("windows")
+        finished(job(lines, **common, history=history, dedup="id", features=WINDOWS)).export_onnx("windows")
         rewritten = {"note": [{"regex_replace": {"pattern": r"\d", "rewrite": "#"}}]}
         finished(job(lines, **common, features=rewritten)).export_onnx("text")
     return folder
@@ -59,6 +65,13 @@ def test_records_give_the_sums_of_the_events_before_each_row(ask):
     assert [row["tries"] for row in predictions] == [0, 0, 1, 1, 2, 2, 2, 2]
 
 
+def test_an_event_that_repeats_a_dedup_key_counts_once(ask):
+    retried = PAYMENTS[0] | {"bill": {"amount": 99.0}}
+    without_id = PAYMENTS[0] | {"id": None}
+    answer = ask(PAYMENTS[4] | {"card": [PAYMENTS[0], retried, without_id, without_id]})
+    assert answer.json["predictions"] == [{"spent": 31.5, "tries": 3}]
+
+
 @pytest.mark.parametrize("events", [[], None])
 def test_a_row_may_have_no_events(ask, events):
     assert ask(PAYMENTS[4] | {"card": events}).json["predictions"] == [{"spent": 0, "tries": 0}]
@@ -77,7 +90,8 @@ def test_the_files_own_lists_are_still_taken_even_without_the_manifest(ask, fold
         ({}, "needs the events of card"),
         ({"cards": []}, "needs the events of card"),
         ({"card": PAYMENTS[0]}, "takes a list of records"),
-        ({"card": [PAYMENTS[0], {"at": START, "bill": {"ammount": 3}}]}, "Every event of card needs amount"),
+        ({"card": [PAYMENTS[0], {"id": 9, "at": START, "bill": {"ammount": 3}}]}, "Every event of card needs amount"),
+        ({"card": [PAYMENTS[0], {"at": START, "bill": None}]}, "Every event of card needs id"),
         ({"card": [{"bill": None}]}, "Every event of card needs at"),
         ({"card": [PAYMENTS[0] | {"at": "2024-03-01 08:00"}]}, "cannot take '2024-03-01 08:00'"),
         ({"card": [PAYMENTS[1]]}, "must all have their instance's card id"),

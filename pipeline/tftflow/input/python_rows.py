@@ -28,7 +28,8 @@ from tftflow.input.frames import frame_columns, is_frame
 class RowError(TftflowError):
     def __init__(self, row: int, column: str, reason: str, advice: str = "Correct the value") -> None:
         super().__init__(f"Row {row}, column {column!r}: {reason}. {advice}.")
-        self.args, self.column, self.reason = (row, column, reason, advice), column, reason
+        self.args = (row, column, reason, advice)
+        self.row, self.column, self.reason = row, column, reason
 
     def __str__(self) -> str:
         return self.message
@@ -39,6 +40,7 @@ class Given:
     """A caller's rows under the names of their columns: a frame's columns, or else a dict for each row."""
 
     rows: int
+    source: Any  # as the caller gave them
     columns: dict[str, Any] | None = None
     records: Sequence[dict[str, Any]] = ()
 
@@ -54,16 +56,22 @@ class Given:
                 for key, field in _flat(name, values).items() if name in wanted else ():
                     if columns.setdefault(key, field) is not field:
                         raise TftflowError(f"Two columns or fields of the table are called {key!r}. Rename one.")
-            return cls(len(rows), columns)
+            return cls(len(rows), rows, columns)
         if not isinstance(rows, Sequence) or not all(isinstance(row, Mapping) for row in rows):
             raise TftflowError("Rows must be a list of dicts, one for each row, or a DataFrame.")
         own = ({key: _plain(value) for key, value in row.items() if key in wanted} for row in rows)
-        return cls(len(rows), records=[_flat_record(number, row, known) for number, row in enumerate(own)])
+        return cls(len(rows), rows, records=[_flat_record(number, row, known) for number, row in enumerate(own)])
 
     def has(self, name: str) -> bool:
         if self.columns is None:
             return all(_has(record, name) for record in self.records)
         return name in self.columns or any(_is_blank(self.columns.get(parent, [0])) for parent in _parents(name))
+
+    def any_has(self, names: Collection[str]) -> bool:
+        """Whether at least one row has all of these columns."""
+        if self.columns is None:
+            return any(all(_has(record, name) for name in names) for record in self.records)
+        return all(map(self.has, names))
 
     def values(self, names: Collection[str]) -> dict[str, Any]:
         """A field is missing where its record is there without it, or is None."""

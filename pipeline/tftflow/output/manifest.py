@@ -73,10 +73,11 @@ class LookupTable(Record):
 
 
 class HistoryEntry(Record):
-    """A request needs the events within `within` of its row, and the `last` that were known by then."""
+    """A request needs all events within `within` of its row, and also the `last` before it, however old they are."""
 
     within: int | float | None  # seconds
     last: int | None
+    last_times: int | None = None  # in place of `last`: the events of so many distinct times, among those known by then
     columns: list[str]  # the raw ones
     by: dict[str, str]
     time: dict[str, str]

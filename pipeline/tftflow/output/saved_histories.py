@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from tftflow.columns.epoch import MICROS
 from tftflow.features.history.definition import History, View
+from tftflow.features.history.fetching import last_events, last_times
 from tftflow.features.history.matching import Tally
 from tftflow.features.recipe.derived import derived_for
 from tftflow.features.steps.window import Window
@@ -18,7 +19,8 @@ def history_entry(history: History, tally: Tally, fitted: HistoryEntry | None) -
     earliest, within = tally.earliest / MICROS if tally.events else None, history.within
     return HistoryEntry(
         within=within and (within / MICROS if within % MICROS else within // MICROS),
-        last=history.last,
+        last=last_events(history),
+        last_times=last_times(history),
         columns=history.columns,
         by=history.by,
         time={history.row_time: history.time},

@@ -11,8 +11,10 @@ import tensorflow as tf
 from tftflow.config.names import safe_names
 from tftflow.features.steps import Step
 from tftflow.graph.null_markers import missing_mark, without_null_markers
+from tftflow.graph.subgraph import captured_state
 from tftflow.output.feature_columns import has_indices
 from tftflow.output.manifest import Feature
+from tftflow.serving.exact_times import has_fraction, whole_seconds
 from tftflow.serving.requests import from_dense, parse_examples, raw_spec
 from tftflow.serving.text_cells import TextCells
 from tftflow.serving.transformer import Transformer
@@ -22,7 +24,7 @@ Head = Callable[[Mapping[str, Any]], dict[str, tf.Tensor]]  # from the features 
 
 class Signatures:
     def __init__(self, transformer: Transformer, features: Sequence[str], head: Head) -> None:
-        self._transformer, self._head = transformer, head
+        self._transformer, self._head, self._feature_names = transformer, head, list(features)
         self.specs = transformer.input_specs(features)
         self.names = safe_names(self.specs) | transformer.manifest.input_names
         # The state is the tables and assets that the signatures read, which must be saved with them.
@@ -30,7 +32,7 @@ class Signatures:
 
     def all(self) -> dict[str, Any]:
         """Traces the signatures of a SavedModel. The labels' tables join `state`."""
-        transformer, cells = self._transformer, TextCells(self._transformer)
+        transformer = self._transformer
         labels = RawLabels(transformer)
         self.state += labels.state
         examples_spec = tf.TensorSpec([None], tf.string, "examples")
@@ -47,16 +49,43 @@ class Signatures:
             dense = {name: as_dense(tensor, transformer.features[name]) for name, tensor in features.items()}
             return dense | labels.of(examples)
 
-        def serving_text(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
-            inputs = {name: cells.as_input(text, name) for name, text in zip(self.specs, texts, strict=True)}
-            return self._head(self._features(inputs))
-
         return {
             "serving_default": _traced(serving_default, examples_spec),
             "serving_raw": self.raw,
-            "serving_text": _traced(serving_text, *(cells.spec(name, self.names[name]) for name in self.specs)),
+            "serving_text": self._text(),
             "transform_features": _traced(transform_features, examples_spec),
         }
+
+    def _text(self) -> Any:
+        """Traces serving_text. The tables that it reads for fractions of a second join `state`."""
+        transformer, exact = self._transformer, self._transformer.exact_times
+        widened = [name for name in self.specs if name in exact.widened and exact.can_take_lists(self._feature_names)]
+        rows_spec = exact.rows.read_spec if widened else transformer.rows_spec
+        histories = exact.histories if widened else transformer.histories
+        cells = TextCells(transformer, [rows_spec, *(history.lists for history in histories.values())])
+
+        def serving_text(*texts: tf.Tensor) -> dict[str, tf.Tensor]:
+            inputs = {name: cells.as_input(text, name) for name, text in zip(self.specs, texts, strict=True)}
+            if not widened:
+                return self._head(self._features(inputs))
+            features = tf.cond(
+                tf.reduce_any([has_fraction(inputs[name]) for name in widened]),
+                lambda: self._from_exact_times(_in_branch(inputs)),
+                lambda: self._features(_in_branch(inputs | {name: whole_seconds(inputs[name]) for name in widened})),
+            )
+            return self._head(features)
+
+        traced = _traced(serving_text, *(cells.spec(name, self.names[name]) for name in self.specs))
+        if widened:
+            self.state += captured_state(traced.captured_inputs, transformer.fn.module)
+        return traced
+
+    def _from_exact_times(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        exact, from_windows = self._transformer.exact_times, self._transformer.fn.from_windows
+        windows = exact.windows_of_lists(inputs, self._feature_names)
+        return exact.features(
+            {**inputs, **windows}, self._feature_names, lambda names, tensors: from_windows.part(names)[0](tensors)
+        )
 
     @functools.cached_property
     def raw_specs(self) -> dict[str, tf.TensorSpec]:
@@ -113,6 +142,11 @@ class RawLabels:
         rows = cells.indices[:, 0]
         has_label = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, cells.dense_shape[0]) > 0
         return tf.where(tf.reshape(has_label, [-1] + [1] * len(feature.shape)), dense, missing_mark(dense.dtype))
+
+
+def _in_branch(inputs: Mapping[str, Any]) -> Any:
+    """A saved graph that is imported into a branch of tf.cond can take only tensors of that branch."""
+    return tf.nest.map_structure(tf.identity, inputs, expand_composites=True)
 
 
 def _traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:

@@ -17,6 +17,7 @@ from tftflow.input.python_rows import Given, RowError
 from tftflow.output.feature_columns import has_indices
 from tftflow.output.frames import plain_table
 from tftflow.output.manifest import Manifest, same_run
+from tftflow.serving.row_events import holds_events
 from tftflow.serving.transformer import Transformer
 
 Row = dict[str, Any]
@@ -37,9 +38,12 @@ class RowTransformer:
         # As in the run's own input, where JSON and Examples leave a missing value out.
         is_lenient = manifest.config.get("input", {}).get("absent_columns") == "missing"
         is_lenient |= manifest.reading["format"] in ("jsonl", "tfrecord", "sequence_example")
-        self._blank = (
-            dict.fromkeys(manifest.input_names.keys() - self._transformer.event_lists.keys()) if is_lenient else {}
-        )
+        # A row that brings its own events may leave out a key that only their history reads.
+        transformer = self._transformer
+        keys = transformer.raw_behind(key for history in transformer.histories.values() for key in history.by)
+        unread_keys = set(keys) - transformer.input_specs(transformer.features).keys()
+        columns = manifest.input_names.keys() - transformer.event_lists.keys() - unread_keys
+        self._blank = dict.fromkeys(columns) if is_lenient else {}
 
     def batch(self, batch: pa.RecordBatch) -> tuple[list[pa.RecordBatch], list[Row]]:
         """The transformed rows, and the bad ones."""
@@ -63,11 +67,11 @@ class RowTransformer:
                 results[place] = False, _bad(element, TftflowError(f"it is a {type(element).__name__}, not a dict"))
                 continue
             try:
-                one = Given.of([content], self._transformer.read_spec)
+                one = Given.of([content], self._transformer.rows_spec)
             except RowError as error:
                 results[place] = False, _bad(element, error)
                 continue
-            row = self._blank | dict.fromkeys(filter(one.has, self._optional)) | one.records[0]
+            row = self._blank | dict.fromkeys(filter(one.has, self._optional)) | one.records[0] | self._events(content)
             alike[tuple((name in row, _is_blank(row.get(name))) for name in self._optional)].append((place, row))
         for pairs in alike.values():
             places, rows = zip(*pairs, strict=True)
@@ -77,6 +81,11 @@ class RowTransformer:
                 else:
                     results |= {place: (True, row) for place, row in zip(own, result.to_pylist(), strict=True)}
         return [results[place] for place in range(len(given))]
+
+    def _events(self, row: Mapping[str, Any]) -> Row:
+        """The entries of a row that hold its histories' events."""
+        histories, columns = self._transformer.histories, self._transformer.rows_spec.names
+        return {key: row[key] for history in histories for key in row if holds_events(key, history, columns)}
 
     def _pieces(self, rows: Any, places: np.ndarray) -> Iterator[tuple[np.ndarray, pa.Table | TftflowError]]:
         """Parts the rows that have other labels, and halves them until those that fail stand alone."""

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tftflow.columns import date_text, request_cells, spelling, units
 from tftflow.columns.epoch import MICROS
 from tftflow.columns.kinds import TYPE_OF_DTYPE, Column
-from tftflow.columns.read_spec import PLAIN, CellFormat
+from tftflow.columns.read_spec import PLAIN, CellFormat, ReadSpec
 from tftflow.features.steps.numbers import parse_numbers
 from tftflow.graph.calendar import seconds_of
 from tftflow.graph.null_markers import missing_mark
@@ -25,8 +25,11 @@ _EXPECTED = {"int": "a whole number", "float": "a number", "bool": "true or fals
 
 
 class TextCells:
-    def __init__(self, transformer: Transformer) -> None:
-        self._transformer, self._null_values = transformer, transformer.read_spec.null_values
+    """``read_specs`` are those of the rows and of each history's lists. Each column is read as its own says."""
+
+    def __init__(self, transformer: Transformer, read_specs: Sequence[ReadSpec]) -> None:
+        self._transformer = transformer
+        self._columns = {column.name: (column, read_spec) for read_spec in read_specs for column in read_spec.columns}
         self._parser = functools.cache(self._traced_parser)  # one trace for all columns that are read alike
 
     def spec(self, name: str, safe_name: str) -> tf.TensorSpec:
@@ -40,12 +43,17 @@ class TextCells:
         shape = raw_spec(spec, column, "raw").shape
         if delimiter := self._delimiter(name):
             text = _split(text, delimiter, shape, name)
-        column = column or Column(TYPE_OF_DTYPE[spec.dtype.name], name=name)
+        read_spec = transformer.rows_spec
+        if column is None:
+            column = Column(TYPE_OF_DTYPE[spec.dtype.name], name=name)
+        else:
+            column, read_spec = self._columns[column.name]
         values = tf.reshape(text, [-1])
         present = values != b""
         if column.type != "string":
             alike = Column(column.type, name="", wide=column.is_double, exact=column.exact, unit=column.unit)
-            values, present = self._parser(alike, transformer.read_spec.cell_format(column.name))(values, name)
+            parse = self._parser(alike, read_spec.cell_format(column.name), read_spec.null_values)
+            values, present = parse(values, name)
             has_nan = transformer.value_column(name) in transformer.read_spec.sampled_nan
             values = tf.where(present, values, MISSING_FLOAT if has_nan else missing_mark(values.dtype))
         if isinstance(spec, tf.TensorSpec) and spec.shape.rank == 1 and not transformer.has_default(name):
@@ -57,11 +65,13 @@ class TextCells:
         dialect = self._transformer.read_spec.dialect
         return dialect.secondary_delimiter if dialect and name in dialect.multivalent_columns else None
 
-    def _traced_parser(self, column: Column, cell_format: CellFormat) -> Callable[[tf.Tensor, str], Parsed]:
+    def _traced_parser(
+        self, column: Column, cell_format: CellFormat, null_values: tuple[str, ...] | None
+    ) -> Callable[[tf.Tensor, str], Parsed]:
         def parse(given: tf.Tensor, name: tf.Tensor) -> Parsed:
             text = stripped(given)
-            missing = _is_in(tf.strings.lower(text), spelling.missing_words(self._null_values))
-            missing |= _is_in(text, [word.strip() for word in self._null_values or ()])
+            missing = _is_in(tf.strings.lower(text), spelling.missing_words(null_values))
+            missing |= _is_in(text, [word.strip() for word in null_values or ()])
             values, fits = _values(text, column, cell_format)
             wrong = tf.boolean_mask(given, ~(fits | missing))
             expected = _EXPECTED[column.type] + " in whole seconds" * _is_strict(column)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,12 @@ from tftflow.columns.schema_rules import SchemaRules
 from tftflow.columns.shaping import nan_as_missing, targets_of
 from tftflow.columns.tfxio import tensor_columns, tensor_representations
 from tftflow.errors import TftflowError, suggest
-from tftflow.features.history.definition import served_spec
+from tftflow.features.history.definition import History, served_spec
 from tftflow.features.recipe.derived import Derived
 from tftflow.features.steps import Step
 from tftflow.features.steps.tables import Tables
 from tftflow.graph.batches import to_tensors
-from tftflow.graph.doubles import with_dtype
+from tftflow.graph.doubles import parsed, with_dtype
 from tftflow.graph.labels import label_faults
 from tftflow.graph.transform_fn import Parts, TransformFn
 from tftflow.input.frames import is_frame
@@ -35,7 +35,10 @@ from tftflow.output.integrity import check_fit
 from tftflow.output.manifest import Feature, Manifest
 from tftflow.output.saved_histories import fitted_histories
 from tftflow.output.saved_lookups import fitted_columns
-from tftflow.serving.events import EventTables, absent_history
+from tftflow.serving.events import EventError, RequestWindows
+from tftflow.serving.exact_times import ExactTimes
+from tftflow.serving.request_table import RequestTable, whole_second_times
+from tftflow.serving.row_events import has_events_in_rows
 
 
 class Transformer:
@@ -51,12 +54,16 @@ class Transformer:
         self.columns = {name: by_name[names[0]] for name, names in self._made_of.items() if len(names) == 1}
         self.features = {name: feature for name, feature in manifest.features.items() if feature.is_transformed}
         self._tables = Tables()
+        self._tables.adopt(getattr(self.fn.module, "shared_tables", {}))
         named = [*manifest.config["label_columns"], *manifest.config["keep"]]
-        is_raw = by_name.keys() >= set(named) and not self.histories
+        is_raw = by_name.keys() >= set(named) and not self.histories and not whole_second_times(self.rows_spec)
         self._derived = Derived() if is_raw else fitted_columns(folder, manifest)
-        dedup = manifest.config.get("dedup", [])
-        self._events = EventTables(self.histories, self.fn.module, self.rows_spec, self._derived, dedup)
+        self._rows = RequestTable(self.rows_spec, self._derived)
         self.event_lists = {name: one.name for one in self.histories.values() for name in one.lists.names}
+
+    @functools.cached_property
+    def exact_times(self) -> ExactTimes:
+        return ExactTimes(self.fn, self.manifest, self._rows, self.histories, self._tables)
 
     @property
     def served(self) -> list[str]:
@@ -79,7 +86,7 @@ class Transformer:
         self, rows: Any, history: Any = None, features: Any = None, *, with_labels: bool = False
     ) -> dict[str, np.ndarray]:
         """``with_labels`` adds to ``features`` the labels that all of the rows have."""
-        rows = Given.of(_checked(rows), self.read_spec)
+        rows = Given.of(_checked(rows), self.rows_spec)
         wanted = None if features is None else self._named(features)
         if wanted is not None and with_labels:
             labels = [name for name, feature in self.features.items() if feature.role == "label"]
@@ -95,7 +102,7 @@ class Transformer:
 
     def tensors(self, rows: Any, history: Any = None, wanted: list[str] | None = None) -> dict[str, Any]:
         """By default the features, and the labels that all of the rows have."""
-        rows = Given.of(rows, self.read_spec)
+        rows = Given.of(rows, self.rows_spec)
         labels = [name for name, feature in self.features.items() if feature.role == "label"]
         if wanted is None:
             wanted = [name for name in self.features if name not in labels or self._has_label(rows, name).all()]
@@ -104,41 +111,72 @@ class Transformer:
                 raise TftflowError(f"Not every row has a value for the label {name!r}. Leave it out of `features`.")
         if not wanted:
             return {}
-        needed = self.input_specs(wanted)
-        specs = {name: spec for name, spec in needed.items() if history is None or name not in self.event_lists}
-        for name in (name for name in specs if name in self.event_lists and not rows.has(name)):
-            if not any(rows.has(other) for other, owner in self.event_lists.items() if owner == self.event_lists[name]):
-                raise absent_history(self.event_lists[name])
-        batch = rows_from_python(rows, self.read_spec, self._columns_of(specs))
         try:
-            if faults := label_faults(self.fn, self.read_spec, batch) if set(labels) & set(wanted) else []:
-                raise RowError(*min(faults), "Correct it, or leave the label out")
-            tensors = to_tensors(batch, self.read_spec, specs, Parts)
-            if history is None:
-                outputs = self.fn.apply(tensors)
-            else:
-                outputs = self.fn.from_windows.apply(tensors | self._events.windows(rows, history, needed))
+            try:
+                outputs = self._from_whole_seconds(rows, history, wanted)
+            except (RowError, EventError) as error:
+                if error.column not in self.exact_times.widened:
+                    raise
+                outputs = self._from_exact_times(rows, history, wanted)
         except tf.errors.InvalidArgumentError as error:
             raise TftflowError(f"The transform_fn cannot take these rows: {error.message}") from None
         return {name: outputs[name] for name in wanted}
+
+    def _from_whole_seconds(self, rows: Given, history: Any, wanted: list[str]) -> Mapping[str, Any]:
+        """With the times as the fit had them."""
+        specs = self._row_specs(wanted)
+        tensors = to_tensors(self._batch(rows, self.rows_spec, wanted), self.rows_spec, specs, Parts)
+        windows = self._windows(self._rows, self.histories, lambda name: self.fn.module.windows[name])
+        return self.fn.from_windows.apply(tensors | windows.results(rows, history, self.input_specs(wanted)))
+
+    def _from_exact_times(self, rows: Given, history: Any, wanted: list[str]) -> Mapping[str, Any]:
+        """With fractions of a second in times that had none in the fit."""
+        exact, specs = self.exact_times, self._row_specs(wanted)
+        read_spec = exact.rows.read_spec
+        specs |= {name: with_dtype(spec, tf.string) for name, spec in specs.items() if name in exact.widened}
+        tensors = parsed(to_tensors(self._batch(rows, read_spec, wanted), read_spec, specs), read_spec.doubles)
+        windows = self._windows(exact.rows, exact.histories, exact.windows)
+        tensors |= windows.results(rows, history, self.input_specs(wanted))
+        return exact.features(tensors, wanted, lambda _, inputs: self.fn.from_windows.apply(inputs))
+
+    def _row_specs(self, features: Iterable[str]) -> dict[str, tf.TypeSpec]:
+        return {name: spec for name, spec in self.input_specs(features).items() if name not in self.event_lists}
+
+    def _batch(self, rows: Given, read_spec: ReadSpec, wanted: list[str]) -> pa.RecordBatch:
+        """The rows' own columns that these features read. A label that would come out wrong is an error."""
+        batch = rows_from_python(rows, read_spec, self._columns_of(self._row_specs(wanted)))
+        has_labels = any(self.features[name].role == "label" for name in wanted)
+        if has_labels and (faults := label_faults(self.fn, read_spec, batch)):
+            raise RowError(*min(faults), "Correct it, or leave the label out")
+        return batch
+
+    def _windows(
+        self, rows: RequestTable, histories: Mapping[str, History], functions: Callable[[str], Any]
+    ) -> RequestWindows:
+        return RequestWindows(rows, histories, functions, self.manifest.config.get("dedup", []), self._tables)
 
     def raw_behind(self, names: Iterable[str]) -> list[str]:
         return self._derived.raw_behind(names)
 
     def kept(self, rows: Any, names: Iterable[str]) -> dict[str, pa.Array]:
         """Those of these raw or derived columns that all of the rows have."""
-        rows = Given.of(rows, self.read_spec)
+        rows = Given.of(rows, self.rows_spec)
         names = [name for name in names if all(map(rows.has, self.raw_behind([name])))]
         if not names:
             return {}
-        batch = rows_from_python(rows, self._lenient_spec, self.raw_behind(names))
-        batch = self._derived.added([name for name in names if name in self._derived.columns], self._tables, batch)
+        batch, derived = self._lenient_batch(rows, self.raw_behind(names))
+        batch = derived.added([name for name in names if name in derived.columns], self._tables, batch)
         return {name: batch[name] for name in names}
 
-    @functools.cached_property
-    def _lenient_spec(self) -> ReadSpec:
-        optional = tuple(dataclasses.replace(column, tensor="sparse") for column in self.read_spec.columns)
-        return dataclasses.replace(self.read_spec, columns=optional)
+    def _lenient_batch(self, rows: Given, names: list[str]) -> tuple[pa.RecordBatch, Derived]:
+        """Raw columns in which any value may be missing, and what derives the other columns from them."""
+        try:
+            return rows_from_python(rows, _all_optional(self.rows_spec), names), self._derived
+        except RowError as error:
+            if error.column not in self.exact_times.widened:
+                raise
+        exact = self.exact_times.rows
+        return rows_from_python(rows, _all_optional(exact.read_spec), names), exact.derived
 
     def has_default(self, name: str) -> bool:
         return name in self.representations and self.representations[name].dense_tensor.HasField("default_value")
@@ -152,25 +190,35 @@ class Transformer:
 
     def labelled(self, rows: Any) -> np.ndarray:
         """[rows, labels]: which of the labels each row has."""
-        rows, labels = Given.of(rows, self.read_spec), [n for n, one in self.features.items() if one.role == "label"]
+        rows, labels = Given.of(rows, self.rows_spec), [n for n, one in self.features.items() if one.role == "label"]
         return np.array([self._has_label(rows, name) for name in labels], bool).reshape(-1, rows.rows).T
 
     def _has_label(self, rows: Given, label: str) -> np.ndarray:
         """The rows for which the job would have written this label: it rejects one that has none to fill."""
         names, has = self._columns_of(self.fn.sources[label]), np.ones(rows.rows, bool)
-        if not all(map(rows.has, names)):
+        histories = {self.event_lists[name] for name in names if name in self.event_lists}
+        has_events = all(has_events_in_rows(rows.source, name, self.rows_spec.names) for name in histories)
+        names = [name for name in names if name not in self.event_lists]
+        if not (has_events and all(map(rows.has, names))):
             return ~has
         if any(Step.from_entry(entry).fills for entry in self.features[label].steps):
             return has
         required = self.manifest.config.get("label_columns") or names
-        batch = rows_from_python(rows, self._lenient_spec, names)
+        batch, columns = self._lenient_batch(rows, names)
         batch = nan_as_missing(batch, targets_of(self.read_spec, SchemaRules(self.read_spec).aligned))
         derived = [name for name in required if name in self._derived.columns]
         derived = [name for name in derived if set(names).issuperset(self._derived.raw_behind([name]))]
-        batch = self._derived.added(derived, self._tables, batch)
+        batch = columns.added(derived, self._tables, batch)
         for name in (name for name in [*names, *derived] if name in required):
             has &= ~buffers.flags(lacks_label(batch[name], self.read_spec))
         return has
+
+
+def _all_optional(read_spec: ReadSpec) -> ReadSpec:
+    if all(column.tensor == "sparse" for column in read_spec.columns):
+        return read_spec
+    optional = tuple(dataclasses.replace(column, tensor="sparse") for column in read_spec.columns)
+    return dataclasses.replace(read_spec, columns=optional)
 
 
 def _checked(rows: Any) -> Any:

@@ -102,9 +102,9 @@ def test_the_job_gives_the_loops_values_in_the_inputs_order(fit):
     assert found.id.tolist() == order[order % 5 > 0].tolist()
     assert fit.manifest.rows.filtered == 20 + 60
     entry, times = fit.manifest.history["late"], [row["at"] for row in EVENTS if row["at"] and row["card"]]
-    assert (entry.within, entry.last, sorted(entry.columns)) == (
+    assert (entry.within, entry.last_times, sorted(entry.columns)) == (
         3600,
-        5,
+        3,
         ["amount", "at", "known", "line", "n", "shop"],
     )
     assert (entry.events, entry.earliest) == (len(times), min(times))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tftflow.columns.epoch import LAST_SECOND, MICROS
-from tftflow.columns.kinds import HIDDEN, WINDOW, Column, Kind
+from tftflow.columns.kinds import HIDDEN, WINDOW, Kind
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.features.recipe.derived import Derived
 from tftflow.features.steps.window import Window
@@ -90,8 +90,9 @@ class History:
 
 
 def served_spec(read_spec: ReadSpec, histories: Iterable[History]) -> ReadSpec:
-    """The input's columns, and the histories' lists."""
-    lists: Sequence[ReadSpec] = [history.lists for history in histories]
-    columns: list[Column] = [column for one in lists for column in one.columns]
-    formats = {name: cell_format for one in lists for name, cell_format in one.cell_formats.items()}
-    return replace(read_spec, columns=(*read_spec.columns, *columns), cell_formats=read_spec.cell_formats | formats)
+    """The names, types and shapes of the input's columns and of the histories' lists.
+
+    It does not say how a list's cells are spelt, or which are missing. That history's `lists` does.
+    """
+    lists = [column for history in histories for column in history.lists.columns]
+    return replace(read_spec, columns=(*read_spec.columns, *lists))

@@ -1,0 +1,25 @@
+"""How many of a key's latest events a request must bring, besides all those of the longest `within`."""
+
+from __future__ import annotations
+
+from tftflow.features.history.definition import History
+
+ALL_EVENTS = 2**31 - 1  # a count that SQL's LIMIT and pandas' tail still take
+
+
+def last_times(history: History) -> int | None:
+    """The events of this many distinct times are enough, if only those that the row knows of are counted.
+
+    A window that has a `within` needs none, since it sees nothing outside that span.
+    """
+    return max((view.window.last or 0 for view in history.views if not view.window.micros), default=0) or None
+
+
+def last_events(history: History) -> int | None:
+    """This many events are enough for a caller who orders them by their time alone."""
+    count = last_times(history)
+    if count is None:
+        return history.last
+    if history.known_at or history.order_by:  # Any number of the latest may be unknown yet, or tied.
+        return ALL_EVENTS
+    return min(count + 1, ALL_EVENTS)  # With one more, the graph sees a tie at the cut, and refuses it.
