@@ -262,6 +262,7 @@ class Settings(Section):
     sample: SampleSettings | None = None
     weight: Annotated[str, Field(min_length=1)] | None = None
     label_columns: Names = ()
+    known_columns: Names = ()  # known when a prediction is made, though a label or a `known_at` reads them
     keep: Names = ()
     drop: Names = ()
     other_columns: Literal["default", "drop", "keep"] = "default"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,9 @@ from tftflow.columns.inference.precision import AllBut
 from tftflow.columns.schema import raw_schema, schema_columns
 from tftflow.config.settings import BALANCED, CheckSettings, DriftSettings, FilterRule, Settings
 from tftflow.errors import TftflowError, listed
-from tftflow.features.recipe.derived import closure, matched_column, named_columns, reads_of
+from tftflow.features.recipe.config_lineage import named_columns
+from tftflow.features.recipe.derived import column_lineage, matched_column
+from tftflow.features.recipe.lineage import Lineage
 from tftflow.features.recipe.lookups import Lookup
 from tftflow.input.randomness import condition_column
 from tftflow.input.source import Source, Uses, inspect_input
@@ -61,11 +63,11 @@ def inspect_like_fit(settings: Settings, lookups: Mapping[str, Lookup], saved_fi
         given = settings.input.model_copy(update={"schema_file": settings.input.schema_file or saved_fit.schema_file()})
         return inspect_input(given, user_code=True, optional=settings.label_columns, uses=uses)
     needed = {*manifest.input_names, *named_columns(settings, lookups)}
-    served = saved_fit.feature_sources
-    labels = {*settings.label_columns, *(set(closure(settings.label_columns, reads_of(settings, lookups))) - served)}
+    served, lineage = saved_fit.feature_sources, column_lineage(settings, lookups)
+    labels = {*settings.label_columns, *(set(lineage.columns_behind(settings.label_columns)) - served)}
     # Rows to score may get their labels later, so whether a label is written must not depend on the sampled rows.
     may_be_empty = frozenset(labels if settings.mode == "predict" else ())
-    labels |= set(closure(filter(None, [settings.weight]), reads_of(settings, lookups))) - served
+    labels |= set(lineage.columns_behind(filter(None, [settings.weight]))) - served
     for history in (one for one in manifest.history.values() if one.own):
         # Rows that are to be scored may lack what became known only later.
         labels |= set(history.columns) - served - needed if history.known_at else set()
@@ -82,17 +84,17 @@ def without_absent(
     settings: Settings, lookups: Mapping[str, Lookup], saved_fit: SavedFit, source: Source, warnings: list[str]
 ) -> tuple[Settings, dict[str, Lookup], set[str]]:
     """Without the columns that the fit had and this input lacks, and all that is made from them, which it returns."""
-    fitted, reads = saved_fit.read_spec, reads_of(settings, lookups)
+    fitted, lineage = saved_fit.read_spec, column_lineage(settings, lookups)
     had = fitted.columns if fitted else schema_columns(raw_schema(source.read_spec))
     lacking = {column.name for column in had} - set(source.read_spec.names)
-    lost = _lost_earlier(saved_fit, reads)
+    lost = _lost_earlier(saved_fit, lineage)
     if ignored := [name for name in source.read_spec.ignored if name in lost]:
         warnings.append(
             f"{listed(ignored)} is not read, and so no label is made from it, since {saved_fit.folder} comes from a "
             "run on input without it. Start from the run that fitted."
         )
     lacking |= lost
-    absent = lacking | {name for name in reads if lacking.intersection(closure([name], reads))}
+    absent = lineage.columns_made_from(lacking)
 
     def is_skipped(rule: FilterRule | str) -> bool:
         return (condition_column(rule) if isinstance(rule, str) else rule.column) in absent
@@ -102,7 +104,7 @@ def without_absent(
         values = "the label" if isinstance(rule, str) else "it"
         warnings.append(f"The filter {what} is skipped, since the input has no values of {values}.")
     for check in settings.checks:
-        read = closure([condition_column(check.expect)] if check.expect else check.unique or (), reads)
+        read = lineage.columns_behind([condition_column(check.expect)] if check.expect else check.unique or ())
         if gone := sorted(lacking.intersection(read)):
             warnings.append(f"The check {str(check)!r} is skipped, since the input has no values of {listed(gone)}.")
     sample = settings.sample
@@ -121,7 +123,7 @@ def without_absent(
     return settings.model_copy(update=changes), joined, absent
 
 
-def _lost_earlier(saved_fit: SavedFit, reads: Mapping[str, Collection[str]]) -> set[str]:
+def _lost_earlier(saved_fit: SavedFit, lineage: Lineage) -> set[str]:
     """For an output of transform mode: the columns that its labels and checks read, but that its input lacked."""
     manifest, read_spec = saved_fit.manifest, saved_fit.read_spec
     if manifest is None or read_spec is None or manifest.mode != "transform":
@@ -129,8 +131,9 @@ def _lost_earlier(saved_fit: SavedFit, reads: Mapping[str, Collection[str]]) -> 
     checks = [CheckSettings.model_validate(check) for check in manifest.config.get("checks", ())]
     named = [*saved_fit.labels, *(name for check in checks for name in check.unique or ())]
     named += [condition_column(check.expect) for check in checks if check.expect]
-    reads = {**reads_of(Settings(checks=tuple(checks)), {}), **reads}
-    return {name for name in closure(named, reads) if name not in reads and name not in read_spec.names}
+    conditions = column_lineage(Settings(checks=tuple(checks)), {}).computed
+    lineage = replace(lineage, computed={**conditions, **lineage.computed})
+    return set(lineage.columns_behind(named)).difference(lineage.derived, read_spec.names)
 
 
 def kept_over_outputs(settings: Settings, saved_fit: SavedFit) -> Iterator[TftflowError]:

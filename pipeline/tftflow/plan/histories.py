@@ -13,8 +13,9 @@ from tftflow.config.settings import HistorySettings, InputSettings, Settings
 from tftflow.errors import ConfigKey, ManyErrors, TftflowError, listed, suggest
 from tftflow.features.history.definition import History
 from tftflow.features.history.matching import Matcher
-from tftflow.features.recipe.derived import Derived, closure, derived_for, reads_of
-from tftflow.features.recipe.needs import event_columns, needs_of_events
+from tftflow.features.recipe.config_lineage import config_lineage, event_columns, event_columns_behind
+from tftflow.features.recipe.derived import Derived, derived_for
+from tftflow.features.recipe.needs import needs_of_events
 from tftflow.input.source import Source, Uses, inspect_input
 from tftflow.output.manifest import HistoryEntry
 from tftflow.output.saved_histories import fitted_histories
@@ -61,13 +62,12 @@ def check_histories(settings: Settings) -> Iterator[TftflowError]:
 
 def plan_history(name: str, settings: Settings, source: Source, derived: Derived, runs_queries: bool) -> HistoryPlan:
     """For a fit. The recipe gives it its windows."""
-    given, reads = settings.history[name], reads_of(settings, derived.lookups)
+    given, lineage = settings.history[name], config_lineage(settings, derived.lookups)
     [(row_time, time)] = given.time.items()
     if taken := [column for column in derived.kinds if column.startswith(f"{name}.")]:
         raise TftflowError(f"{taken[0]!r} is a column already. Give the history another name.", ("history", name))
-    names = [time, *given.by.values(), *filter(None, [given.known_at]), *given.order_by]
-    names += event_columns(settings, name)
-    files, read = None, closure(names, reads)
+    names, read = event_columns(lineage, name), event_columns_behind(lineage, name)
+    files = None
     with _about(name):
         if given.files:
             uses = Uses(read, needs=needs_of_events(name, settings, read), runs_queries=runs_queries)

@@ -10,7 +10,8 @@ from tftflow.columns.inference.precision import AllBut
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.columns.tfxio import tensor_columns
 from tftflow.config.settings import Settings
-from tftflow.features.recipe.derived import named_columns, plan_derived, reads_of
+from tftflow.features.recipe.config_lineage import named_columns
+from tftflow.features.recipe.derived import column_lineage, plan_derived
 from tftflow.features.recipe.lookups import Lookup
 from tftflow.features.recipe.needs import needs_of
 from tftflow.input.source import Source, Uses, inspect_input
@@ -32,7 +33,7 @@ def inspect_source(
     runs_queries: bool,
 ) -> tuple[Source, Trace | None]:
     """A column that the job does not need may hold anything, and may come and go."""
-    named = named_columns(settings, lookups).union(*reads_of(settings, lookups).values())
+    named = named_columns(settings, lookups).union(*column_lineage(settings, lookups).derived.values())
     uses = Uses(
         named, bool(settings.splits.ratios and not settings.splits.by), needs_of(settings, lookups, bool(saved_fit))
     )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tftflow.config.settings import Settings
-from tftflow.features.recipe.derived import Derived, closure
+from tftflow.features.recipe.derived import Derived
+from tftflow.features.recipe.lineage import Via
 from tftflow.input.optional_labels import OptionalLabels
 from tftflow.input.randomness import condition_column
 from tftflow.input.weights import Weighting
@@ -16,11 +17,11 @@ def plan_optional_labels(
     labels: Sequence[str], settings: Settings, derived: Derived, fit: SavedFit, weighting: Weighting
 ) -> OptionalLabels:
     """``labels`` are those that a fit would require of each row. The filter's rules are SQL by now."""
-    behind_labels = closure(labels, derived.sql_reads)
+    behind_labels = derived.lineage.columns_behind(labels, Via.SQL)
     columns = [name for name in behind_labels if name in labels or name not in fit.feature_sources]
 
     def label_columns_behind(name: str) -> tuple[str, ...]:
-        return tuple(column for column in closure([name], derived.reads) if column in columns)
+        return tuple(column for column in derived.lineage.columns_behind([name]) if column in columns)
 
     tests = [*settings.filter, *(check.expect for check in settings.checks)]
     conditions = [condition_column(test) for test in tests if isinstance(test, str)]

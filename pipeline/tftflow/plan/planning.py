@@ -16,11 +16,12 @@ from tftflow.config.paths import Placeholders, expand_paths
 from tftflow.config.request import Request, anchor_path
 from tftflow.config.settings import Settings
 from tftflow.errors import TftflowError, raise_all
-from tftflow.features.recipe.derived import Derived, named_columns, plan_derived
+from tftflow.features.recipe.config_lineage import named_columns
+from tftflow.features.recipe.derived import Derived, plan_derived
 from tftflow.features.recipe.lookups import Lookup, plan_lookup
 from tftflow.features.recipe.needs import needs_of_lookup
 from tftflow.features.recipe.recipe import Recipe
-from tftflow.features.recipe.resolution import check_lists, labels_without_fill, leak_warnings, make_recipe
+from tftflow.features.recipe.resolution import check_lists, labels_without_fill, make_recipe
 from tftflow.features.recipe.rules import rules_as_sql
 from tftflow.features.recipe.step_lists import StepParser
 from tftflow.features.steps import Step
@@ -119,6 +120,16 @@ class _Opened:
         name, is_defaulted = self.source.row_numbers, self.settings.other_columns == "default"
         return name if is_defaulted and name not in named_columns(self.settings, self.derived.lookups) else None
 
+    @property
+    def histories_of_the_input(self) -> list[str]:
+        """Those with `files`, of which one is a file of the input too."""
+        paths = {file.path for file in self.source.files}
+        return [
+            plan.history.name
+            for plan in self.histories
+            if plan.files and any(file.path in paths for file in plan.files.files)
+        ]
+
 
 @dataclass(frozen=True)
 class _Planner:
@@ -176,8 +187,11 @@ class _Planner:
         times = {name for one in settings.history.values() for name in one.time}
         consumed = [*opened.source.read_spec.partitions, *filter(None, {*others, *set(known_at) - times})]
         histories = [one.history for one in opened.histories]
-        if recipe := self.mistakes.attempt(lambda: make_recipe(settings, derived, parser, consumed, histories)):
-            self.warnings.extend(leak_warnings(recipe, settings.label_columns))
+        sample, rereading = opened.source.sample, opened.histories_of_the_input
+        recipe = self.mistakes.attempt(
+            lambda: make_recipe(settings, derived, parser, consumed, histories, sample, rereading)
+        )
+        self.warnings.extend(recipe.warnings if recipe else ())
         return recipe
 
     def job_spec(self, opened: _Opened, recipe: Recipe | None) -> JobSpec:

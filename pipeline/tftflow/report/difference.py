@@ -12,7 +12,7 @@ from tftflow.output.layout import SAVED_MODEL
 from tftflow.output.manifest import ColumnDrift, Manifest, read_manifest
 from tftflow.output.saved_lookups import fitted_lookups
 from tftflow.output.saved_tokens import StoredVocabulary, stored_vocabularies
-from tftflow.report.meaning import meaning_changes
+from tftflow.report.meaning import Meanings, meaning_changes
 from tftflow.report.statistics.drift import measure_drift
 from tftflow.report.statistics.files import read_statistics
 from tftflow.report.text import brief, feature_type
@@ -57,10 +57,11 @@ def compare_outputs(old_folder: str, new_folder: str) -> Difference:
 
 def _feature_changes(old: Manifest, new: Manifest, is_same_graph: bool) -> Iterator[Change]:
     """A label may be absent, as when scoring, and no model is given a kept column."""
+    meanings = Meanings.of(old), Meanings.of(new)
     for name in old.features | new.features:
         before, after = old.features.get(name), new.features.get(name)
         if before and after:
-            yield from (Change(name, *change) for change in meaning_changes(name, old, new, is_same_graph))
+            yield from (Change(name, *change) for change in meaning_changes(name, *meanings, is_same_graph))
         elif only := before or after:
             role = "" if only.role == "feature" else f" ({only.role})"
             yield Change(name, f"{'gone' if before else 'added'}{role}: {feature_type(only)}", only.role == "feature")

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from tftflow.columns.read_spec import ReadSpec
+from tftflow.features.recipe.lineage import ColumnNode, EventNode, FeatureNode, Lineage, Node, Via, WindowNode
 from tftflow.output.earlier_releases import stored_read_spec
 from tftflow.output.manifest import Feature, Manifest
+from tftflow.output.saved_lineage import fitted_lineage
 from tftflow.report.text import brief, feature_type
 
 # What these decide is compared by itself: the tokens, and the code.
@@ -17,8 +20,55 @@ _NO_MEANING = (
 )
 
 
-def meaning_changes(name: str, old: Manifest, new: Manifest, is_same_graph: bool) -> Iterator[tuple[str, bool]]:
+@dataclass(frozen=True)
+class Meanings:
+    """Says how the columns behind an output's features are computed, looked up or read."""
+
+    manifest: Manifest
+    lineage: Lineage
+    read_spec: ReadSpec
+
+    @staticmethod
+    def of(manifest: Manifest) -> Meanings:
+        return Meanings(manifest, fitted_lineage(manifest), stored_read_spec(manifest.reading))
+
+    def of_columns_behind(self, name: str) -> dict[str, str]:
+        feature = self.manifest.features[name]
+        starts: list[Node] = [*map(self.lineage.node_of, [*feature.columns, *feature.sources]), FeatureNode(name)]
+        if feature.is_transformed and not feature.reads:  # User code may read any computed column.
+            starts += map(ColumnNode, self.manifest.computed)
+        # How a history matches its events is told with each of its columns, so the walk ends at those.
+        reached = self.lineage.behind(starts, Via.ALL, lambda node: isinstance(node, EventNode | WindowNode))
+        meanings = {}
+        for node in reached:
+            if isinstance(node, EventNode):
+                meanings[f"{node.history}.{node.name}"] = self._of_events(node.history)
+            elif isinstance(node, ColumnNode) and (meaning := self._of_column(node.name)):
+                meanings[node.name] = meaning
+        return meanings
+
+    def _of_column(self, name: str) -> str | None:
+        if name in self.manifest.computed:
+            from tftflow.features.sql import normal_form
+
+            return normal_form(self.manifest.computed[name])
+        if name in self.lineage.looked_up:
+            keys = self.manifest.lookups[name.partition(".")[0]].on
+            return "looked up by " + ", ".join(f"{ours} = {theirs}" for ours, theirs in keys.items())
+        column = next((column for column in self.read_spec.columns if column.name == name), None)
+        return _reading(column.type, self.read_spec) if column else None
+
+    def _of_events(self, name: str) -> str:
+        history = self.manifest.history[name]
+        how = history.model_dump(include={"by", "time", "known_at", "ties"}) | {"order_by": history.order_by or []}
+        return f"of events with {how}" + "".join(f", {column} = {sql}" for column, sql in history.computed.items())
+
+
+def meaning_changes(
+    name: str, old_meanings: Meanings, new_meanings: Meanings, is_same_graph: bool
+) -> Iterator[tuple[str, bool]]:
     """Each change, and whether a model would be given something other than it learnt from."""
+    old, new = old_meanings.manifest, new_meanings.manifest
     before, after = old.features[name], new.features[name]
     matters = before.is_transformed or after.is_transformed
     if before.role != after.role:
@@ -32,7 +82,7 @@ def meaning_changes(name: str, old: Manifest, new: Manifest, is_same_graph: bool
             yield from _parameter_changes(a["step"], a["params"], b["params"])
     if not is_same_graph and (code := _code_change(before, old, after, new)):
         yield code, True
-    was, now = _definitions(before, old), _definitions(after, new)
+    was, now = old_meanings.of_columns_behind(name), new_meanings.of_columns_behind(name)
     for column in (column for column in was if now.get(column, was[column]) != was[column]):
         yield f"{column} was {was[column]:.200}, and is {now[column]:.200}", matters
 
@@ -71,32 +121,6 @@ def _has_config(manifest: Manifest) -> bool:
     return manifest.mode not in ("transform", "predict") or any(
         one.steps or one.reads for one in manifest.features.values()
     )
-
-
-def _definitions(feature: Feature, manifest: Manifest) -> dict[str, str]:
-    """How each column behind a feature is computed, looked up or read."""
-    read_spec, found = stored_read_spec(manifest.reading), {}
-    raw = {column.name: column for column in read_spec.columns}
-    params = [step["params"].get(key) for step in feature.steps for key in ("key", "weights", "labels", "label")]
-    named = [name for one in params for name in (one if isinstance(one, list) else [one]) if isinstance(name, str)]
-    pending = [*feature.columns, *feature.sources, *named]
-    pending += manifest.computed if feature.is_transformed and not feature.reads else ()  # user code may read any
-    for name in (name for name in pending if name not in found):
-        table = manifest.lookups.get(name.partition(".")[0])
-        if name in manifest.computed:
-            from tftflow.features.sql import column_names, normal_form
-
-            found[name] = normal_form(manifest.computed[name])
-            pending += column_names(manifest.computed[name])
-        elif name in raw:
-            found[name] = _reading(raw[name].type, read_spec)
-        elif history := manifest.history.get(name.partition(".")[0]):
-            how = history.model_dump(include={"by", "time", "known_at", "ties"}) | {"order_by": history.order_by or []}
-            found[name] = f"of events with {how}" + "".join(f", {a} = {b}" for a, b in history.computed.items())
-        elif table:
-            found[name] = "looked up by " + ", ".join(f"{ours} = {theirs}" for ours, theirs in table.on.items())
-            pending += table.on
-    return found
 
 
 def _reading(kind: str, read_spec: ReadSpec) -> str:

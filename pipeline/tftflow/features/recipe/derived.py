@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import graphlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import pyarrow as pa
 
@@ -15,6 +14,7 @@ from tftflow.columns.parsed import shown
 from tftflow.columns.read_spec import InputFile, ReadSpec
 from tftflow.config.settings import Settings
 from tftflow.errors import ConfigKey, TftflowError, raise_all, suggest
+from tftflow.features.recipe.lineage import Lineage, sql_reads
 from tftflow.features.recipe.lookups import Lookup
 from tftflow.features.steps.tables import Tables
 from tftflow.graph.values import Values
@@ -48,9 +48,10 @@ class Derived:
         """Of every column that a config can name."""
         return self.raw | {name: column.kind for name, column in self.visible.items()}
 
-    @property
-    def sql_reads(self) -> dict[str, tuple[str, ...]]:
-        return {name: self.reads[name] for name in self.sql}
+    @functools.cached_property
+    def lineage(self) -> Lineage:
+        computed = {name: read for name, read in self.reads.items() if name in self.sql}
+        return Lineage(computed, {name: read for name, read in self.reads.items() if name not in self.sql})
 
     @property
     def files(self) -> list[InputFile]:
@@ -68,7 +69,7 @@ class Derived:
         return replace(self, columns=columns, reads=reads, sql=self.sql | new)
 
     def raw_behind(self, names: Iterable[str]) -> list[str]:
-        return [name for name in closure(names, self.reads) if name not in self.columns]
+        return [name for name in self.lineage.columns_behind(names) if name not in self.columns]
 
     def reader(self, raw: ColumnReader, tables: Tables) -> ColumnReader:
         """Any column of a batch, from its raw ones. This is the one implementation, in the job and in serving."""
@@ -102,16 +103,6 @@ class Derived:
         return pa.record_batch([*batch.columns, *arrays.values()], [*batch.schema.names, *arrays])
 
 
-def closure(names: Iterable[str], reads: Mapping[str, Collection[str]]) -> list[str]:
-    """These columns, and all that they are made from."""
-    found = list(dict.fromkeys(names))
-    seen = set(found)
-    for name in found:
-        found += [other for other in reads.get(name, ()) if other not in seen]
-        seen.update(reads.get(name, ()))
-    return found
-
-
 def expressions(settings: Settings) -> dict[str, tuple[str, ConfigKey]]:
     """Each column that is SQL, the hidden ones too, with its place in the config."""
     tests = [(entry, ("filter", index)) for index, entry in enumerate(settings.filter) if isinstance(entry, str)]
@@ -122,41 +113,14 @@ def expressions(settings: Settings) -> dict[str, tuple[str, ConfigKey]]:
     return {**found, **{condition_column(text): (text, key) for text, key in conditions}}
 
 
-def reads_of(settings: Settings, lookups: Mapping[str, Lookup]) -> dict[str, tuple[str, ...]]:
+def column_lineage(settings: Settings, lookups: Mapping[str, Lookup]) -> Lineage:
     """What each derived column is made from, which is known before the input's columns are."""
-    reads = {
+    looked_up = {
         name: tuple(lookup.on)
         for lookup in lookups.values()
         for name in [matched_column(lookup.name), *(f"{lookup.name}.{column}" for column in lookup.columns)]
     }
-    if texts := expressions(settings):
-        from tftflow.features.sql import column_names
-
-        reads |= {name: column_names(text) for name, (text, _) in texts.items()}
-    return reads
-
-
-def named_columns(settings: Settings, lookups: Mapping[str, Lookup]) -> set[str]:
-    """Every word that could name a column which the job reads, and all that those are made from."""
-
-    def words(value: Any) -> Iterator[str]:
-        if isinstance(value, dict | list | tuple):
-            for item in value.values() if isinstance(value, dict) else value:
-                yield from words(item)
-        else:
-            yield str(value)
-
-    own = [name for name, entry in settings.features.items() if not (isinstance(entry, dict) and entry.get("from"))]
-    tested = [rule.column for rule in settings.filter if not isinstance(rule, str)]
-    tested += [name for name in expressions(settings) if name.startswith(HIDDEN)]
-    tested += [name for check in settings.checks for name in check.unique or ()]
-    lists = [own, tested, settings.keep, settings.label_columns, settings.splits.by, [settings.splits.column]]
-    lists += [settings.matching_columns, [settings.weight]]
-    found = list(words([*lists, settings.features, settings.defaults]))
-    for name, history in ((name, one) for name, one in settings.history.items() if not one.files):
-        found += [word.removeprefix(f"{name}.") for word in [*found, history.known_at or ""]]
-        found += history.order_by
-    return set(closure(found, reads_of(settings, lookups)))
+    return Lineage(sql_reads({name: text for name, (text, _) in expressions(settings).items()}), looked_up)
 
 
 def plan_derived(
@@ -170,7 +134,7 @@ def plan_derived(
     raw = {column.name: column.kind for column in read_spec.columns}
     narrowed = tuple(column.name for column in read_spec.columns if column.wide and not column.exact)
     derived = Derived(raw, lookups=dict(lookups), narrowed=narrowed, exact=read_spec.exact)
-    texts, reads, errors = expressions(settings), reads_of(settings, lookups), list[TftflowError]()
+    texts, reads, errors = expressions(settings), column_lineage(settings, lookups).derived, list[TftflowError]()
     texts = {name: text for name, text in texts.items() if name not in absent}
     reads = {name: read for name, read in reads.items() if name not in absent}
     keys: dict[str, ConfigKey] = {name: key for name, (_, key) in texts.items()}
@@ -198,7 +162,7 @@ def plan_derived(
             except TftflowError as error:
                 errors.append(TftflowError(error.message, keys[name]))
                 continue
-            derived.columns[name], derived.reads[name], kinds[name] = column, reads[name], column
+            derived.columns[name], derived.reads[name], kinds[name] = column, tuple(reads[name]), column
     derived.sql.update({name: text for name, (text, _) in texts.items()})
     raise_all(errors)
     return replace(derived)  # which forgets the kinds that it has cached on the way
@@ -206,10 +170,13 @@ def plan_derived(
 
 def derived_for(names: Iterable[str], sql: Mapping[str, str], lookups: Mapping[str, Lookup], raw: ReadSpec) -> Derived:
     """Only what these columns need. One that the table has itself is taken from there."""
-    reads = {
-        name: read for name, read in reads_of(Settings(columns=dict(sql)), lookups).items() if name not in raw.names
-    }
-    needed = set(closure(names, reads)) & reads.keys()
+    every = column_lineage(Settings(columns=dict(sql)), lookups)
+    held = set(raw.names)
+    lineage = Lineage(
+        {name: read for name, read in every.computed.items() if name not in held},
+        {name: keys for name, keys in every.looked_up.items() if name not in held},
+    )
+    needed = lineage.derived.keys() & lineage.columns_behind(names)
     joined = {name: one for name, one in lookups.items() if needed & {f"{name}.{column}" for column in one.columns}}
     return plan_derived(Settings(columns={name: sql[name] for name in sql if name in needed}), joined, raw)
 

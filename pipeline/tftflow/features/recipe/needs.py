@@ -2,182 +2,261 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from tftflow.columns.inference.precision import AllBut, Needs
 from tftflow.columns.kinds import HIDDEN
 from tftflow.config.settings import Settings
-from tftflow.features.recipe.derived import closure, expressions, reads_of
+from tftflow.features.recipe.config_lineage import config_lineage, own_histories, tested_columns
+from tftflow.features.recipe.derived import expressions
+from tftflow.features.recipe.lineage import (
+    ColumnNode,
+    EventNode,
+    FeatureLinks,
+    Lineage,
+    Node,
+    StepNode,
+    Via,
+    columns_among,
+    events_among,
+)
 from tftflow.features.recipe.lookups import Lookup
-from tftflow.features.recipe.resolution import label_inputs
+from tftflow.features.recipe.outcomes import Outcomes
 from tftflow.features.recipe.step_lists import known_steps
 from tftflow.features.steps import Step
+from tftflow.features.steps.groups import Aggregate
 from tftflow.features.steps.numbers import Cast
 from tftflow.features.steps.text import Split
+from tftflow.features.steps.window import Window
 
-
-class _Use(NamedTuple):
-    """A feature as the config has it. A mistake in it is reported when the recipe is made."""
-
-    name: str
-    columns: list[str]
-    features: list[str]
-    steps: list[Step]
-
-    @property
-    def is_served(self) -> bool:
-        """Whether the graph reads its columns. An aggregate's only the fit does."""
-        return not any(step.reads_key_only for step in self.steps)
+_IN_HISTORY = "a history reads it"
 
 
 def needs_of(settings: Settings, lookups: Mapping[str, Lookup], is_fitted: bool = False) -> Needs:
-    reads = reads_of(settings, lookups)
-    derived = [name for name in reads if not name.startswith(HIDDEN)]
-    tested = [name for name in expressions(settings) if name.startswith(HIDDEN)]
-    tested += [rule.column for rule in settings.filter if not isinstance(rule, str)]
-    tested += [*(name for check in settings.checks for name in check.unique or ()), settings.splits.column or ""]
-    tested = closure([*tested, *settings.matching_columns, *filter(None, [settings.weight])], reads)
-    in_events = [
-        column for name, one in settings.history.items() if not one.files for column in event_columns(settings, name)
-    ]
-    in_events += [column for one in settings.history.values() if not one.files for column in one.order_by]
-    clocks = [name for one in settings.history.values() for name in one.time]
-    clocks += [one.known_at for one in settings.history.values() if one.known_at and not one.files]
-    matched = [key for one in settings.history.values() for key in one.by]
-    windowed = dict.fromkeys(closure([*in_events, *clocks], reads), "a history reads it")
-    tested += windowed
-    if is_fitted or settings.preprocessing.is_user_code:
-        exact = {} if is_fitted else dict(_behind(derived, reads, settings))  # the code may read any of them
-        return Needs(exact, closure(settings.keep, reads), tested, texts=_texts((), settings), is_fitted=is_fitted)
-
-    written = [_use(name, entry) for name, entry in settings.features.items()]
-    named = {*settings.keep, *settings.drop, *(name for use in written for name in use.columns)}
-    labels = [name for name in settings.label_columns if name not in named]
-    others = [name for name in derived if name not in named and name not in labels]
-    leaking = label_inputs(settings.label_columns, {name: reads[name] for name in settings.columns})
-    has_defaults, keeps_others = settings.other_columns == "default", settings.other_columns == "keep"
-    defaulted = [name for name in others if has_defaults and name not in leaking]
-    defaults = [known_steps(steps) for steps in settings.defaults.values() if has_defaults]
-    uses = [*written, *(_Use(name, [name], [], []) for name in [*labels, *defaulted])]
-    uses += [_Use("the default steps", [], [], steps) for steps in defaults]
-
-    served = [name for use in uses if use.is_served for name in use.columns]
-    keys = {key: f"it is a key of {use.name!r}" for use in uses for step in use.steps for key in step.key_columns}
-    fitted = [name for use in uses if not use.is_served for name in use.columns]
-    fitted += [step.named(role) for use in uses for step in use.steps for role in ("weights", "labels")]
-    kept = closure([*settings.keep, *filter(None, fitted), *others * keeps_others], reads)
-    unstepped = (named | leaking) - set(served)
-    return Needs(
-        exact=windowed | dict(_behind([*served, *keys], reads, settings)) | dict(_combined(written)) | keys,
-        kept=AllBut((named | set(labels)) - set(kept)) if keeps_others else kept,
-        tested=tested,
-        stepped=AllBut(unstepped) if has_defaults else served,
-        spelt=[name for use in written if _is_spelt(use.steps) for name in use.columns],
-        lists=_lists(written, settings),
-        epochs=[*(name for use in written if _is_calendar(use.steps) for name in use.columns), *clocks],
-        texts=_texts(written, settings) | set(matched),
-        by_type=AllBut((named | leaking) - set(labels)) if has_defaults else labels,
+    lineage = config_lineage(settings, lookups)
+    windowed = _windowed(lineage)
+    tested = [*lineage.columns_behind(tested_columns(settings, lineage)), *windowed]
+    common = Needs(
+        kept=lineage.columns_behind(settings.keep), tested=tested, texts=_texts(settings), is_fitted=is_fitted
     )
+    if is_fitted:
+        return common
+    if settings.preprocessing.is_user_code:  # which may read any derived column
+        return replace(common, exact=_behind_derived(_visible_derived(lineage), lineage))
+    return _of_features(common, settings, lineage, windowed)
 
 
 def needs_of_lookup(name: str, settings: Settings) -> Needs:
     """Under the table's own names for its columns."""
     needs, keys = needs_of(settings, {}), tuple(settings.lookups[name].on.values())
     texts, by_type = _Joined(name, needs.texts, keys), _Joined(name, needs.by_type)
-    return Needs(kept=AllBut(()), texts=texts, by_type=by_type)
+    return Needs(kept=AllBut(()), texts=texts, by_type=by_type, epochs=_without_prefix(name, needs.epochs))
 
 
 def needs_of_events(name: str, settings: Settings, columns: Collection[str]) -> Needs:
     """Of a history's `files`, under their own names. ``columns`` are all that it reads."""
-    given, needs = settings.history[name], needs_of(settings, {})
-    clocks, texts = (
-        [*given.time.values(), *filter(None, [given.known_at])],
-        _Joined(name, needs.texts, [*given.by.values()]),
+    lineage = config_lineage(settings, {})
+    keys = list(settings.history[name].by.values())
+    return Needs(
+        exact=dict.fromkeys(columns, _IN_HISTORY),
+        epochs=events_among(taken_for_times(lineage), [name]),
+        texts=_Joined(name, needs_of(settings, {}).texts, keys),
+        by_type=(),
     )
-    return Needs(dict.fromkeys(columns, "a history reads it"), epochs=clocks, texts=texts, by_type=())
 
 
-def event_columns(settings: Settings, history: str) -> list[str]:
-    """Those that features read."""
-    sources = (source for name, entry in settings.features.items() for source in _use(name, entry).columns)
-    return list(dict.fromkeys(one.removeprefix(f"{history}.") for one in sources if one.startswith(f"{history}.")))
+def taken_for_times(lineage: Lineage) -> list[Node]:
+    """The columns, of rows and of events, in which a history or a step takes an int for epoch seconds."""
+    edges = [edge for history in lineage.histories for edge in lineage.matched_by(history)]
+    clocks = [edge.node for edge in edges if edge.via in Via.TIME | Via.KNOWN_AT]
+    takers = [node for node, step in lineage.steps() if step.reads_calendar_only or _takes_age(step)]
+    values = [value for node in takers for value in lineage.values_into(node)]
+
+    def changes_units(node: Node) -> bool:
+        if not isinstance(node, StepNode):
+            return False
+        step = lineage.step_at(node)
+        if isinstance(step, Window | Aggregate) and step.statistic:
+            return step.statistic not in ("min", "max", "last")
+        return not step.keeps_units
+
+    reached = lineage.behind(values, Via.VALUE | Via.AGGREGATED | Via.EVENTS, changes_units)
+    return [node for node in dict.fromkeys([*clocks, *reached]) if isinstance(node, ColumnNode | EventNode)]
+
+
+def _takes_age(step: Step) -> bool:
+    return isinstance(step, Window) and step.statistic == "age"
+
+
+def _of_features(common: Needs, settings: Settings, lineage: Lineage, windowed: Sequence[str]) -> Needs:
+    """For a fit of the config's `features`, of its labels and of the default steps."""
+    has_defaults = settings.other_columns == "default"
+    named = {*settings.keep, *settings.drop, *_sources(lineage.features.values())}
+    labels = [name for name in settings.label_columns if name not in named]
+    other_derived = [name for name in _visible_derived(lineage) if name not in named and name not in labels]
+    withheld = _withheld(settings, lineage)
+    defaulted = [name for name in other_derived if has_defaults and name not in withheld]
+    served = [*_sources(filter(_is_served, lineage.features.values())), *labels, *defaulted]
+
+    steps = _all_steps(settings, lineage)
+    keys = {key: f"it is a key of {owner!r}" for owner, step in steps for key in step.key_columns}
+    exact = dict.fromkeys(windowed, _IN_HISTORY) | _behind_derived([*served, *keys], lineage)
+    kept: Container[str]
+    if settings.other_columns == "keep":
+        fitted = lineage.columns_behind([*settings.keep, *_only_fitted(lineage, steps), *other_derived])
+        kept = AllBut({*named, *labels}.difference(fitted))
+    else:
+        kept = lineage.columns_behind([*settings.keep, *_only_fitted(lineage, steps)])
+
+    times = taken_for_times(lineage)
+    history_keys = {key for links in lineage.histories.values() for key in links.by}
+    return replace(
+        common,
+        exact=exact | dict(_combined(lineage)) | keys,
+        kept=kept,
+        stepped=AllBut((named | withheld).difference(served)) if has_defaults else served,
+        spelt=_first_changed_by(_spells, lineage),
+        lists=_lists(settings, lineage),
+        epochs=[*columns_among(times), *events_among(times, own_histories(lineage))],
+        texts=_texts(settings) | _taken_for_text(lineage) | history_keys,
+        by_type=AllBut((named | withheld).difference(labels)) if has_defaults else labels,
+    )
 
 
 @dataclass(frozen=True)
 class _Joined:
-    lookup: str
+    """The columns of a lookup or a history that are among ``names`` as TABLE.column, and the ``others``."""
+
+    table: str
     names: Container[str]
     others: Container[str] = ()
 
     def __contains__(self, column: object) -> bool:
-        return f"{self.lookup}.{column}" in self.names or column in self.others
+        return f"{self.table}.{column}" in self.names or column in self.others
 
 
-def _use(name: str, entry: Any) -> _Use:
-    given: list[Any] = [name]
-    if isinstance(entry, dict) and entry.keys() & {"from", "steps"}:
-        given = entry["from"] if isinstance(entry.get("from"), list) and entry["from"] else [entry.get("from") or name]
-        entry = entry.get("steps")
-    features = [str(one.get("feature")) for one in given if isinstance(one, dict)]
-    return _Use(name, [str(one) for one in given if not isinstance(one, dict)], features, known_steps(entry))
+def _without_prefix(table: str, names: Iterable[str]) -> list[str]:
+    return [name.removeprefix(f"{table}.") for name in names if name.startswith(f"{table}.")]
 
 
-def _behind(names: Iterable[str], reads: Mapping[str, Sequence[str]], settings: Settings) -> Iterator[tuple[str, str]]:
+def _visible_derived(lineage: Lineage) -> list[str]:
+    return [name for name in lineage.derived if not name.startswith(HIDDEN)]
+
+
+def _withheld(settings: Settings, lineage: Lineage) -> set[str]:
+    """The columns that get no default feature, since they are not known in time."""
+    outcomes = Outcomes.of(lineage, settings)
+    return outcomes.withheld([*outcomes.behind_labels, *outcomes.behind_known_at, *lineage.derived])
+
+
+def _sources(features: Iterable[FeatureLinks]) -> list[str]:
+    """The columns in the features' `from`, as the config writes them."""
+    names = []
+    for source in (source for links in features for source in links.sources):
+        if isinstance(source, ColumnNode):
+            names.append(source.name)
+        elif isinstance(source, EventNode):
+            names.append(f"{source.history}.{source.name}")
+    return names
+
+
+def _is_served(feature: FeatureLinks) -> bool:
+    """Whether the graph reads its columns. Those of an aggregate are read only by the fit."""
+    return not any(step.reads_key_only for step in feature.steps)
+
+
+def _all_steps(settings: Settings, lineage: Lineage) -> list[tuple[str, Step]]:
+    """Each step of the config, with what a message calls its owner."""
+    steps = [(node.feature, step) for node, step in lineage.steps()]
+    if settings.other_columns == "default":
+        steps += [("the default steps", step) for given in settings.defaults.values() for step in known_steps(given)]
+    return steps
+
+
+def _only_fitted(lineage: Lineage, steps: Iterable[tuple[str, Step]]) -> list[str]:
+    """The columns that the fit reads and the graph does not."""
+    aggregated = _sources(links for links in lineage.features.values() if not _is_served(links))
+    named = [name for _, step in steps for name in (step.named("weights"), step.named("labels")) if name]
+    return [*aggregated, *named]
+
+
+def _windowed(lineage: Lineage) -> list[str]:
+    """The columns of the input that a history's windows are computed from. Its keys are only compared."""
+    names = [name for links in lineage.histories.values() for name in links.time]
+    for history in own_histories(lineage):
+        links = lineage.histories[history]
+        sources = [source for feature in lineage.features.values() for source in feature.sources]
+        names += [*events_among(sources, [history]), *links.order_by, *filter(None, [links.known_at])]
+    return lineage.columns_behind(names)
+
+
+def _behind_derived(names: Iterable[str], lineage: Lineage) -> dict[str, str]:
     """The columns that these derived ones are made from, and why each counts."""
-    for name in reversed(closure(names, reads)):
-        why = f"the SQL of {name!r} reads it" if name in settings.columns else "it is the key of a lookup"
-        yield from ((other, why) for other in reads.get(name, ()))
+    reasons: dict[str, str] = {}
+    for name in reversed(lineage.columns_behind(names)):
+        for edge in lineage.reads(ColumnNode(name)):
+            why = f"the SQL of {name!r} reads it" if edge.via is Via.SQL else "it is the key of a lookup"
+            reasons |= dict.fromkeys(columns_among([edge.node]), why)
+    return reasons
 
 
-def _combined(uses: Sequence[_Use]) -> Iterator[tuple[str, str]]:
+def _combined(lineage: Lineage) -> Iterator[tuple[str, str]]:
     """The columns of the steps on several, also through features that leave their values as they are."""
-    plain = {use.name: use for use in uses if all(step.keeps_units for step in use.steps)}
-    for use in (use for use in uses if use.is_served and len(use.columns) + len(use.features) > 1):
-        if step := next((step for step in use.steps if step.combines and not step.named("code")), None):
-            inner = closure(use.features, {name: one.features for name, one in plain.items()})
-            unwritten = [name for name in inner if all(name != one.name for one in uses)]
-            columns = [*use.columns, *unwritten, *(c for name in inner if name in plain for c in plain[name].columns)]
-            yield from ((name, f"{step.name} reads it in {use.name!r}") for name in columns)
+
+    def changes_values(node: Node) -> bool:
+        return isinstance(node, StepNode) and not lineage.step_at(node).keeps_units
+
+    for name, links in lineage.features.items():
+        combining = [step for step in links.steps if step.combines and not step.named("code")]
+        if combining and _is_served(links) and len(links.sources) > 1:
+            for column in columns_among(lineage.behind(links.sources, Via.VALUE, changes_values)):
+                yield column, f"{combining[0].name} reads it in {name!r}"
 
 
-def _first_change(steps: Sequence[Step]) -> Step | None:
-    return next((step for step in steps if isinstance(step, Cast) or not step.keeps_units), None)
+def _first_changed_by(test: Callable[[Step], bool], lineage: Lineage) -> list[str]:
+    """The columns whose values first change in a step that passes this test."""
+    names = []
+    for links in lineage.features.values():
+        changing = [step for step in links.steps if isinstance(step, Cast) or not step.keeps_units]
+        if changing and test(changing[0]):
+            names += _sources([links])
+    return names
 
 
-def _is_spelt(steps: Sequence[Step]) -> bool:
-    return isinstance(step := _first_change(steps), Cast) and not step.dtype.startswith("float")
+def _spells(step: Step) -> bool:
+    return isinstance(step, Cast) and not step.dtype.startswith("float")
 
 
-def _is_calendar(steps: Sequence[Step]) -> bool:
-    return bool((step := _first_change(steps)) and step.reads_calendar_only)
+def _taken_for_text(lineage: Lineage) -> set[str]:
+    """The columns that a step for text or for tokens reads. A history's are there with and without its name."""
+    names = set(_first_changed_by(lambda step: "float" not in step.types, lineage))
+    return names.union(*(_without_prefix(history, names) for history in lineage.histories))
 
 
-def _texts(uses: Sequence[_Use], settings: Settings) -> set[str]:
-    """Those that a step for text or for tokens reads, or that SQL takes for text, and the keys of lookups."""
-    firsts = ((use, _first_change(use.steps)) for use in uses)
-    texts = {name for use, step in firsts if step and "float" not in step.types for name in use.columns}
-    texts.update([one.removeprefix(f"{name}.") for one in texts for name in settings.history])
-    texts.update(key for lookup in settings.lookups.values() for key in lookup.on)
-    if found := expressions(settings):
+def _texts(settings: Settings) -> set[str]:
+    """The columns that SQL takes for text, and the keys of lookups."""
+    texts = {key for lookup in settings.lookups.values() for key in lookup.on}
+    if written := expressions(settings):
         from tftflow.features.sql import text_columns
 
-        texts.update(name for text, _ in found.values() for name in text_columns(text))
+        texts.update(name for text, _ in written.values() for name in text_columns(text))
     return texts
 
 
-def _lists(uses: Sequence[_Use], settings: Settings) -> Container[str]:
-    """Those that a step or an expression takes as a list, unless another needs a vector."""
+def _lists(settings: Settings, lineage: Lineage) -> set[str]:
+    """The columns that a step or an expression takes as a list, unless another needs a vector."""
     lists, vectors = set[str](), set[str]()
-    for use in uses:
-        for step in use.steps:
-            needs_vector = "list" not in step.layouts or getattr(step, "elementwise", False)
-            if needs_vector or step.reads_lists or isinstance(step, Split):
-                (vectors if needs_vector else lists).update(use.columns)
+    for links in lineage.features.values():
+        for step in links.steps:
+            if "list" not in step.layouts or getattr(step, "elementwise", False):
+                vectors.update(_sources([links]))
                 break
-    if texts := expressions(settings):
+            if step.reads_lists or isinstance(step, Split):
+                lists.update(_sources([links]))
+                break
+    if written := expressions(settings):
         from tftflow.features.sql import list_columns
 
-        lists.update(name for text, _ in texts.values() for name in list_columns(text))
+        lists.update(name for text, _ in written.values() for name in list_columns(text))
     return lists - vectors

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -11,8 +11,9 @@ from pydantic import BaseModel, ConfigDict
 
 from tftflow.columns.kinds import Kind
 from tftflow.errors import ConfigKey
-from tftflow.features.history.definition import History, View
-from tftflow.features.recipe.derived import Derived, closure
+from tftflow.features.history.definition import History, View, window_column
+from tftflow.features.recipe.derived import Derived
+from tftflow.features.recipe.lineage import ColumnNode, FeatureLinks, FeatureNode, Lineage, WindowNode
 from tftflow.features.steps import Step
 from tftflow.features.steps.context import Context, Scope, Slot
 from tftflow.features.steps.learnt import Fitted
@@ -89,6 +90,25 @@ class Chain(_Value):
         return Context(scope, slot, step, kinds, result, subject, asset, self.is_label, borrowed)
 
 
+def feature_links(
+    sources: Sequence[str], features: Collection[int], steps: Sequence[Step], lineage: Lineage
+) -> FeatureLinks:
+    """``features`` are the places of those sources that are features."""
+    nodes = [FeatureNode(name) if place in features else lineage.node_of(name) for place, name in enumerate(sources)]
+    return FeatureLinks(nodes, steps)
+
+
+def input_columns(lineage: Lineage, feature: str) -> list[str]:
+    """The columns of a job's batch that a fitted feature is applied to. A window's results are one of them."""
+    names = []
+    for node in lineage.applied_to(feature):
+        if isinstance(node, WindowNode):
+            names.append(window_column(node.source, node.window))
+        elif isinstance(node, ColumnNode):
+            names.append(node.name)
+    return names
+
+
 class Recipe(_Value):
     derived: Derived
     chains: dict[str, Chain]
@@ -97,6 +117,7 @@ class Recipe(_Value):
     leaders: dict[str, Slot] = {}  # for each shared summary, the step that is fitted on it for all
     code: dict[str, UserCode] = {}  # by the text that names it
     histories: dict[str, History] = {}
+    warnings: tuple[str, ...] = ()  # about the config, for the plan
 
     @functools.cached_property
     def windows(self) -> dict[str, tuple[History, View]]:
@@ -148,7 +169,15 @@ class Recipe(_Value):
 
     def built_on(self, names: Iterable[str]) -> list[str]:
         """These features, and all that they read."""
-        return closure(names, {name: [one.sources[i] for i in one.features] for name, one in self.chains.items()})
+        return self._feature_lineage.features_behind(names)
+
+    @functools.cached_property
+    def _feature_lineage(self) -> Lineage:
+        features = {
+            name: feature_links(chain.sources, chain.features, chain.steps, Lineage())
+            for name, chain in self.chains.items()
+        }
+        return Lineage(features=features)
 
     def steps_after(self, passes: int) -> Iterator[tuple[Chain, int]]:
         """The steps that can be fitted after so many passes, and not before."""

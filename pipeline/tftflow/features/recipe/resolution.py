@@ -7,12 +7,18 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
+import pyarrow as pa
+
 from tftflow.columns.kinds import Kind
 from tftflow.config.settings import DefaultGroup, Settings
-from tftflow.errors import ConfigKey, TftflowError, listed, raise_all, suggest
+from tftflow.errors import ConfigKey, TftflowError, raise_all, suggest
 from tftflow.features.history.definition import History, View, window_column
-from tftflow.features.recipe.derived import Derived, closure
-from tftflow.features.recipe.recipe import Chain, Recipe
+from tftflow.features.recipe.config_lineage import with_histories
+from tftflow.features.recipe.derived import Derived
+from tftflow.features.recipe.leaks import find_leaks, leak_warnings
+from tftflow.features.recipe.lineage import Lineage
+from tftflow.features.recipe.outcomes import Outcomes, start_times
+from tftflow.features.recipe.recipe import Chain, Recipe, feature_links, input_columns
 from tftflow.features.recipe.schedule import schedule
 from tftflow.features.recipe.step_lists import Entry, StepParser
 from tftflow.features.steps import Step
@@ -52,7 +58,7 @@ def default_group(kind: Kind) -> DefaultGroup:
 
 def check_lists(settings: Settings, parser: StepParser) -> None:
     """The lists of columns, which user code has too."""
-    for section in ("label_columns", "keep", "drop"):
+    for section in ("label_columns", "known_columns", "keep", "drop"):
         for index, name in enumerate(getattr(settings, section)):
             parser.has_column(name, (section, index))
     for index, name in enumerate(settings.drop):
@@ -68,67 +74,56 @@ def make_recipe(
     parser: StepParser,
     consumed: Collection[str] = (),
     histories: Iterable[History] = (),
+    sample: pa.RecordBatch | None = None,
+    rereading: Collection[str] = (),
 ) -> Recipe:
-    """``consumed`` columns serve another purpose, and become no feature unless the config asks."""
+    """``consumed`` columns serve another purpose, and become no feature unless the config asks.
+
+    ``sample`` has raw rows of the input. ``rereading`` histories have a file of the input among their `files`.
+    """
     parser.events = {one.source(name): kind for one in histories for name, kind in one.derived.kinds.items()}
     check_lists(settings, parser)
     labels = settings.label_columns
+    lineage = with_histories(derived.lineage, settings)
+    outcomes = Outcomes.of(lineage, settings, rereading=rereading)
+
     drafts = [_written(name, entry, parser) for name, entry in settings.features.items()]
     used = {*settings.keep, *settings.drop, *consumed, *(name for draft in drafts for name in draft.columns)}
     others = [name for name in parser.columns if name not in used]
-    leaking = label_inputs(labels, derived.sql_reads)
-    drafts += _unwritten([name for name in others if name not in leaking], settings, parser)
+    withheld = outcomes.withheld(others)
+    drafts += _unwritten([name for name in others if name not in withheld], settings, parser)
     keep = [*settings.keep, *(name for name in others if settings.other_columns == "keep" and name not in labels)]
+
     chains = _without_clashes(_chains(drafts, derived, parser, labels), keep, parser)
+    links = {name: feature_links(chain.sources, chain.features, chain.steps, lineage) for name, chain in chains.items()}
+    lineage = replace(lineage, features=links)
+    chains = {name: _with_inputs(chain, lineage, labels) for name, chain in chains.items()}
     leaders = _check_vocabularies(chains, settings.features, parser)
-    viewed = [_with_views(one, chains.values(), {*labels, *leaking}, parser) for one in histories]
-    raise_all(parser.errors)
+    outcomes = Outcomes.of(lineage, settings, start_times(outcomes, derived.raw, sample), rereading)
+    raise_all([*parser.errors, *find_leaks(outcomes, chains, settings, rereading)])
     if not chains and not keep:
         raise TftflowError("No column is left to write. Add a feature, keep one, or drop fewer.", ("other_columns",))
-    ready, kept = schedule(chains, leaders), tuple(dict.fromkeys(keep))
-    named: dict[str, Any] = {
-        "leaders": leaders,
-        "code": parser.code,
-        "histories": {one.name: one for one in viewed if one.views},
-    }
-    return Recipe(derived=derived, chains=chains, keep=kept, ready=ready, **named)
+
+    viewed = [_with_views(history, chains.values()) for history in histories]
+    return Recipe(
+        derived=derived,
+        chains=chains,
+        keep=tuple(dict.fromkeys(keep)),
+        ready=schedule(chains, leaders),
+        leaders=leaders,
+        code=parser.code,
+        histories={history.name: history for history in viewed if history.views},
+        warnings=tuple(leak_warnings(outcomes, chains)),
+    )
 
 
-def _with_views(history: History, chains: Iterable[Chain], outcomes: set[str], parser: StepParser) -> History:
-    """``outcomes`` are the labels and the columns that give one away."""
+def _with_views(history: History, chains: Iterable[Chain]) -> History:
     views, prefix = {}, history.source("")
     for chain in chains:
-        for source in (one for one in chain.sources if chain.window and one.startswith(prefix)):
-            view = View(source.removeprefix(prefix), cast(Window, chain.window))
-            views[window_column(source, view.window)] = view
-            read = set(closure([view.column], history.derived.sql_reads)) - {history.time, *history.by.values()}
-            if not history.known_at and (found := sorted(read & outcomes)):
-                parser.refuse(
-                    f"{chain.name!r} reads {found[0]!r} of earlier events, which is or makes a label, and may not have "
-                    f"been known yet. Give history.{history.name}.known_at, the column of the time when it was.",
-                    chain.key,
-                )
+        for source in chain.sources:
+            if chain.window and source.startswith(prefix):
+                views[window_column(source, chain.window)] = View(source.removeprefix(prefix), chain.window)
     return replace(history, views=tuple(views.values()))
-
-
-def label_inputs(labels: Collection[str], reads: Mapping[str, Collection[str]]) -> set[str]:
-    """The columns that give a computed label away: those that it reads, and those computed from them.
-
-    ``reads`` is of the SQL alone: the keys of a lookup only say where the label is.
-    """
-    behind = set(closure(labels, reads)) - set(labels)
-    return {name for name in [*behind, *reads] if behind.intersection(closure([name], reads))} - set(labels)
-
-
-def leak_warnings(recipe: Recipe, labels: Collection[str]) -> Iterator[str]:
-    leaking = label_inputs(labels, recipe.derived.sql_reads)
-    for chain in recipe.chains.values():
-        own = (name for place, name in enumerate(chain.sources) if place not in chain.features)
-        if not chain.is_label and (found := leaking.intersection([*own, *chain.inputs])):
-            yield (
-                f"The feature {chain.name!r} reads {listed(sorted(found))}, as a label does. That is leakage, unless "
-                "the value is known when a prediction is made."
-            )
 
 
 def labels_without_fill(labels: Sequence[str], features: Iterable[tuple[Sequence[str], Iterable[Step]]]) -> list[str]:
@@ -211,7 +206,7 @@ def _chains(drafts: Sequence[_Draft], derived: Derived, parser: StepParser, labe
         is_sound = all(name in (done if i in draft.features else kinds) for i, name in enumerate(draft.sources))
         is_served = not any(step.reads_key_only for step in draft.steps)  # or else only the fit reads its columns
         if is_sound and (chain := _chain(draft, kinds if is_served else held, done, parser)):
-            found[place] = done[draft.name] = _with_role(chain, done, derived, labels, parser)
+            found[place] = done[draft.name] = chain
     return [found[place] for place in sorted(found)]
 
 
@@ -226,28 +221,12 @@ def _chain(draft: _Draft, columns: Mapping[str, Kind], done: Mapping[str, Chain]
     return Chain(name=name, sources=(*sources,), features=features, steps=(*draft.steps,), kinds=(*kinds,), key=key)
 
 
-def _with_role(
-    chain: Chain, done: Mapping[str, Chain], derived: Derived, labels: Collection[str], parser: StepParser
-) -> Chain:
+def _with_inputs(chain: Chain, lineage: Lineage, labels: Collection[str]) -> Chain:
     """With what follows from the columns and the features that it reads."""
-    others = [done[chain.sources[place]] for place in chain.features]
-    inputs = [c for i, name in enumerate(chain.sources) for c in (done[name].inputs if i in chain.features else [name])]
-    inputs = [window_column(source, chain.window) for source in chain.sources] if chain.window else inputs
-    has_folds = any(other.has_folds for other in others)
-    behind = set(closure(labels, derived.sql_reads)) - set(labels)
-    for step in chain.steps:
-        read, leak = set(closure(inputs, derived.reads)), None
-        if step.reads_key_only and (found := sorted(read & {*labels, *behind})):
-            leak = "a label" if read & set(labels) else f"{found[0]!r}, which a label is computed from,"
-        elif has_folds and step.key_columns:
-            leak = "a target encoding, in which the other rows of a key hold this row's label,"
-        if leak:
-            problem = "would give each row's own label away. Use target_encode on the key, which leaves that row out"
-            parser.refuse(f"in {chain.name!r}, {step.name} of {leak} {problem}.", chain.key)
-        inputs, has_folds = ([], False) if step.reads_key_only else (inputs, has_folds or step.has_folds)
-        inputs += step.key_columns
-    is_label = bool(set(labels).intersection(closure(inputs, derived.reads)))
-    return chain.model_copy(update={"inputs": (*dict.fromkeys(inputs),), "has_folds": has_folds, "is_label": is_label})
+    inputs = input_columns(lineage, chain.name)
+    is_label = any(name in labels for name in lineage.columns_behind(inputs))
+    has_folds = lineage.has_folds(chain.name)
+    return chain.model_copy(update={"inputs": tuple(inputs), "has_folds": has_folds, "is_label": is_label})
 
 
 def _without_clashes(chains: Sequence[Chain], keep: Sequence[str], parser: StepParser) -> dict[str, Chain]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 
 from tftflow.config.settings import DriftSettings
-from tftflow.features.recipe.derived import Derived, closure
+from tftflow.features.recipe.derived import Derived
 from tftflow.features.steps import Step
 from tftflow.output.manifest import Feature, Manifest
 
@@ -57,7 +57,8 @@ def read_by_calendar_only(features: Mapping[str, Feature], derived: Derived) -> 
         steps = [step for step in map(Step.from_entry, feature.steps) if not step.fills]
         whole.update(key for step in steps for key in step.key_columns)
         whole.update(() if steps and steps[0].reads_calendar_only else feature.columns)
-    used = set(closure([*whole, *(name for feature in features.values() for name in feature.columns)], derived.reads))
+    sources = [name for feature in features.values() for name in feature.columns]
+    used = set(derived.lineage.columns_behind([*whole, *sources]))
     for name in reversed(derived.columns):
         if name in used and name in derived.looked_up:
             whole.update(derived.reads[name])

@@ -15,11 +15,11 @@ from tensorflow_metadata.proto.v0 import statistics_pb2
 
 from tftflow.columns import buffers
 from tftflow.columns.tfxio import tensor_columns
-from tftflow.features.steps import Step
 from tftflow.features.steps.categories import MultiHot, OneHot
 from tftflow.output.earlier_releases import stored_read_spec
 from tftflow.output.feature_columns import stored_columns
 from tftflow.output.manifest import ColumnDrift, Feature, Manifest
+from tftflow.output.saved_lineage import fitted_lineage
 from tftflow.report.statistics.drift import measure_drift
 from tftflow.report.statistics.files import Statistics
 
@@ -53,21 +53,15 @@ def readers_by_column(manifest: Manifest) -> dict[str, list[str]]:
 def find_stand_ins(manifest: Manifest, withheld: Iterable[str]) -> StandIns:
     """For the fit's windows, and for the ``withheld`` columns, of which its statistics hold no values."""
     features, readers = manifest.features, readers_by_column(manifest)
-    stand_ins: StandIns = {name: (name,) for name in window_features(manifest) if not _has_folds(name, features)}
+    # The fit wrote other values for a feature with folds than the same rows get later, which would look like drift.
+    lineage = fitted_lineage(manifest)
+    stand_ins: StandIns = {name: (name,) for name in window_features(manifest) if not lineage.has_folds(name)}
     for column in withheld:
-        usable = [name for name in readers.get(column, ()) if not _has_folds(name, features)]
+        usable = [name for name in readers.get(column, ()) if not lineage.has_folds(name)]
         # A feature of several columns would blame this one for the drift of the others, so it is the last resort.
         own = [name for name in usable if len(features[name].sources) == 1]
         stand_ins[column] = (*stand_ins.get(column, ()), *(own or usable))
     return stand_ins
-
-
-def _has_folds(name: str, features: Mapping[str, Feature]) -> bool:
-    """Whether the fit wrote other values for it than the same rows get later, which would look like drift."""
-    feature = features[name]
-    inner = [read["feature"] for read in feature.reads if isinstance(read, dict) and read["feature"] in features]
-    is_folded = any(Step.from_entry(entry).has_folds for entry in feature.steps)
-    return is_folded or any(_has_folds(other, features) for other in inner)
 
 
 def is_hot(feature: Feature) -> bool:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tftflow.config.settings import CheckSettings, Settings
-from tftflow.features.history.definition import History, window_column
-from tftflow.features.recipe.derived import closure, derived_for, reads_of
+from tftflow.config.settings import CheckSettings
+from tftflow.features.history.definition import History
+from tftflow.features.recipe.derived import derived_for
 from tftflow.features.recipe.lookups import Lookup
-from tftflow.features.steps import Step
-from tftflow.features.steps.window import Window
+from tftflow.features.recipe.recipe import input_columns
 from tftflow.input.randomness import condition_column
-from tftflow.output.manifest import Feature, Manifest
+from tftflow.output.manifest import Manifest
+from tftflow.output.saved_lineage import fitted_lineage
 
 
 @dataclass(frozen=True)
@@ -33,24 +33,24 @@ def find_needs(
 ) -> ExportNeeds:
     """``used`` are the model's features. They alone decide which tables go with it; the rest must do with those."""
     checks = [CheckSettings.model_validate(check) for check in fit.config.get("checks", ())]
-    reads = reads_of(Settings(columns=fit.computed, checks=tuple(checks)), lookups)
+    lineage = fitted_lineage(fit)
     dedup = fit.config.get("dedup", [])
 
-    read_by_model = [column for name in used for column in columns_read(name, fit.features)]
+    read_by_model = [column for name in used for column in input_columns(lineage, name)]
     read_histories = _read_histories(histories, read_by_model, dedup)
     keys = [column for history in read_histories.values() for column in (*history.by, history.row_time)]
-    needed = set(closure([*read_by_model, *keys, *dedup], reads))
+    needed = set(lineage.columns_behind([*read_by_model, *keys, *dedup]))
     for history in read_histories.values():
-        needed.update(closure(_event_columns(history), history.derived.reads))
+        needed.update(history.derived.lineage.columns_behind(_event_columns(history)))
 
     tables = {f"{name}.{column}" for name, lookup in lookups.items() for column in lookup.columns}
     tables.update(window for history in histories.values() for window in history.results)
     unread_tables = tables - needed
 
     def can_compute(columns: Collection[str]) -> bool:
-        return unread_tables.isdisjoint(closure(columns, reads))
+        return unread_tables.isdisjoint(lineage.columns_behind(columns))
 
-    labels = {name: list(columns_read(name, fit.features)) for name, of in fit.features.items() if of.role == "label"}
+    labels = {name: input_columns(lineage, name) for name, of in fit.features.items() if of.role == "label"}
     kept_labels = [name for name, columns in labels.items() if can_compute(columns)]
     label_columns = [name for name in fit.config["label_columns"] if can_compute([name])]
     keep = [name for name in fit.config["keep"] if can_compute([name])]
@@ -59,7 +59,7 @@ def find_needs(
     others = [*label_columns, *keep, *(column for name in kept_labels for column in labels[name])]
     others += [column for check in kept_checks for column in _checked_columns(check)]
     others += [name for name in fit.config["drift"].get("columns", ()) if can_compute([name])]
-    needed.update(closure(others, reads))
+    needed.update(lineage.columns_behind(others))
     joined = {name: [own for own in lookup.columns if f"{name}.{own}" in needed] for name, lookup in lookups.items()}
     return ExportNeeds(
         features=[name for name in fit.features if name in used or name in kept_labels],
@@ -72,23 +72,6 @@ def find_needs(
         left_out=[name for name in (*labels, *fit.config["keep"]) if name not in kept_labels and name not in keep],
         lost_checks=[str(check) for check in checks if check not in kept_checks],
     )
-
-
-def columns_read(name: str, features: Mapping[str, Feature]) -> Iterator[str]:
-    """What a fitted feature reads, through other features too: columns of any kind, and the results of windows."""
-    feature = features[name]
-    for step in map(Step.from_entry, reversed(feature.steps)):
-        yield from step.key_columns
-        if step.reads_key_only:
-            return
-        if isinstance(step, Window):
-            yield from (window_column(source, step) for source in feature.columns)
-            return
-    for read in feature.reads or feature.sources:
-        if isinstance(read, str):
-            yield read
-        else:
-            yield from columns_read(read["feature"], features)
 
 
 def _read_histories(histories: Mapping[str, History], read: Collection[str], dedup: list[str]) -> dict[str, History]:

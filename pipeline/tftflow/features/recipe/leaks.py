@@ -1,0 +1,161 @@
+"""The guards that keep a row's outcome out of its features. Each refusal names the route, and what settles it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from tftflow.config.settings import Settings
+from tftflow.errors import ConfigKey, TftflowError, listed
+from tftflow.features.recipe.lineage import ColumnNode, EventNode, Node, StepNode, Via, WindowNode, columns_among
+from tftflow.features.recipe.outcomes import Outcomes
+from tftflow.features.recipe.recipe import Chain
+from tftflow.features.steps import Step
+from tftflow.features.steps.categories import CountEncode
+
+
+def find_leaks(
+    outcomes: Outcomes, chains: Mapping[str, Chain], settings: Settings, rereading: Collection[str]
+) -> Iterator[TftflowError]:
+    """``rereading`` histories have a file of the input among their `files`."""
+    yield from _labels_called_known(outcomes, settings)
+    windows = [
+        (chain, node)
+        for chain in chains.values()
+        for node in outcomes.lineage.values_into(StepNode(chain.name, 0))
+        if isinstance(node, WindowNode)
+    ]
+    for history in dict.fromkeys(node.history for _, node in windows):
+        yield from _matched_by_outcome(history, outcomes)
+    for chain, node in windows:
+        if problem := _window_leak(node, outcomes, settings, rereading):
+            yield TftflowError(f"in {chain.name!r}, {problem}", chain.key)
+    for chain in chains.values():
+        for index, step in enumerate(chain.steps):
+            if problem := _step_leak(StepNode(chain.name, index), outcomes, is_label=chain.is_label):
+                yield TftflowError(f"in {chain.name!r}, {step.name} {problem}", chain.key)
+
+
+def leak_warnings(outcomes: Outcomes, chains: Mapping[str, Chain]) -> Iterator[str]:
+    """For the features in which the config itself names an outcome, as `price` for the label `paid < price`."""
+    for chain in chains.values():
+        if chain.is_label:
+            continue
+        if named := outcomes.withheld(columns_among(outcomes.lineage.applied_to(chain.name))):
+            yield (
+                f"The feature {chain.name!r} reads {listed(sorted(named))}, as a label or a `known_at` does. That is "
+                "leakage, unless the value is known when a prediction is made. If it is, add it to `known_columns`."
+            )
+
+
+def _labels_called_known(outcomes: Outcomes, settings: Settings) -> Iterator[TftflowError]:
+    for index, name in enumerate(settings.known_columns):
+        if route := outcomes.label_route([ColumnNode(name)]):
+            message = f"`known_columns` has {_told(route, outcomes)}. No label is known in time, so take it out."
+            yield TftflowError(message, ("known_columns", index))
+
+
+def _matched_by_outcome(history: str, outcomes: Outcomes) -> Iterator[TftflowError]:
+    """The row's own key and time choose its events, so every window would tell something of them."""
+    links = outcomes.lineage.histories[history]
+    for setting, noun, names in (("by", "key", links.by), ("time", "time", links.time)):
+        if route := outcomes.route(map(ColumnNode, names)):
+            key: ConfigKey = ("history", history, setting)
+            yield TftflowError(
+                f"history.{history}.{setting} is {_told(route, outcomes)}, so the events that a row sees would give "
+                f"its outcome away. Choose a {noun} that is known when a prediction is made."
+                + _unless_known(route, outcomes),
+                key,
+            )
+
+
+def _window_leak(node: WindowNode, outcomes: Outcomes, settings: Settings, rereading: Collection[str]) -> str | None:
+    """An earlier event's outcome may be read only from the time at which it became known."""
+    history = node.history
+    links = outcomes.lineage.histories[history]
+    route = _outcome_in_events(node, outcomes)
+    if not route and history in rereading:
+        route = outcomes.route(EventNode(history, theirs) for ours, theirs in links.by.items() if theirs != ours)
+    if not route:
+        return None
+    if not links.known_at:
+        return (
+            f"the window reads {_told(route, outcomes)}. That of an earlier event may not have been known yet. Give "
+            f"history.{history}.known_at, the column of the time when it was." + _unless_known(route, outcomes)
+        )
+    if history in rereading and settings.history[history].ties == "include":
+        return (
+            f"the window reads {_told(route, outcomes)}, and the history's files hold the rows themselves, so a row "
+            f"could see its own. Remove history.{history}.ties."
+        )
+    return None
+
+
+def _step_leak(node: StepNode, outcomes: Outcomes, *, is_label: bool) -> str | None:
+    """A step that pools rows hands each row what the others hold, and they may hold this row's outcome."""
+    lineage = outcomes.lineage
+    step, values = lineage.step_at(node), lineage.values_into(node)
+    if step.reads_key_only and (route := outcomes.route(values, Via.STEPS | Via.COLUMNS)):
+        return (
+            f"of {_told(route, outcomes)}, would give each row's own label away. Use target_encode on the key, which "
+            "leaves that row out." + _unless_known(route, outcomes)
+        )
+    if is_label and not step.reads_key_only:
+        return None
+    weights = step.named("weights")
+    if weights and _weighs_by_group(step) and (route := outcomes.route([ColumnNode(weights)])):
+        return (
+            f"is weighted by {_told(route, outcomes)}. A small group's result would give each row's own label away. "
+            "Remove `weights`, or use target_encode." + _unless_known(route, outcomes)
+        )
+    if not _pools_rows(step):
+        return None
+    for source in lineage.behind(values, Via.VALUE):
+        if isinstance(source, StepNode) and lineage.step_at(source).has_folds:
+            return (
+                f"of a target encoding, in which the other rows of a key hold this row's label, would give each row's "
+                f"own label away. Remove {step.name}, or scale the encoding of {source.feature!r} without a key."
+            )
+        if isinstance(source, WindowNode) and (route := _outcome_in_window(source, outcomes)):
+            return (
+                f"pools rows, and takes a window on {_told(route, outcomes)}. The windows of later rows hold this "
+                f"row's, so it would give each row's own label away. Remove {step.name}, and take the statistic in the "
+                "`window` itself, which sees only the past." + _unless_known(route, outcomes)
+            )
+    return None
+
+
+def _outcome_in_events(node: WindowNode, outcomes: Outcomes) -> list[Node]:
+    """A window tells of its column, and of what orders its events. Their key and time are known by that time."""
+    links = outcomes.lineage.histories[node.history]
+    read = [node.column, *links.order_by] if node.window.needs_order else [node.column]
+    of_events = outcomes.without([*links.by.values(), *links.time.values()])
+    return of_events.route(EventNode(node.history, name) for name in read)
+
+
+def _outcome_in_window(node: WindowNode, outcomes: Outcomes) -> list[Node]:
+    """Even a count of events tells when each became known, and a label may be computed from that time."""
+    known_at = [edge.node for edge in outcomes.lineage.reads(node) if edge.via is Via.KNOWN_AT]
+    return _outcome_in_events(node, outcomes) or outcomes.without(outcomes.only_behind_known_at).route(known_at)
+
+
+def _pools_rows(step: Step) -> bool:
+    """Whether it gives a row a figure of the rows that share its key or its token."""
+    return bool(step.key_columns) or step.has_folds or isinstance(step, CountEncode)
+
+
+def _weighs_by_group(step: Step) -> bool:
+    """A vocabulary orders its tokens by their weights, so an id tells of the rows that have its token."""
+    return bool(step.key_columns) or step.owns_vocabulary
+
+
+def _told(route: Sequence[Node], outcomes: Outcomes) -> str:
+    """As in "'kind', which reads 'y', which is a label"."""
+    names = [str(node) for node in route if not isinstance(node, StepNode)]
+    return f"{', which reads '.join(names)}, which {outcomes.why(route[-1])}"
+
+
+def _unless_known(route: Sequence[Node], outcomes: Outcomes) -> str:
+    end = route[-1]
+    if not isinstance(end, ColumnNode | EventNode) or end.name in outcomes.labels:
+        return ""
+    return f" If {end.name!r} is known by the row's time, add it to `known_columns`."
