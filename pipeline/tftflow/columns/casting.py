@@ -53,12 +53,16 @@ class Target:
     counts_seconds: bool = False  # ints that are taken for epoch seconds
     has_exponents: bool = False  # as in ReadSpec
     refuses_gaps: bool = False  # a missing value before the end of a list is a fault
+    key_decimals: int | None = None  # as in ReadSpec
 
 
 def cast(given: pa.Array, target: Target) -> Converted:
     """A flat array of any type as the column's values."""
     values, bad = _read(decoded(given), target)
     held = _held(values, target)
+    if target.key_decimals is not None and is_text(decoded(given).type):
+        is_second_id = spelling.has_extra_zeros(as_text(given), target.cell_format.decimal, target.key_decimals)
+        held = pc.if_else(is_second_id, None, held)
     if held.null_count > values.null_count:
         bad = np.union1d(bad, Converted.of(held, values).bad)
     return Converted(_without_markers(held, target.markers) if target.markers else held, bad)
@@ -89,6 +93,11 @@ def complaint(value: object, target: Target) -> str:
         return f"{value!r} is stored as a float, which has lost an id's last digits. Export the column as text or ints"
     if column.type == "float" and not column.is_double and re.fullmatch(r"[-+]?([\d.]+[eE]\+?\d+|\d{39,}\.?\d*)", text):
         return f"{shown(value)} is not a number within float32; for larger ones, make it a double in input.types"
+    if target.key_decimals is not None and value_of(text, column, [own]) is not None:
+        return (
+            f"{shown(value)} ends in a zero that this key's other cells do without, so two ids may be one number; make "
+            "the column a string in input.types and fit again, or a double if it holds numbers"
+        )
     is_strict = column.type == "timestamp" and column.exact and not column.wide
     if is_strict and value_of(text, replace(column, wide=True), [own]) is not None:
         remedy = "a double" if re.fullmatch(r"[-\d.,]+[.,]\d+", text) else "timestamp_us"

@@ -104,6 +104,8 @@ class ReadSpec:
     sampled_nan: tuple[str, ...] = ()  # those of them in which the fit's sample had a NaN
     partitions: tuple[str, ...] = ()  # the columns that come from key=value folders
     epochs: tuple[str, ...] = ()  # ints that a step takes for epoch seconds
+    # For keys that are read as floats, the decimals of a fraction that ends in a zero. Any other may be a second id.
+    key_decimals: dict[str, int] = field(default_factory=dict)
     unhashed: tuple[str, ...] = ()  # stay out of a row's hash, since 0.2.0 did not read them
     hashed_whole: tuple[str, ...] = ()  # floats that are hashed without their fractions, as 0.2.0 took them for times
     keeps_gaps: bool = True  # a missing value in a list keeps its place; user code's tensors have no room for one

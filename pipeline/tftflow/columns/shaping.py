@@ -32,6 +32,7 @@ def targets_of(read_spec: ReadSpec, aligned: Collection[str] = (), only: Collect
             column.name in read_spec.epochs,
             read_spec.has_exponents,
             read_spec.exact and not read_spec.keeps_gaps,
+            key_decimals=read_spec.key_decimals.get(column.name),
         )
         for column in read_spec.columns
         if only is None or column.name in only

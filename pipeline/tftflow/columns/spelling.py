@@ -132,6 +132,13 @@ def plain_numbers(text: pa.Array, cell_format: CellFormat) -> pa.Array:
     return pc.ascii_ltrim(pc.replace_substring(text, "\N{MINUS SIGN}", "-"), "+")
 
 
+def has_extra_zeros(text: pa.Array, decimal: str, decimals: int) -> pa.Array:
+    """Which fractions end in a zero and have another number of decimals, as 1.10 does beside 1.1 and 1.2."""
+    ends_in_zero = pc.match_substring_regex(text, rf"[{decimal}]\d*[1-9]\d*0\D*$")
+    has_decimals = pc.match_substring_regex(text, rf"[{decimal}]\d{{{decimals}}}\D*$")
+    return pc.and_not(ends_in_zero, has_decimals)
+
+
 def _parse_carefully(text: pa.Array, kind: ColumnType, cell_format: CellFormat, unit: TimeUnit) -> pa.Array:
     if kind == "timestamp":
         return date_text.parse_dates(

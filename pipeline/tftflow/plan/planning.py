@@ -36,6 +36,7 @@ from tftflow.output.manifest import FittedRows
 from tftflow.output.saved_lookups import fitted_lookups
 from tftflow.output.saved_rows import recorded_rows
 from tftflow.output.staging import check_output
+from tftflow.plan.clocks import check_computed_clocks
 from tftflow.plan.drift import plan_drift
 from tftflow.plan.fitted_rows import finding_rows, record_of_fit, recording_rows
 from tftflow.plan.from_fit import inheriting, kept_over_outputs, without_absent
@@ -180,6 +181,7 @@ class _Planner:
             )
             self.mistakes.extend(kept_over_outputs(settings, fit) if fit else _derived_labels(settings, derived))
             return None
+        self.mistakes.extend(check_computed_clocks(settings, opened.source, derived, opened.histories))
         folder = storage.parent(self.request.document.path)
         parser = StepParser(derived.kinds, [], lambda path, key: anchor_path(self.placeholders.path(path, key), folder))
         known_at = [one.known_at for one in settings.history.values() if not one.files]  # which is after the row itself

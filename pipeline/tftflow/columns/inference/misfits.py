@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from tftflow.columns import buffers
 from tftflow.columns.casting import EPOCH_TYPES
+from tftflow.columns.inference import digit_dates
 from tftflow.columns.inference.doubts import Doubt
 from tftflow.columns.inference.precision import Needs
 from tftflow.columns.inference.profiles import has_values
@@ -66,6 +67,18 @@ def other_epochs(
                 'input.csv.timestamp_formats to ["%s"].',
                 ("input", "csv", "timestamp_formats"),
             )
+
+
+def dates_as_epochs(read_spec: ReadSpec, batch: pa.RecordBatch, needs: Needs) -> Iterator[TftflowError]:
+    """Columns that are taken for times, whose numbers are read as epoch seconds and look like dates."""
+    if digit_dates.says_epoch_seconds(read_spec):
+        return
+    for column in read_spec.columns:
+        if column.name not in needs.epochs or column.type not in ("int", "timestamp"):
+            continue
+        is_counted = column.type == "int" or "%s" in read_spec.cell_format(column.name).dates
+        if is_counted and (date_format := digit_dates.digit_format(batch[column.name])):
+            yield digit_dates.taken_for_seconds(column.name, date_format)
 
 
 def bad_rows_expected(sample: Sample, faults: Sequence[Fault]) -> list[str]:

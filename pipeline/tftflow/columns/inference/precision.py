@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,10 @@ from tftflow.config.settings import GivenType
 
 _VISIBLE = 1e-4  # of a column's standard deviation
 _DECIMALS = 6  # a number with more is a measurement or a quotient, whose last digits nobody wrote
+
+# What else a key is good for. It is only compared within its table ("alone"); or its type matters elsewhere, to another
+# table or to the hash that splits the rows ("shared"); or a step, SQL or a filter takes it for a "number".
+KeyUse = Literal["alone", "shared", "number"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class Needs:
     epochs: Collection[str] = ()  # a step takes them for times
     texts: Container[str] = ()  # a step or an expression takes them for text
     by_type: Container[str] = AllBut(())  # their type decides what is made of them, as with the default steps
+    keys: Mapping[str, KeyUse] = field(default_factory=dict)  # rows go together if they are equal in these
     is_fitted: bool = False  # the graph is made, so how it takes each column is settled
 
 

@@ -88,7 +88,7 @@ def guess_types(
     wanted_as_text: Container[str] = (),
 ) -> Guesses:
     """Text is examined; values that have a type in the file keep it, unless it is ``fixed``."""
-    texts = {name: text for name in names if (text := _text(sample, name, fixed.get(name, "string")))}
+    texts = {name: text for name in names if (text := cells_to_parse(sample, name, fixed.get(name, "string")))}
     files = [(file.path, file.dialect.delimiter if file.dialect else ",") for file in sample.files]
     quoted = functools.partial(_strings, sample) if sample.format.has_loose_strings else None
     guesses = guess_columns(texts, files, fixed, settings, fit, quoted, wanted_as_text)
@@ -105,7 +105,7 @@ def guess_types(
     return guesses
 
 
-def _text(sample: Sample, name: str, kind: ColumnType) -> Text | None:
+def cells_to_parse(sample: Sample, name: str, kind: ColumnType) -> Text | None:
     """The values that are to be parsed as ``kind``: all of a CSV column's, and of others those that need it."""
     found = [(buffers.unnest(group.arrays[name])[1], group.file) for group in sample.groups if name in group.arrays]
     is_loose = sample.format.has_loose_strings or name in sample.partitions

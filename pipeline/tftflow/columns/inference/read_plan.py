@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from tftflow.columns import buffers, shaping
+from tftflow.columns import buffers, limits, shaping
 from tftflow.columns.casting import Target
-from tftflow.columns.inference import cell_formats, misfits, precision, profiles
+from tftflow.columns.inference import cell_formats, digit_dates, keys, misfits, precision, profiles
 from tftflow.columns.inference.doubts import Doubt
 from tftflow.columns.inference.precision import Needs
 from tftflow.columns.inference.text_types import Guess, Guesses
@@ -134,6 +134,7 @@ def plan_read_spec(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
             *misfits.unreadable_columns(sample, spec),
             *misfits.other_accents(sample, accents, fitted.accents if fitted else {}),
             *misfits.other_epochs(sample, spec, plan.batch, faults),
+            *(() if fitted else misfits.dates_as_epochs(spec, plan.batch, demands.needs)),
         ]
     )
     return plan
@@ -231,6 +232,9 @@ def _with_inferred_columns(sample: Sample, demands: ColumnDemands) -> ColumnPlan
     guesses = profiles.guess_types(
         sample, names, fixed, demands.csv_settings, demands.unused, None, demands.needs.texts
     )
+    inferred = [name for name in names if name not in given]
+    _settle_keys(sample, inferred, demands, guesses)
+    _settle_digit_dates(sample, inferred, demands, guesses)
     columns = []
     for name in names:
         if guesses.columns[name].hashed_whole and name in demands.needs.epochs:
@@ -245,6 +249,31 @@ def _with_inferred_columns(sample: Sample, demands: ColumnDemands) -> ColumnPlan
     untyped = tuple(name for name in empty if name in demands.needs.by_type)
     plan.read_spec = replace(plan.read_spec, awaited=demands.awaited, untyped=untyped)
     return plan
+
+
+def _settle_keys(sample: Sample, names: Iterable[str], demands: ColumnDemands, guesses: Guesses) -> None:
+    sampled_bytes = sum(file.size for file in sample.files) * (sample.expansion or 1)
+    is_whole_input = len(sample.files) < limits.SAMPLE_FILES and sampled_bytes <= limits.SAMPLE_BYTES
+    for name in names:
+        guess, use = guesses.columns[name], demands.needs.keys.get(name)
+        if use and guess.type == "float" and (text := profiles.cells_to_parse(sample, name, "string")):
+            guesses.columns[name] = keys.as_key(name, guess, text, use, is_whole_input=is_whole_input)
+
+
+def _settle_digit_dates(sample: Sample, names: Iterable[str], demands: ColumnDemands, guesses: Guesses) -> None:
+    """Ints such as 20240131 are dates where the config takes them for times, unless it gives other formats."""
+    settings = demands.csv_settings
+    if settings.timestamp_formats:
+        return
+    as_days = settings.model_copy(update={"timestamp_formats": (digit_dates.DAY_FORMAT,)})
+    for name in names:
+        if name not in demands.needs.epochs or guesses.columns[name].type != "int":
+            continue
+        column = Column("int", _shape(name, sample, demands), name=name)
+        ints, _ = shaping.convert_groups(sample.groups, [Target(column, null_values=settings.null_values)])
+        if digit_dates.digit_format(ints[name]) == digit_dates.DAY_FORMAT:
+            dates = profiles.guess_types(sample, [name], {name: "timestamp"}, as_days, ()).columns[name]
+            guesses.columns[name] = replace(dates, reason="dates such as 20240131, since it is taken for a time")
 
 
 def _shape(name: str, sample: Sample, demands: ColumnDemands) -> profiles.Shape:
@@ -293,6 +322,7 @@ def _plan(sample: Sample, demands: ColumnDemands, columns: list[Column], guesses
         partitions=sample.partitions,
         absent_is_missing=demands.absent_is_missing,
         epochs=tuple(one.name for one in columns if one.type == "int" and one.name in demands.needs.epochs),
+        key_decimals=_key_decimals(guesses, demands),
         unhashed=sample.unhashed,
         hashed_whole=tuple(one.name for one in columns if guesses.columns[one.name].hashed_whole),
         keeps_gaps=not demands.user_code,
@@ -304,6 +334,13 @@ def _plan(sample: Sample, demands: ColumnDemands, columns: list[Column], guesses
     files = [replace(file, cell_formats=formats) for file, formats in zip(sample.files, own, strict=True)]
     doubts = {name: guess.doubt for name, guess in guesses.columns.items() if guess.doubt}
     return ColumnPlan(read_spec, files, notes=guesses.notes, doubts=doubts, accents=guesses.accents)
+
+
+def _key_decimals(guesses: Guesses, demands: ColumnDemands) -> dict[str, int]:
+    """A later run takes the fit's, but for the columns of which its input.types says that they are numbers."""
+    if fitted := demands.inherited:
+        return {name: count for name, count in fitted.key_decimals.items() if name not in demands.settings.types}
+    return {name: guess.key_decimals for name, guess in guesses.columns.items() if guess.key_decimals is not None}
 
 
 def _present_columns(sample: Sample, demands: ColumnDemands) -> tuple[list[Column], list[str]]:

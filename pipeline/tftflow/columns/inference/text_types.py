@@ -29,6 +29,7 @@ class Guess:
     formats: Sequence[CellFormat] = ()  # one for each file; none when all are PLAIN
     doubt: doubts.Doubt | None = None
     hashed_whole: bool = False  # see ReadSpec
+    key_decimals: int | None = None  # likewise
 
 
 @dataclass

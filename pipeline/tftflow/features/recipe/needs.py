@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tftflow.columns.inference.precision import AllBut, Needs
+from tftflow.columns.inference.precision import AllBut, KeyUse, Needs
 from tftflow.columns.kinds import HIDDEN
 from tftflow.config.settings import Settings
 from tftflow.features.recipe.config_lineage import config_lineage, own_histories, tested_columns
@@ -43,22 +43,27 @@ def needs_of(settings: Settings, lookups: Mapping[str, Lookup], is_fitted: bool 
     if is_fitted:
         return common
     if settings.preprocessing.is_user_code:  # which may read any derived column
-        return replace(common, exact=_behind_derived(_visible_derived(lineage), lineage))
-    return _of_features(common, settings, lineage, windowed)
+        exact = _behind_derived(_visible_derived(lineage), lineage)
+        return replace(common, exact=exact, keys=_keys(settings, lineage, AllBut(settings.drop)))
+    needs = _of_features(common, settings, lineage, windowed)
+    return replace(needs, keys=_keys(settings, lineage, needs.stepped))
 
 
 def needs_of_lookup(name: str, settings: Settings) -> Needs:
     """Under the table's own names for its columns."""
     needs, keys = needs_of(settings, {}), tuple(settings.lookups[name].on.values())
     texts, by_type = _Joined(name, needs.texts, keys), _Joined(name, needs.by_type)
-    return Needs(kept=AllBut(()), texts=texts, by_type=by_type, epochs=_without_prefix(name, needs.epochs))
+    epochs = _without_prefix(name, needs.epochs)
+    return Needs(kept=AllBut(()), texts=texts, by_type=by_type, epochs=epochs, keys=dict.fromkeys(keys, "shared"))
 
 
 def needs_of_events(name: str, settings: Settings, columns: Collection[str]) -> Needs:
     """Of a history's `files`, under their own names. ``columns`` are all that it reads."""
     lineage = config_lineage(settings, {})
     keys = list(settings.history[name].by.values())
+    windowed = events_among((source for links in lineage.features.values() for source in links.sources), [name])
     return Needs(
+        keys={key: "number" if key in windowed else "shared" for key in keys},
         exact=dict.fromkeys(columns, _IN_HISTORY),
         epochs=events_among(taken_for_times(lineage), [name]),
         texts=_Joined(name, needs_of(settings, {}).texts, keys),
@@ -122,6 +127,30 @@ def _of_features(common: Needs, settings: Settings, lineage: Lineage, windowed: 
         texts=_texts(settings) | _taken_for_text(lineage) | history_keys,
         by_type=AllBut((named | withheld).difference(labels)) if has_defaults else labels,
     )
+
+
+def _keys(settings: Settings, lineage: Lineage, stepped: Container[str]) -> dict[str, KeyUse]:
+    """The columns by which rows are matched or grouped, each with what else depends on its type."""
+    splits = settings.splits
+    joined = [key for lookup in settings.lookups.values() for key in lookup.on]
+    joined += [key for links in lineage.histories.values() if not links.is_own for key in links.by]
+    keys = [*settings.dedup, *splits.by, *joined, *(key for links in lineage.histories.values() for key in links.by)]
+    keys += [name for check in settings.checks for name in check.unique or ()]
+    keys += [key for _, step in _all_steps(settings, lineage) for key in step.key_columns]
+
+    computed = {name for read in lineage.computed.values() for name in read} - _sql_texts(settings)
+    filtered = [rule.column for rule in settings.filter if not isinstance(rule, str)]
+    as_text = _taken_for_text(lineage)
+    windowed = set(_windowed(lineage)) - as_text
+    numbers = {*computed, *filtered, *windowed, splits.column, splits.time, settings.weight}
+
+    def use_of(key: str) -> KeyUse:
+        if key in numbers or (key in stepped and key not in as_text):
+            return "number"
+        is_hashed = key in splits.by or (splits.ratios and not splits.by)
+        return "shared" if key in joined or is_hashed else "alone"
+
+    return {key: use_of(key) for key in keys}
 
 
 @dataclass(frozen=True)
@@ -236,12 +265,15 @@ def _taken_for_text(lineage: Lineage) -> set[str]:
 
 def _texts(settings: Settings) -> set[str]:
     """The columns that SQL takes for text, and the keys of lookups."""
-    texts = {key for lookup in settings.lookups.values() for key in lookup.on}
-    if written := expressions(settings):
-        from tftflow.features.sql import text_columns
+    return _sql_texts(settings).union(*(lookup.on for lookup in settings.lookups.values()))
 
-        texts.update(name for text, _ in written.values() for name in text_columns(text))
-    return texts
+
+def _sql_texts(settings: Settings) -> set[str]:
+    if not (written := expressions(settings)):
+        return set()
+    from tftflow.features.sql import text_columns  # sqlglot is slow to import
+
+    return {name for text, _ in written.values() for name in text_columns(text)}
 
 
 def _lists(settings: Settings, lineage: Lineage) -> set[str]:
