@@ -39,6 +39,9 @@ def print_plan(plan: Plan, out: Terminal, most_columns: int | None = _MOST_COLUM
         out.say("  A config's steps take every column as sparse, so that any cell may be missing.")
     _print_derived(job_spec.derived, out, most_columns)
     _print_histories(job_spec.histories, out)
+    for days in job_spec.other_days:
+        readers = ", ".join(days.histories) or "dedup"
+        out.say(f"Other days, for {readers}: {listed([file.name for file in days.source.files], 3)}")
     _print_preprocessing(plan, job_spec, out, most_columns)
     fitted = f"; fitted on {', '.join(job_spec.selection.analyze)}" if job_spec.selection.analyze else ""
     shards = job_spec.shards

@@ -48,6 +48,7 @@ def refuse_local_data(request: Request) -> None:
             for path in history.files
             if not path.startswith(BIGQUERY)
         ),
+        *((("history_files",), path) for path in request.run.history_files if not path.startswith(BIGQUERY)),
         (("transform_fn",), settings.transform_fn),
         (("model",), settings.model),
         (("keep_ids_from",), settings.keep_ids_from),

@@ -63,6 +63,13 @@ FLAGS = (
     ),
     Flag("model", "model", "folder", "An export, to score the input with. May hold {latest}. Implies --mode=predict."),
     Flag(
+        "history_files",
+        None,
+        "files",
+        "With --transform_fn or --model: the earlier days, for dedup and every history of the input's own rows. "
+        "May hold {date-8..date-1}.",
+    ),
+    Flag(
         "keep_ids_from",
         "keep_ids_from",
         "folder",

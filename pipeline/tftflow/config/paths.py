@@ -16,6 +16,7 @@ _DAY_RANGE = re.compile(rf"\{{{_DAY}\.\.{_DAY}\}}")
 _LEFT_OVER = re.compile(r"\{(date|run_?id|latest)[^{}/]*\}", re.IGNORECASE)
 _LATEST = "{latest}"
 _MOST_DAYS = 3660
+_INPUT = ("input", "files")
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,13 @@ class Placeholders:
             newest_first = (folder + slash + below for folder in sorted(matches, key=_natural_order, reverse=True))
             return next((folder for folder in newest_first if storage.exists(storage.join(folder, "_SUCCESS"))), None)
 
-    def patterns(self, patterns: tuple[str, ...], warnings: list[str]) -> tuple[str, ...]:
-        return tuple(path for pattern in patterns for path in self._pattern(pattern, warnings))
+    def patterns(self, patterns: tuple[str, ...], warnings: list[str], key: ConfigKey = _INPUT) -> tuple[str, ...]:
+        return tuple(path for pattern in patterns for path in self._pattern(pattern, warnings, key))
 
     def _day(self, days_back: int) -> str:
         return (self.date - datetime.timedelta(days_back)).isoformat()
 
-    def _pattern(self, pattern: str, warnings: list[str]) -> list[str]:
-        key = ("input", "files")
+    def _pattern(self, pattern: str, warnings: list[str], key: ConfigKey) -> list[str]:
         span = _DAY_RANGE.search(pattern)
         if not span:
             return [self.path(pattern, key)]
@@ -117,7 +117,7 @@ def expand_paths(settings: Settings, placeholders: Placeholders, warnings: list[
     module_file = one(settings.preprocessing.module_file, "preprocessing", "module_file")
     tables = {
         section: {
-            name: table.model_copy(update={"files": placeholders.patterns(table.files, warnings)})
+            name: table.model_copy(update={"files": placeholders.patterns(table.files, warnings, (section, name))})
             for name, table in getattr(settings, section).items()
         }
         for section in ("lookups", "history")

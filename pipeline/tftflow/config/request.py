@@ -78,6 +78,8 @@ def parse_request(argv: Sequence[str]) -> Request:
     known, beam_args = parser.parse_known_args(argv)
     if len(set(known.input or ())) > 1:
         raise TftflowError("--input is given more than once. Use a glob, or a list under input.files in a config.")
+    if len(set(known.history_files or ())) > 1:
+        raise TftflowError("--history_files is given more than once. Use a glob, or a range such as {date-8..date-1}.")
     # An empty value is an unset one: Dataflow's form and Terraform send those for optional parameters.
     flags = {name: values[-1] for name, values in vars(known).items() if values and values[-1]}
     return build_request(flags, beam_args, read_document(flags["config"]) if "config" in flags else Document())

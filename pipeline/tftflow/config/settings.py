@@ -299,3 +299,4 @@ class RunSettings(Section):
     config: str | None = None
     run_date: Annotated[datetime.date, Field(ge=datetime.date(1000, 1, 1))] | None = None  # room for any {date-N}
     scratch_dir: str | None = None
+    history_files: Names = ()

@@ -154,6 +154,7 @@ def _check_reach(plan: Plan, execution: Execution) -> None:
         paths += [
             (("input", "files"), file.path) for file in plan.job_spec.source.files if not storage.is_remote(file.path)
         ][:1]
+        paths += [(("history_files",), days.source.files[0].path) for days in plan.job_spec.other_days]
         paths += [
             (("history", one.history.name, "files"), one.files.files[0].path)
             for one in plan.job_spec.histories

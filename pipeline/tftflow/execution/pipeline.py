@@ -10,8 +10,7 @@ import apache_beam as beam
 from tftflow.config.settings import Settings
 from tftflow.errors import failing_clearly
 from tftflow.execution.annex.shuffle import Shuffle
-from tftflow.execution.annex.stage import Annex, EventFiles
-from tftflow.execution.annex.windows import HistorySpec
+from tftflow.execution.annex.wiring import annex_stage
 from tftflow.execution.fit.cache import SummaryCache
 from tftflow.execution.fit.counting import Sharding
 from tftflow.execution.fit.fitter import Fitter, RecipeFitter
@@ -35,7 +34,6 @@ from tftflow.formats.bigquery.service import BigQuery
 from tftflow.input.blocks import Block
 from tftflow.input.source import Source
 from tftflow.input.weights import balanced
-from tftflow.plan.histories import HistoryPlan
 from tftflow.plan.job_spec import JobSpec, Plan
 from tftflow.plan.saved_fit import SavedFit
 from tftflow.report.statistics.feature_drift import watched
@@ -88,8 +86,7 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     if job_spec.selection.annex_types:
         folder = storage.join(scratch, "annex")
         shuffle = Shuffle.of(job_spec.weight, execution.workers, folder if has_disk else None, folder)
-        histories = [_history(one, settings, find_blocks) for one in job_spec.histories]
-        blocks, tallies = blocks | "Annex" >> Annex(scan, shuffle, histories, fit)
+        blocks, tallies = blocks | "Annex" >> annex_stage(job_spec, settings, scan, shuffle, find_blocks, fit)
     if fit is None and has_one_pass:
         fit = pipeline | "Fit" >> Save(_fitter(job_spec, scratch), spec)
     elif fit is None:
@@ -118,14 +115,6 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     counts = map(beam.pvalue.AsSingleton, tallies)
     finish = Finisher.of(plan, limits, scratch).finish
     fit | "Publish" >> beam.Map(finish, beam.pvalue.AsSingleton(account), written, *counts)
-
-
-def _history(plan: HistoryPlan, settings: Settings, find_blocks: Any) -> tuple[HistorySpec, EventFiles | None, Any]:
-    spec = HistorySpec(plan.matcher, bool(plan.files), plan.is_complete, plan.fitted, settings.input.max_bad_rows)
-    if not plan.files:
-        return spec, None, None
-    blocks = find_blocks(f"Read events of {plan.history.name}", plan.files, set(plan.files.read_spec.needed))
-    return spec, EventFiles(plan.files.read_spec, plan.derived), blocks
 
 
 def _with_class_weights(fit: GraphInfo, account: RowAccount) -> GraphInfo:

@@ -32,8 +32,9 @@ def first_of_each(batch: pa.RecordBatch, key: Sequence[str]) -> pa.RecordBatch:
     """`without_repeats`, for rows that are all at hand and in order."""
     if not key:
         return batch
-    found = without_repeats([batch.append_column(ROW, pa.array(np.arange(len(batch))))], key)
-    return batch.filter(~np.isin(np.arange(len(batch)), next(found)[ROW]))
+    numbered = batch.select(list(dict.fromkeys(key))).append_column(ROW, pa.array(np.arange(len(batch))))
+    repeats = next(without_repeats([numbered], key))
+    return batch.filter(~np.isin(np.arange(len(batch)), repeats[ROW]))
 
 
 def late_rows(

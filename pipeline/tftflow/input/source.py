@@ -78,12 +78,14 @@ def inspect_input(
     unused: Container[str] = (),
     unread_by_code: Callable[[ReadSpec], Collection[str]] | None = None,
     uses: Uses = Uses(),
+    listed_files: list[InputFile] | None = None,
 ) -> Source:
     """Find the files and settle how to read them, from a bounded sample.
 
     With ``inherited`` no type is inferred. Columns that it or a given schema names must be in the files, unless they
     are ``optional``. Nothing that an ``unused`` column holds is refused, and a file may lack it. ``unread_by_code``
-    names more such columns, once the tensors are known.
+    names more such columns, once the tensors are known. ``listed_files`` are read in place of those that the settings
+    name.
     """
     _check_date_formats(settings.csv.timestamp_formats or ())
     schema = read_schema(settings.schema_file) if settings.schema_file and not inherited else None
@@ -104,7 +106,7 @@ def inspect_input(
         files, notes = [table.file for table in tables], list[str]()
         sample = _sample_tables(tables, demands, uses)
     else:
-        files, notes = find_files(settings.files)
+        files, notes = (listed_files, []) if listed_files else find_files(settings.files)
         keys = keys_in(files)
         named = {key for key in keys if _is_named(key, demands, uses) or (uses.varying_folders and varies(key, files))}
         sample = partitioned(_take_sample(files, demands, keys), keys, named)

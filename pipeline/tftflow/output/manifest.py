@@ -92,7 +92,9 @@ class HistoryEntry(Record):
     events: int
     earliest: float | None  # of this run's events, in epoch seconds
     fitted_earliest: float | None
-    cold_rows: int  # whose longest `within` starts before that
+    longest_silence: float | None = None  # among the fit's events, in seconds. A fit of 0.3.0 recorded none
+    silence_spread: float = 0  # how much the fit's silences varied, in seconds
+    cold_rows: int  # whose longest `within` starts before the earliest event
 
 
 class ColumnDrift(Record):

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Iterable
+from typing import Any
 
 from tftflow.columns.epoch import MICROS
+from tftflow.features.history.coverage import DAY, Coverage, Rhythm, rhythm_of, without_strays
 from tftflow.features.history.definition import History, View
 from tftflow.features.history.fetching import last_events, last_times
 from tftflow.features.history.matching import Tally
+from tftflow.features.history.time_buckets import TimeBuckets
 from tftflow.features.recipe.derived import derived_for
 from tftflow.features.steps.window import Window
 from tftflow.output.earlier_releases import stored_read_spec
 from tftflow.output.manifest import HistoryEntry, Manifest
 from tftflow.output.saved_lookups import fitted_lookups
 
+_FITTED_COVERAGE = {"fitted_earliest", "longest_silence", "silence_spread"}
+
 
 def history_entry(history: History, tally: Tally, fitted: HistoryEntry | None) -> HistoryEntry:
-    earliest, within = tally.earliest / MICROS if tally.events else None, history.within
+    within = history.within
     return HistoryEntry(
         within=within and (within / MICROS if within % MICROS else within // MICROS),
         last=last_events(history),
@@ -32,11 +38,31 @@ def history_entry(history: History, tally: Tally, fitted: HistoryEntry | None) -
         copies_windows=history.copies_windows,
         reading=history.read_spec.to_json(),
         computed=history.derived.sql,
-        events=tally.events,
-        earliest=earliest,
-        fitted_earliest=fitted.fitted_earliest if fitted else earliest,
+        events=tally.events.total,
+        earliest=tally.earliest / MICROS if len(tally.events) else None,
         cold_rows=tally.cold_rows,
+        **(fitted.model_dump(include=_FITTED_COVERAGE) if fitted else _measured_coverage(tally.events)),
     )
+
+
+def _measured_coverage(events: TimeBuckets) -> dict[str, Any]:
+    if not len(events):
+        return {"fitted_earliest": None}
+    start = {"fitted_earliest": int(without_strays(events).firsts[0]) / MICROS}
+    if rhythm := rhythm_of(events):
+        return start | {"longest_silence": rhythm.longest / MICROS, "silence_spread": rhythm.spread / MICROS}
+    return start
+
+
+def fitted_coverage(entry: HistoryEntry, days_without_files: Iterable[datetime.date] = ()) -> Coverage | None:
+    """What the events of a later job are held against. None if the fit had no events."""
+    if entry.fitted_earliest is None:
+        return None
+    rhythm = None
+    if entry.longest_silence is not None:
+        rhythm = Rhythm(round(entry.longest_silence * MICROS), round(entry.silence_spread * MICROS))
+    midnights = [(day - datetime.date(1970, 1, 1)).days * DAY for day in days_without_files]
+    return Coverage(round(entry.fitted_earliest * MICROS), rhythm, round((entry.within or 0) * MICROS), midnights)
 
 
 def fitted_histories(folder: str, manifest: Manifest) -> dict[str, History]:

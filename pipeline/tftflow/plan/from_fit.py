@@ -63,21 +63,38 @@ def inspect_like_fit(settings: Settings, lookups: Mapping[str, Lookup], saved_fi
         given = settings.input.model_copy(update={"schema_file": settings.input.schema_file or saved_fit.schema_file()})
         return inspect_input(given, user_code=True, optional=settings.label_columns, uses=uses)
     needed = {*manifest.input_names, *named_columns(settings, lookups)}
-    served, lineage = saved_fit.feature_sources, column_lineage(settings, lookups)
-    labels = {*settings.label_columns, *(set(lineage.columns_behind(settings.label_columns)) - served)}
+    late = filled_later(settings, lookups, saved_fit)
+    labels = _label_columns(settings, lookups, saved_fit)
     # Rows to score may get their labels later, so whether a label is written must not depend on the sampled rows.
-    may_be_empty = frozenset(labels if settings.mode == "predict" else ())
-    labels |= set(lineage.columns_behind(filter(None, [settings.weight]))) - served
-    for history in (one for one in manifest.history.values() if one.own):
-        # Rows that are to be scored may lack what became known only later.
-        labels |= set(history.columns) - served - needed if history.known_at else set()
-        labels |= {history.known_at or ""} - served
-        needed |= set(history.columns)
-    optional = [name for name in fitted.names if name not in needed or name in labels]
-    uses = replace(uses, named=needed, may_be_empty=may_be_empty)
+    may_be_empty = set(labels) if settings.mode == "predict" else set()
+    for history in manifest.history.values():
+        if history.own:
+            needed |= set(history.columns)
+            # An empty column says that nothing is known yet, whereas an absent one says nothing.
+            may_be_empty |= late.intersection(history.columns) - labels
+    optional = [name for name in fitted.names if name not in needed or name in late]
+    uses = replace(uses, named=needed, may_be_empty=frozenset(may_be_empty))
     return inspect_input(
         settings.input, user_code=False, inherited=fitted, optional=optional, unused=AllBut(needed), uses=uses
     )
+
+
+def filled_later(settings: Settings, lookups: Mapping[str, Lookup], saved_fit: SavedFit) -> set[str]:
+    """The columns that new rows may lack, since their values become known only later and no request has them."""
+    served = saved_fit.feature_sources
+    late = _label_columns(settings, lookups, saved_fit)
+    late |= set(column_lineage(settings, lookups).columns_behind(filter(None, [settings.weight]))) - served
+    if manifest := saved_fit.manifest:
+        needed = {*manifest.input_names, *named_columns(settings, lookups)}
+        for history in manifest.history.values():
+            if history.own and history.known_at:
+                late |= (set(history.columns) - needed | {history.known_at}) - served
+    return late
+
+
+def _label_columns(settings: Settings, lookups: Mapping[str, Lookup], saved_fit: SavedFit) -> set[str]:
+    behind = set(column_lineage(settings, lookups).columns_behind(settings.label_columns))
+    return {*settings.label_columns, *(behind - saved_fit.feature_sources)}
 
 
 def without_absent(

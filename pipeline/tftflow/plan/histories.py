@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from tftflow.columns.inference.precision import AllBut
 from tftflow.columns.kinds import Kind
 from tftflow.config.settings import HistorySettings, InputSettings, Settings
-from tftflow.errors import ConfigKey, ManyErrors, TftflowError, listed, suggest
+from tftflow.errors import ConfigKey, ManyErrors, TftflowError, suggest
 from tftflow.features.history.definition import History
 from tftflow.features.history.matching import Matcher
 from tftflow.features.recipe.config_lineage import config_lineage, event_columns, event_columns_behind
@@ -25,7 +25,7 @@ from tftflow.plan.saved_fit import SavedFit
 @dataclass(frozen=True)
 class HistoryPlan:
     matcher: Matcher
-    files: Source | None  # None: the input's own rows are all of the events
+    files: Source | None  # None: the events are rows of the input's kind
     derived: Derived  # for the rows of ``files``
     is_complete: bool
     fitted: HistoryEntry | None = None  # in transform mode
@@ -68,10 +68,12 @@ def plan_history(name: str, settings: Settings, source: Source, derived: Derived
         raise TftflowError(f"{taken[0]!r} is a column already. Give the history another name.", ("history", name))
     names, read = event_columns(lineage, name), event_columns_behind(lineage, name)
     files = None
-    with _about(name):
+    with about_files(name, ("history", name)):
         if given.files:
             uses = Uses(read, needs=needs_of_events(name, settings, read), runs_queries=runs_queries)
-            files = inspect_input(_input_of(given, settings, False), user_code=False, unused=AllBut(read), uses=uses)
+            files = inspect_input(
+                input_of(given, settings, is_own=False), user_code=False, unused=AllBut(read), uses=uses
+            )
         read_spec = (files or source).read_spec
         events = derived_for([*names, *(() if files else settings.dedup)], settings.columns, derived.lookups, read_spec)
     history = History(
@@ -87,40 +89,44 @@ def plan_history(name: str, settings: Settings, source: Source, derived: Derived
         order_by=given.order_by,
     )
     _check_columns(history, derived.kinds, names)
-    return HistoryPlan(Matcher(history, derived.kinds, not files), files, events, given.complete)
+    return HistoryPlan(Matcher(history, derived.kinds), files, events, given.complete)
 
 
 def replan_histories(settings: Settings, fit: SavedFit, derived: Derived, runs_queries: bool) -> Iterator[HistoryPlan]:
-    """For transform mode."""
-    for name, history in fitted_histories(fit.folder, fit.manifest).items() if fit.manifest else ():
-        given, matcher = settings.history[name], Matcher(history, derived.kinds, False)
-        absent = [column for column in matcher.event_columns if column not in derived.kinds]
-        if not given.files and (absent or not history.is_own):
-            why = f"the input has no values of {listed(absent)}" if history.is_own else "the fit had another table"
-            message = f"The history {name!r} needs its events, and {why}. Give them as history.{name}.files."
-            raise TftflowError(message, ("history", name))
-        files, events = None, history.derived
-        if given.files:
-            names = [*matcher.event_columns, *settings.dedup * history.is_own]
-            sql = settings.columns | history.derived.sql
-            needed = derived_for(names, sql, derived.lookups, history.read_spec).raw_behind(names)
-            judged = {*needed, *(fit.manifest.input_names if fit.manifest and history.is_own else ())}
-            with _about(name):
-                files = inspect_input(
-                    _input_of(given, settings, history.is_own),
-                    user_code=False,
-                    inherited=history.read_spec,
-                    optional=[column for column in history.read_spec.names if column not in needed],
-                    unused=AllBut(judged),
-                    uses=Uses(
-                        judged,
-                        needs=replace(needs_of_events(name, settings, ()), tested=needed, is_fitted=True),
-                        runs_queries=runs_queries,
-                    ),
-                )
-                events = derived_for(names, sql, derived.lookups, files.read_spec)
-        matcher = replace(matcher, rows_are_events=history.is_own and not absent)
-        yield HistoryPlan(matcher, files, events, given.complete, fit.manifest.history[name] if fit.manifest else None)
+    """For a job that applies a fit. The `files` of a history of the input's own rows are planned as other days."""
+    if fit.manifest is None:
+        return
+    for name, history in fitted_histories(fit.folder, fit.manifest).items():
+        matcher, files, events = Matcher(history, derived.kinds), None, history.derived
+        if history.is_own:
+            absent = tuple(column for column in matcher.event_columns if column not in derived.kinds)
+            matcher = replace(matcher, absent=absent)
+        else:
+            files, events = _event_table(matcher, settings, derived, runs_queries)
+        yield HistoryPlan(matcher, files, events, settings.history[name].complete, fit.manifest.history[name])
+
+
+def _event_table(matcher: Matcher, settings: Settings, derived: Derived, runs_queries: bool) -> tuple[Source, Derived]:
+    """The `files` of a history whose events are not rows of the input's kind, read as the fit read its own."""
+    history, name, columns = matcher.history, matcher.history.name, matcher.event_columns
+    if not settings.history[name].files:
+        raise TftflowError(
+            f"The history {name!r} needs its events, and the fit had another table. Give them as history.{name}.files.",
+            ("history", name),
+        )
+    sql = settings.columns | history.derived.sql
+    needed = derived_for(columns, sql, derived.lookups, history.read_spec).raw_behind(columns)
+    needs = replace(needs_of_events(name, settings, ()), tested=needed, is_fitted=True)
+    with about_files(name, ("history", name)):
+        files = inspect_input(
+            input_of(settings.history[name], settings, is_own=False),
+            user_code=False,
+            inherited=history.read_spec,
+            optional=[column for column in history.read_spec.names if column not in needed],
+            unused=AllBut(set(needed)),
+            uses=Uses(set(needed), needs=needs, runs_queries=runs_queries),
+        )
+        return files, derived_for(columns, sql, derived.lookups, files.read_spec)
 
 
 def inherited_histories(
@@ -137,7 +143,7 @@ def inherited_histories(
     }
 
 
-def _input_of(given: HistorySettings, settings: Settings, is_own: bool) -> InputSettings:
+def input_of(given: HistorySettings, settings: Settings, *, is_own: bool) -> InputSettings:
     """Files of the input's kind are read as it is, where their own settings are silent."""
     own = {key: getattr(given, key) for key in ("files", "format", "types", "csv") if key in given.model_fields_set}
     usual = settings.input.model_copy(update={"query": None}) if is_own else InputSettings()
@@ -145,13 +151,16 @@ def _input_of(given: HistorySettings, settings: Settings, is_own: bool) -> Input
 
 
 @contextlib.contextmanager
-def _about(name: str) -> Iterator[None]:
+def about_files(name: str | None, key: ConfigKey) -> Iterator[None]:
+    """Turns errors about an input into errors about the files of the history of this name."""
     try:
         yield
     except TftflowError as failure:
-        errors = failure.errors if isinstance(failure, ManyErrors) else [failure]
-        texts = (re.sub(r"\binput\.(?=csv\.|types|files)", lambda _: f"history.{name}.", one.message) for one in errors)
-        raise ManyErrors([TftflowError(f"history {name!r}: {text}", ("history", name)) for text in texts]) from None
+        texts = [error.message for error in (failure.errors if isinstance(failure, ManyErrors) else [failure])]
+        if name:
+            texts = [re.sub(r"\binput\.(?=csv\.|types|files)", lambda _: f"history.{name}.", text) for text in texts]
+            texts = [f"history {name!r}: {text}" for text in texts]
+        raise ManyErrors([TftflowError(text, key) for text in texts]) from None
 
 
 def _check_columns(history: History, rows: Mapping[str, Kind], read: Collection[str]) -> None:

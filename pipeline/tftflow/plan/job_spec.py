@@ -11,6 +11,7 @@ from tftflow.errors import ConfigKey
 from tftflow.features.recipe.derived import Derived
 from tftflow.features.recipe.recipe import Recipe
 from tftflow.formats.shards import ShardSpec
+from tftflow.input.other_days import SharedColumns
 from tftflow.input.selection import Selection
 from tftflow.input.source import Source
 from tftflow.output.kept_ids import KeptIds
@@ -18,6 +19,7 @@ from tftflow.output.manifest import FittedRows
 from tftflow.output.staging import Staging
 from tftflow.plan.drift import DriftPlan
 from tftflow.plan.histories import HistoryPlan
+from tftflow.plan.other_days import OtherDays, shared_columns
 from tftflow.plan.saved_fit import SavedFit
 from tftflow.report.statistics.checks import Checks
 from tftflow.system import storage
@@ -43,13 +45,31 @@ class JobSpec:
     checks: Checks = field(default_factory=Checks)
     kept: KeptIds = field(default_factory=KeptIds)
     histories: tuple[HistoryPlan, ...] = ()
+    other_days: tuple[OtherDays, ...] = ()
     drift: DriftPlan | None = None
     fitted_rows: FittedRows | None = None  # for the manifest, where the fit has a target encoding
 
     @property
     def sources(self) -> list[Source]:
-        """The input, and the histories' files."""
-        return [self.source, *(one.files for one in self.histories if one.files)]
+        """The input, the other days, and the histories' tables."""
+        tables = [plan.files for plan in self.histories if plan.files]
+        return [self.source, *(days.source for days in self.other_days), *tables]
+
+    @property
+    def annex_columns(self) -> list[str]:
+        """Those that `dedup`, `splits.last` and the histories read. The input may lack some of the histories'."""
+        last = self.selection.last
+        names = [*self.selection.dedup, *((*last.key, last.time) if last else ())]
+        names += [name for plan in self.histories for name in plan.matcher.row_columns]
+        return list(dict.fromkeys(names))
+
+    @property
+    def shared_columns(self) -> SharedColumns | None:
+        """None if the input's rows need no others' columns."""
+        matchers = [plan.matcher for plan in self.histories]
+        if not self.other_days and not any(matcher.absent for matcher in matchers):
+            return None
+        return shared_columns(self.annex_columns, self.source, self.derived, self.other_days, matchers)
 
     @property
     def weight(self) -> int:

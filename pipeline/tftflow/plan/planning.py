@@ -46,6 +46,7 @@ from tftflow.plan.job_spec import JobSpec, Plan
 from tftflow.plan.kept_numbers import plan_kept_numbers
 from tftflow.plan.mistakes import Mistakes
 from tftflow.plan.optional_labels import plan_optional_labels
+from tftflow.plan.other_days import FLAG_KEY, OtherDays, OtherDaysPlanner, with_history_files
 from tftflow.plan.refusals import (
     check_beam_args,
     check_beam_labels,
@@ -94,6 +95,8 @@ def _plan(
     if bool(given.input.files) == bool(given.input.query) or lacks_fit:
         return None
     raise_all(list(check_histories(given)))
+    if request.run.history_files and not given.applies_a_fit:
+        raise TftflowError("a fit takes its events from its input. Give the earlier days there.", FLAG_KEY)
     planner = _Planner(request, placeholders, purpose, warnings, mistakes)
     opened = planner.open_input()
     recipe = planner.features(opened)
@@ -114,6 +117,7 @@ class _Opened:
     saved_fit: SavedFit | None
     code: UserCode | None
     trace: Trace | None
+    other_days: Sequence[OtherDays] = ()
 
     @property
     def row_numbers(self) -> str | None:
@@ -146,11 +150,14 @@ class _Planner:
         saved_fit = find_saved_fit(settings.transform_fn) if settings.transform_fn else None
         saved_fit = find_export(settings, self.purpose == "run", warnings) if settings.model else saved_fit
         settings = inheriting(settings, saved_fit, warnings) if saved_fit else settings
+        history_files = self.placeholders.patterns(self.request.run.history_files, warnings, FLAG_KEY)
+        settings = with_history_files(settings, saved_fit, history_files, warnings) if saved_fit else settings
         code, lookups = None if saved_fit else self._code(settings), _lookups(settings, saved_fit, warnings)
         traced = None if self.purpose in ("launch", "outline") else code
         source, trace = inspect_source(settings, lookups, saved_fit, traced, self.mistakes, runs_queries)
         warnings += () if source.is_outline else source.warnings
         absent: set[str] = set()
+        days_planner = OtherDaysPlanner(settings, lookups, saved_fit, source, runs_queries) if saved_fit else None
         if saved_fit:
             settings, lookups, absent = without_absent(settings, lookups, saved_fit, source, warnings)
         derived = plan_derived(settings, lookups, source.read_spec, functools.partial(_example, source), absent)
@@ -161,9 +168,9 @@ class _Planner:
         for one in (one for one in histories if one.files and not one.files.is_outline):
             warnings += [f"history {one.history.name!r}: {text}" for text in cast(Source, one.files).warnings]
         settings = _without_gone_columns(settings, derived.kinds, named_columns(settings, lookups), source, warnings)
-        return _Opened(
-            _with_usable_cache(settings, source, warnings), source, derived, absent, histories, saved_fit, code, trace
-        )
+        settings = _with_usable_cache(settings, source, warnings)
+        other_days = list(days_planner.plan(histories, history_files, warnings)) if days_planner else []
+        return _Opened(settings, source, derived, absent, histories, saved_fit, code, trace, other_days)
 
     def _code(self, settings: Settings) -> UserCode | None:
         if not settings.preprocessing.is_user_code:
@@ -201,6 +208,7 @@ class _Planner:
         checks = mistakes.attempt(lambda: Checks.plan(settings.checks, opened.derived, opened.absent)) or Checks()
         columns = {*opened.derived.kinds, *opened.absent, *source.read_spec.ignored, *_window_names(recipe, fit)}
         tables = [*opened.derived.files, *(file for one in opened.histories if one.files for file in one.files.files)]
+        tables += [file for days in opened.other_days for file in days.source.files]
         mistakes += check_drift(self.request.settings.drift, columns, fit)
         mistakes += [*check_overlap(settings, source, fit, tables), *check_beam_labels(self.request, source)]
         if recipe and opened.row_numbers:
@@ -235,9 +243,17 @@ class _Planner:
             checks=checks,
             kept=kept,
             histories=histories,
+            other_days=tuple(self._selected(days, opened, selection) for days in opened.other_days),
             drift=plan_drift(settings, fit),
             fitted_rows=fitted_rows,
         )
+
+    def _selected(self, days: OtherDays, opened: _Opened, of_input: Selection) -> OtherDays:
+        """With the rules by which a row of theirs is bad, which are the input's as far as they have its columns."""
+        as_input = replace(opened, settings=days.settings, source=days.source, derived=days.derived)
+        selection, derived = self._selection(as_input, None, opened.histories)
+        rounded = tuple(name for name in of_input.rounded if name in derived.kinds)
+        return replace(days, selection=replace(selection, rounded=rounded), derived=derived)
 
     def _selection(
         self, opened: _Opened, recipe: Recipe | None, histories: Sequence[HistoryPlan]
@@ -256,7 +272,7 @@ class _Planner:
         if fit and settings.mode == "predict":
             optional = plan_optional_labels(selection.required, settings, derived, fit, weighting or Weighting())
             selection = replace(selection, required=(), optional_labels=optional)
-        for_others = [name for one in histories if one.matcher.rows_are_events for name in one.matcher.row_columns]
+        for_others = [name for one in histories if one.history.is_own for name in one.matcher.row_columns]
         return replace(
             selection,
             tested=tuple(derived.raw_behind([*selection.conditions, *selection.dedup, *for_others])),

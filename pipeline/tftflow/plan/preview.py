@@ -9,14 +9,18 @@ import pyarrow as pa
 
 from tftflow.columns import buffers, limits
 from tftflow.config.request import Request
-from tftflow.errors import TftflowError
+from tftflow.errors import JobFailure, TftflowError
+from tftflow.features.history.matching import Matcher
 from tftflow.features.history.windows import traced_windows
 from tftflow.features.steps.tables import Tables
-from tftflow.input.annex import LATE_SPLIT, ROW
+from tftflow.input.annex import KEPT, LATE_SPLIT, ROW
+from tftflow.input.other_days import SharedColumns, input_rows, other_rows
 from tftflow.input.randomness import visible
 from tftflow.input.rivals import first_of_each, late_rows
+from tftflow.input.series import Place
 from tftflow.output.frames import plain_table
 from tftflow.plan.job_spec import JobSpec
+from tftflow.plan.other_days import OtherDays
 from tftflow.plan.planning import make_plan
 from tftflow.plan.trial import Trial, try_code, try_recipe, try_saved
 
@@ -39,7 +43,10 @@ def make_preview(request: Request, rows: int) -> Preview:
     plan = make_plan(request, "preview")
     job_spec, keep = plan.job_spec, plan.settings.keep
     assert job_spec is not None
-    passing, fitted = sampled_rows(job_spec)
+    try:
+        passing, fitted = sampled_rows(job_spec)
+    except JobFailure as failure:
+        raise TftflowError(JobFailure.message_in(str(failure)) or str(failure)) from None
     shown = passing.slice(0, rows)
     trial, kinds = _try(job_spec, fitted, shown), job_spec.derived.kinds
     raw = plain_table(
@@ -84,20 +91,65 @@ def sampled_rows(job_spec: JobSpec) -> tuple[pa.RecordBatch, pa.RecordBatch]:
 def _with_annex(batch: pa.RecordBatch, job_spec: JobSpec) -> pa.RecordBatch:
     """As if the sample were the whole input."""
     selection = job_spec.selection
-    batch = first_of_each(batch, selection.dedup)
+    batch, own_events = _beside_other_days(batch, job_spec)
     if last := selection.last:
         numbered = batch.append_column(ROW, pa.array(np.arange(len(batch))))
         late, splits = late_rows([numbered.filter(selection.passes(batch))], *last), np.zeros(len(batch), np.int64)
         splits[late[ROW]] = late[LATE_SPLIT]
         batch = batch.append_column(LATE_SPLIT, pa.array(splits))
     for plan in job_spec.histories:
-        events = batch
         if plan.files:
             events = plan.derived.added(plan.derived.columns, Tables(), plan.files.sample)
-            events = first_of_each(events, selection.dedup * plan.history.is_own)
+        else:
+            events = own_events[plan.history.name]
         for name, column in plan.matcher.at_once(batch, events, traced_windows(plan.history, Tables())).items():
             batch = batch.append_column(name, column)
     return batch
+
+
+def _beside_other_days(batch: pa.RecordBatch, job_spec: JobSpec) -> tuple[pa.RecordBatch, dict[str, pa.RecordBatch]]:
+    """The rows that repeat no other, and the events of each history of the input's own rows."""
+    dedup, shared = job_spec.selection.dedup, job_spec.shared_columns
+    names = [plan.history.name for plan in job_spec.histories]
+    if shared is None:
+        batch = first_of_each(batch, dedup)
+        return batch, dict.fromkeys(names, batch)
+    rows, others = shared.conformed(_numbered(batch)), []
+    for days in job_spec.other_days:
+        rows, days_rows = _sampled_days(rows, days, shared, [plan.matcher for plan in job_spec.histories])
+        others.append(days_rows)
+    rows = first_of_each(rows.take(np.argsort(rows[ROW])), dedup)
+    for number, days_rows in enumerate(others):
+        together = buffers.concat_batches([rows, days_rows])
+        firsts = first_of_each(together.take(np.argsort(together[ROW])), dedup)
+        rows, others[number] = input_rows(firsts), other_rows(firsts)
+    events = dict.fromkeys(names, rows)
+    for days, days_rows in zip(job_spec.other_days, others, strict=True):
+        events |= dict.fromkeys(days.histories, buffers.concat_batches([rows, days_rows]))
+    return batch.take(rows[ROW]), events
+
+
+def _sampled_days(
+    rows: pa.RecordBatch, days: OtherDays, shared: SharedColumns, matchers: list[Matcher]
+) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+    """The input's rows, and the sampled rows of these days that are not their copies."""
+    others = [rows[:0]]
+    for place, sample in days.samples().items():
+        sample = days.derived.added(days.derived.columns, Tables(), sample)
+        is_bad = np.zeros(len(sample), bool)
+        for label in days.selection.required:
+            is_bad |= days.selection.passes(sample) & buffers.flags(sample[label].is_null())
+        days_rows = shared.conformed(_numbered(sample.filter(~is_bad)), place)
+        if place == Place.UNKNOWN:
+            comparison, together = days.comparison(matchers), buffers.concat_batches([rows, days_rows])
+            together = comparison.reconciled(together, comparison.overlap(together))
+            rows, days_rows = input_rows(together), other_rows(together)
+        others.append(days_rows)
+    return rows, buffers.concat_batches(others)
+
+
+def _numbered(batch: pa.RecordBatch) -> pa.RecordBatch:
+    return batch.append_column(ROW, pa.array(np.arange(len(batch)))).append_column(KEPT, pa.repeat(True, len(batch)))
 
 
 def _try(job_spec: JobSpec, fitted: pa.RecordBatch, shown: pa.RecordBatch) -> Trial:

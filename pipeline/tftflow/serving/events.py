@@ -115,7 +115,7 @@ class RequestWindows:
     def _match(
         self, history: History, row_kinds: Mapping[str, Kind], rows: pa.RecordBatch, events: pa.RecordBatch
     ) -> dict[str, pa.Array]:
-        return Matcher(history, row_kinds, False).at_once(rows, events, self.functions(history.name))
+        return Matcher(history, row_kinds).at_once(rows, events, self.functions(history.name))
 
 
 def _of_one_key(events: pa.RecordBatch, keys: list[str], history: History) -> pa.RecordBatch:

@@ -15,7 +15,7 @@ from tftflow.columns.gaps import without_marks
 from tftflow.columns.kinds import Column
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.features.history import matching
-from tftflow.features.history.definition import NO_TIME, History, View
+from tftflow.features.history.definition import History, View
 from tftflow.features.history.matching import TIME, Matcher, Tally
 from tftflow.features.history.windows import traced_windows
 from tftflow.features.recipe.derived import derived_for
@@ -32,7 +32,7 @@ def prepared(fractions, known_at, ties, is_own):
     views = [View(column, Window(within=span, last=last, statistic=name)) for column, span, last, name in WINDOWS]
     derived, known = derived_for([], {}, {}, spec), "known" if known_at else None
     history = History("h", {"card": "card"}, "at", "at", known, ties, is_own, spec, derived, tuple(views), ("line",))
-    return Matcher(history, derived.kinds, is_own), traced_windows(history, Tables())
+    return Matcher(history, derived.kinds), traced_windows(history, Tables())
 
 
 def batch_of(rows, matcher):
@@ -49,8 +49,8 @@ def in_pieces(batch, draw):
 
 def windows_of(rows, events, matcher, function, draw):
     given = in_pieces(matcher.rows_of(batch_of(rows, matcher)), draw)
-    others = [] if matcher.rows_are_events else in_pieces(matcher.events_of(batch_of(events, matcher)), draw)
-    found = buffers.concat_batches(list(matcher.results(given, others, function, NO_TIME, Tally())))
+    others = [] if matcher.history.is_own else in_pieces(matcher.events_of(batch_of(events, matcher)), draw)
+    found = buffers.concat_batches(list(matcher.results(given, others, function, Tally())))
     found = found.take(np.argsort(found[ROW].to_numpy()))
 
     def plain(cell):

@@ -1,8 +1,10 @@
-"""Reads the few columns that `dedup`, `splits.last` and the histories need, and gives each block their results."""
+"""Reads the few columns that `dedup`, `splits.last` and the histories need, and gives each block their results.
+
+A daily job is the same stage on more files: the rows of other days join the input's, and get no results.
+"""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,107 +12,134 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from tftflow.columns.read_spec import ReadSpec
-from tftflow.errors import failing_clearly
+from tftflow.columns import buffers
 from tftflow.execution import sorting
-from tftflow.execution.annex.shuffle import GATHERED_BYTES, Attach, Gather, Group, Shuffle
+from tftflow.execution.annex.scan import Scan, Scanner
+from tftflow.execution.annex.shuffle import GATHERED_BYTES, Attach, Group, Shuffle
 from tftflow.execution.annex.windows import FindWindows, HistorySpec
+from tftflow.execution.merge import MergeAll
 from tftflow.execution.read.pass_spec import PassSpec
-from tftflow.execution.read.pins import unchanged
-from tftflow.features.history.matching import Tally
-from tftflow.features.recipe.derived import Derived
-from tftflow.graph.tensors import start_tensorflow
 from tftflow.input.annex import KEPT, REPEATS
-from tftflow.input.blocks import Block
+from tftflow.input.other_days import Comparison, Overlap, input_rows, other_rows
 from tftflow.input.rivals import late_rows, without_repeats
-from tftflow.input.rows import scan_block
-from tftflow.input.selection import LastRows, Selection
+from tftflow.input.selection import LastRows
+from tftflow.input.series import Place
 
-_ROWS, _OTHER = "rows", "other"
+_ROWS, _REPEATS = "rows", "repeats"
+
+Files = tuple[beam.PCollection, Scanner]  # their blocks, and how to read those
 
 
 @dataclass(frozen=True)
-class EventFiles:
-    read_spec: ReadSpec
-    derived: Derived
+class DayFiles:
+    """The other days of some histories."""
+
+    histories: tuple[str, ...]
+    files: dict[Place, Files]
+    comparison: Comparison  # for those whose place is unknown
 
 
 @beam.ptransform_fn
 def Annex(
     blocks: beam.PCollection,
-    spec: PassSpec,
+    scanner: Scanner,
     shuffle: Shuffle,
-    histories: Sequence[tuple[HistorySpec, EventFiles | None, beam.PCollection | None]],
+    other_days: Sequence[DayFiles],
+    histories: Sequence[tuple[HistorySpec, Files | None]],
     fit: beam.PCollection | None,
 ) -> tuple[beam.PCollection, list[beam.PCollection]]:
     """PCollection[Block] -> the same with their annex, and for each history a PCollection of its one Tally.
 
-    A history with `files` comes with their blocks. ``fit`` is the saved one that a job in transform mode applies.
+    A history of another table comes with its files. ``fit`` is the saved one that a job in transform mode applies.
     """
-    selection, last = spec.selection, spec.selection.last
-    names = [*selection.dedup, *((*last.key, last.time) if last else ())]
-    names += [name for history, *_ in histories for name in history.matcher.row_columns]
-    scanner = _Scanner(spec, spec.read_spec, selection, spec.derived, tuple(dict.fromkeys(names)))
-    rows, pieces, tallies = (
-        (blocks | "Scan" >> beam.FlatMap(scanner.scan).with_outputs(_OTHER, main=_ROWS))[_ROWS],
-        [],
-        [],
-    )
-    rows = rows | Gather()
-    if selection.dedup:
-        rows, repeats = rows | "Dedup" >> _Dedup(selection.dedup, shuffle)
+    spec: PassSpec = scanner.spec
+    dedup, last = spec.selection.dedup, spec.selection.last
+    rows, _ = blocks | "Scan" >> Scan(scanner)
+    others, read, pieces, tallies = [], [], [], []
+    for number, days in enumerate(other_days):
+        rows, days_rows, days_read = rows | f"OtherDays{number}" >> _ReadOtherDays(days, shuffle)
+        others.append(days_rows)
+        read.append(days_read)
+
+    if dedup and not others:
+        rows, repeats = rows | "Dedup" >> _Dedup(dedup, shuffle)
         pieces.append(repeats)
+    elif dedup:
+        # Two sets of files may hold the same days, so each meets the input alone.
+        for number, days_rows in enumerate(others):
+            together = (rows, days_rows) | f"AllDays{number}" >> beam.Flatten()
+            firsts, repeats = together | f"Dedup{number}" >> _Dedup(dedup, shuffle)
+            rows, others[number] = firsts | f"Apart{number}" >> _Apart()
+            pieces.append(repeats)
+
     if last:
         keyed = rows | "LastByKey" >> beam.FlatMap(_kept_by_key, last.key, shuffle) | "LastGroups" >> beam.GroupByKey()
         pieces.append(keyed | "Last" >> beam.FlatMap(_late, last, shuffle))
-    for number, (history, files, event_blocks) in enumerate(histories):
-        events = read = None
-        if files:
-            dedup = selection.dedup * history.matcher.history.is_own
-            columns = tuple(dict.fromkeys([*history.matcher.event_columns, *dedup]))
-            scanner = _Scanner(spec, files.read_spec, Selection(), files.derived, columns)
-            found = event_blocks | f"ScanEvents{number}" >> beam.FlatMap(scanner.scan).with_outputs(_OTHER, main=_ROWS)
-            events, read = found[_ROWS] | f"GatherEvents{number}" >> Gather(), found[_OTHER]
-            events = (events | f"DedupEvents{number}" >> _Dedup(dedup, shuffle))[0] if dedup else events
-        results, tally = rows | f"History{number}" >> FindWindows(history, spec, shuffle, events, read, fit)
+
+    days_of = {name: number for number, days in enumerate(other_days) for name in days.histories}
+    for number, (history, table) in enumerate(histories):
+        own_rows, events, events_read = rows, None, []
+        if table:
+            events, table_read = table[0] | f"ScanEvents{number}" >> Scan(table[1])
+            events_read = [table_read]
+        elif (days_number := days_of.get(history.matcher.history.name)) is not None:
+            own_rows = (rows, others[days_number]) | f"Events{number}" >> beam.Flatten()
+            events_read = read[days_number]
+        results, tally = own_rows | f"History{number}" >> FindWindows(history, spec, shuffle, events, events_read, fit)
         pieces.append(results)
         tallies.append(tally)
     return blocks | Attach(pieces, shuffle, *tallies), tallies
 
 
-@dataclass(frozen=True)
-class _Scanner:
-    spec: PassSpec
-    read_spec: ReadSpec
-    selection: Selection
-    derived: Derived
-    names: tuple[str, ...]
+@beam.ptransform_fn
+def _ReadOtherDays(rows: beam.PCollection, days: DayFiles, shuffle: Shuffle) -> tuple[Any, Any, list[Any]]:
+    """The input's rows -> the same, the other days' rows without the input's copies, and their Tallies."""
+    others, tallies = [], []
+    for place, (blocks, scanner) in days.files.items():
+        scanned, read = blocks | f"Scan {place.value}" >> Scan(scanner)
+        if place == Place.UNKNOWN:
+            rows, scanned = (rows, scanned) | "Both" >> beam.Flatten() | _Reconcile(days.comparison, shuffle) | _Apart()
+        others.append(scanned)
+        tallies.append(read)
+    return rows, others | "Others" >> beam.Flatten(), tallies
 
-    def scan(self, block: Block) -> Iterator[Any]:
-        """Narrow batches, and as another output a Tally of the rows that were read."""
-        start_tensorflow()
-        needed = [name for name in self.derived.columns if name in {*self.names, *self.selection.columns}]
-        derive = functools.partial(self.derived.added, needed, self.spec.tables) if needed else None
-        with failing_clearly(), unchanged(*(part.file for part in block.parts), *self.derived.files):
-            for rows in scan_block(block, self.read_spec, self.selection, derive, self.names):
-                yield from rows.splits.values()
-                example = "".join(f"{row.file}, line {row.line}: {row.reason}" for row in rows.bad[:1])
-                yield beam.pvalue.TaggedOutput(_OTHER, Tally(read=rows.read, rejected=len(rows.bad), bad_row=example))
-                self.spec.progress.report("Gathering keys", rows.read)
+
+@beam.ptransform_fn
+def _Reconcile(rows: beam.PCollection, comparison: Comparison, shuffle: Shuffle) -> beam.PCollection:
+    """Each group is read twice, since whether a row is a copy or a repeat depends on all the others."""
+    groups = rows | beam.FlatMap(shuffle.by_key, comparison.shuffle_key) | beam.GroupByKey()
+    parts = groups | "Compare" >> beam.Map(_overlap, comparison, shuffle)
+    nothing = rows.pipeline | beam.Impulse() | "Nothing" >> beam.Map(lambda _: Overlap())
+    overlap = (parts, nothing) | beam.Flatten() | MergeAll() | "Check" >> beam.Map(comparison.checked)
+    return groups | "Apply" >> beam.Map(_reconciled, comparison, shuffle, beam.pvalue.AsSingleton(overlap))
+
+
+def _overlap(group: Group, comparison: Comparison, shuffle: Shuffle) -> Overlap:
+    return comparison.overlap(buffers.concat_batches(list(shuffle.fetch(group[1]))))
+
+
+def _reconciled(group: Group, comparison: Comparison, shuffle: Shuffle, overlap: Overlap) -> pa.RecordBatch:
+    return comparison.reconciled(buffers.concat_batches(list(shuffle.fetch(group[1]))), overlap)
+
+
+@beam.ptransform_fn
+def _Apart(rows: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
+    """PCollection[RecordBatch] -> the input's rows, and the other days'."""
+    return rows | beam.Map(input_rows), rows | beam.Map(other_rows)
 
 
 @beam.ptransform_fn
 def _Dedup(rows: beam.PCollection, key: Sequence[str], shuffle: Shuffle) -> tuple[beam.PCollection, beam.PCollection]:
-    """PCollection[RecordBatch] -> the rows that come first, and the annex's pieces for the others."""
+    """PCollection[RecordBatch] -> the rows that come first, and the annex's pieces for the input's others."""
     groups = rows | beam.FlatMap(shuffle.by_key, key) | beam.GroupByKey()
-    found = groups | beam.FlatMap(_first_rows, key, shuffle).with_outputs(_OTHER, main=_ROWS)
-    return found[_ROWS], found[_OTHER]
+    outputs = groups | beam.FlatMap(_first_rows, key, shuffle).with_outputs(_REPEATS, main=_ROWS)
+    return outputs[_ROWS], outputs[_REPEATS]
 
 
 def _first_rows(group: Group, key: Sequence[str], shuffle: Shuffle) -> Iterator[Any]:
     for batch in filter(len, without_repeats(sorting.gather(shuffle.fetch(group[1]), 2 * GATHERED_BYTES), key)):
         if REPEATS in batch.schema.names:
-            yield from (beam.pvalue.TaggedOutput(_OTHER, piece) for piece in shuffle.by_page([batch]))
+            yield from (beam.pvalue.TaggedOutput(_REPEATS, piece) for piece in shuffle.by_page([input_rows(batch)]))
         else:
             yield batch
 

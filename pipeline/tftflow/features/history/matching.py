@@ -8,7 +8,7 @@ decides what a row sees.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from tftflow.columns import buffers, epoch
 from tftflow.columns.kinds import HIDDEN, ORDER_COLUMN, Kind
-from tftflow.errors import TftflowError
+from tftflow.errors import JobFailure, TftflowError, listed
 from tftflow.features.history.definition import (
     EVENT_GROUPS,
     NO_TIME,
@@ -26,6 +26,7 @@ from tftflow.features.history.definition import (
     History,
 )
 from tftflow.features.history.reach import EventIndex
+from tftflow.features.history.time_buckets import TimeBuckets
 from tftflow.graph.tensors import marked_array, marked_tensor, tf
 from tftflow.input.annex import KEPT, ROW
 from tftflow.input.keys import key_codes, plain_key, stable_order
@@ -39,38 +40,50 @@ _NEVER = 2**62
 
 @dataclass
 class Tally:
-    """Of one history in one run. Times are microseconds."""
+    """What one run has seen of one history. Times are microseconds."""
 
-    events: int = 0
-    earliest: int = _NEVER
-    latest: int = -_NEVER
-    first_row: int = _NEVER
+    events: TimeBuckets = field(default_factory=TimeBuckets)
+    rows: TimeBuckets = field(default_factory=TimeBuckets)  # those that are written
     low: int = _NEVER  # these two bound the times of all rows and events, those that have no part too
     high: int = -_NEVER
+    oldest_seen: int = _NEVER  # the oldest event that a window without `within` reaches
+    latest_short: int = -_NEVER  # the latest row that has fewer events than such a window asks for
     cold_rows: int = 0  # whose longest `within` starts before the earliest event
-    short_rows: int = 0  # that have fewer events than a window without `within` asks for
     read: int = 0  # rows of `files`
     rejected: int = 0
     bad_row: str = ""
 
+    @property
+    def earliest(self) -> int:
+        return int(self.events.firsts.min(initial=_NEVER))
+
     def merge(self, other: Tally) -> Tally:
-        for name, value in vars(other).items():
-            combine: Any = (
-                min
-                if name in ("earliest", "first_row", "low")
-                else max
-                if name in ("latest", "high", "bad_row")
-                else sum
-            )
-            setattr(self, name, combine([getattr(self, name), value]))
-        return self
+        return Tally(
+            events=self.events.merge(other.events),
+            rows=self.rows.merge(other.rows),
+            low=min(self.low, other.low),
+            high=max(self.high, other.high),
+            oldest_seen=min(self.oldest_seen, other.oldest_seen),
+            latest_short=max(self.latest_short, other.latest_short),
+            cold_rows=self.cold_rows + other.cold_rows,
+            read=self.read + other.read,
+            rejected=self.rejected + other.rejected,
+            bad_row=max(self.bad_row, other.bad_row),
+        )
 
 
 @dataclass(frozen=True)
 class Matcher:
+    """In a history of the input's own rows, every row is an event, and those that are KEPT get windows too."""
+
     history: History
     row_kinds: Mapping[str, Kind]
-    rows_are_events: bool  # those of them that are later than all of `files`
+    absent: tuple[str, ...] = ()  # the `event_columns` of such a history that the input lacks, as it may a label
+
+    @property
+    def lack_flag(self) -> str:
+        """The column that says which rows lack the ``absent`` ones, rather than have no value there."""
+        return f"{HIDDEN}lacks {self.history.name}"
 
     @property
     def key(self) -> list[str]:
@@ -85,21 +98,25 @@ class Matcher:
 
     @property
     def row_columns(self) -> list[str]:
-        return [*self.history.by, self.history.row_time, *self.event_columns * self.rows_are_events]
+        own = self.event_columns if self.history.is_own else []
+        return [*self.history.by, self.history.row_time, *own]
 
     def rows_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """From a batch of `row_columns`, ROW and KEPT."""
-        batch = batch if self.rows_are_events else batch.filter(batch[KEPT])
-        columns = self._keyed(batch, self.history.by, self.history.row_time) | {ROW: batch[ROW], KEPT: batch[KEPT]}
-        return pa.record_batch(columns | (self._values(batch) if self.rows_are_events else {}))
+        if self.history.is_own:
+            return pa.record_batch(self._row_keys(batch) | self._values(batch))
+        return pa.record_batch(self._row_keys(batch.filter(batch[KEPT])))
+
+    def _row_keys(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
+        return self._keyed(batch, self.history.by, self.history.row_time) | {ROW: batch[ROW], KEPT: batch[KEPT]}
 
     def events_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """From a batch of `event_columns`."""
         columns = self._keyed(batch, self.history.by.values(), self.history.time) | self._values(batch)
         return self.events_among(pa.record_batch(columns))
 
-    def events_among(self, rows: pa.RecordBatch, after: int = NO_TIME) -> pa.RecordBatch:
-        has_part = rows[TIME].to_numpy() > max(after, NO_TIME)
+    def events_among(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        has_part = rows[TIME].to_numpy() > NO_TIME
         for name in (name for name in self.key if rows[name].null_count):
             has_part &= buffers.flags(rows[name].is_valid())
         events = rows.drop_columns([name for name in (ROW, KEPT) if name in rows.schema.names])
@@ -112,53 +129,52 @@ class Matcher:
 
     def _values(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         known = {_KNOWN: _micros(batch, self.history.known_at, _NEVER)} if self.history.known_at else {}
-        return known | {name: batch[name] for name in self.history.columns}
+        lacks = {self.lack_flag: batch[self.lack_flag]} if self.absent else {}
+        return known | lacks | {name: batch[name] for name in self.history.columns}
 
     def no_events(self) -> pa.RecordBatch:
         kinds = self.history.derived.kinds
-        return self.events_of(
-            pa.record_batch({name: pa.nulls(0, kinds[name].arrow_type) for name in self.event_columns})
-        )
+        columns = {name: pa.nulls(0, kinds[name].arrow_type) for name in self.event_columns}
+        return self.events_of(pa.record_batch(columns | {self.lack_flag: pa.nulls(0, pa.bool_())}))
 
-    def tally(self, rows: pa.RecordBatch | None = None, events: pa.RecordBatch | None = None) -> Tally:
-        times = buffers.NO_ROWS if rows is None else rows[TIME].filter(rows[KEPT]).to_numpy()
-        own = buffers.NO_ROWS if events is None else events[TIME].to_numpy()
-        every = own if rows is None else rows[TIME].to_numpy()
-        earliest, first_row, low = (int(one.min(initial=_NEVER)) for one in (own, times[times > NO_TIME], every))
-        latest, high = (int(one.max(initial=-_NEVER)) for one in (own, every))
-        return Tally(len(own), earliest, latest, first_row, low, high)
+    def tally_events(self, events: pa.RecordBatch) -> Tally:
+        return _tally_bounds(events).merge(Tally(events=TimeBuckets.of(events[TIME].to_numpy())))
+
+    def tally_rows(self, rows: pa.RecordBatch) -> Tally:
+        times = rows[TIME].filter(rows[KEPT]).to_numpy()
+        tally = _tally_bounds(rows).merge(Tally(rows=TimeBuckets.of(times[times > NO_TIME])))
+        return tally.merge(self.tally_events(self.events_among(rows))) if self.history.is_own else tally
 
     def results(
         self,
         rows: Iterable[pa.RecordBatch],
         events: Iterable[pa.RecordBatch],
         windows: Callable[[Mapping[str, Any]], Mapping[str, Any]],
-        latest: int,
-        found: Tally,
+        tally: Tally,
     ) -> Iterator[pa.RecordBatch]:
-        """ROW and each window, for the kept rows. ``latest`` is the time of the last event that is in `files`."""
+        """ROW and each window, for the kept rows. A history of the input's own rows has no other ``events``."""
         coming, held = filter(len, rows), self.no_events()
         waiting = next(coming, None)
         for chunk in filter(len, events):
             held = buffers.concat_batches([held, chunk])
             while waiting is not None and (count := np.searchsorted(waiting[TIME], chunk[TIME][-1].as_py())):
-                yield from self._windows(waiting[:count], held, windows, found)
+                yield from self._windows(waiting[:count], held, windows, tally)
                 waiting = waiting[count:] if count < len(waiting) else next(coming, None)
             if waiting is None:
                 return
             held = self._in_reach(held, waiting[TIME][0].as_py())
         while waiting is not None:
-            if self.rows_are_events:
-                held = buffers.concat_batches([held, self.events_among(waiting, latest)])
-            yield from self._windows(waiting, held, windows, found)
+            if self.history.is_own:
+                held = buffers.concat_batches([held, self.events_among(waiting)])
+            yield from self._windows(waiting, held, windows, tally)
             if (waiting := next(coming, None)) is not None:
                 held = self._in_reach(held, waiting[TIME][0].as_py())
 
     def at_once(self, rows: pa.RecordBatch, events: pa.RecordBatch, windows: Any) -> dict[str, pa.Array]:
         """Each window for these rows, in their order. Both batches are as the input has them, and small."""
         rows = rows.append_column(ROW, pa.array(np.arange(len(rows)))).append_column(KEPT, pa.repeat(True, len(rows)))
-        alone = replace(self, rows_are_events=False)
-        rows, events = (one.take(np.argsort(one[TIME])) for one in (alone.rows_of(rows), alone.events_of(events)))
+        rows, events = pa.record_batch(self._row_keys(rows)), self.events_of(events)
+        rows, events = rows.take(np.argsort(rows[TIME])), events.take(np.argsort(events[TIME]))
         found = buffers.concat_batches(list(self._windows(rows, events, windows, Tally())))
         found = found.take(np.argsort(found[ROW]))
         return {name: found[name] for name in self.history.results}
@@ -175,9 +191,11 @@ class Matcher:
         kept[index.order] = np.arange(len(events)) >= starts[index.groups]
         return events.filter(kept)
 
-    def _windows(self, rows: pa.RecordBatch, events: pa.RecordBatch, windows: Any, found: Tally) -> Iterator[Any]:
+    def _windows(self, rows: pa.RecordBatch, events: pa.RecordBatch, windows: Any, tally: Tally) -> Iterator[Any]:
         if not len(rows := rows.filter(rows[KEPT]) if rows[KEPT].false_count else rows):
             return
+        if self.absent:
+            self._refuse_lacking(rows, events.filter(events[self.lack_flag]))
         if self.history.known_at:  # one that stays unknown would make every later row look at all after it
             known, bounded = events[_KNOWN].to_numpy(), all(view.window.micros for view in self.history.views)
             too_late = events[TIME].to_numpy() + (self.history.within or 0) if bounded else _NEVER
@@ -186,7 +204,11 @@ class Matcher:
         index, order = self._index(events, event_codes), stable_order(codes)
         groups, times, numbers = codes[order], rows[TIME].to_numpy()[order], rows[ROW].to_numpy()[order]
         reach, columns = index.reach(groups, times), events.select(self.history.columns).take(index.order)
-        found.short_rows += int(np.count_nonzero(reach.is_short & (groups >= 0) & (times > NO_TIME)))
+        if any(view.window.micros is None for view in self.history.views):
+            has_key, sees_any = groups >= 0, reach.starts < reach.ends
+            oldest = events[TIME].to_numpy()[index.order[reach.starts[has_key & sees_any]]]
+            tally.oldest_seen = int(oldest.min(initial=tally.oldest_seen))
+            tally.latest_short = int(times[reach.is_short & has_key].max(initial=tally.latest_short))
         copies, start = buffers.starts(reach.copies), 0
         while start < len(rows):
             most = start + max(_ROWS, reach.ends[start] - reach.starts[start])  # so that the overlap is at most half
@@ -203,6 +225,42 @@ class Matcher:
                 {ROW: numbers[start:end]} | {name: marked_array(one) for name, one in results.items()}
             )
             start = end
+
+    def _refuse_lacking(self, rows: pa.RecordBatch, lacking: pa.RecordBatch) -> None:
+        """Fails if a window that reads an absent column may hold one of these events, which lack it."""
+        history = self.history
+        views = [view for view in history.views if set(self.absent).intersection(history.raw_behind([view]))]
+        if not views or not len(lacking):
+            return
+        times = known = lacking[TIME].to_numpy()
+        if history.known_at and history.known_at not in self.absent:
+            known = np.maximum(times, lacking[_KNOWN].to_numpy())
+        forgotten = times + max(view.window.micros or _NEVER for view in views)
+        event_codes, codes = key_codes(self.key, lacking, rows)
+        is_seen = _has_row_between(codes, rows[TIME].to_numpy(), event_codes, known, forgotten)
+        if is_seen.any():
+            raise JobFailure.of(
+                f"The input has no values of {listed(self.absent)}, but its row at "
+                f"{epoch.time_text(times[is_seen][0] / epoch.MICROS)} is an event that a later row's window on "
+                f"{history.source(views[0].column)} may hold. Add what is absent, with {history.known_at!r} empty "
+                f"where nothing is known yet, or give these rows whole among history.{history.name}.files.",
+                blames_data=True,
+            )
+
+
+def _has_row_between(
+    row_groups: np.ndarray, row_times: np.ndarray, groups: np.ndarray, after: np.ndarray, until: np.ndarray
+) -> np.ndarray:
+    """For each of the ``groups``, whether it has a row with ``after < time <= until``. The rows come by time."""
+    size = len(row_times) + 1
+    keys = np.sort(row_groups * size + np.arange(len(row_times)))
+    starts, ends = (groups * size + np.searchsorted(row_times, edge, "right") for edge in (after, until))
+    return np.asarray(np.searchsorted(keys, starts) < np.searchsorted(keys, ends))
+
+
+def _tally_bounds(batch: pa.RecordBatch) -> Tally:
+    times = batch[TIME].to_numpy()
+    return Tally(low=int(times.min(initial=_NEVER)), high=int(times.max(initial=-_NEVER)))
 
 
 def _micros(batch: pa.RecordBatch, name: str, missing: int) -> pa.Array:

@@ -1,0 +1,75 @@
+"""Sets the stage up from a job's plan, of which the workers get only these parts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import apache_beam as beam
+
+from tftflow.config.settings import Settings
+from tftflow.execution.annex.scan import Scanner
+from tftflow.execution.annex.shuffle import Shuffle
+from tftflow.execution.annex.stage import Annex, DayFiles, Files
+from tftflow.execution.annex.windows import HistorySpec
+from tftflow.execution.read.pass_spec import PassSpec
+from tftflow.input.selection import Selection
+from tftflow.input.series import Place, days_without_files
+from tftflow.input.source import Source
+from tftflow.output.saved_histories import fitted_coverage
+from tftflow.plan.histories import HistoryPlan
+from tftflow.plan.job_spec import JobSpec
+
+FindBlocks = Callable[[str, Source, set[str]], beam.PCollection]  # from a label, the files and the columns to fetch
+
+
+def annex_stage(
+    job_spec: JobSpec,
+    settings: Settings,
+    spec: PassSpec,
+    shuffle: Shuffle,
+    find_blocks: FindBlocks,
+    fit: beam.PCollection | None,
+) -> beam.PTransform:
+    names = tuple(job_spec.annex_columns)
+    scanner = Scanner(spec, spec.read_spec, spec.selection, spec.derived, names, job_spec.shared_columns)
+    other_days = [_day_files(job_spec, number, scanner, find_blocks) for number in range(len(job_spec.other_days))]
+    histories = [
+        (_history_spec(plan, job_spec, settings), _table(plan, spec, find_blocks)) for plan in job_spec.histories
+    ]
+    return Annex(scanner, shuffle, other_days, histories, fit)
+
+
+def _day_files(job_spec: JobSpec, number: int, of_input: Scanner, find_blocks: FindBlocks) -> DayFiles:
+    days = job_spec.other_days[number]
+    read_spec, files = days.source.read_spec, {}
+    for place in Place:
+        if (source := days.at(place)).files:
+            blocks = find_blocks(f"Read other days {number} {place.value}", source, set(read_spec.needed))
+            scanner = replace(of_input, read_spec=read_spec, selection=days.selection, derived=days.derived)
+            files[place] = blocks, replace(scanner, place=place)
+    return DayFiles(days.histories, files, days.comparison([plan.matcher for plan in job_spec.histories]))
+
+
+def _table(plan: HistoryPlan, spec: PassSpec, find_blocks: FindBlocks) -> Files | None:
+    if not plan.files:
+        return None
+    read_spec = plan.files.read_spec
+    blocks = find_blocks(f"Read events of {plan.history.name}", plan.files, set(read_spec.needed))
+    return blocks, Scanner(spec, read_spec, Selection(), plan.derived, tuple(plan.matcher.event_columns))
+
+
+def _history_spec(plan: HistoryPlan, job_spec: JobSpec, settings: Settings) -> HistorySpec:
+    coverage = None
+    if plan.fitted and not plan.is_complete:
+        own_days = [days.source for days in job_spec.other_days if plan.history.name in days.histories]
+        sources = [plan.files] if plan.files else [job_spec.source, *own_days]
+        paths = (file.path for source in sources for file in source.files)
+        coverage = fitted_coverage(plan.fitted, days_without_files(paths))
+    return HistorySpec(
+        plan.matcher,
+        is_complete=plan.is_complete,
+        is_fitted=plan.fitted is not None,
+        coverage=coverage,
+        max_bad_rows=settings.input.max_bad_rows,
+    )

@@ -1,0 +1,70 @@
+"""A summary of many times, of bounded size, from which the long gaps between them can be read exactly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tftflow.input.keys import run_starts
+
+MOST_BUCKETS = 1 << 14
+_FINEST_BITS = 20  # about a second
+
+
+def _empty() -> np.ndarray:
+    return np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class TimeBuckets:
+    """The first and the last time and the count of each bucket that holds any, in order. Times are microseconds.
+
+    The buckets have the least width, of the powers of two, at which at most MOST_BUCKETS hold a time. So the summary
+    does not depend on the order in which parts are merged, and a time far from all others costs one bucket.
+    """
+
+    firsts: np.ndarray = field(default_factory=_empty)
+    lasts: np.ndarray = field(default_factory=_empty)
+    counts: np.ndarray = field(default_factory=_empty)
+    width_bits: int = _FINEST_BITS
+
+    @classmethod
+    def of(cls, times: np.ndarray) -> TimeBuckets:
+        ordered = np.sort(times)
+        return cls(ordered, ordered, np.ones(len(times), np.int64))._widened()
+
+    def merge(self, other: TimeBuckets) -> TimeBuckets:
+        firsts = np.concatenate([self.firsts, other.firsts])
+        lasts = np.concatenate([self.lasts, other.lasts])
+        counts = np.concatenate([self.counts, other.counts])
+        order = np.argsort(firsts, kind="stable")
+        width_bits = max(self.width_bits, other.width_bits)
+        return TimeBuckets(firsts[order], lasts[order], counts[order], width_bits)._widened()
+
+    def _widened(self) -> TimeBuckets:
+        """Joins the entries of each bucket, at the least width that leaves few enough."""
+        if not len(self):
+            return self
+        bits = self.width_bits
+        starts = np.flatnonzero(run_starts(self.firsts >> bits))
+        while len(starts) > MOST_BUCKETS:
+            bits += 1
+            starts = starts[run_starts(self.firsts[starts] >> bits)]
+        lasts, counts = np.maximum.reduceat(self.lasts, starts), np.add.reduceat(self.counts, starts)
+        return TimeBuckets(self.firsts[starts], lasts, counts, bits)
+
+    def __len__(self) -> int:
+        return len(self.firsts)
+
+    def __getitem__(self, part: slice) -> TimeBuckets:
+        return TimeBuckets(self.firsts[part], self.lasts[part], self.counts[part], self.width_bits)
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """From each bucket's last time to the next one's first."""
+        return np.asarray(self.firsts[1:] - self.lasts[:-1])

@@ -1,0 +1,213 @@
+"""The other days that a job reads beside its input, for `dedup` and for the histories of the input's own rows.
+
+They are read as the input is, so that the same rows are bad as in one job on all days.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+
+from tftflow.columns.inference.precision import AllBut
+from tftflow.columns.read_spec import InputFile, ReadSpec
+from tftflow.config.settings import HistorySettings, InputSettings, Settings, SplitSettings
+from tftflow.errors import ConfigKey, TftflowError, listed
+from tftflow.features.history.matching import Matcher
+from tftflow.features.recipe.config_lineage import named_columns
+from tftflow.features.recipe.derived import Derived, column_lineage, plan_derived
+from tftflow.features.recipe.lookups import Lookup
+from tftflow.features.recipe.needs import needs_of
+from tftflow.input.files import find_files
+from tftflow.input.other_days import Comparison, SharedColumns
+from tftflow.input.selection import Selection
+from tftflow.input.series import Place, places_beside
+from tftflow.input.source import Source, Uses, inspect_input
+from tftflow.plan.from_fit import filled_later, without_absent
+from tftflow.plan.histories import HistoryPlan, about_files, input_of
+from tftflow.plan.saved_fit import SavedFit
+from tftflow.system import storage
+
+FLAG_KEY = ("history_files",)
+
+
+@dataclass(frozen=True)
+class OtherDays:
+    """One set of files. The input's own are not among them."""
+
+    histories: tuple[str, ...]  # those that name these files
+    settings: Settings  # without what needs a column that the files lack
+    source: Source
+    derived: Derived
+    places: Mapping[str, Place]  # by path
+    lists_input: bool  # whether the input's own files were among them
+    filled_later: set[str]  # the columns in which a row and its copy may differ
+    selection: Selection = field(default_factory=Selection)  # which tells the bad rows
+
+    def at(self, place: Place) -> Source:
+        files = tuple(file for file in self.source.files if self.places[file.path] == place)
+        return replace(self.source, files=files)
+
+    def samples(self) -> dict[Place, pa.RecordBatch]:
+        """For a preview: some rows of each place. A sample does not say which file a row is from."""
+        places = [place for place in Place if place in self.places.values()]
+        if len(places) == 1:
+            return {places[0]: self.source.sample}
+        spec = self.source.read_spec
+        return {
+            place: inspect_input(
+                self.settings.input,
+                user_code=False,
+                inherited=spec,
+                unused=spec.unused,
+                listed_files=list(self.at(place).files),
+            ).sample
+            for place in places
+        }
+
+    def comparison(self, matchers: Sequence[Matcher]) -> Comparison:
+        """``matchers`` are those of all the job's histories."""
+        own = [matcher for matcher in matchers if matcher.history.name in self.histories]
+        return Comparison(
+            files=listed([file.name for file in self.at(Place.UNKNOWN).files], 3),
+            by=tuple(own[0].history.by) if own else (),
+            time=own[0].history.time if own else None,
+            dedup=self.settings.dedup,
+            may_hold_input=not self.lists_input,
+            completed=tuple(dict.fromkeys(name for matcher in own for name in matcher.event_columns)),
+            lack_flags=tuple(matcher.lack_flag for matcher in own if matcher.absent),
+        )
+
+
+def with_history_files(settings: Settings, fit: SavedFit, patterns: tuple[str, ...], warnings: list[str]) -> Settings:
+    """Gives --history_files to each history of the input's own rows."""
+    if not patterns:
+        return settings
+    own = [name for name, entry in fit.manifest.history.items() if entry.own] if fit.manifest else []
+    if not own and not settings.dedup:
+        warnings.append("--history_files is not read, since the fit has no `dedup` and no history of its own rows.")
+    changed = {name: settings.history[name].model_copy(update={"files": patterns}) for name in own}
+    return settings.model_copy(update={"history": settings.history | changed})
+
+
+@dataclass(frozen=True)
+class OtherDaysPlanner:
+    settings: Settings  # as the fit completes them, with all that needs a label
+    lookups: Mapping[str, Lookup]
+    fit: SavedFit
+    input: Source
+    runs_queries: bool
+
+    def plan(self, histories: Sequence[HistoryPlan], flag: tuple[str, ...], warnings: list[str]) -> Iterator[OtherDays]:
+        """One for each set of files. ``flag`` is --history_files, which serves `dedup` where there is no history."""
+        own = [plan.matcher for plan in histories if plan.history.is_own]
+        groups: list[tuple[InputSettings, list[Matcher]]] = []
+        for matcher in own:
+            given = self.settings.history[matcher.history.name]
+            wanted = input_of(given, self.settings, is_own=True)
+            if sharing := next((matchers for files, matchers in groups if files == wanted), None):
+                sharing.append(matcher)
+            elif given.files:
+                groups.append((wanted, [matcher]))
+        if flag and self.settings.dedup and not own:
+            groups.append((input_of(HistorySettings(files=flag), self.settings, is_own=True), []))
+        for wanted, matchers in groups:
+            name = matchers[0].history.name if matchers else None
+            key: ConfigKey = ("history", name) if name and not flag else FLAG_KEY
+            with about_files(name, key):
+                days = self._opened(wanted, matchers)
+            if days:
+                about = f"history {name!r}" if name else "--history_files"
+                warnings += [f"{about}: {text}" for text in days.source.warnings if not days.source.is_outline]
+                yield days
+
+    def _opened(self, wanted: InputSettings, matchers: Sequence[Matcher]) -> OtherDays | None:
+        files, lists_input = None, False
+        if not wanted.is_bigquery:  # The same table may give other rows, by the input's `where`.
+            named, inputs = find_files(wanted.files)[0], {_real_path(file) for file in self.input.files}
+            files = [replace(file, split=None) for file in named if _real_path(file) not in inputs]
+            lists_input = len(named) - len(files) == len(inputs)
+            if not any(file.size for file in files):
+                return None
+        sql = {name: text for matcher in matchers for name, text in matcher.history.derived.sql.items()}
+        settings = self.settings.model_copy(
+            update={"input": wanted, "columns": self.settings.columns | sql, "checks": (), "sample": None}
+        )
+        event_columns = [name for matcher in matchers for name in matcher.event_columns]
+        needed = set(column_lineage(settings, self.lookups).columns_behind([*event_columns, *settings.dedup]))
+        fitted = matchers[0].history.read_spec if matchers else self.fit.read_spec or self.input.read_spec
+        settings, source = self._inspected(settings, files, fitted, needed)
+        columns = {name: text for name, text in settings.columns.items() if name in needed}
+        settings, lookups, absent = without_absent(settings, self.lookups, self.fit, source, [])
+        settings = settings.model_copy(update={"columns": settings.columns | columns})
+        derived = plan_derived(settings, lookups, source.read_spec, absent=absent - needed)
+        settings = settings.model_copy(update={"splits": _splits_that_reject(settings.splits, derived.kinds)})
+        is_of_files = not (self.input.tables or source.tables)
+        input_paths = [file.path for file in self.input.files] if is_of_files else []
+        places = places_beside(input_paths, (file.path for file in source.files))
+        names = tuple(matcher.history.name for matcher in matchers)
+        later = filled_later(self.settings, self.lookups, self.fit)
+        return OtherDays(names, settings, source, derived, places, lists_input, later)
+
+    def _inspected(
+        self, settings: Settings, files: list[InputFile] | None, fitted: ReadSpec, needed: set[str]
+    ) -> tuple[Settings, Source]:
+        """The files may lack all but the ``needed`` columns. If only some of them have the labels, those are unread."""
+        graph_inputs = self.fit.manifest.input_names if self.fit.manifest else ()
+        used = {*needed, *graph_inputs, *named_columns(settings, self.lookups)}
+        labels = filled_later(settings, self.lookups, self.fit) - needed
+
+        def inspect(columns: set[str]) -> Source:
+            return inspect_input(
+                settings.input,
+                user_code=False,
+                inherited=fitted,
+                optional=[name for name in fitted.names if name not in needed],
+                unused=AllBut(columns),
+                uses=Uses(columns, needs=needs_of(settings, self.lookups, True), runs_queries=self.runs_queries),
+                listed_files=files,
+            )
+
+        try:
+            return settings, inspect(used)
+        except TftflowError:
+            if not labels.intersection(fitted.names):
+                raise
+        return settings.model_copy(update={"label_columns": (), "weight": None}), inspect(used - labels)
+
+
+def shared_columns(
+    names: Sequence[str], source: Source, derived: Derived, days: Sequence[OtherDays], matchers: Sequence[Matcher]
+) -> SharedColumns:
+    """``names`` are the columns that the annex reads, of which the input may lack some."""
+    kinds = {name: matcher.history.derived.kinds[name] for matcher in matchers for name in matcher.absent}
+    kinds |= {column.name: column for column in source.read_spec.columns} | derived.columns
+    return SharedColumns(
+        {name: kinds[name].arrow_type for name in names},
+        tuple(matcher.lack_flag for matcher in matchers if matcher.absent),
+        *_compared_columns(source, [other for other in days if Place.UNKNOWN in other.places.values()]),
+    )
+
+
+def _compared_columns(source: Source, days: Sequence[OtherDays]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Those that all use and that are not filled in later; and the timestamps among them."""
+    if not days:
+        return (), ()
+    specs = [source.read_spec, *(other.source.read_spec for other in days)]
+    names = set.intersection(*({*spec.names} - {*spec.unused} for spec in specs))
+    for other in days:
+        names -= other.filled_later
+    times = [column.name for column in source.read_spec.columns if column.name in names and column.type == "timestamp"]
+    return tuple(sorted(names)), tuple(times)
+
+
+def _splits_that_reject(splits: SplitSettings, columns: Collection[str]) -> SplitSettings:
+    """A row without a value of the columns that decide its split is bad. Ratios place every row."""
+    deciding = [*splits.by, splits.time] if splits.time else [splits.column]
+    return splits if all(name in columns for name in deciding) else SplitSettings()
+
+
+def _real_path(file: InputFile) -> str:
+    return file.path if storage.is_remote(file.path) else os.path.realpath(file.path)
