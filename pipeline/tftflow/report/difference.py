@@ -11,7 +11,7 @@ from tftflow.output.integrity import check_fit
 from tftflow.output.layout import SAVED_MODEL
 from tftflow.output.manifest import ColumnDrift, Manifest, read_manifest
 from tftflow.output.saved_lookups import fitted_lookups
-from tftflow.output.saved_tokens import StoredVocabulary, stored_vocabularies
+from tftflow.output.saved_tokens import USER_VOCABULARY, StoredVocabulary, stored_vocabularies
 from tftflow.report.meaning import Meanings, meaning_changes
 from tftflow.report.statistics.drift import measure_drift
 from tftflow.report.statistics.files import read_statistics
@@ -51,7 +51,7 @@ def compare_outputs(old_folder: str, new_folder: str) -> Difference:
     if (before := read_statistics(old_folder)) and (after := read_statistics(new_folder)):
         columns = [column["name"] for column in old.reading["columns"]]
         drift = measure_drift(list(before.before.values()), list(after.before.values()), columns, {})
-    fitted = [*_lookup_changes(old_folder, old, new_folder, new), *_fitted_changes(old, new)]
+    fitted = [*_lookup_changes(old_folder, old, new_folder, new), *_fitted_changes(old, new), *_unmatched(old, new)]
     return Difference(list(_feature_changes(old, new, len(graphs) == 1)), list(tokens), fitted, drift)
 
 
@@ -91,6 +91,15 @@ def _fitted_changes(old: Manifest, new: Manifest) -> Iterator[Change]:
         for before, after in zip(entries, new.fitted.get(name, ()), strict=False):
             if before["step"] == after["step"] and (changed := list(_values(before, after))):
                 yield Change(name, f"{before['step']}: {', '.join(changed)}")
+
+
+def _unmatched(old: Manifest, new: Manifest) -> Iterator[Change]:
+    """The analyzers of a module that only one output records. Vocabularies are listed with the tokens."""
+    for which, manifest, other in (("old", old, new), ("new", new, old)):
+        for name, entries in manifest.fitted.items():
+            if name not in other.fitted and name not in manifest.features and entries[0]["step"] != USER_VOCABULARY:
+                values = ", ".join(f"{key} {brief(value)}" for key, value in entries[0].items() if key not in _UNSHOWN)
+                yield Change(name, f"recorded only in the {which} output: {values}")
 
 
 def _lookup_changes(old_folder: str, old: Manifest, new_folder: str, new: Manifest) -> Iterator[Change]:

@@ -25,7 +25,8 @@ from tftflow.system.beam_internals import pickle_by_value
 from tftflow.transform.existing import adopt_graph
 from tftflow.transform.schemas import GraphInfo
 from tftflow.transform.tft.analyzers import Analyzer, File, FittedAnalyzer, as_proto, operations
-from tftflow.transform.tft.trace_output import files_of, save, warnings_of
+from tftflow.transform.tft.fitted_values import result_values
+from tftflow.transform.tft.trace_output import files_of, save, values_of, warnings_of
 from tftflow.transform.tft.tracing import Summarizer, Trace
 
 
@@ -65,7 +66,8 @@ class CodeFitter(Fitter):
         with adopting(spec) as target, tempfile.TemporaryDirectory(prefix="tftflow-") as saved:
             trace = self._trace(fitted, to_save=True)
             graph = adopt_graph(saved, save(trace, saved, labels), trace.graph.asset_map, target, labels)
-        return replace(graph, fitted=graph.fitted | dict(files_of(trace)), warnings=tuple(warnings_of(trace)))
+        entries = dict(values_of(self._first_trace(), trace)) | graph.fitted | dict(files_of(trace))
+        return replace(graph, fitted=entries, warnings=tuple(warnings_of(trace)))
 
     def own_transforms(self, done: int) -> Mapping[Any, beam.PTransform]:
         analyzers = [self._first_trace().analyzers[name] for name in self._outline.passes[done]] if self.passes else []
@@ -105,4 +107,5 @@ def _fitted(_: bytes, name: str, sinks: list[tuple[str, str, bool]], *values: An
         if is_file:
             path = results[sink].string_val[0].decode()
             results[sink] = File(path, storage.read_bytes(path))
-    return FittedAnalyzer(name, results)
+    contents = [result.content if isinstance(result, File) else tf.make_ndarray(result) for result in results.values()]
+    return FittedAnalyzer(name, results, values=result_values(contents))

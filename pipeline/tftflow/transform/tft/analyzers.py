@@ -18,6 +18,7 @@ from tftflow.features.summaries.combined import Combined
 from tftflow.features.summaries.tokens import Counts
 from tftflow.features.summaries.vocabulary import TokenCounts, Vocabulary, VocabularyFile, VocabularySpec
 from tftflow.transform.tft import token_analyzers, unbatched
+from tftflow.transform.tft.fitted_values import combined_values
 from tftflow.transform.tft.internals import (
     LMomentsCombiner,
     Ordering,
@@ -45,6 +46,7 @@ class FittedAnalyzer:
     keys: list[bytes] | None = None  # that rows are looked up by
     warnings: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()  # that make its results wrong
+    values: dict[str, Any] = field(default_factory=dict)  # for the manifest; a vocabulary has its file instead
 
 
 @dataclass
@@ -60,9 +62,13 @@ class Analyzer:
         return str(self.sinks[0].tensor.name)
 
     @property
+    def scope(self) -> list[str]:
+        """TFT's names for the call, the outermost first, such as scale_to_z_score_1 and mean_and_var."""
+        return re.split(r"[\[#\]]", self.source.label)[1:-1]
+
+    @property
     def title(self) -> str:
-        call = re.split(r"[\[#\]]", self.source.label)[1]
-        return f"{call} of {listed(sorted(frozenset().union(*self.columns)))}"
+        return f"{self.scope[0]} of {listed(sorted(frozenset().union(*self.columns)))}"
 
     @functools.cached_property
     def chain(self) -> dict[type, Any]:
@@ -198,7 +204,17 @@ class Analyzer:
             for sink in self.sinks
         }
         keys = list(summary.accumulators) if self.looks_rows_up else None
-        return FittedAnalyzer(self.name, results, keys, tuple(warnings), tuple(self._problems(summary)))
+        problems = tuple(self._problems(summary))
+        return FittedAnalyzer(self.name, results, keys, tuple(warnings), problems, self._values(done))
+
+    def _values(self, done: Mapping[Any, Sequence[Any]]) -> dict[str, Any]:
+        """From the combiner's own outputs, which later nodes may have rescaled or written to a file."""
+        outputs = {type(operation.operation_def): results[0] for operation, results in done.items()}
+        if self.is_per_key:
+            return combined_values(self.combiner, outputs[nodes.CacheableCombinePerKeyMerge])
+        if self.vocabulary:
+            return {}
+        return combined_values(self.combiner, {None: outputs[nodes.CacheableCombineMerge]})
 
     @property
     def _spoilt(self) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -47,6 +48,46 @@ def files_of(trace: Trace) -> Iterator[tuple[str, list[dict[str, Any]]]]:
             vocabulary = trace.analyzers[name].vocabulary
             more = {"store_frequency": vocabulary.has_counts} if vocabulary else {"per_key": True}
             yield asset.name, [{"step": USER_VOCABULARY, "file": file, "size": len(asset.lines), **more}]
+
+
+def values_of(first: Trace, fitted: Trace) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """The manifest's entries for the analyzers' other results. Only the ``first`` trace shows what each one feeds.
+
+    A name has the call, its columns and its outputs, and not the call's place in the module. So it still matches in a
+    fit of a module in which other calls were added or moved.
+    """
+    outputs, calls, uses = _outputs_fed(first), _calls(first), Counter[str]()
+    for name, analyzer in first.analyzers.items():
+        if not (values := fitted.fitted[name].values):
+            continue
+        call = calls[name]
+        title = f"{call[0]} of {listed(sorted(frozenset().union(*analyzer.columns)), 4)}"
+        if outputs[name]:
+            title += f" for {listed(outputs[name], 4)}"
+        uses[title] += 1
+        yield title if uses[title] == 1 else f"{title} ({uses[title]})", [{"step": call[-1], **values}]
+
+
+def _outputs_fed(first: Trace) -> dict[str, list[str]]:
+    """For each analyzer, the outputs that are computed from its results."""
+    behind = inputs_behind({name: [sink.tensor for sink in own.sinks] for name, own in first.analyzers.items()})
+    outputs = defaultdict(list)
+    for output, tensor in sorted(first.graph.graph.structured_outputs.items()):
+        for name in behind(tf.nest.flatten(tensor, expand_composites=True)):
+            outputs[name].append(output)
+    return outputs
+
+
+def _calls(trace: Trace) -> dict[str, list[str]]:
+    """The parts of each analyzer's scope, without the numbers that TensorFlow gives to a name's later uses."""
+    scopes = {name: analyzer.scope for name, analyzer in trace.analyzers.items()}
+    used = {tuple(parts[: end + 1]) for parts in scopes.values() for end in range(len(parts))}
+
+    def unnumbered(parts: list[str], place: int) -> str:
+        stem = re.sub(r"_\d+$", "", parts[place])
+        return stem if (*parts[:place], stem) in used else parts[place]  # scale_to_0_1 ends in a number of its own
+
+    return {name: [unnumbered(parts, place) for place in range(len(parts))] for name, parts in scopes.items()}
 
 
 def warnings_of(trace: Trace) -> list[str]:
