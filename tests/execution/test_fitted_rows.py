@@ -169,6 +169,14 @@ def test_a_model_scores_the_served_values(fit):
     np.testing.assert_allclose(np.vstack(rows[score]).ravel(), 2 * served(fit, orders(3)), rtol=1e-6)
 
 
+def test_an_export_without_a_model_refuses_the_fits_files(fit, capsys):
+    fit.export(None, "features")
+    assert not any("orders" in manifest.read_text() for manifest in Path("features").rglob("*.json"))
+    assert "an export does not hold them" in error_of(capsys, "--model=features", "--input=orders/3/a.csv")
+    rows = rows_of(finished("--model=features", "--input=orders/4/a.csv", PARQUET))
+    np.testing.assert_allclose(rows["risk"], served(fit, orders(4)), rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     "release, name, file",
     [("v0_2_0", "visits", "in.csv"), pytest.param("v0_3_0", "steps", "in.parquet", marks=pytest.mark.slow)],

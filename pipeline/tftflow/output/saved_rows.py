@@ -19,3 +19,12 @@ def recorded_rows(folder: str, manifest: Manifest) -> FittedRows | None:
         FittedFile(path=file["path"], key=file_key(file["path"]), size=file["size"]) for file in manifest.input_files
     ]
     return FittedRows(run_id=manifest.run_id, folder=folder, files=files)
+
+
+def exported_rows(manifest: Manifest) -> FittedRows | None:
+    """The record for an export: without paths, and without hashes from which a row's values could be guessed."""
+    record = recorded_rows("", manifest)
+    if record is None:
+        return None
+    files = [FittedFile(key=file.key, size=file.size, digest=file.digest) for file in record.files]
+    return FittedRows(run_id=record.run_id, files=files)

@@ -23,6 +23,7 @@ from tftflow.output.earlier_releases import stored_read_spec
 from tftflow.output.feature_columns import stored_schema
 from tftflow.output.manifest import Feature, HistoryEntry, LookupTable, Manifest, Split
 from tftflow.output.saved_histories import history_entry
+from tftflow.output.saved_rows import exported_rows
 from tftflow.serving.export.needs import ExportNeeds
 
 # What a job reads of a step's fitted values, for a feature that it does not write. It counts unseen tokens with them.
@@ -62,6 +63,7 @@ def export_manifest(fit: Manifest, needs: ExportNeeds, has_model: bool, counts_k
         code=_code(fit, needs.features),
         features=features,
         fitted=fitted,
+        fitted_rows=None if has_model else exported_rows(fit),
         versions=fit.versions,
     )
 
