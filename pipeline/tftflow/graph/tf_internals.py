@@ -67,7 +67,21 @@ def warm_dispatch() -> None:
     """
     with tf.Graph().as_default():
         symbolic = tf.constant(0)
-    plain = [None, True, 0, 0.0, "", b"", [], (), np.zeros(0), np.int64(0), np.float64(0), np.float32(0), np.True_]
+    plain: list[Any] = [
+        None,
+        True,
+        0,
+        0.0,
+        "",
+        b"",
+        [],
+        (),
+        np.zeros(0),
+        np.int64(0),
+        np.float64(0),
+        np.float32(0),
+        np.True_,
+    ]
     samples = [*plain, tf.int64, tf.TensorShape([]), tf.constant(0), symbolic]
     for checker in list(dispatch._is_instance_checker_cache.values()):
         for sample in samples:
