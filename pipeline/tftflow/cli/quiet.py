@@ -9,14 +9,46 @@ import logging
 import os
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Iterator
+from typing import Any, TextIO, cast
 
 from tftflow.system import storage
 
 LOG_VARIABLE = "TFTFLOW_LOG"
 
 _STDERR = 2
+_interrupted = threading.Event()
+
+
+class _UntilInterrupted:
+    """A stream that only the main thread can write to once a job has been interrupted.
+
+    Beam's worker threads outlive an interrupt. They fail when the working folder is removed under them, and would
+    print their tracebacks at any time until the process ends.
+    """
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        if _interrupted.is_set() and threading.current_thread() is not threading.main_thread():
+            return len(text)
+        return self._stream.write(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+@contextlib.contextmanager
+def _stderr_to(stream: TextIO) -> Iterator[None]:
+    """As `contextlib.redirect_stderr`, but after an interrupt no worker gets at the stream that comes back."""
+    usual, sys.stderr = sys.stderr, stream
+    try:
+        yield
+    finally:
+        sys.stderr = cast(TextIO, _UntilInterrupted(usual)) if _interrupted.is_set() else usual
 
 
 @contextlib.contextmanager
@@ -32,6 +64,7 @@ def quiet_libraries() -> Iterator[None]:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     sys.stderr.flush()
+    _interrupted.clear()
     with contextlib.ExitStack() as stack:
         saved = os.dup(_STDERR)
         stack.callback(os.close, saved)
@@ -40,7 +73,7 @@ def quiet_libraries() -> Iterator[None]:
         if sys.stderr is sys.__stderr__:
             # Left open: loggers that are made meanwhile hold on to it.
             real = open(os.dup(saved), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115
-            stack.enter_context(contextlib.redirect_stderr(real))
+            stack.enter_context(_stderr_to(cast(TextIO, _UntilInterrupted(real))))
             if not faulthandler.is_enabled():  # a native crash must not vanish with the logs
                 faulthandler.enable(real)
                 stack.callback(faulthandler.disable)
@@ -62,6 +95,13 @@ def own_temporary_folder() -> Iterator[None]:
             tempfile.tempdir = os.environ["TMPDIR"] = usual
 
 
-def quiet_workers() -> contextlib.AbstractContextManager[object]:
+@contextlib.contextmanager
+def quiet_workers() -> Iterator[None]:
     """Beam's worker threads print a traceback of their own before they report a failure."""
-    return contextlib.nullcontext() if os.environ.get(LOG_VARIABLE) else contextlib.redirect_stderr(io.StringIO())
+    with contextlib.nullcontext() if os.environ.get(LOG_VARIABLE) else _stderr_to(io.StringIO()):
+        try:
+            yield
+        except KeyboardInterrupt:
+            if not os.environ.get(LOG_VARIABLE):
+                _interrupted.set()
+            raise
