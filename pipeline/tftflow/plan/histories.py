@@ -147,6 +147,8 @@ def input_of(given: HistorySettings, settings: Settings, *, is_own: bool) -> Inp
     """Files of the input's kind are read as it is, where their own settings are silent."""
     own = {key: getattr(given, key) for key in ("files", "format", "types", "csv") if key in given.model_fields_set}
     usual = settings.input.model_copy(update={"query": None}) if is_own else InputSettings()
+    if usual.format == "parquet":  # as for a frame. Its files say so themselves, and these may be others.
+        usual = usual.model_copy(update={"format": "auto"})
     return usual.model_copy(update=own | {"bigquery": settings.input.bigquery.model_copy(update={"where": None})})
 
 

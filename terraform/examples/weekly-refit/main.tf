@@ -17,6 +17,9 @@ locals {
   data   = module.tftflow.buckets.data
   output = module.tftflow.buckets.output
   config = "${local.data}/${google_storage_bucket_object.config.name}"
+
+  # The events of the daily jobs' windows: one day more than the longest, for rows that arrive late.
+  history = "${local.data}/orders/{date-9..date-1}/*.csv"
 }
 
 module "tftflow" {
@@ -43,21 +46,23 @@ module "tftflow" {
     daily-apply = {
       cron = "0 5 * * *"
       parameters = {
-        config       = local.config
-        transform_fn = "${local.output}/fits/{latest}"
-        input        = "${local.data}/orders/{date-1}/*.csv"
-        output       = "${local.output}/examples/{date-1}"
-        overwrite    = "skip"
+        config        = local.config
+        transform_fn  = "${local.output}/fits/{latest}"
+        input         = "${local.data}/orders/{date-1}/*.csv"
+        output        = "${local.output}/examples/{date-1}"
+        overwrite     = "skip"
+        history_files = local.history
       }
     }
     daily-score = {
       cron = "0 6 * * *"
       parameters = {
-        config    = local.config
-        model     = "${local.output}/models/{latest}"
-        input     = "${local.data}/orders/{date-1}/*.csv"
-        output    = "${local.output}/scores/{date-1}"
-        overwrite = "skip"
+        config        = local.config
+        model         = "${local.output}/models/{latest}"
+        input         = "${local.data}/orders/{date-1}/*.csv"
+        output        = "${local.output}/scores/{date-1}"
+        overwrite     = "skip"
+        history_files = local.history
       }
     }
   }

@@ -10,8 +10,10 @@ import pandas as pd
 import pytest
 
 import tftflow
+from cloud.bigquery_stand_in import BigQueryStandIn
 from jobs import error_of, finished
 from tftflow.cli.main import main
+from tftflow.formats.bigquery import service as bigquery
 
 pytestmark = pytest.mark.job
 
@@ -112,6 +114,13 @@ def test_a_preview_gives_the_same():
         assert tftflow.preview(rows=30, **flags)[FEATURES].values.tolist() == expected()
 
 
+def test_a_frame_beside_files_of_another_format():
+    day = DAYS[5].drop(index=1).infer_objects()
+    flags = {"transform_fn": "fit", "input": day, "history_files": "days/{date-4..date-2}.csv"}
+    with pytest.warns(UserWarning, match="history 'card'"):
+        assert tftflow.preview(rows=30, run_date="2024-03-07", **flags)[FEATURES].values.tolist() == expected()
+
+
 def test_a_day_that_is_delivered_again_under_the_next_date_is_all_repeats():
     pd.concat([DAYS[5][4:], DAYS[6][1:2]]).to_csv(path_of(6), index=False)
     assert [row[0] for row in written(f"--input={path_of(6)}", "--history_files=days/*-0[1-6].csv")] == [601]
@@ -128,6 +137,17 @@ def test_an_unlabelled_copy_takes_its_labels_from_the_files():
     pd.concat(days).to_csv("table.csv", index=False)
     days[5].drop(columns=["fraud", "known"]).to_csv("new.csv", index=False)
     assert written("--input=new.csv", "--history_files=table.csv") == expected(days[:6])
+
+
+def test_a_query_beside_its_table(monkeypatch):
+    monkeypatch.setattr(bigquery, "_SMALL_RESULT_BYTES", 0)  # The stand-in gives rows only through read sessions.
+    days = [*DAYS[:4], DAYS[4].drop(index=[3, 5]), DAYS[5].drop(index=1), DAYS[6]]
+    with BigQueryStandIn() as service:
+        table = service.put("orders", **pd.concat(days).sample(frac=1, random_state=0).to_dict("list"))
+        service.put("t", **days[5].to_dict("list"))
+        service.query_result = "t"
+        got = written("--query=SELECT 1", f"--history_files={table}", "--project=demo-project", *service.flags)
+    assert sorted(got) == sorted(expected(days[:6]))
 
 
 def test_without_dedup_a_copy_counts_once_and_equal_rows_of_the_day_twice():
