@@ -38,8 +38,11 @@ class ExactTimes:
     ) -> None:
         self._fn, self._features, self._fitted_rows, self._tables = fn, manifest.features, rows, tables
         # The code of today puts simultaneous events in the order of `known_at`, which a graph of 0.3.0 does not.
-        older = [history for history in histories.values() if history.copies_windows and history.known_at]
-        older = [history for history in older if history.order_by]
+        older = [
+            history
+            for history in histories.values()
+            if history.copies_windows and history.known_at and history.order_by
+        ]
         stay_whole = [history.row_time for history in older]
         if manifest.is_of_module:  # It may read any computed column, in any way.
             stay_whole += rows.derived.columns
@@ -66,7 +69,8 @@ class ExactTimes:
 
     def windows_of_lists(self, inputs: Tensors, names: Sequence[str]) -> dict[str, Any]:
         """The windows that these features read, from a list of each column for each row."""
-        row_column, results = self._exact_columns(inputs), {}
+        row_column = self._exact_columns(inputs)
+        results: dict[str, Any] = {}
         for history in self.histories.values():
             if read := self._windows_read(history, names):
                 lists = _list_reader(history, without_null_markers(inputs, history.lists))
@@ -121,11 +125,13 @@ class ExactTimes:
         in_rows = [(column, use) for column, use in uses if not column.startswith(WINDOW)]
         is_linear = feature.dtype == "float32" and not feature.shape
         is_linear &= all(use is TimeUse.LINEAR and column in widened for column, use in in_rows)
-        return [
-            (column, TimeUse.EXACT if use is TimeUse.LINEAR and not (is_linear and (column, use) in in_rows) else use)
-            for column, use in uses
-            if column in derived.columns or not use.drops_fraction
-        ]
+        shown = []
+        for column, use in uses:
+            if use is TimeUse.LINEAR and not (is_linear and (column, use) in in_rows):
+                shown.append((column, TimeUse.EXACT))
+            elif column in derived.columns or not use.drops_fraction:
+                shown.append((column, use))
+        return shown
 
     def _exact_columns(self, inputs: Tensors) -> ColumnReader:
         return _column_reader(self.rows, without_null_markers(inputs, self.rows.read_spec), self._tables)

@@ -23,7 +23,7 @@ class RowEvents(NamedTuple):
 
 def holds_events(key: object, history: str, row_columns: Collection[str]) -> bool:
     """Whether a row's key is the history's name, or NAME.field for a list of that field's values."""
-    return key not in row_columns and (key == history or str(key).startswith(f"{history}."))
+    return (key == history or str(key).startswith(f"{history}.")) and key not in row_columns
 
 
 def has_events_in_rows(rows: Any, history: str, row_columns: Collection[str]) -> bool:
@@ -86,7 +86,8 @@ def _from_arrow(table: pa.Table, history: str) -> RowEvents:
     if not table.num_columns:
         raise absent_history(history)
     table = flattened(table)
-    fields, lengths = {}, np.zeros(len(table), np.int64)
+    fields: dict[str, pa.Array] = {}
+    lengths = np.zeros(len(table), np.int64)
     for name, column in zip(table.column_names, table.columns, strict=True):
         lists = pa.concat_arrays(column.chunks)
         if name == history and buffers.unnest(lists)[1].type == pa.null():  # No row has an event to give it a type.
