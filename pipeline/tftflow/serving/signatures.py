@@ -14,9 +14,9 @@ from tftflow.graph.null_markers import missing_mark, without_null_markers
 from tftflow.graph.subgraph import captured_state
 from tftflow.output.feature_columns import has_indices
 from tftflow.output.manifest import Feature
-from tftflow.serving.exact_times import has_fraction, whole_seconds
 from tftflow.serving.requests import from_dense, parse_examples, raw_spec
 from tftflow.serving.text_cells import TextCells
+from tftflow.serving.times.exact_times import has_fraction, whole_seconds
 from tftflow.serving.transformer import Transformer
 
 Head = Callable[[Mapping[str, Any]], dict[str, tf.Tensor]]  # from the features to what a signature returns

@@ -17,7 +17,7 @@ from tftflow.input.python_rows import Given, RowError
 from tftflow.output.feature_columns import has_indices
 from tftflow.output.frames import plain_table
 from tftflow.output.manifest import Manifest, same_run
-from tftflow.serving.row_events import holds_events
+from tftflow.serving.times.row_events import holds_events
 from tftflow.serving.transformer import Transformer
 
 Row = dict[str, Any]

@@ -35,10 +35,10 @@ from tftflow.output.integrity import check_fit
 from tftflow.output.manifest import Feature, Manifest
 from tftflow.output.saved_histories import fitted_histories
 from tftflow.output.saved_lookups import fitted_columns
-from tftflow.serving.events import EventError, RequestWindows
-from tftflow.serving.exact_times import ExactTimes
-from tftflow.serving.request_table import RequestTable, whole_second_times
-from tftflow.serving.row_events import has_events_in_rows
+from tftflow.serving.times.events import EventError, RequestWindows
+from tftflow.serving.times.exact_times import ExactTimes
+from tftflow.serving.times.request_table import RequestTable, whole_second_times
+from tftflow.serving.times.row_events import has_events_in_rows
 
 
 class Transformer:

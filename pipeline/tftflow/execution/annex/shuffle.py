@@ -111,9 +111,7 @@ def Gather(batches: beam.PCollection) -> beam.PCollection:
 @beam.ptransform_fn
 def Attach(blocks: beam.PCollection, pieces: Sequence[Any], shuffle: Shuffle, *after: Any) -> beam.PCollection:
     """PCollection[Block] -> the same, each with its pages. ``pieces`` are PCollections of what `by_page` gave."""
-    numbered = [
-        results | f"Source{source}" >> beam.Map(_with_source, source) for source, results in enumerate(pieces)
-    ]
+    numbered = [results | f"Source{source}" >> beam.Map(_with_source, source) for source, results in enumerate(pieces)]
     groups = numbered | "Results" >> beam.Flatten() | "ByPage" >> beam.GroupByKey()
     pages = groups | "Write" >> beam.FlatMapTuple(shuffle.write_pages)
     keyed = blocks | "Again" >> Spread() | beam.Map(lambda block: (block.index, block))

@@ -18,8 +18,8 @@ from tftflow.graph.tensors import marked_tensor
 from tftflow.input.keys import key_codes
 from tftflow.input.python_rows import Given, RowError
 from tftflow.input.rivals import first_of_each
-from tftflow.serving.request_table import RequestTable
-from tftflow.serving.row_events import absent_history, events_in_rows
+from tftflow.serving.times.request_table import RequestTable
+from tftflow.serving.times.row_events import absent_history, events_in_rows
 
 _OWNER = HIDDEN + "owner"  # the number of the row that brought an event, which is then a part of its key
 

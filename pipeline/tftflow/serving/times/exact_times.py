@@ -25,8 +25,8 @@ from tftflow.graph.tensors import checked
 from tftflow.graph.transform_fn import TransformFn
 from tftflow.graph.values import Values
 from tftflow.output.manifest import Manifest
-from tftflow.serving.request_table import RequestTable
-from tftflow.serving.time_uses import TimeUse, time_uses
+from tftflow.serving.times.request_table import RequestTable
+from tftflow.serving.times.time_uses import TimeUse, time_uses
 
 Tensors = Mapping[str, Any]
 Graph = Callable[[Sequence[str], Tensors], Tensors]  # gives the named features, from raw columns and windows' results

@@ -1,0 +1,1 @@
+"""The events and the times of a request."""
