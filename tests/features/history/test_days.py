@@ -12,6 +12,7 @@ import pytest
 import tftflow
 from cloud.bigquery_stand_in import BigQueryStandIn
 from jobs import error_of, finished
+from support import ROOT
 from tftflow.cli.main import main
 from tftflow.formats.bigquery import service as bigquery
 
@@ -216,3 +217,12 @@ def test_days_that_are_missing_are_refused_unless_the_history_is_complete(capsys
     assert "after 2024-03-03T23:00:00" in error_of(capsys, *DAILY, THE_DAY, "--history_files=days")
     Path("day.json").write_text(json.dumps({"history": {name: {"complete": True} for name in CONFIG["history"]}}))
     assert written(THE_DAY, "--history_files=days", "--config=day.json") == expected([*DAYS[:3], *DAYS[4:6]])
+
+
+def test_a_fit_of_0_3_0_refuses_a_dead_feed_too(capsys):
+    stored = ROOT / "tests/release/v0_3_0/jobs/payments"
+    shutil.unpack_archive(stored / "output.zip", "stored")
+    fit = next(Path("stored").rglob("manifest.json")).parent
+    Path("june.csv").write_text((stored / "next.csv").read_text().replace("2024-03-", "2024-06-"))
+    error = error_of(capsys, f"--transform_fn={fit}", "--input=june.csv", f"--history_files={stored / 'in.csv'}")
+    assert "no events after 2024-03-10T21:44:05 and before 2024-06-11" in error
