@@ -149,6 +149,12 @@ class Finisher:
             for one, _, tally in counted
             if tally.rejected
         ]
+        warnings += [
+            f"The input has no labels, but its {one.known_at!r} says that some were known in time for later rows. The "
+            f"windows of the history {one.name!r} take those labels as missing."
+            for one, _, tally in counted
+            if tally.saw_unlabelled
+        ]
         history = {one.name: history_entry(one, tally, entry) for one, entry, tally in counted}
         manifest = self._manifest(fit, account, features, splits, drift, warnings).model_copy(
             update={"history": history}

@@ -175,11 +175,30 @@ def test_what_cannot_be_told_is_refused(tail, words, capsys):
     assert words in error_of(capsys, *DAILY, THE_DAY, "--history_files=table.csv")
 
 
-def test_rows_without_a_label_are_events_unless_a_window_would_need_it(capsys):
+def test_rows_without_a_label_are_counted_and_their_label_is_missing():
+    Path("old.csv").write_text(
+        "card,at,known,y\nA,2024-03-01 00:00,2024-03-01 00:01,0\nA,2024-03-02 23:00,2024-03-02 23:01,1\n"
+    )
+    Path("new.csv").write_text(
+        "card,at,known\n" + "".join(f"A,2024-03-03 09:{n}0,2024-03-03 09:{n}1\n" for n in range(3))
+    )
+    features = {
+        "count": {"from": "h.at", "steps": [{"window": {"within": "1h", "statistic": "count"}}]},
+        "frauds": {"from": "h.y", "steps": [{"window": {"within": "1d", "statistic": "sum"}}]},
+    }
+    history = {"h": {"by": "card", "time": "at", "known_at": "known"}}
+    config = {"history": history, "label_columns": ["y"], "other_columns": "drop", "features": features}
+    Path("small.json").write_text(json.dumps(config))
+    finished("--config=small.json", "--input=old.csv", output="small")
+    out = finished("--transform_fn=small", "--input=new.csv", "--history_files=old.csv")
+    assert out.to_pandas()[["count", "frauds"]].values.tolist() == [[0, 1], [1, 1], [2, 1]]
+    assert "take those labels as missing" in Path("o/manifest.json").read_text()
+
+
+def test_rows_without_a_label_must_say_when_it_is_known_if_a_window_may_hold_them(capsys):
     flags = [THE_DAY, "--history_files=days/{date-4..date-1}.csv"]
-    for absent in (["fraud"], ["fraud", "known"]):
-        DAYS[5].drop(columns=absent).to_csv(path_of(5), index=False)
-        assert "disputes.fraud may hold" in error_of(capsys, *DAILY, *flags)
+    DAYS[5].drop(columns=["fraud", "known"]).to_csv(path_of(5), index=False)
+    assert "disputes.fraud may hold" in error_of(capsys, *DAILY, *flags)
     for known in (None, START + 9 * DAY):
         day = DAYS[5].assign(known=known)
         day.drop(columns="fraud").to_csv(path_of(5), index=False)

@@ -49,6 +49,7 @@ class Tally:
     oldest_seen: int = _NEVER  # the oldest event that a window without `within` reaches
     latest_short: int = -_NEVER  # the latest row that has fewer events than such a window asks for
     cold_rows: int = 0  # whose longest `within` starts before the earliest event
+    saw_unlabelled: bool = False  # whether a window on a label held a row whose input lacks that label
     read: int = 0  # rows of `files`
     rejected: int = 0
     bad_row: str = ""
@@ -66,6 +67,7 @@ class Tally:
             oldest_seen=min(self.oldest_seen, other.oldest_seen),
             latest_short=max(self.latest_short, other.latest_short),
             cold_rows=self.cold_rows + other.cold_rows,
+            saw_unlabelled=self.saw_unlabelled or other.saw_unlabelled,
             read=self.read + other.read,
             rejected=self.rejected + other.rejected,
             bad_row=max(self.bad_row, other.bad_row),
@@ -195,7 +197,7 @@ class Matcher:
         if not len(rows := rows.filter(rows[KEPT]) if rows[KEPT].false_count else rows):
             return
         if self.absent:
-            self._refuse_lacking(rows, events.filter(events[self.lack_flag]))
+            tally.saw_unlabelled |= self._sees_lacking(rows, events.filter(events[self.lack_flag]))
         if self.history.known_at:  # one that stays unknown would make every later row look at all after it
             known, bounded = events[_KNOWN].to_numpy(), all(view.window.micros for view in self.history.views)
             too_late = events[TIME].to_numpy() + (self.history.within or 0) if bounded else _NEVER
@@ -226,26 +228,32 @@ class Matcher:
             )
             start = end
 
-    def _refuse_lacking(self, rows: pa.RecordBatch, lacking: pa.RecordBatch) -> None:
-        """Fails if a window that reads an absent column may hold one of these events, which lack it."""
+    def _sees_lacking(self, rows: pa.RecordBatch, lacking: pa.RecordBatch) -> bool:
+        """Whether a window that reads an absent column holds one of these events, which lack it.
+
+        Such an event has a missing value there, as with an empty cell. That takes a `known_at` that the input gives
+        apart from its time: without one, nothing says which rows are events yet, and the job fails.
+        """
         history = self.history
         views = [view for view in history.views if set(self.absent).intersection(history.raw_behind([view]))]
         if not views or not len(lacking):
-            return
-        times = known = lacking[TIME].to_numpy()
-        if history.known_at and history.known_at not in self.absent:
-            known = np.maximum(times, lacking[_KNOWN].to_numpy())
+            return False
+        says_when = history.known_at not in (None, history.time, *self.absent)
+        times = lacking[TIME].to_numpy()
+        known = np.maximum(times, lacking[_KNOWN].to_numpy()) if says_when else times
         forgotten = times + max(view.window.micros or _NEVER for view in views)
         event_codes, codes = key_codes(self.key, lacking, rows)
         is_seen = _has_row_between(codes, rows[TIME].to_numpy(), event_codes, known, forgotten)
-        if is_seen.any():
+        if is_seen.any() and not says_when:
+            empty = f", with {history.known_at!r} empty where nothing is known yet" * (history.known_at in self.absent)
             raise JobFailure.of(
                 f"The input has no values of {listed(self.absent)}, but its row at "
                 f"{epoch.time_text(times[is_seen][0] / epoch.MICROS)} is an event that a later row's window on "
-                f"{history.source(views[0].column)} may hold. Add what is absent, with {history.known_at!r} empty "
-                f"where nothing is known yet, or give these rows whole among history.{history.name}.files.",
+                f"{history.source(views[0].column)} may hold. Add what is absent{empty}, or give these rows whole "
+                f"among history.{history.name}.files.",
                 blames_data=True,
             )
+        return bool(is_seen.any())
 
 
 def _has_row_between(
