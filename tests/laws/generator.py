@@ -115,7 +115,9 @@ class Case:
 
     def add_feature(self, name, source, *steps, spare=False):
         self.config["features"][name] = {"from": source, "steps": list(steps)}
-        if spare:
+        # A row that the filter drops is bad, and so no event, only if a window reads its bad cell.
+        decides_bad_rows = self.has("filter", "bad rows") and name in ("spent", "known_quantity")
+        if spare and not decides_bad_rows:
             self.spare_features.append(name)
 
 

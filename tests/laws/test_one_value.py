@@ -51,4 +51,5 @@ def test_the_signatures_and_scoring_give_what_the_job_wrote(trial):
         return
     without_label = [row["line"] for row in trial.case.days[TODAY] if row["fault"] == "no label"]
     predictions = scored.rows.drop(without_label, errors="ignore")  # Only `--model` writes these.
-    assert_same_features(predictions, rows_of_days(trial.whole.rows, trial.case, [TODAY]), trial.features, "--model")
+    expected = rows_of_days(trial.whole_with_unlabelled_events.rows, trial.case, [TODAY])
+    assert_same_features(predictions, expected, trial.features, "--model")

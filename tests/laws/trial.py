@@ -21,7 +21,6 @@ REFUSALS = {
     "tie": r"order_by",
     "coverage": r"\bcomplete\b",
     "folds": r"\bfolds?\b",
-    "absent labels": r"has no values of '(returned|refund)'",
     "leak": r"\blabel\b",
 }
 
@@ -49,6 +48,16 @@ class Trial:
         """Transform mode on all seven days at once."""
         flags = [f"--transform_fn={self.folder}/fit", f"--input={self.folder}/days/*/*.csv"]
         return self._run("whole", self._daily_config({}), flags, may_refuse=self._tie_refusal())
+
+    @cached_property
+    def whole_with_unlabelled_events(self):
+        """A row without its label is bad, and so no event, unless it is filtered or scored."""
+        if not any(row["fault"] == "no label" for row in self.case.rows()):
+            return self.whole
+        config = self._daily_config({})
+        config["filter"] = [*config["filter"], f"{self.case.label_source} IS NOT NULL"]
+        flags = [f"--transform_fn={self.folder}/fit", f"--input={self.folder}/days/*/*.csv"]
+        return self._run("labelled", config, flags, may_refuse=self._tie_refusal())
 
     @cached_property
     def covered_day(self):
@@ -96,8 +105,6 @@ class Trial:
             f"--input={self.folder}/{input_folder}/{{date-1}}/*.csv",
             f"--run_date={date_of(day + 1)}",
         ]
-        if is_unlabelled and self.case.lacks_known_labels:
-            may_refuse = [*may_refuse, "absent labels"]
         holds_the_day = self.case.has("history holds the day") and events_folder == input_folder
         events = f"{self.folder}/{events_folder}/{{date-{day + 1}..date-{1 if holds_the_day else 2}}}/*.csv"
         if self.case.has("--history_files"):  # The fit's config serves the daily job too.

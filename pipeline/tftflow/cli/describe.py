@@ -93,8 +93,8 @@ def _print_histories(plans: Sequence[HistoryPlan], out: Terminal) -> None:
             f"  By {', '.join(history.by)}, {'up to' if history.includes_ties else 'before'} {history.row_time}{known}"
         )
         longest = max((view.window for view in history.views), key=lambda window: window.micros or 0).within
-        reach = [f"within {longest}"] * bool(longest) + [f"the last {history.last}"] * bool(history.last)
-        out.say(f"  Serving needs {', '.join(history.columns)} of the events {' and '.join(reach)}")
+        reach = [f"within {longest}"] * bool(longest) + [f"among the last {history.last}"] * bool(history.last)
+        out.say(f"  Serving needs {', '.join(history.columns)} of the events {' or '.join(reach)}")
 
 
 def _print_preprocessing(plan: Plan, job_spec: JobSpec, out: Terminal, most: int | None) -> None:

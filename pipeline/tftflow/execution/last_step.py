@@ -103,13 +103,13 @@ class Finisher:
     def _served(self) -> ReadSpec:
         return served_spec(self.read_spec, (history for history, _ in self.histories))
 
-    def finish(self, fit: GraphInfo, account: RowAccount, written: Written | None, *tallies: Any) -> None:
+    def finish(self, fit: GraphInfo, account: RowAccount, applied: Written | None, *tallies: Any) -> None:
         if not already_published(self._staging):
             check_unchanged([*self.pins, *(file for file in self.files.get() if not file.size)])
             self.limits.check(account)
             self._refuse_repeated_rows(account)
             with failing_clearly(), self._staging.explaining_errors():
-                self._publish(fit, account, written, tallies)
+                self._publish(fit, account, applied, tallies)
         storage.delete_tree(self.scratch)
 
     def _refuse_repeated_rows(self, account: RowAccount) -> None:
@@ -121,8 +121,8 @@ class Finisher:
         record, hashers = self.fitted_rows.get(), self.selection.row_hashers
         return with_samples(record, hashers, account.row_samples) if record and hashers else record
 
-    def _publish(self, fit: GraphInfo, account: RowAccount, written: Written | None, tallies: Sequence[Tally]) -> None:
-        folder = self._staging.folder
+    def _publish(self, fit: GraphInfo, account: RowAccount, applied: Written | None, tallies: Sequence[Tally]) -> None:
+        folder, written = self._staging.folder, None if self.settings.mode == "analyze" else applied
         features = self._features(fit, written)
         write_schema(storage.join(folder, TRANSFORMED_METADATA), schema_of(features, fit.schema), fit.asset_map)
         write_schema(storage.join(folder, RAW_METADATA), self._raw_schema(fit))
@@ -138,7 +138,7 @@ class Finisher:
 
         statistics = fitted = drift = None
         if self.settings.output.statistics:
-            statistics = Statistics(account.sketches.protos(), self._written_statistics(written) if written else {})
+            statistics = Statistics(account.sketches.protos(), self._written_statistics(applied) if applied else {})
             write_statistics(folder, statistics)
             if written and self.drift_plan and (fitted := self.drift_plan.fitted_statistics()):
                 drift = self._drift(fit, written, fitted, statistics, self.drift_plan.stand_ins)

@@ -94,14 +94,17 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
         if job_spec.selection.weighting.label:
             fit = fit | "Balance" >> beam.Map(_with_class_weights, beam.pvalue.AsSingleton(account))
     written: Any = None
-    if settings.mode != "analyze":
+    writes = settings.mode != "analyze"
+    # Only the statistics of its features can show the drift of a window, so a fit with one always takes them.
+    if writes or (job_spec.histories and settings.output.statistics):
         pieces = storage.join(scratch, "pieces") if has_disk else None
-        dealing = Dealing.of(settings.output, job_spec.source.estimated_bytes, pieces)
+        dealing = Dealing.of(settings.output, job_spec.source.estimated_bytes, pieces) if writes else None
         apply = ApplySpec(
             scan,
             job_spec.shards,
             dealing,
             settings.keep,
+            writes=writes,
             accounts=account is None,
             is_earlier_fit=bool(job_spec.saved_fit),
             model=Model.of(job_spec.saved_fit),

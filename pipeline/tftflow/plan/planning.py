@@ -51,6 +51,7 @@ from tftflow.plan.refusals import (
     check_beam_args,
     check_beam_labels,
     check_drift,
+    check_lookups_of_the_input,
     check_overlap,
     check_sampled_rows,
     check_settings,
@@ -189,6 +190,7 @@ class _Planner:
             self.mistakes.extend(kept_over_outputs(settings, fit) if fit else _derived_labels(settings, derived))
             return None
         self.mistakes.extend(check_computed_clocks(settings, opened.source, derived, opened.histories))
+        self.mistakes.extend(check_lookups_of_the_input(settings, opened.source, derived))
         folder = storage.parent(self.request.document.path)
         parser = StepParser(derived.kinds, [], lambda path, key: anchor_path(self.placeholders.path(path, key), folder))
         known_at = [one.known_at for one in settings.history.values() if not one.files]  # which is after the row itself

@@ -10,7 +10,10 @@ from tftflow.columns.read_spec import InputFile
 from tftflow.config.flags import FLAGS
 from tftflow.config.request import Request, under_launcher, unknown_beam_args
 from tftflow.config.settings import DriftSettings, Settings
-from tftflow.errors import ConfigKey, TftflowError, raise_all, suggest
+from tftflow.errors import ConfigKey, TftflowError, listed, raise_all, suggest
+from tftflow.features.recipe.derived import Derived
+from tftflow.features.recipe.lineage import ColumnNode
+from tftflow.features.recipe.outcomes import Outcomes
 from tftflow.input.selection import Selection
 from tftflow.input.source import Source
 from tftflow.plan.saved_fit import SavedFit
@@ -111,6 +114,20 @@ def check_overlap(
         yield TftflowError(f"the job reads {inside[0]}, which is in its output. Choose another.", ("output", "path"))
     if output and settings.cache_dir and storage.join(settings.cache_dir, "").startswith(output + "/"):
         yield TftflowError("the cache is in the output, but must outlive it. Choose another folder.", ("cache_dir",))
+
+
+def check_lookups_of_the_input(settings: Settings, source: Source, derived: Derived) -> Iterator[TftflowError]:
+    """A row that finds itself in a lookup would get its own outcome back, under a name that no guard knows."""
+    paths, outcomes = {file.path for file in source.files}, Outcomes.of(derived.lineage, settings)
+    for name, lookup in derived.lookups.items():
+        finds_itself = all(ours == theirs for ours, theirs in lookup.on.items())
+        late = [column for column in lookup.columns if outcomes.route([ColumnNode(column)])]
+        if late and finds_itself and any(file.path in paths for file in lookup.files):
+            yield TftflowError(
+                f"the lookup {name!r} reads a file of the input, so each row would get its own {listed(late)}, which "
+                "is not known when a prediction is made. Leave that out of its `columns`.",
+                ("lookups", name),
+            )
 
 
 def check_sampled_rows(source: Source, selection: Selection) -> Iterator[TftflowError]:

@@ -170,6 +170,23 @@ def test_a_day_without_files_is_refused_unless_the_fit_had_such_days():
     assert silence(np.delete(feed[:100], range(40, 44)), events, rows, WEEK, days_without_files=[absent]) is None
 
 
+@pytest.mark.parametrize("days_late", [0, 1])
+def test_a_few_late_rows_do_not_hide_a_day_without_files(days_late):
+    feed, lost = on(DAYS, ALL_DAY), TODAY - 4 * DAY
+    late_rows = lost + np.array([8, 16]) * HOUR
+    thinned = np.concatenate([feed[(feed < lost) | (feed >= lost + DAY)], late_rows])
+    absent, rows = lost + days_late * DAY, TimeBuckets.of(TODAY + ALL_DAY)
+
+    def thin_day(events, within):
+        coverage = Coverage(JANUARY, rhythm_of(TimeBuckets.of(feed[:500])), within, [absent])
+        return coverage.thin_day(TimeBuckets.of(events), rows)
+
+    assert silence(feed[:500], thinned, TODAY + ALL_DAY, WEEK) is None
+    assert thin_day(thinned, WEEK) == absent
+    assert thin_day(thinned, DAY) is None  # No window reaches it.
+    assert thin_day(feed, WEEK) is None  # Its rows came with the next day's.
+
+
 def test_the_summary_is_bounded_and_does_not_depend_on_the_order_of_its_parts():
     draw = np.random.default_rng(0)
     times = JANUARY + draw.integers(0, 366 * DAY, 200_000)

@@ -75,6 +75,13 @@ def test_no_step_pools_other_rows_labels(steps):
     assert "f" in planned(config, f=window("h.amt", *steps)).job_spec.recipe.chains
 
 
+def test_no_vocabulary_ranks_a_key_together_with_its_window_on_the_label():
+    crossed = {"from": ["u", {"feature": "w"}], "steps": ["cross", "compute_and_apply_vocabulary"]}
+    with pytest.raises(TftflowError, match=r"in 'f', .* own label away. Use `hash_strings`"):
+        planned(RAW + KNOWN, w=window("h.y", {"cast": "int64"}), f=crossed)
+    assert "f" in planned(RAW + KNOWN, w=window("h.amt", {"cast": "int64"}), f=crossed).job_spec.recipe.chains
+
+
 @pytest.mark.parametrize(
     ("config", "feature", "words"),
     [
@@ -129,6 +136,13 @@ def test_no_step_pools_other_rows_labels(steps):
             {"from": "amt", "steps": [{"bucketize_per_key": {"key": "u", "num_buckets": 2, "weights": "w"}}]},
             "is weighted by 'w', which reads 'y'",
         ),
+        (
+            RAW + "splits: {ratios: {train: 8, eval: 2}, by: [u, y]}",
+            {"from": "u", "steps": [{"target_encode": {"label": "y"}}]},
+            "splits.by has 'y', which is a label",
+        ),
+        (RAW + "lookups: {s: {files: in.csv, 'on': line, columns: [y]}}", {"from": "amt"}, "get its own 'y'"),
+        (LATE + "lookups: {s: {files: in.csv, 'on': line, columns: [done]}}", {"from": "amt"}, "get its own 'done'"),
         (RAW + "known_columns: [y]", {"from": "amt"}, "No label is known in time"),
         (RAW + "known_columns: [amout]", {"from": "amt"}, "no column 'amout'"),
     ],
@@ -158,6 +172,8 @@ def test_a_refusal_names_the_route_and_the_setting(config, feature, words):
         ),
         (RAW + "history: {h: {by: u, time: t, known_at: t}}", window("h.y")),
         (RAW + "history: {h: {files: other.csv, by: u, time: t, known_at: t, ties: include}}", window("h.y")),
+        (RAW + KNOWN, window("h.y", {"cast": "int64"}, "compute_and_apply_vocabulary")),
+        (RAW + "lookups: {s: {files: in.csv, 'on': line, columns: [amt]}}", {"from": "s.amt"}),
         (BIG + "known_columns: [amt]\nhistory: {h: {by: half, time: t}}", window("h.A.v")),
         (RAW, {"from": "amt", "steps": [{"bucketize": {"num_buckets": 2, "weights": "y"}}]}),
     ],

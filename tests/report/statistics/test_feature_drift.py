@@ -71,5 +71,6 @@ def test_a_dead_feed_is_drift_of_its_window(capsys):
     Path("dead.json").write_text(json.dumps({"history": {"feed": {"files": "dead.csv"}}}))
     # Every sum was 3 and is 0, less a percentile and what chance explains among 500 rows.
     score = 1 - 0.01 - 1.95 * np.sqrt(2 / 500)
-    for applied in ("--transform_fn=fit", "--model=model"):
+    assert not finished(flag, "--mode=analyze", output="analyzed").manifest.splits["train"].files
+    for applied in ("--transform_fn=fit", "--transform_fn=analyzed", "--model=model"):
         assert f"'spent' {score:.3g} (distribution" in error_of(capsys, "--config=dead.json", "--input=in", applied)

@@ -45,9 +45,11 @@ class HistorySpec:
     def check(self, tally: Tally) -> None:
         name = self.matcher.history.name
         if tally.rejected > rows_allowed(self.max_bad_rows, tally.read):
+            filtering = " A row that `filter` drops, as by `LABEL IS NOT NULL`, stays an event."
             raise JobFailure.of(
                 f"{tally.rejected:,} of {tally.read:,} events of the history {name!r} are bad, and max_bad_rows allows "
-                f"{self.max_bad_rows}. Correct them, or allow them with --max_bad_rows.\n  {tally.bad_row}",
+                f"{self.max_bad_rows}. Correct them, or leave them out with --max_bad_rows."
+                f"{filtering * self.matcher.history.is_own}\n  {tally.bad_row}",
                 blames_data=True,
             )
         if self.coverage and (problem := _uncovered(self.coverage, tally)):
@@ -66,16 +68,20 @@ def _uncovered(coverage: Coverage, tally: Tally) -> str | None:
         when = " and".join(f" {word} {_text(time)}" for word, time in edges if time is not None)
         fit = f"The fit's events started at {_text(coverage.fit_start)}"
         if coverage.fit_rhythm:
-            fit += f", and their longest silence was {coverage.fit_rhythm.longest / HOUR:,.1f} hours"
+            hours = coverage.fit_rhythm.longest / HOUR
+            fit += ", and their longest silence was " + (f"{hours:,.1f} hours" if hours >= 0.1 else "a few minutes")
         return (
             f"has no events{when}, but the windows of the rows until {_text(silence.needed_until)} reach back to "
-            f"{_text(silence.needed_from)}. {fit}."
+            f"{_text(silence.needed_from)}. {fit}. A row without its key or time is no event."
         )
+    if (day := coverage.thin_day(tally.events, tally.rows, tally.oldest_seen)) is not None:
+        return f"has no files for {str(_text(day))[:10]}, and far fewer events then than on its other days."
     rows = coverage.ordinary_rows(tally.rows)
     if len(rows) and tally.latest_short >= rows.firsts[0] and not coverage.reaches_fit_start(tally.events):
         return (
             f"has fewer events than a window's `last` asks for, as for the row at {_text(tally.latest_short)}, and "
-            f"does not go back to {_text(coverage.fit_start)} as the fit's did."
+            f"does not go back to {_text(coverage.fit_start)} as the fit's did. A key that is new has this effect "
+            "too, so a daily job needs all days unless the fit gives that window a `within`."
         )
     return None
 

@@ -26,7 +26,7 @@ class RowLimits:
         if not account.rows.total():
             raise JobFailure.of(
                 f"No row is left: of {account.read:,} read, {account.filtered:,} were filtered out and "
-                f"{account.rejected:,} were bad. Check the input and `filter`.",
+                f"{account.rejected:,} were bad. Check the input, `filter` and `dedup`.",
                 blames_data=True,
             )
         if self.fitted_splits and not any(account.rows[split] for split in self.fitted_splits):

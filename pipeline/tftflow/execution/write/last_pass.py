@@ -38,6 +38,7 @@ class ApplySpec:
     shards: ShardSpec
     dealing: Dealing | None
     keep: tuple[str, ...]
+    writes: bool  # If not, the pass only takes the statistics of the features.
     accounts: bool  # whether this is the first pass too
     is_earlier_fit: bool  # to which a label that it cannot take is a bad row, unless the job scores
     model: Model | None
@@ -131,7 +132,7 @@ class _Apply(beam.DoFn):
                     written.sketches.add(split, result)
                 if spec.dealing:
                     yield beam.pvalue.TaggedOutput(_BATCHES, (block.index, number, split, keyed))
-                else:
+                elif spec.writes:
                     writer.write(split, result)
                 yield from self._outputs(rows.notes())
         written.shards = writer.shards

@@ -96,8 +96,8 @@ class Coverage:
         rows = self.ordinary_rows(rows)
         if not len(rows):
             return None
-        needed_from = np.minimum(rows.firsts - self.within, max(oldest_seen, self.fit_start))
-        rhythm = self.fit_rhythm or _estimated_rhythm(events, int(needed_from[0]), int(rows.lasts[-1]))
+        needed_from = self._needed_from(rows, oldest_seen)
+        rhythm = self._usual_rhythm(events, rows, needed_from)
         starts, ends = np.append(-_ENDLESS, events.lasts), np.append(events.firsts, _ENDLESS)
         is_long = (ends - starts >= min(rhythm.limit, DAY)) & (ends > self.fit_start)
         for start, end in zip(starts[is_long].tolist(), ends[is_long].tolist(), strict=True):
@@ -113,6 +113,33 @@ class Coverage:
                     needed_until=int(rows.lasts[is_affected][-1]),
                 )
         return None
+
+    def thin_day(self, events: TimeBuckets, rows: TimeBuckets, oldest_seen: int = _ENDLESS) -> int | None:
+        """The midnight of a day without files that the windows need, and that has far fewer events than the others.
+
+        A few rows that came late break such a day's silence. Files may also be named for the day after their events.
+        """
+        rows = self.ordinary_rows(rows)
+        if not len(rows) or not len(events) or not self.days_without_files:
+            return None
+        needed_from = self._needed_from(rows, oldest_seen)
+        if self._usual_rhythm(events, rows, needed_from).longest > _LONGEST_DAY:
+            return None
+        days, places = np.unique(events.firsts // DAY * DAY, return_inverse=True)
+        counts = dict(zip(days.tolist(), np.bincount(places, events.counts), strict=True))
+        enough = np.median(list(counts.values())) * 2 / 3
+        for absent in self.days_without_files:
+            for day in (absent, absent - DAY) if absent - DAY > events.firsts[0] else (absent,):
+                is_needed = day >= self.fit_start and ((needed_from < day + DAY) & (rows.lasts > day)).any()
+                if is_needed and counts.get(day, 0) < enough:
+                    return absent
+        return None
+
+    def _needed_from(self, rows: TimeBuckets, oldest_seen: int) -> np.ndarray:
+        return np.asarray(np.minimum(rows.firsts - self.within, max(oldest_seen, self.fit_start)))
+
+    def _usual_rhythm(self, events: TimeBuckets, rows: TimeBuckets, needed_from: np.ndarray) -> Rhythm:
+        return self.fit_rhythm or _estimated_rhythm(events, int(needed_from[0]), int(rows.lasts[-1]))
 
     def reaches_fit_start(self, events: TimeBuckets) -> bool:
         """Whether the events go back as far as the fit's did, other than by a stray one."""

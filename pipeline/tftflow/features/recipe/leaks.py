@@ -33,6 +33,8 @@ def find_leaks(
         for index, step in enumerate(chain.steps):
             if problem := _step_leak(StepNode(chain.name, index), outcomes, is_label=chain.is_label):
                 yield TftflowError(f"in {chain.name!r}, {step.name} {problem}", chain.key)
+    if any(step.has_folds for chain in chains.values() for step in chain.steps):
+        yield from _split_by_outcome(outcomes, settings)
 
 
 def leak_warnings(outcomes: Outcomes, chains: Mapping[str, Chain]) -> Iterator[str]:
@@ -52,6 +54,16 @@ def _labels_called_known(outcomes: Outcomes, settings: Settings) -> Iterator[Tft
         if route := outcomes.label_route([ColumnNode(name)]):
             message = f"`known_columns` has {_told(route, outcomes)}. No label is known in time, so take it out."
             yield TftflowError(message, ("known_columns", index))
+
+
+def _split_by_outcome(outcomes: Outcomes, settings: Settings) -> Iterator[TftflowError]:
+    """A key's rows of one outcome would share a split and a fold, and be encoded by those of the other outcome."""
+    if route := outcomes.route(map(ColumnNode, settings.splits.by)):
+        yield TftflowError(
+            f"splits.by has {_told(route, outcomes)}, so target_encode would give each row the opposite of its own "
+            "label. Take it out: `by` keeps rows together, and does not stratify." + _unless_known(route, outcomes),
+            ("splits", "by"),
+        )
 
 
 def _matched_by_outcome(history: str, outcomes: Outcomes) -> Iterator[TftflowError]:
@@ -107,19 +119,26 @@ def _step_leak(node: StepNode, outcomes: Outcomes, *, is_label: bool) -> str | N
             f"is weighted by {_told(route, outcomes)}. A small group's result would give each row's own label away. "
             "Remove `weights`, or use target_encode." + _unless_known(route, outcomes)
         )
-    if not _pools_rows(step):
+    sources = lineage.behind(values, Via.VALUE)
+    # A vocabulary ranks its tokens by their counts, which tell of single rows once a column is a part of the token.
+    ranks_groups = step.owns_vocabulary and bool(columns_among(sources))
+    if not (_pools_rows(step) or ranks_groups):
         return None
-    for source in lineage.behind(values, Via.VALUE):
-        if isinstance(source, StepNode) and lineage.step_at(source).has_folds:
+    for source in sources:
+        if isinstance(source, StepNode) and lineage.step_at(source).has_folds and not ranks_groups:
             return (
                 f"of a target encoding, in which the other rows of a key hold this row's label, would give each row's "
                 f"own label away. Remove {step.name}, or scale the encoding of {source.feature!r} without a key."
             )
         if isinstance(source, WindowNode) and (route := _outcome_in_window(source, outcomes)):
+            instead = "Use `hash_strings` in its place."
+            if not ranks_groups:
+                instead = (
+                    f"Remove {step.name}, and take the statistic in the `window` itself, which sees only the past."
+                )
             return (
                 f"pools rows, and takes a window on {_told(route, outcomes)}. The windows of later rows hold this "
-                f"row's, so it would give each row's own label away. Remove {step.name}, and take the statistic in the "
-                "`window` itself, which sees only the past." + _unless_known(route, outcomes)
+                f"row's, so it would give each row's own label away. {instead}" + _unless_known(route, outcomes)
             )
     return None
 
