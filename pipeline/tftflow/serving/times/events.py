@@ -13,6 +13,7 @@ from tftflow.columns.kinds import HIDDEN, Kind
 from tftflow.errors import TftflowError, listed, suggest
 from tftflow.features.history.definition import History
 from tftflow.features.history.matching import Matcher
+from tftflow.features.recipe.derived import Derived
 from tftflow.features.steps.tables import Tables
 from tftflow.graph.tensors import marked_tensor
 from tftflow.input.keys import key_codes
@@ -64,9 +65,11 @@ class RequestWindows:
                 raise TftflowError(f"There is no history {name!r}. {suggest(name, self.histories)}")
 
     def _from_table(self, history: History, rows: Given, table: Any, columns: list[str]) -> dict[str, pa.Array]:
+        _refuse_float_keys(rows, self.rows.derived, history.by)
         row_batch = self.rows.batch(rows, [*history.by, history.row_time], self.tables)
         try:
             given = Given.of(table if len(table) else [], history.read_spec)
+            _refuse_float_keys(given, history.derived, history.by.values())
             events = self._read_events(history, given, [*columns, *history.by.values()])
         except TftflowError as error:
             column = history.source(error.column) if isinstance(error, RowError) else ""
@@ -116,6 +119,18 @@ class RequestWindows:
         self, history: History, row_kinds: Mapping[str, Kind], rows: pa.RecordBatch, events: pa.RecordBatch
     ) -> dict[str, pa.Array]:
         return Matcher(history, row_kinds).at_once(rows, events, self.functions(history.name))
+
+
+def _refuse_float_keys(given: Given, derived: Derived, keys: Collection[str]) -> None:
+    """pandas reads the keys 1001.1 and 1001.10 as one float, and they would then share their events."""
+    texts = [name for name in derived.raw_behind(keys) if derived.raw[name].type == "string"]
+    for name, values in given.values(texts).items():
+        if isinstance(values, pa.Array):
+            values = values.to_pylist() if pa.types.is_floating(values.type) else []
+        for row, value in enumerate(values):
+            if isinstance(value, float) and value % 1 > 0:
+                reason = f"{value} is a float, which has lost the spelling of this key"
+                raise RowError(row, name, reason, "Give it as text, as pandas does with dtype=str")
 
 
 def _of_one_key(events: pa.RecordBatch, keys: list[str], history: History) -> pa.RecordBatch:
