@@ -100,7 +100,9 @@ def test_two_weeks_unattended(launcher, deployments, make_bucket, flights, tmp_p
 
     tftflow.load(second).export(lambda features: {"risk": 2 * features["distance"]}, f"{output.url}/models/{day(8)}")
     assert not fire("daily-score", day(14))
-    np.testing.assert_allclose(tftflow.load(f"{output.url}/scores/{day(13)}").to_pandas().risk, 2 * expected, atol=1e-4)
+    every_flight = (flights(day(13)).distance.astype(float) - fitted.mean()) / fitted.std()  # with a label or not
+    risks = tftflow.load(f"{output.url}/scores/{day(13)}").to_pandas().risk
+    np.testing.assert_allclose(risks, 2 * every_flight, atol=1e-4)
 
     manifest = output.get(f"examples/{day(13)}/manifest.json")
     fire("daily-apply", day(14))  # Scheduler may deliver twice
