@@ -10,6 +10,7 @@ from benchmarks import gcs as requests
 from google.cloud.storage import Blob
 
 from cloud.run_staged import run_staged
+from speeds import slow_except
 from support import column, read_examples, run_job
 from tftflow.columns import limits
 from tftflow.columns.read_spec import InputFile, ReadSpec
@@ -38,7 +39,7 @@ def test_latest_costs_the_same_whatever_lies_below(gcs):
     assert requests.requests_for_latest(gcs, 3000) <= 4  # the client itself asks once about the bucket
 
 
-@pytest.mark.parametrize("most_folders", [100, 1])
+@pytest.mark.parametrize("most_folders", slow_except([100, 1], [100]))
 @pytest.mark.parametrize("pattern", ["a/*.csv", "*/x.csv", "[ab]/*/?.csv", "a*/deep/*", "c/*.csv", "*/"])
 def test_a_glob_lists_only_its_own_levels(gcs, monkeypatch, pattern, most_folders):
     monkeypatch.setattr(globs, "_MOST_FOLDERS", most_folders)

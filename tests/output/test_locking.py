@@ -75,6 +75,7 @@ def test_on_gcs_the_precondition_stops_a_contender_that_saw_nobody(bucket, monke
         locking.Lease(output).held().__enter__()
 
 
+@pytest.mark.slow
 def test_a_lease_is_renewed(output, monkeypatch):
     monkeypatch.setattr(locking, "LEASE_SECONDS", 4.0)
     with locking.Lease(output).held() as confirm:

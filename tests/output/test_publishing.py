@@ -14,6 +14,7 @@ import pyarrow as pa
 import pytest
 
 from output_support import GZIPPED, emulated_bucket, finish, stage, stage_and_publish
+from speeds import slow_except
 from tftflow.errors import JobFailure, TftflowError
 from tftflow.execution.write.staged_files import ShardWriter
 from tftflow.output import locking
@@ -118,7 +119,7 @@ def phases(results):
     return [result for result, _ in itertools.groupby(results)]
 
 
-@pytest.mark.parametrize("replacing", [False, True])
+@pytest.mark.parametrize("replacing", slow_except([False, True], [True]))
 def test_a_kill_at_any_file_operation(tmp_path, replacing):
     left = [recover(output) for output, _ in interrupted_runs(tmp_path, replacing, Killed(), ALL_LOCAL)]
     assert phases(left) == (["old"] if replacing else []) + [None, "new"]
@@ -182,6 +183,7 @@ def test_overwrite_modes(output, monkeypatch):
     assert_only_result(output, "new")
 
 
+@pytest.mark.slow
 def test_kills_on_gcs(bucket, monkeypatch):
     from google.cloud.storage import Blob, Bucket
 

@@ -106,6 +106,7 @@ def test_an_overwrite_ends_with_the_whole_new_result(proxy, tmp_path, seed):
     assert len({kind for kind, fault in met if fault}) == 8 and {fault for _, fault in met} == {429, 503, LOST, None}
 
 
+@pytest.mark.slow
 def test_a_lease_outlives_renewals_whose_replies_are_lost(proxy, monkeypatch):
     monkeypatch.setattr(locking, "LEASE_SECONDS", 3.0)
     replies = itertools.cycle([LOST, None])

@@ -177,7 +177,7 @@ def duckdb_values(sql, data):
 
 
 @pytest.mark.parametrize("seed", slow_except(range(3), [0]))
-@pytest.mark.parametrize("kind", TYPES)
+@pytest.mark.parametrize("kind", slow_except(TYPES, ["f"]))
 def test_every_form_within_random_expressions(kind, seed):
     draw = random.Random(f"{kind}{seed}")
     data = table(draw)

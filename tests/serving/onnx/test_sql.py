@@ -10,6 +10,7 @@ import tensorflow as tf
 from features.sql.edge_cases import COLUMNS, EXPRESSIONS, rows_of
 from features.sql.test_against_zetasql import KINDS, column
 from onnx_support import session_of
+from speeds import slow_except
 from tftflow.errors import TftflowError
 from tftflow.features.sql import compile_sql
 from tftflow.graph.values import Values
@@ -37,7 +38,7 @@ def hard_rows_of(text):
     return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))
 
 
-@pytest.mark.parametrize("text", dict.fromkeys(EXPRESSIONS))
+@pytest.mark.parametrize("text", slow_except(dict.fromkeys(EXPRESSIONS), list(EXPRESSIONS)[::8]))
 def test_onnx_runtime_gives_what_tensorflow_gives(runtime, text):
     expression = compile_sql(text, KINDS)
     given = {name: column(name, cells).as_tensors() for name, cells in hard_rows_of(text).items()}
