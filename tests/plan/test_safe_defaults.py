@@ -152,10 +152,13 @@ LATE = {"columns": {"late": "x > 1", "twice": "x * 2"}, "label_columns": ["late"
             {"features": {"g": [{"target_encode": {"label": "y"}}, {"scale_to_z_score_per_key": "g"}]}},
             "a target encoding",
         ),
-        (LATE | {"features": {"u": {"from": "x", "steps": [{"aggregate": {"key": "g"}}]}}}, "'x', which a label is"),
+        (
+            LATE | {"features": {"u": {"from": "x", "steps": [{"aggregate": {"key": "g"}}]}}},
+            "'x', which the label 'late' is computed from",
+        ),
         (
             LATE | {"features": {"u": {"from": "twice", "steps": [{"aggregate": {"key": "g"}}]}}},
-            "'x', which a label is",
+            "'x', which the label 'late' is computed from",
         ),
         (
             {"columns": {"w": "y + 1"}, "other_columns": "drop", "sample": {"fraction": 1, "weight": "w"}},

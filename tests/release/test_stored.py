@@ -1,5 +1,6 @@
 """What a release wrote still opens, shows, applies, serves and is overwritten, and its jobs still fit the same."""
 
+import copy
 import functools
 import gzip
 import json
@@ -137,8 +138,10 @@ def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
     sort_by_key(manifest)
     sort_by_key(pinned)
     without_new_strips(manifest, pinned)
+    described = copy.deepcopy(values["described"])
     for feature, source in NO_LONGER_READ.get(stored.name, ()):
         pinned["features"][feature]["sources"].remove(source)
+        described["features"][feature]["sources"].remove(source)
     same = functools.partial(assert_same, apart_from=CORRECTED.get(stored.name, ()))
     same(manifest, {key: pinned[key] for key in REPEATABLE}, may_grow=True)
     bad_rows = [{key: row[key] for key in ("file", "line", "column", "raw")} for row in pinned["rejected_sample"]]
@@ -147,7 +150,7 @@ def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
 
     out = tftflow.load(output)
     same(observing.written(output), values["written"])
-    same(observing.described(out), values["described"])
+    same(observing.described(out), described)
     same(observing.datasets(out), values["datasets"])
     doubles = [column["name"] for column in manifest["reading"]["columns"] if column["wide"] and column["exact"]]
     stock = observing.by_stock_tft(output)
