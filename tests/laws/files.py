@@ -11,12 +11,10 @@ def date_of(day):
 
 
 def write_case(case, folder):
-    """With a day without labels, `days/` has 0 for today's labels, which adds to a window's sum what no label adds."""
     for day, rows in enumerate(case.days):
         if day == TODAY and case.has("unlabelled day"):
             write_day(case, folder / "unlabelled" / date_of(day), rows, labelled=False)
-            rows = [row | {case.label_source: 0} for row in rows]
-        write_day(case, folder / "days" / date_of(day), rows)
+        write_day(case, folder / "days" / date_of(day), case.labelled_rows(day))
     write_table(folder / "rates" / "all.csv", case.rates)
     write_table(folder / "shops.csv", case.shops)
 

@@ -103,9 +103,15 @@ class Case:
     def rows(self, days=range(TODAY + 1)):
         return [row for day in days for row in self.days[day]]
 
+    def labelled_rows(self, day):
+        """As the files with labels have them. A day without labels has 0, which adds to a sum what no label adds."""
+        if day == TODAY and self.has("unlabelled day"):
+            return [row | {self.label_source: 0} for row in self.days[day]]
+        return self.days[day]
+
     def events(self):
         """The rows that a history of the input holds: the good ones, and with `dedup` the first of each order."""
-        good_rows = [row for row in self.rows() if not row["fault"]]
+        good_rows = [row for day in range(TODAY + 1) for row in self.labelled_rows(day) if not row["fault"]]
         if not self.has("dedup"):
             return good_rows
         first_of_order = {}
