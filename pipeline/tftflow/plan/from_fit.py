@@ -11,7 +11,7 @@ from tftflow.columns.schema import raw_schema, schema_columns
 from tftflow.config.settings import BALANCED, CheckSettings, DriftSettings, FilterRule, Settings
 from tftflow.errors import TftflowError, listed
 from tftflow.features.recipe.config_lineage import named_columns
-from tftflow.features.recipe.derived import column_lineage, matched_column
+from tftflow.features.recipe.derived import checked_columns, column_lineage, matched_column
 from tftflow.features.recipe.lineage import Lineage
 from tftflow.features.recipe.lookups import Lookup
 from tftflow.input.randomness import condition_column
@@ -121,7 +121,7 @@ def without_absent(
         values = "the label" if isinstance(rule, str) else "it"
         warnings.append(f"The filter {what} is skipped, since the input has no values of {values}.")
     for check in settings.checks:
-        read = lineage.columns_behind([condition_column(check.expect)] if check.expect else check.unique or ())
+        read = lineage.columns_behind(checked_columns(check))
         if gone := sorted(lacking.intersection(read)):
             warnings.append(f"The check {str(check)!r} is skipped, since the input has no values of {listed(gone)}.")
     sample = settings.sample
@@ -146,8 +146,7 @@ def _lost_earlier(saved_fit: SavedFit, lineage: Lineage) -> set[str]:
     if manifest is None or read_spec is None or manifest.mode != "transform":
         return set()
     checks = [CheckSettings.model_validate(check) for check in manifest.config.get("checks", ())]
-    named = [*saved_fit.labels, *(name for check in checks for name in check.unique or ())]
-    named += [condition_column(check.expect) for check in checks if check.expect]
+    named = [*saved_fit.labels, *(name for check in checks for name in checked_columns(check))]
     conditions = column_lineage(Settings(checks=tuple(checks)), {}).computed
     lineage = replace(lineage, computed={**conditions, **lineage.computed})
     return set(lineage.columns_behind(named)).difference(lineage.derived, read_spec.names)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import graphlib
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ import pyarrow as pa
 from tftflow.columns.kinds import HIDDEN, Column, Kind, TensorKind
 from tftflow.columns.parsed import shown
 from tftflow.columns.read_spec import InputFile, ReadSpec
-from tftflow.config.settings import Settings
+from tftflow.config.settings import CheckSettings, Settings
 from tftflow.errors import ConfigKey, TftflowError, raise_all, suggest
 from tftflow.features.recipe.lineage import Lineage, sql_reads
 from tftflow.features.recipe.lookups import Lookup
@@ -111,6 +111,11 @@ def expressions(settings: Settings) -> dict[str, tuple[str, ConfigKey]]:
     conditions += [(one.expect, ("checks", index, "expect")) for index, one in enumerate(settings.checks) if one.expect]
     found = {name: (text, ("columns", name)) for name, text in settings.columns.items()}
     return {**found, **{condition_column(text): (text, key) for text, key in conditions}}
+
+
+def checked_columns(check: CheckSettings) -> Sequence[str]:
+    """The columns that a check looks at. For `expect` that is the hidden one of its SQL."""
+    return [condition_column(check.expect)] if check.expect else check.unique or ()
 
 
 def column_lineage(settings: Settings, lookups: Mapping[str, Lookup]) -> Lineage:

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 from tftflow.config.settings import CheckSettings
 from tftflow.features.history.definition import History
-from tftflow.features.recipe.derived import derived_for
+from tftflow.features.recipe.derived import checked_columns, derived_for
 from tftflow.features.recipe.lookups import Lookup
 from tftflow.features.recipe.recipe import input_columns
-from tftflow.input.randomness import condition_column
 from tftflow.output.manifest import Manifest
 from tftflow.output.saved_lineage import fitted_lineage
 
@@ -54,10 +53,10 @@ def find_needs(
     kept_labels = [name for name, columns in labels.items() if can_compute(columns)]
     label_columns = [name for name in fit.config["label_columns"] if can_compute([name])]
     keep = [name for name in fit.config["keep"] if can_compute([name])]
-    kept_checks = [check for check in checks if can_compute(_checked_columns(check))]
+    kept_checks = [check for check in checks if can_compute(checked_columns(check))]
 
     others = [*label_columns, *keep, *(column for name in kept_labels for column in labels[name])]
-    others += [column for check in kept_checks for column in _checked_columns(check)]
+    others += [column for check in kept_checks for column in checked_columns(check)]
     others += [name for name in fit.config["drift"].get("columns", ()) if can_compute([name])]
     needed.update(lineage.columns_behind(others))
     joined = {name: [own for own in lookup.columns if f"{name}.{own}" in needed] for name, lookup in lookups.items()}
@@ -92,7 +91,3 @@ def _read_histories(histories: Mapping[str, History], read: Collection[str], ded
 def _event_columns(history: History) -> list[str]:
     columns = [history.time, *history.by.values(), *history.order_by, *(view.column for view in history.views)]
     return [*columns, history.known_at] if history.known_at else columns
-
-
-def _checked_columns(check: CheckSettings) -> Sequence[str]:
-    return [condition_column(check.expect)] if check.expect else check.unique or ()
