@@ -13,7 +13,7 @@ from features.sql.test_against_zetasql import KINDS, column
 from jobs import finished, job
 from release.pinned import unpacked
 from saved_model_support import OLDEST, assert_close, lacking_in_oldest, meta_graph, requests_of, served
-from serving.onnx.test_export import BASE, CHAINS, LINES, OTHERS, REFUSED, ROWS, features, step_of
+from serving.onnx.test_export import CHAINS, LINES, OTHERS, REFUSED, ROWS, config_of, step_of
 from support import ROOT
 from tftflow.features.sql import compile_sql
 from tftflow.features.steps import STEPS
@@ -45,15 +45,7 @@ def test_what_the_oldest_lacks_is_noticed_in_the_graph_and_by_its_loader(monkeyp
 def test_every_step():
     chains = CHAINS | OTHERS | REFUSED | {"whole_text": ("note", {"cast": "int"})}
     assert set(map(step_of, chains.values())) == set(STEPS)
-    Path("steps.py").write_text("def twice(x):\n    return x * 2\n")
-    Path("shops.csv").write_text("shop,region,since\nnorth,up,1999\né/ø,,2001\nnew,down,\n")
-    past = {"by": "card", "time": "at", "order_by": "row"}
-    config = BASE | {
-        "lookups": {"shops": {"files": "shops.csv", "on": "shop"}},
-        "columns": {"years": "IF(x > 2, EXTRACT(YEAR FROM `at`) - shops.since, NULL)"},
-        "history": {"past": past, "late": past | {"known_at": "known"}},
-        "features": features(chains),
-    }
+    config = config_of(chains)
     out = finished(job(LINES, **config))
     out.export(None, "export")
 

@@ -153,19 +153,24 @@ BASE = {
 SMALL = BASE | {"features": features({"x": CHAINS["filled"], "hot": CHAINS["hot"], "n": ("n", "abs")})}
 
 
+def config_of(chains):
+    """Also writes the files that it names."""
+    Path("steps.py").write_text("def twice(x):\n    return x * 2\n")
+    Path("shops.csv").write_text("shop,region,since\nnorth,up,1999\né/ø,,2001\nnew,down,\n")
+    past = {"by": "card", "time": "at", "order_by": "row"}
+    return BASE | {
+        "lookups": {"shops": {"files": "shops.csv", "on": "shop"}},
+        "columns": {"years": "IF(x > 2, EXTRACT(YEAR FROM `at`) - shops.since, NULL)"},
+        "history": {"past": past, "late": past | {"known_at": "known"}},
+        "features": features(chains),
+    }
+
+
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("whole"))
-        Path("steps.py").write_text("def twice(x):\n    return x * 2\n")
-        Path("shops.csv").write_text("shop,region,since\nnorth,up,1999\né/ø,,2001\nnew,down,\n")
-        past = {"by": "card", "time": "at", "order_by": "row"}
-        config = BASE | {
-            "lookups": {"shops": {"files": "shops.csv", "on": "shop"}},
-            "columns": {"years": "IF(x > 2, EXTRACT(YEAR FROM `at`) - shops.since, NULL)"},
-            "history": {"past": past, "late": past | {"known_at": "known"}},
-            "features": features(CHAINS | OTHERS),
-        }
+        config = config_of(CHAINS | OTHERS)
         return finished(job(LINES + "".join(f"{json.dumps(row)}\n" for row in HARD_ROWS), **config))
 
 
