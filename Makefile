@@ -31,13 +31,13 @@ $(OLDEST)/.installed: setup.py | setup
 demo: setup
 	$(BIN)/tftflow run --config=examples/penguins/config.yaml --input="$(PENGUINS)" --output=out/demo --overwrite=true
 
-# The tests have three speeds; see docs/development.md. A file's tests share their jobs, so one worker runs them all.
+# The tests have three speeds; see docs/development.md. tests/workers.py groups them for the workers.
 quick: MARKERS = not job and not slow
 test: MARKERS = not slow
 test-slow: MARKERS = slow
 quick test test-slow: setup
 	$(BIN)/python -m compileall -q pipeline
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile --no-loadscope-reorder -m "$(MARKERS)"
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=4 --dist=loadgroup --no-loadscope-reorder -m "$(MARKERS)"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import json
 import os
 import tempfile
@@ -17,7 +16,7 @@ from hypothesis import HealthCheck, settings
 
 import support
 
-pytest_plugins = ["job_guard"]
+pytest_plugins = ["job_guard", "workers"]
 
 _HOME = tempfile.TemporaryDirectory(prefix="tftflow-tests-")
 _CREDENTIALS = Path(_HOME.name, "credentials.json")
@@ -44,8 +43,6 @@ os.environ.update(
     TFLINT_DISABLE_VERSION_CHECK="1",
     TF_CPP_MIN_LOG_LEVEL="3",
 )
-
-gc.set_threshold(50_000, 20, 20)  # tracing makes millions of objects, and each full collection scans them all
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
