@@ -63,6 +63,23 @@ def chosen_features(features: Mapping[str, Feature], names: str | Iterable[str] 
     return chosen
 
 
+def feature_called(input_name: str, features: Mapping[str, Feature]) -> str | None:
+    """The feature, label or kept column whose name, or else whose safe name, a model's input has."""
+    if input_name in features:
+        return input_name
+    return next((name for name, feature in features.items() if feature.safe_name == input_name), None)
+
+
+def input_feature(input_name: str, features: Mapping[str, Feature], advice: str) -> str:
+    """The feature that a model's input names. Anything else is refused, with this advice."""
+    name = feature_called(input_name, features)
+    if name is not None and features[name].role == "feature":
+        return name
+    problem = "is not a feature." if name is None else "is not for models: it is a label or a kept column."
+    suggestion = suggest(input_name, chosen_features(features, None))
+    raise TftflowError(f"The model's input {input_name!r} {problem} {suggestion} {advice}")
+
+
 def fits_in_matrix(feature: Feature) -> bool:
     return feature.dtype != "string" and (None not in feature.shape or _is_tfidf(feature))
 

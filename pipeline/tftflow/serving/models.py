@@ -13,7 +13,7 @@ from tftflow.errors import TftflowError, listed, suggest
 from tftflow.features.steps import Step
 from tftflow.output.feature_columns import has_indices
 from tftflow.output.manifest import Feature
-from tftflow.serving.matrix import matrix_layout, matrix_tensor, outputs_in
+from tftflow.serving.matrix import input_feature, matrix_layout, matrix_tensor, outputs_in
 
 
 def id_lists(features: Mapping[str, Feature]) -> frozenset[str]:
@@ -118,10 +118,11 @@ def _bind_matrix(declared: Any, features: Mapping[str, Feature], names: Sequence
 def _bind_by_name(
     declared: Any, features: Mapping[str, Feature], chosen: Sequence[str] | None, *, ragged: bool
 ) -> Binding:
+    advice = "Build the model on `keras_inputs()`."
     if isinstance(declared, Mapping):
-        structure = {key: _feature_called(key, features) for key in declared}
+        structure = {key: input_feature(key, features, advice) for key in declared}
     else:
-        structure = tf.nest.map_structure(lambda given: _feature_called(given.name, features), declared)
+        structure = tf.nest.map_structure(lambda given: input_feature(given.name, features, advice), declared)
     names = list(dict.fromkeys(tf.nest.flatten(structure)))
     if chosen is not None and set(chosen) != set(names):
         raise TftflowError(
@@ -130,18 +131,6 @@ def _bind_by_name(
         )
     lists = id_lists(features) if _takes_ragged_ids(declared, features, otherwise=ragged) else frozenset()
     return Binding(names, lambda tensors: tf.nest.map_structure(as_ragged(tensors, lists).__getitem__, structure))
-
-
-def _feature_called(input_name: str, features: Mapping[str, Feature]) -> str:
-    """The feature whose name, or else whose safe name, a model's input has."""
-    known = [name for name, feature in features.items() if feature.role == "feature"]
-    by_name = {features[name].safe_name: name for name in known} | {name: name for name in known}
-    if input_name in by_name:
-        return by_name[input_name]
-    problem = "is not for models: it is a label or a kept column." if input_name in features else "is not a feature."
-    raise TftflowError(
-        f"The model's input {input_name!r} {problem} {suggest(input_name, known)} Build the model on `keras_inputs()`."
-    )
 
 
 def _takes_ragged_ids(declared: Any, features: Mapping[str, Feature], *, otherwise: bool) -> bool:

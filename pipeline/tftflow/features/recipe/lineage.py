@@ -222,6 +222,16 @@ class Lineage:
         reached = self.behind(map(FeatureNode, names), Via.VALUE | Via.AGGREGATED)
         return [node.name for node in reached if isinstance(node, FeatureNode)]
 
+    def direct_inputs(self, feature: str) -> list[Edge]:
+        """The columns, windows and other features that a fitted feature's own steps take: sources, then keys."""
+
+        def inputs_of(node: Node) -> Iterator[Edge]:
+            for edge in self.reads(node):
+                if edge.via in Via.STEPS:
+                    yield from inputs_of(edge.node) if isinstance(edge.node, StepNode) else [edge]
+
+        return list(inputs_of(FeatureNode(feature)))
+
     def applied_to(self, feature: str) -> list[Node]:
         """The columns and windows that a fitted feature takes, through other features too: sources, then keys."""
         inputs: list[Node] = []
@@ -232,11 +242,15 @@ class Lineage:
             if node in seen:
                 continue
             seen.add(node)
-            if isinstance(node, FeatureNode | StepNode):
-                waiting += [edge.node for edge in reversed(self.reads(node)) if edge.via in Via.STEPS]
+            if isinstance(node, FeatureNode):
+                waiting += [edge.node for edge in reversed(self.direct_inputs(node.name))]
             else:
                 inputs.append(node)
         return inputs
+
+    def takes_events(self, feature: str) -> bool:
+        """Whether a fitted feature is computed from a history's events."""
+        return any(isinstance(node, WindowNode | EventNode) for node in self.applied_to(feature))
 
     def has_folds(self, feature: str) -> bool:
         """Whether the rows that a feature was fitted on get other values than they would in serving."""

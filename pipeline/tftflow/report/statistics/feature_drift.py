@@ -29,12 +29,9 @@ Datasets = Mapping[str, statistics_pb2.DatasetFeatureStatistics]  # by split
 
 def window_features(manifest: Manifest) -> list[str]:
     """The features that are computed from a history's events."""
-    prefixes = tuple(f"{name}." for name in manifest.history)
-    return [
-        name
-        for name, feature in manifest.features.items()
-        if feature.role == "feature" and any(source.startswith(prefixes) for source in feature.sources)
-    ]
+    lineage = fitted_lineage(manifest)
+    features = manifest.features
+    return [name for name, feature in features.items() if feature.role == "feature" and lineage.takes_events(name)]
 
 
 def readers_by_column(manifest: Manifest) -> dict[str, list[str]]:

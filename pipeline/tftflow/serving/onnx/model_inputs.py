@@ -12,9 +12,17 @@ import onnx
 import tensorflow as tf
 from onnx import helper
 
-from tftflow.errors import TftflowError, listed, suggest
+from tftflow.errors import TftflowError, listed
 from tftflow.output.manifest import Feature
-from tftflow.serving.matrix import ColumnGroup, chosen_features, matrix_layout, matrix_tensor, outputs_in
+from tftflow.serving.matrix import (
+    ColumnGroup,
+    chosen_features,
+    feature_called,
+    input_feature,
+    matrix_layout,
+    matrix_tensor,
+    outputs_in,
+)
 from tftflow.serving.signatures import as_dense
 
 
@@ -63,15 +71,9 @@ class ModelInputs:
         return feeds
 
 
-def _feature_called(name: str, features: Mapping[str, Feature]) -> str | None:
-    if name in features:
-        return name
-    return next((key for key, feature in features.items() if feature.safe_name == name), None)
-
-
 def _is_one_feature(value: onnx.ValueInfoProto, features: Mapping[str, Feature], chosen: Sequence[str] | None) -> bool:
     """Whether a model's only input is the feature of its name. Converters call a matrix X, and so may a feature be."""
-    name = _feature_called(value.name, features)
+    name = feature_called(value.name, features)
     if name is None or chosen is not None:
         return chosen is not None and list(chosen) == [name]
     declared, own = _declared_shape(value)[1:], features[name].shape
@@ -79,13 +81,8 @@ def _is_one_feature(value: onnx.ValueInfoProto, features: Mapping[str, Feature],
 
 
 def _as_feature(value: onnx.ValueInfoProto, features: Mapping[str, Feature]) -> _Input:
-    name = _feature_called(value.name, features)
-    if name is None or features[name].role != "feature":
-        problem = "is not a feature." if name is None else "is a label or a kept column."
-        raise TftflowError(
-            f"The model's input {value.name!r} {problem} {suggest(value.name, chosen_features(features, None))} "
-            "A model takes features by their names, or one matrix as `matrix` gives it."
-        )
+    advice = "A model takes features by their names, or one matrix as `matrix` gives it."
+    name = input_feature(value.name, features, advice)
     return _Input(_dtype(value, [features[name]]), _row_shape(value, features[name].shape), name)
 
 

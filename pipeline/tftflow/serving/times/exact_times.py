@@ -25,6 +25,7 @@ from tftflow.graph.tensors import checked
 from tftflow.graph.transform_fn import TransformFn
 from tftflow.graph.values import Values
 from tftflow.output.manifest import Manifest
+from tftflow.output.saved_lineage import fitted_lineage
 from tftflow.serving.times.request_table import RequestTable
 from tftflow.serving.times.time_uses import TimeUse, time_uses
 
@@ -37,6 +38,7 @@ class ExactTimes:
         self, fn: TransformFn, manifest: Manifest, rows: RequestTable, histories: Mapping[str, History], tables: Tables
     ) -> None:
         self._fn, self._features, self._fitted_rows, self._tables = fn, manifest.features, rows, tables
+        self._lineage = fitted_lineage(manifest)
         # The code of today puts simultaneous events in the order of `known_at`, which a graph of 0.3.0 does not.
         older = [
             history
@@ -119,7 +121,7 @@ class ExactTimes:
         derived, feature = self._fitted_rows.derived, self._features[name]
         uses = [
             (column, use)
-            for column, use in dict.fromkeys(time_uses(name, self._features))
+            for column, use in dict.fromkeys(time_uses(name, self._lineage))
             if any(raw in widened for raw in derived.raw_behind([column]))
         ]
         in_rows = [(column, use) for column, use in uses if not column.startswith(WINDOW)]

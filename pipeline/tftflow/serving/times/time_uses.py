@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from tftflow.features.history.definition import window_column
+from tftflow.features.recipe.lineage import ColumnNode, FeatureNode, Lineage, Via, WindowNode
 from tftflow.features.steps import Step
-from tftflow.features.steps.window import Window
-from tftflow.output.manifest import Feature
 
 _PASSING_STEPS = ("window", "pad", "fill", "keep_missing")  # A time comes out of these as it went in.
 _LINEAR_STEPS = ("difference", "scale_to_z_score", "scale_to_0_1", "scale_by_min_max", "scale_max_abs", "scale_robust")
@@ -25,22 +24,16 @@ class TimeUse(enum.Enum):
         return self in (TimeUse.WRITTEN, TimeUse.SECONDS)
 
 
-def time_uses(
-    name: str, features: Mapping[str, Feature], later_use: TimeUse = TimeUse.WRITTEN
-) -> Iterator[tuple[str, TimeUse]]:
-    """Each column or window that a feature reads, through other features too, with its use if it holds a time."""
-    feature = features[name]
-    steps = [Step.from_entry(entry) for entry in feature.steps]
-    yield from ((key, TimeUse.EXACT) for step in steps for key in step.key_columns)
-    if any(step.reads_key_only for step in steps):
-        return
-    use = _use_by(steps, later_use)
-    window = next((step for step in steps if isinstance(step, Window)), None)
-    for read in feature.reads or feature.sources:
-        if not isinstance(read, str):
-            yield from time_uses(read["feature"], features, use)
-        else:
-            yield (window_column(read, window) if window else read), use
+def time_uses(name: str, lineage: Lineage, later_use: TimeUse = TimeUse.WRITTEN) -> Iterator[tuple[str, TimeUse]]:
+    """Each column or window that a feature takes, through other features too, with its use if it holds a time."""
+    use = _use_by(lineage.features[name].steps, later_use)
+    for node, via in lineage.direct_inputs(name):
+        if isinstance(node, FeatureNode):
+            yield from time_uses(node.name, lineage, use)
+        elif isinstance(node, WindowNode):
+            yield window_column(node.source, node.window), use
+        elif isinstance(node, ColumnNode):
+            yield node.name, TimeUse.EXACT if via is Via.STEP_KEY else use
 
 
 def _use_by(steps: Sequence[Step], later_use: TimeUse) -> TimeUse:
