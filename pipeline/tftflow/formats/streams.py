@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import bz2
 import contextlib
 import io
-import lzma
 import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -14,36 +12,20 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import google_crc32c
 import numpy as np
-from backports import zstd
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 
 from tftflow.columns import limits
 from tftflow.columns.read_spec import InputFile, Part
 from tftflow.errors import TftflowError, explained
+from tftflow.formats.compression import CODECS, DAMAGE, Codec
 from tftflow.system import storage
 from tftflow.system.cores import in_parallel
 
 T = TypeVar("T")
 
 _HEAD_BYTES = 64 << 10
-_InflateError: Any = isal_zlib.error  # its stub does not call it a class
-_DAMAGE = (EOFError, OSError, lzma.LZMAError, zstd.ZstdError, _InflateError)
 
-
-class _Codec(NamedTuple):
-    name: str
-    suffix: str
-    magic: bytes  # a pattern
-    open: Callable[[Any], Any]
-
-
-_CODECS = (
-    _Codec("gzip", ".gz", rb"\x1f(\x8b(\x08|$)|$)", lambda file: igzip.IGzipFile(fileobj=file, mode="rb")),
-    _Codec("zstd", ".zst", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", zstd.ZstdFile),  # or a frame to skip
-    _Codec("bzip2", ".bz2", rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", bz2.BZ2File),
-    _Codec("xz", ".xz", rb"\xfd7zXZ\x00", lzma.LZMAFile),
-)
-SUFFIXES = tuple(codec.suffix for codec in _CODECS)
+SUFFIXES = tuple(codec.suffix for codec in CODECS)
 
 
 class Head(NamedTuple):
@@ -61,9 +43,9 @@ def is_record_header(data: bytes) -> bool:
     return len(data) >= 12 and mask_crc(google_crc32c.value(data[:8])) == int.from_bytes(data[8:12], "little")
 
 
-def codec_of(start: bytes) -> _Codec | None:
+def codec_of(start: bytes) -> Codec | None:
     # A plain TFRecord file starts with gzip's magic when its first record has 559,903 bytes.
-    return next((codec for codec in _CODECS if re.match(codec.magic, start) and not is_record_header(start)), None)
+    return next((codec for codec in CODECS if re.match(codec.magic, start) and not is_record_header(start)), None)
 
 
 def open_input(path: str, fetch_bytes: int) -> BinaryIO:
@@ -87,14 +69,14 @@ def read_pieces(path: str, size: int, start: int = 0, end: int | None = None) ->
             yield piece
 
 
-def _inflate(file: Any, codec: _Codec, path: str, size: int) -> Iterator[bytes]:
+def _inflate(file: Any, codec: Codec, path: str, size: int) -> Iterator[bytes]:
     done = 0
     try:
         with codec.open(file) as stream:
             while piece := stream.read(size):
                 done += len(piece)
                 yield piece
-    except _DAMAGE as error:
+    except DAMAGE as error:
         if getattr(error, "errno", None):  # the system's, not the codec's
             raise
         problem = "is cut short" if isinstance(error, EOFError) else f"is damaged ({error})"
@@ -119,7 +101,7 @@ def expansion(path: str) -> float:
         stored = io.BytesIO(start := file.read(16 * _HEAD_BYTES))  # more than a block of bzip2
     inflated = 0
     if codec := codec_of(start):
-        with contextlib.suppress(*_DAMAGE), codec.open(stored) as stream:  # reading the file reports any damage
+        with contextlib.suppress(*DAMAGE), codec.open(stored) as stream:  # reading the file reports any damage
             while inflated < limits.SAMPLE_BYTES and (piece := stream.read1(4 * _HEAD_BYTES)):
                 inflated += len(piece)
     return max(1.0, inflated / max(1, stored.tell()))
@@ -151,7 +133,8 @@ def fetched_ahead(parts: Sequence[Part]) -> Iterator[Part]:
         for part in parts:
             with contextlib.ExitStack() as stack:
                 if _is_small_and_remote(part.file):
-                    pending += [pool.submit(storage.fetch, small.popleft())] if small else []
+                    if small:
+                        pending.append(pool.submit(storage.fetch, small.popleft()))
                     with explained(part.file.path):
                         stack.enter_context(storage.holding(part.file.path, pending.popleft().result()))
                 yield part
