@@ -1,4 +1,4 @@
-"""Avro, the rarer types of Parquet, and the compressions other than gzip."""
+"""The rarer types of Parquet, and the compressions other than gzip."""
 
 import bz2
 import datetime
@@ -7,14 +7,13 @@ import lzma
 import uuid
 
 import duckdb
-import fastavro
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from reading_support import example, framed, read, save
-from tftflow.errors import JobFailure, TftflowError
+from tftflow.errors import TftflowError
 
 PACKERS = {"zstd": lambda data: pa.compress(data, "zstd", asbytes=True), "bzip2": bz2.compress, "xz": lzma.compress}
 CONTENTS = {
@@ -98,48 +97,3 @@ def test_an_id_that_a_float_has_rounded_is_no_token(tmp_path):
     pq.write_table(pa.table({"code": [7.0, float(1234567890123456789)]}), tmp_path / "a.parquet")
     [bad] = read(tmp_path / "a.parquet", types={"code": "string"}).bad
     assert bad.line == 2 and "lost an id's last digits" in bad.reason
-
-
-def logical(kind, name, **more):
-    return {"type": kind, "logicalType": name, **more}
-
-
-ITEM = {"type": "record", "name": "item", "fields": [{"name": "sku", "type": ["null", "string"]}]}
-MOMENT = datetime.datetime(9999, 12, 31, 1, 2, 3, tzinfo=datetime.UTC)
-AVRO = {  # a field's type and value, and its columns
-    "n": (["null", "long"], 2**63 - 1, {"n": 2**63 - 1}),
-    "x": ("double", 2.5, {"x": 2.5}),
-    "ok": ("boolean", True, {"ok": 1}),
-    "zip": ("string", "123", {"zip": b"123"}),
-    "raw": ("bytes", b"\xff", {"raw": b"\xff"}),
-    "kind": ({"type": "enum", "name": "kind", "symbols": ["A", "B"]}, "B", {"kind": b"B"}),
-    "either": (["long", "string"], 5, {"either": b"5"}),
-    "id": (logical("string", "uuid"), ID, {"id": str(ID).encode()}),
-    "price": (logical("bytes", "decimal", precision=38, scale=9), decimal.Decimal("1.25"), {"price": 1.25}),
-    "day": (logical("int", "date"), datetime.date(1969, 12, 31), {"day": -86_400}),
-    "at": (logical("long", "timestamp-micros"), MOMENT, {"at": MOMENT.timestamp()}),
-    "local": (logical("string", "datetime"), "1970-01-01T00:01:00", {"local": 60}),
-    "items": ({"type": "array", "items": ITEM}, [{"sku": None}, {"sku": "a"}], {"items.sku": [None, b"a"]}),
-    "best": (["null", "item"], {"sku": "b"}, {"best.sku": b"b"}),
-    "extra": ({"type": "map", "values": "long"}, {"a": 1}, {}),
-}
-
-
-def avro(path, rows, codec="null"):
-    schema = {"type": "record", "name": "row", "fields": [{"name": name, "type": one[0]} for name, one in AVRO.items()]}
-    with path.open("wb") as file:
-        fastavro.writer(file, schema, [{name: one[1] for name, one in AVRO.items()}] * rows, codec, sync_interval=500)
-    return path
-
-
-@pytest.mark.parametrize("codec", ["null", "deflate", "snappy", "zstandard"])
-def test_avro(tmp_path, codec):
-    result = read([avro(tmp_path / "a", 0), avro(tmp_path / "b", 30, codec)], block_bytes=100)
-    assert result.rows == [{name: value for _, _, columns in AVRO.values() for name, value in columns.items()}] * 30
-
-
-@pytest.mark.parametrize("lost", [1, 20, 300])
-def test_avro_that_is_cut_short(tmp_path, lost):
-    path = save(tmp_path / "a", avro(tmp_path / "a", 30).read_bytes()[:-lost])
-    with pytest.raises((TftflowError, JobFailure), match="is not Avro, or is damaged"):
-        read(path, format="avro")

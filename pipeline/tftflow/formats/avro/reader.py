@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from tftflow.columns import limits
-from tftflow.columns.parsed import Cells, Parsed, Sample, lacking_columns
+from tftflow.columns import buffers
+from tftflow.columns.parsed import BadRow, Cells, Parsed, Sample, lacking_columns
 from tftflow.columns.read_spec import InputFile, Part, ReadSpec
-from tftflow.errors import TftflowError, explained
+from tftflow.errors import TftflowError
 from tftflow.formats import streams, tables
-from tftflow.formats.avro.types import shape_of, table_of
 from tftflow.formats.base import Expected, InputFormat, absent_columns
 
-_BATCH_CELLS = 500_000
+if TYPE_CHECKING:
+    from tftflow.formats.avro.batches import Batch
+
+_EXACT_IN_FLOAT64 = 2.0**53
+_WHOLE_NUMBER = r"^-?\d+(\.0*)?$"
 
 
 class AvroInput(InputFormat):
@@ -34,64 +37,89 @@ class AvroInput(InputFormat):
 
     def sample(self, shares: Mapping[InputFile, int], expected: Expected) -> Sample:
         groups: list[Cells] = []
+        bad_rows: list[BadRow] = []
         names: dict[str, list[str]] = {}
-        unread: dict[str, pa.DataType] = {}
-        lists: list[str] = []
-        for number, (file, share) in enumerate(shares.items()):
-            for table in _tables(file.path, lists):
-                unread |= {one.name: one.type for one in table.schema if not tables.is_readable(one.type)}
-                names[file.path] = [name for name in table.column_names if name not in unread]
-                groups += [tables.cells_of(table, names[file.path], number)] if len(table) else []
-                if (share := share - table.nbytes) < 0:
-                    break
+        unreadable: dict[str, pa.DataType] = {}
+        record_lists: dict[str, None] = {}
+        spelt_numbers: dict[str, set[int]] = {}  # by column, the files that hold its numbers as text
+        for place, (file, share) in enumerate(shares.items()):
+            batches = _first_batches(file.path, share)
+            schema = batches[0].table.schema
+            unreadable |= {field.name: field.type for field in schema if not tables.is_readable(field.type)}
+            names[file.path] = [name for name in schema.names if name not in unreadable]
             absent_columns(file.path, names[file.path], expected)
-        lacking = lacking_columns(names)
-        sample = Sample(self, groups, list(shares), self.usual_expansion, lacking=lacking, unreadable=unread)
-        return replace(
-            sample, unread=tuple(unread), record_lists=(*dict.fromkeys(lists),), unhashed=(*dict.fromkeys(lists),)
+            record_lists |= dict.fromkeys(tables.record_lists(batches[0].conversion.arrow_type))
+            for name in set(batches[0].spelt_numbers).intersection(names[file.path]):
+                spelt_numbers.setdefault(name, set()).add(place)
+            groups += [tables.cells_of(batch.table, names[file.path], place) for batch in batches if len(batch.table)]
+            bad_rows += [row for batch in batches for row in batch.bad_rows]
+        for name in spelt_numbers.keys() - set(expected.texts):
+            groups = _with_numbers(groups, name, spelt_numbers[name])
+        return Sample(
+            self,
+            groups,
+            list(shares),
+            self.usual_expansion,
+            broken=bad_rows,
+            lacking=lacking_columns(names),
+            unread=tuple(unreadable),
+            unreadable=unreadable,
+            record_lists=tuple(record_lists),
+            unhashed=tuple(record_lists),
         )
 
     def read_part(self, part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
-        number = 1
-        for table in _tables(part.file.path, []) if part.file.size else ():
-            readable = [one.name for one in table.schema if tables.is_readable(one.type)]
-            absent = absent_columns(part.file.name, readable, read_spec)
+        """Numbers that are held as text stay so: the column's type reads them, as it would in a CSV file."""
+        if not part.file.size:
+            return
+        for batch in _read_batches(part.file.path):
+            readable = [field.name for field in batch.table.schema if tables.is_readable(field.type)]
+            warnings = absent_columns(part.file.name, readable, read_spec)
             names = [name for name in read_spec.names if name in readable]
-            unread = tuple(sorted(set(table.column_names) - set(read_spec.names)))
-            if len(table):
-                yield replace(tables.parsed_table(table, names, number, unread), warnings=absent)
-            number += len(table)
+            unread = tuple(sorted(set(batch.table.column_names) - set(read_spec.names)))
+            if len(batch.table) or batch.bad_rows:
+                parsed = tables.parsed_table(batch.table, names, 1, unread)
+                yield replace(parsed, lines=batch.record_numbers, broken=batch.bad_rows, warnings=warnings)
 
 
-def _tables(path: str, lists: list[str]) -> Iterator[pa.Table]:
-    """At least one, which may be empty. The columns that come from lists of records are added to ``lists``."""
-    import fastavro
+def _read_batches(path: str) -> Iterator[Batch]:
+    from tftflow.formats.avro.batches import read_batches  # Other formats need not wait for fastavro's import.
 
-    with explained(path), streams.open_input(path, 1 << 20) as file, _explaining(path):
-        blocks: Any = fastavro.block_reader(file)
-        shape = shape_of(blocks.writer_schema, {})
-        if not pa.types.is_struct(shape.type):
-            raise TftflowError(f"{path} holds single values, and rows are records. Write each inside one.")
-        lists += tables.record_lists(shape.type)
-        records: list[Any] = []
-        size = 0
-        for block in blocks:
-            records += block
-            size += block.bytes_.tell()
-            if size >= limits.BATCH_BYTES or len(records) * shape.type.num_fields >= _BATCH_CELLS:
-                yield tables.flattened(table_of(records, shape))
-                records, size = [], 0
-        yield tables.flattened(table_of(records, shape))
+    return read_batches(path)
 
 
-@contextlib.contextmanager
-def _explaining(path: str) -> Iterator[None]:
+def _first_batches(path: str, share: int) -> list[Batch]:
+    batches = []
+    for batch in _read_batches(path):
+        batches.append(batch)
+        share -= batch.table.nbytes + sum(len(row.raw) for row in batch.bad_rows)
+        if share < 0:
+            break
+    return batches
+
+
+def _with_numbers(groups: Sequence[Cells], name: str, files: Container[int]) -> list[Cells]:
+    """The sample with these files' spelt numbers in a type that holds them, so that the column is inferred as one."""
+    cells = {place: buffers.unnest(group.arrays[name]) for place, group in enumerate(groups) if group.file in files}
+    result = list(groups)
     try:
-        yield
-    except (TftflowError, MemoryError):
-        raise
-    except Exception as error:  # each codec and each type fails in its own way
-        if getattr(error, "errno", None):
-            raise
-        problem = f"{type(error).__name__}: {error!s:.200}"
-        raise TftflowError(f"{path} is not Avro, or is damaged ({problem}). Copy or write the file again.") from None
+        numbers = _as_numbers(pa.chunked_array([texts for _, texts in cells.values()], pa.large_string()))
+    except pa.ArrowInvalid:  # Only text holds them all.
+        return result
+    start = 0
+    for place, (levels, texts) in cells.items():
+        values = numbers.slice(start, len(texts))
+        start += len(texts)
+        column = buffers.renest(levels, values) if levels else values
+        result[place] = replace(groups[place], arrays=groups[place].arrays | {name: column})
+    return result
+
+
+def _as_numbers(chunks: pa.ChunkedArray) -> pa.Array:
+    """As float64, unless that could round a whole number. Then as int64, or ArrowInvalid if some do not fit that."""
+    texts = chunks.combine_chunks()
+    floats = texts.cast(pa.float64())
+    large = texts.filter(pc.greater_equal(pc.abs(floats), _EXACT_IN_FLOAT64))
+    if not pc.match_substring_regex(large, _WHOLE_NUMBER).true_count:
+        return floats
+    return pc.replace_substring_regex(texts, r"\.0*$", "").cast(pa.int64())

@@ -1,15 +1,20 @@
-"""An Avro schema as Arrow's types, and its records as an Arrow table."""
+"""An Avro schema as Arrow's types, with what turns its decoded values into values of those types."""
 
 from __future__ import annotations
 
-import datetime
+import contextlib
+import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import fastavro
 import pyarrow as pa
 
-_PLAIN = {
+from tftflow.formats.avro.logical_types import digits_of, logical_type_of
+from tftflow.formats.avro.schema import LOGICAL_TYPE, Schema, branches_of, without_null
+
+_BASE_TYPES = {
     "null": pa.null(),
     "boolean": pa.bool_(),
     "int": pa.int64(),
@@ -21,82 +26,156 @@ _PLAIN = {
     "bytes": pa.large_binary(),
     "fixed": pa.large_binary(),
 }
-_LOGICAL = {
-    "date": pa.date32(),
-    "time-millis": pa.time64("us"),
-    "time-micros": pa.time64("us"),
-    **{f"{zone}timestamp-{unit}": pa.timestamp("us") for zone in ("", "local-") for unit in ("millis", "micros")},
-    **{f"{zone}timestamp-nanos": pa.timestamp("ns") for zone in ("", "local-")},
-}
 
 
-class Shape(NamedTuple):
-    """``prepare`` makes a value that fastavro gives into one that Arrow takes as ``type``; None where it is one."""
+class Conversion(NamedTuple):
+    """How the values of one Avro type get into Arrow.
 
-    type: pa.DataType
-    prepare: Callable[[Any], Any] | None = None
+    No Arrow type holds every number of a union of long and double, or of a very wide decimal. Such numbers are
+    converted to text, which loses no digit, and ``number_paths`` leads to them through the names of fields.
+    """
 
+    arrow_type: pa.DataType
+    convert: Callable[[Any], Any] | None = None  # None where Arrow takes the decoded value as it is
+    number_paths: tuple[tuple[str, ...], ...] = ()
 
-def table_of(records: Sequence[Any], shape: Shape) -> pa.Table:
-    rows = list(map(shape.prepare, records)) if shape.prepare else records
-    return pa.Table.from_struct_array(pa.array(rows, shape.type))
+    def apply(self, value: Any) -> Any:
+        return value if self.convert is None or value is None else self.convert(value)
 
-
-def shape_of(schema: Any, named: dict[str, Shape | None]) -> Shape:
-    """``named`` gathers the types that later ones may refer to. One that refers to itself is read as JSON."""
-    if isinstance(schema, list):
-        return _union([shape_of(branch, named) for branch in schema if branch != "null"])
-    if isinstance(schema, str):
-        return Shape(_PLAIN[schema]) if schema in _PLAIN else named.get(schema) or Shape(pa.large_string(), _as_json)
-    shape = _defined(schema, named)
-    if "name" in schema:
-        named[schema["name"]] = shape
-    return shape
+    @property
+    def is_number(self) -> bool:
+        tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+        is_spelt_number = self.arrow_type == pa.large_string() and bool(self.number_paths)
+        return is_spelt_number or any(test(self.arrow_type) for test in tests)
 
 
-def _defined(schema: Mapping[str, Any], named: dict[str, Shape | None]) -> Shape:
-    kind, logical = schema["type"], schema.get("logicalType")
-    if logical == "decimal":
-        digits = schema["precision"], schema.get("scale", 0)
-        return Shape(pa.decimal256(*digits)) if digits[0] <= 76 else Shape(pa.float64(), float)
-    if logical == "uuid" and kind == "string":
-        return Shape(pa.large_string(), str)
-    if logical == "datetime":  # BigQuery's, as ISO 8601 text
-        return Shape(pa.timestamp("us"), datetime.datetime.fromisoformat)
-    if logical in _LOGICAL:
-        return Shape(_LOGICAL[logical])
-    if kind == "array":
-        items = shape_of(schema["items"], named)
-        return Shape(pa.large_list(items.type), items.prepare and (lambda some: [_ready(one, items) for one in some]))
-    if kind == "map":
-        values = shape_of(schema["values"], named)
-        return Shape(pa.map_(pa.string(), values.type), lambda some: [(k, _ready(v, values)) for k, v in some.items()])
-    return _record(schema["fields"], named) if kind == "record" else shape_of(kind, named)
+def row_conversion(schema: Schema) -> Conversion:
+    return _Planner(schema.named_types).plan(schema.row)
 
 
-def _record(fields: Sequence[Mapping[str, Any]], named: dict[str, Shape | None]) -> Shape:
-    shapes = {field["name"]: shape_of(field["type"], named) for field in fields}
-    odd = {name: shape for name, shape in shapes.items() if shape.prepare}
+class _Planner:
+    def __init__(self, named_types: Mapping[str, Any]) -> None:
+        self._named_types = named_types
+        self._planned: dict[str, Conversion] = {}
 
-    def prepare(record: dict[str, Any]) -> dict[str, Any]:
-        return record | {name: _ready(record[name], shape) for name, shape in odd.items()}
+    def plan(self, schema: Any) -> Conversion:
+        if isinstance(schema, list):
+            return self._union(schema)
+        if isinstance(schema, str):
+            return self._reference(schema)
+        conversion = self._definition(schema)
+        if "name" in schema:
+            self._planned[schema["name"]] = conversion
+        return conversion
 
-    return Shape(pa.struct([(name, shape.type) for name, shape in shapes.items()]), prepare if odd else None)
+    def _reference(self, name: str) -> Conversion:
+        if name in _BASE_TYPES:
+            return Conversion(_BASE_TYPES[name])
+        if name in self._planned:
+            return self._planned[name]
+        return Conversion(pa.large_string(), functools.partial(self._as_text, name))  # a record inside itself
 
+    def _definition(self, schema: Mapping[str, Any]) -> Conversion:
+        if schema["type"] == "record":
+            return self._record(schema["fields"])
+        if schema["type"] == "array":
+            return _array(self.plan(schema["items"]))
+        if schema["type"] == "map":
+            return _map(self.plan(schema["values"]))
+        logical = logical_type_of(schema)
+        if logical is None:
+            return Conversion(_BASE_TYPES[schema["type"]])
+        if logical.arrow_type is None:
+            return Conversion(pa.large_string(), lambda value: digits_of(logical.apply(value)), number_paths=((),))
+        return Conversion(logical.arrow_type, logical.convert)
 
-def _union(branches: Sequence[Shape]) -> Shape:
-    """Values of several types become text, which input.types can read as numbers."""
-    types = {branch.type for branch in branches}
-    if len(types) > 1:
-        return (
-            Shape(pa.float64(), float) if types <= {pa.float32(), pa.float64()} else Shape(pa.large_string(), _as_json)
+    def _record(self, fields: Sequence[Mapping[str, Any]]) -> Conversion:
+        planned = {field["name"]: self.plan(field["type"]) for field in fields}
+        converted = {name: field for name, field in planned.items() if field.convert}
+
+        def convert(record: dict[str, Any]) -> dict[str, Any]:
+            return record | {name: field.apply(record[name]) for name, field in converted.items()}
+
+        return Conversion(
+            pa.struct([(name, field.arrow_type) for name, field in planned.items()]),
+            convert if converted else None,
+            tuple((name, *path) for name, field in planned.items() for path in field.number_paths),
         )
-    return branches[0] if branches else Shape(pa.null())
+
+    def _union(self, union: list[Any]) -> Conversion:
+        if len(without_null(union)) <= 1:
+            return self.plan(next(iter(without_null(union)), "null"))
+        branches = {key: self.plan(branch) for key, branch in branches_of(union).items()}
+        arrow_types = {branch.arrow_type for branch in branches.values()}
+        number_paths = {branch.number_paths for branch in branches.values()}
+
+        def convert(tagged: dict[str, Any]) -> Any:
+            [(key, value)] = tagged.items()
+            return branches[key].apply(value)
+
+        if len(arrow_types) == 1 and len(number_paths) == 1:
+            return Conversion(arrow_types.pop(), convert, number_paths.pop())
+        if arrow_types == {pa.float32(), pa.float64()}:
+            return Conversion(pa.float64(), convert)
+        as_text = functools.partial(self._as_text, union)
+        if all(branch.is_number for branch in branches.values()):
+            return Conversion(pa.large_string(), as_text, number_paths=((),))
+        return Conversion(pa.large_binary() if pa.large_binary() in arrow_types else pa.large_string(), as_text)
+
+    def _as_text(self, schema: Any, value: Any) -> str | bytes:
+        """A record, a list, a map or a bool is JSON. Bytes stay as they are, since they need not be UTF-8."""
+        value = self._python_value(schema, value)
+        if isinstance(value, dict | list | bool):
+            return json.dumps(value, default=_json_text)
+        return value if isinstance(value, bytes) else str(value)
+
+    def _python_value(self, schema: Any, value: Any) -> Any:
+        """A decoded value with its logical types applied, and without the records around the branches of unions."""
+        if value is None:
+            return None
+        if isinstance(schema, str):
+            return value if schema in _BASE_TYPES else self._python_value(self._named_types[schema], value)
+        if isinstance(schema, list):
+            if len(without_null(schema)) == 1:
+                return self._python_value(without_null(schema)[0], value)
+            [(key, inner)] = value.items()
+            return self._python_value(branches_of(schema)[key], inner)
+        if schema["type"] == "record":
+            fields = schema["fields"]
+            return {field["name"]: self._python_value(field["type"], value[field["name"]]) for field in fields}
+        if schema["type"] == "array":
+            return [self._python_value(schema["items"], item) for item in value]
+        if schema["type"] == "map":
+            return {key: self._python_value(schema["values"], item) for key, item in value.items()}
+        return _python_scalar(schema, value)
 
 
-def _ready(value: Any, shape: Shape) -> Any:
-    return shape.prepare(value) if shape.prepare and value is not None else value
+def _array(items: Conversion) -> Conversion:
+    def convert(values: list[Any]) -> list[Any]:
+        return [items.apply(value) for value in values]
+
+    return Conversion(pa.large_list(items.arrow_type), convert if items.convert else None, items.number_paths)
 
 
-def _as_json(value: Any) -> str:
-    return json.dumps(value, default=str) if isinstance(value, dict | list | bool) else str(value)
+def _map(values: Conversion) -> Conversion:
+    def convert(entries: dict[str, Any]) -> list[tuple[str, Any]]:
+        return [(key, values.apply(value)) for key, value in entries.items()]
+
+    return Conversion(pa.map_(pa.string(), values.arrow_type), convert)
+
+
+def _python_scalar(schema: dict[str, Any], value: Any) -> Any:
+    """A time is one of Python's where that can hold it, and otherwise its count. A duration is its seconds."""
+    logical = logical_type_of(schema)
+    if logical is None or schema[LOGICAL_TYPE] == "datetime":
+        return value
+    if schema["type"] in ("int", "long"):
+        with contextlib.suppress(KeyError, OverflowError, ValueError):
+            return fastavro.read.LOGICAL_READERS[f"{schema['type']}-{schema[LOGICAL_TYPE]}"](value, schema, None)
+        return value
+    value = logical.apply(value)
+    return value / 1000 if schema[LOGICAL_TYPE] == "duration" else value
+
+
+def _json_text(value: object) -> str:
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
