@@ -117,17 +117,26 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
         stored = streams.open_input(path, 1 << 20)
     try:
         with stored:
-            yield pq.ParquetFile(
+            file = pq.ParquetFile(
                 stored,
                 buffer_size=1 << 20,
                 pre_buffer=False,
                 page_checksum_verification=True,
-                coerce_int96_timestamp_unit="us",
-            )  # in nanoseconds, Spark's year 9999 would wrap around
+                coerce_int96_timestamp_unit="us",  # In nanoseconds, Spark's year 9999 would wrap around.
+            )
+            in_groups = sum(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
+            _check_row_count("the file", stated=file.metadata.num_rows, present=in_groups)
+            yield file
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise TftflowError(
             f"{path} is not Parquet, or is damaged ({str(error).strip()!r}). Copy or write the file again."
         ) from None
+
+
+def _check_row_count(subject: str, stated: int, present: int) -> None:
+    """No checksum covers the footer or a page's header, and Arrow reports nothing when damage there loses rows."""
+    if present < stated:
+        raise pa.ArrowInvalid(f"{subject} should have {stated:,} rows, and has {present:,}")
 
 
 def _columns(file: pq.ParquetFile, path: str) -> dict[str, pa.DataType]:
@@ -182,8 +191,8 @@ def _decoded_row_bytes(file: pq.ParquetFile) -> int:
     """Of the first rows. The footer counts a long text once, however many rows a dictionary repeats it in."""
     if file.metadata.num_rows <= _FEW_ROWS:
         return 1
-    first = next(file.iter_batches(16, use_threads=False))
-    return int(first.nbytes // len(first)) + 1
+    first = next(file.iter_batches(16, use_threads=False), None)
+    return int(first.nbytes // len(first)) + 1 if first else 1
 
 
 def _tables(file: pq.ParquetFile, path: str, group: int, size: int) -> Iterator[pa.Table]:
@@ -191,13 +200,15 @@ def _tables(file: pq.ParquetFile, path: str, group: int, size: int) -> Iterator[
     rows = min(_MOST_ROWS, max(1, size // _row_bytes(file, group)))
     marks, index = _marks(file), _range_index(file)
     first = sum(file.metadata.row_group(earlier).num_rows for earlier in range(group)) if index else 0
+    rows_read = 0
     for batch in file.iter_batches(rows, row_groups=[group], use_threads=False):
         batch.validate(full=True)
-        table = flattened(_with_index(pa.Table.from_batches([batch]), index, first), marks)
-        first += len(table)
+        table = flattened(_with_index(pa.Table.from_batches([batch]), index, first + rows_read), marks)
+        rows_read += len(batch)
         if table.nbytes > limits.MAX_RECORD_BYTES:
             _check_row_size(path, group, int(np.sum([*map(_cell_bytes, table.columns)], axis=0).max()))
         yield table
+    _check_row_count(f"row group {group}", stated=file.metadata.row_group(group).num_rows, present=rows_read)
 
 
 def _cell_bytes(column: pa.ChunkedArray) -> np.ndarray:

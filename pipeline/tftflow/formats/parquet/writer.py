@@ -25,7 +25,9 @@ class ParquetOutput(OutputFormat):
         stored = pa.schema(
             [field.with_type(_as_text(field.type)) if field.name in text_columns else field for field in schema]
         )
-        writer = pq.ParquetWriter(file, stored, compression=compression, dictionary_pagesize_limit=_DICTIONARY_BYTES)
+        writer = pq.ParquetWriter(
+            file, stored, compression=compression, dictionary_pagesize_limit=_DICTIONARY_BYTES, write_page_checksum=True
+        )
         try:
             yield lambda batch: writer.write_batch(batch.cast(stored) if text_columns else batch)
         except BaseException:
@@ -36,7 +38,7 @@ class ParquetOutput(OutputFormat):
         writer.close()
 
     def read(self, file: BinaryIO, path: str, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
-        for batch in pq.ParquetFile(file).iter_batches(4096, use_threads=False):
+        for batch in pq.ParquetFile(file, page_checksum_verification=True).iter_batches(4096, use_threads=False):
             yield pa.record_batch({column.name: batch[column.name].cast(column.arrow_type) for column in columns})
 
 
