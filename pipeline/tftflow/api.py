@@ -134,7 +134,9 @@ def _in_child(request: Request, folder: Path) -> Ending:
     question, answer = folder / "request", folder / "ending"
     question.write_bytes(pickle.dumps((request, sys.path)))
     environment = {name: value for name, value in os.environ.items() if name not in (_LEGACY_KERAS, "FORCE_COLOR")}
-    environment |= {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "PYTHONIOENCODING": "utf-8"}
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # The child's lines are printed there.
+    environment["PYTHONIOENCODING"] = f"{encoding}:backslashreplace"
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     command = [sys.executable, "-u", "-P", "-m", "tftflow.cli.child", str(question), str(answer), str(os.getpid())]
     # In a session of its own, so that it hears of Ctrl-C once, from here.
     with subprocess.Popen(
@@ -142,7 +144,7 @@ def _in_child(request: Request, folder: Path) -> Ending:
     ) as child:
         try:
             for line in child.stdout or ():
-                print(line.decode(errors="replace"), end="", flush=True)
+                print(line.decode(encoding, "backslashreplace"), end="", flush=True)
         except BaseException:
             child.send_signal(signal.SIGINT)
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -19,6 +19,7 @@ from tftflow.cli.terminal import Terminal
 from tftflow.config.request import Request
 from tftflow.errors import TftflowError
 from tftflow.execution.ending import DONE, INTERRUPTED, REFUSED, Ending
+from tftflow.system.interpreter import use_utf8_for_paths
 
 _LOG_SECONDS = 3
 
@@ -42,6 +43,7 @@ def _end_with(caller: int) -> None:
 
 
 if __name__ == "__main__":
+    use_utf8_for_paths()
     threading.Thread(target=_end_with, args=(int(sys.argv[3]),), daemon=True).start()
     request, sys.path[:] = pickle.loads(Path(sys.argv[1]).read_bytes())
     ending = _run(request)

@@ -5,15 +5,17 @@ from __future__ import annotations
 import atexit
 import contextlib
 import gc
+import io
 import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from tftflow.cli.usage import COMMANDS
 from tftflow.errors import TftflowError, suggest
 from tftflow.execution.ending import DONE, FAILED, INTERRUPTED, REFUSED
+from tftflow.system.interpreter import use_utf8_for_paths
 from tftflow.version import __version__
 
 _HELP = """usage: tftflow COMMAND [FLAGS]
@@ -65,6 +67,8 @@ def main(argv: Sequence[str]) -> int:
 
 def console(argv: Sequence[str] | None = None) -> NoReturn:
     """Run as the whole process."""
+    use_utf8_for_paths()
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = main(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()

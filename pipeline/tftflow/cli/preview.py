@@ -18,8 +18,9 @@ def print_preview(preview: Preview, out: Terminal) -> None:
             lines.append((name, *map(brief, cells)))
 
     outputs = preview.transformed.to_pydict()
-    for name in () if preview.sources else list(raw):
-        add_raw(name)
+    if not preview.sources:  # Nothing says which columns the outputs of user code are made of.
+        for name in list(raw):
+            add_raw(name)
     for name, cells in outputs.items():
         for source in preview.sources.get(name, (name,)):
             add_raw(source)

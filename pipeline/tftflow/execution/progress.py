@@ -15,13 +15,13 @@ class Progress:
 
     def report(self, label: str, rows: int) -> None:
         if self.path:
-            with contextlib.suppress(OSError), open(self.path, "a") as file:
+            with contextlib.suppress(OSError), open(self.path, "a", encoding="utf-8") as file:
                 file.write(f"{rows} {label}\n")
 
     def totals(self) -> dict[str, int]:
         """Rows by pass, in the order in which the passes began."""
         totals: dict[str, int] = {}
-        with contextlib.suppress(OSError), open(self.path or "") as file:
+        with contextlib.suppress(OSError), open(self.path or "", encoding="utf-8") as file:
             for line in file:
                 if line.endswith("\n"):
                     rows, label = line.rstrip().split(" ", 1)

@@ -1,15 +1,25 @@
-"""Settings of Python itself, and imports, that make a job's process quicker."""
+"""Settings of Python itself, and of its imports, for a job's process."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
+import os
 import sys
 from collections.abc import Iterator
 
 from tftflow.system.imports import import_without
 
 _CONNECTORS = ("apache_beam.io.gcp.bigquery", "bson")  # which also keep out Pub/Sub's client and MongoDB's
+
+
+def use_utf8_for_paths() -> None:
+    """Under an ASCII locale, starts this process again in Python's UTF-8 mode, which can only be chosen at the start.
+
+    Python usually makes that choice by itself. Without it, no path or argument could hold a letter beyond ASCII.
+    """
+    if sys.getfilesystemencoding() == "ascii":
+        os.execve(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
 
 
 def import_beam_without_connectors() -> None:
