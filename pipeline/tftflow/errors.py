@@ -26,7 +26,7 @@ class TftflowError(Exception):
 
 
 class DataError(TftflowError):
-    """The job ran, and its data is not as it should be: too many bad rows, a failed check, or drift."""
+    """The job's data is not as it should be: too many bad rows, a failed check, or drift."""
 
 
 class ManyErrors(TftflowError):

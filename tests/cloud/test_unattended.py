@@ -128,6 +128,7 @@ def test_two_weeks_unattended(launcher, deployments, make_bucket, flights, tmp_p
 
 
 def test_the_examples_own_config_suits_its_columns(tmp_path):
-    (tmp_path / "orders.csv").write_text("order_id,ordered_at,shop,price,returned\n1,2024-03-01 09:00,a,2.5,0\n")
+    rows = "".join(f"{number},2024-03-01 09:00,a,2.5,0\n" for number in range(50))
+    (tmp_path / "orders.csv").write_text(f"order_id,ordered_at,shop,price,returned\n{rows}")
     config = ROOT / "terraform/examples/weekly-refit/orders.yaml"
     assert main(["check", f"--config={config}", f"--input={tmp_path / 'orders.csv'}"]) == 0

@@ -158,10 +158,8 @@ def test_rows_add_up_when_bundles_are_repeated_over_several_passes(tmp_path, cap
         splits={"column": "fold", "names": ["train", "eval", "test"]},
     )
     flags = config, f"--input={source}", f"--output={tmp_path / 'out'}", "--direct_num_workers=2"
-    assert run_job(*flags, "--max_bad_rows=1") == 1
-    error = capsys.readouterr().err
-    [rejected] = (tmp_path / "out").glob("_runs/*/rejected")
-    assert "line 9, column 'x'" in error and str(rejected) in error and "Traceback" not in error
+    assert run_job(*flags, "--max_bad_rows=1") == 2
+    assert "line 9, column 'x'" in capsys.readouterr().err
 
     assert run_job(*flags, "--max_bad_rows=1%", "--direct_runner_bundle_repeat=1") == 0
     manifest = manifest_of(tmp_path / "out")
@@ -173,15 +171,15 @@ def test_rows_add_up_when_bundles_are_repeated_over_several_passes(tmp_path, cap
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
+    ("content", "status", "message"),
     [
-        ({"filter": [{"column": "x", "op": "==", "value": "none"}]}, "No row is left"),
-        ({"features": {"x": [{"decode_image": {"height": 2, "width": 2}}]}}, "The row: x=b'no image'"),
+        ({"filter": [{"column": "x", "op": "==", "value": "none"}]}, 2, "No row is left"),
+        ({"features": {"x": [{"decode_image": {"height": 2, "width": 2}}]}}, 1, "The row: x=b'no image'"),
     ],
 )
-def test_a_job_that_fails_says_why_and_leaves_no_result(tmp_path, capsys, content, message):
+def test_a_job_that_fails_says_why_and_leaves_no_result(tmp_path, capsys, content, status, message):
     source = write_csv(tmp_path / "in.csv", ["x", "n"], [["", 1], ["no image", 2]])
-    assert run_job(write_config(tmp_path, **content), f"--input={source}", f"--output={tmp_path / 'out'}") == 1
+    assert run_job(write_config(tmp_path, **content), f"--input={source}", f"--output={tmp_path / 'out'}") == status
     error = capsys.readouterr().err
     assert message in error and "Traceback" not in error and not (tmp_path / "out/_SUCCESS").exists()
 

@@ -12,6 +12,7 @@ import pytest
 
 import tftflow
 from support import manifest_of, run_job
+from tftflow.columns import limits
 from tftflow.execution import processes
 from tftflow.execution.progress import Progress
 
@@ -145,8 +146,9 @@ def test_a_killed_worker_process_fails_the_job_clearly(when, in_a_pass, monkeypa
 
 
 @pytest.mark.job
-def test_a_failed_step_is_not_blamed_on_a_worker_process(in_a_pass, capsys):
-    assert run_job(*JOB, "--max_bad_rows=0") == 1
+def test_a_failed_step_is_not_blamed_on_a_worker_process(in_a_pass, capsys, monkeypatch):
+    monkeypatch.setattr(limits, "SAMPLE_BYTES", 2000)  # so that only the job can work out the share
+    assert run_job(*JOB, "--max_bad_rows=0.1%") == 1
     said = capsys.readouterr().err
     assert "line 502" in said and "worker process" not in said and not worker_processes()
 

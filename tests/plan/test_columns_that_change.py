@@ -127,5 +127,5 @@ def test_a_fraction_after_a_fit_on_whole_numbers(files, capsys):
     assert main(["init", "--input=in.csv"]) == 0
     assert "Taken for ints, as the sample has only whole numbers in them: 'discount'" in capsys.readouterr().out
     fit("--input=in.csv")
-    assert run_job("--input=next.csv", "--transform_fn=o", "--output=p") == 1
+    assert run_job("--input=next.csv", "--transform_fn=o", "--output=p") == 2
     assert "a float in input.types and fit again" in capsys.readouterr().err

@@ -153,19 +153,17 @@ def test_mistakes_that_only_the_data_shows_fail_the_job_clearly(write, folder, c
     assert message in error and "Traceback" not in error and not (folder / "out/_SUCCESS").exists()
 
 
-@pytest.mark.job
 def test_too_many_bad_rows_stop_user_code_with_the_same_message(write, folder, capsys):
     (folder / "in.csv").write_text("x,key\n1,a\n0\n3,a\n")
     write("m.py", "def preprocessing_fn(inputs):\n    return {'y': tft.scale_to_0_1(inputs['x'])}")
-    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py") == 1
+    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py") == 2
     assert "1 of 3 rows are bad" in capsys.readouterr().err
 
 
-@pytest.mark.job
 def test_a_fit_on_no_rows_is_an_error(write, folder, capsys):
     write("m.py", "def preprocessing_fn(inputs):\n    return {'y': tft.scale_to_0_1(inputs['x'])}")
     (folder / "job.yaml").write_text("filter: [x > 9]")
-    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py", "--config=job.yaml") == 1
+    assert run_job("--input=in.csv", "--output=out", "--module_file=m.py", "--config=job.yaml") == 2
     assert "filter" in capsys.readouterr().err and not (folder / "out/_SUCCESS").exists()
 
 

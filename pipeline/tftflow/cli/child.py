@@ -17,7 +17,7 @@ from tftflow.cli.main import exit_quickly
 from tftflow.cli.run import run_request
 from tftflow.cli.terminal import Terminal
 from tftflow.config.request import Request
-from tftflow.errors import TftflowError
+from tftflow.errors import DataError, TftflowError
 from tftflow.execution.ending import DONE, INTERRUPTED, REFUSED, Ending
 from tftflow.system.interpreter import use_utf8_for_paths
 
@@ -28,7 +28,7 @@ def _run(request: Request) -> Ending:
     try:
         return run_request(request, Terminal(_LOG_SECONDS))
     except TftflowError as error:
-        return Ending(REFUSED, request.explain(error))
+        return Ending(REFUSED, request.explain(error), blames_data=isinstance(error, DataError))
     except OSError as error:
         return Ending(REFUSED, f"{error}. Check the path and its permissions.")
     except KeyboardInterrupt:

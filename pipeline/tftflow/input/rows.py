@@ -31,6 +31,8 @@ from tftflow.input.selection import Selection
 Derive = Callable[[pa.RecordBatch], pa.RecordBatch]  # adds computed and looked-up columns
 Judge = Callable[[pa.RecordBatch], list[Fault]]  # finds the rows that a fit cannot take
 
+MISSING_LABEL = "the label is missing"
+
 _LONG_BATCH_ROWS = 90_000
 _EMPTY_ROWS = "Rows whose cells are all empty were left out, and are counted as filtered."
 
@@ -152,7 +154,7 @@ class _RowRouter:
         for name in selection.optional_labels.columns:
             self._dense.pop(name, None)
         self._lacks_label = functools.partial(lacks_label, read_spec=read_spec)
-        self._labels = dict.fromkeys(selection.required, "the label is missing")
+        self._labels = dict.fromkeys(selection.required, MISSING_LABEL)
 
     def sort(self, parsed: Parsed, files: Sequence[InputFile]) -> Rows:
         file = files[0]  # any others are like it in all but their names

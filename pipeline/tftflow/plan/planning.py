@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal, cast
 from tftflow.columns.inference.read_plan import is_misspelt
 from tftflow.columns.kinds import Kind
 from tftflow.config.paths import Placeholders, expand_paths
-from tftflow.config.request import Request, anchor_path
+from tftflow.config.request import Request, anchor_path, under_launcher
 from tftflow.config.settings import Settings
 from tftflow.errors import TftflowError, raise_all
 from tftflow.features.recipe.config_lineage import named_columns
@@ -38,6 +38,7 @@ from tftflow.output.saved_rows import recorded_rows
 from tftflow.output.staging import check_output
 from tftflow.plan.clocks import check_computed_clocks
 from tftflow.plan.drift import plan_drift
+from tftflow.plan.dry_run import dry_run
 from tftflow.plan.fitted_rows import finding_rows, record_of_fit, recording_rows
 from tftflow.plan.from_fit import inheriting, kept_over_outputs, without_absent
 from tftflow.plan.histories import HistoryPlan, check_histories, plan_history, replan_histories
@@ -70,7 +71,7 @@ Purpose = Literal["run", "check", "launch", "outline", "preview"]  # an outline 
 
 
 def make_plan(request: Request, purpose: Purpose = "run") -> Plan:
-    """Reads the head of the input and writes nothing. TensorFlow is loaded only to trace user code."""
+    """Reads the head of the input and writes nothing. TensorFlow is loaded only where the job's rows need it."""
     mistakes = Mistakes(request.problems)
     mistakes += check_settings(request.settings, purpose in ("run", "launch", "outline") and not mistakes)
     warnings = mistakes.attempt(lambda: check_beam_args(request)) or []
@@ -79,6 +80,9 @@ def make_plan(request: Request, purpose: Purpose = "run") -> Plan:
     plan = mistakes.attempt(lambda: _plan(request, placeholders, warnings, mistakes, purpose))
     raise_all(mistakes)
     assert plan is not None
+    if plan.job_spec and purpose != "preview":
+        # On Dataflow a failed check is the workers' to report, since its alert watches their log.
+        dry_run(plan.job_spec, plan.settings, runs_checks=not under_launcher(request.beam_args))
     return plan
 
 
@@ -227,7 +231,7 @@ class _Planner:
             numbers = plan_kept_numbers(settings, source, derived, fit, computes=self.purpose == "run")
             shards = replace(shards, text_columns=frozenset(numbers.decimal))
             selection = replace(selection, rounded=numbers.rounded if settings.mode != "analyze" else ())
-        if self.purpose != "run" and not source.is_outline:
+        if self.purpose == "preview":
             mistakes += check_sampled_rows(source, selection)
         selection, fitted_rows = self._fitted_rows(opened, recipe, selection)
         pins = tuple(map(storage.stat, {path for _, path in recipe.files})) if recipe else ()

@@ -131,7 +131,7 @@ def check_lookups_of_the_input(settings: Settings, source: Source, derived: Deri
 
 
 def check_sampled_rows(source: Source, selection: Selection) -> Iterator[TftflowError]:
-    """For the commands that only look at a job. One that runs names every bad row itself."""
+    """For a preview, which passes over bad rows as long as it has a good one to show."""
     sample = source.sample
     if not len(sample):
         yield TftflowError(" ".join(["Every sampled row is bad.", *source.bad_rows[:3]]), ("input", "files"))

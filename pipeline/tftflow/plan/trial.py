@@ -11,13 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 import pyarrow as pa
 import tensorflow as tf
 
+from tftflow.columns.parsed import Fault
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.errors import TftflowError
 from tftflow.features.recipe.recipe import Recipe
 from tftflow.features.steps.context import Scope
 from tftflow.features.steps.tables import Tables
 from tftflow.graph.batches import tensor_specs, to_arrow, to_tensors
+from tftflow.graph.labels import label_faults
 from tftflow.graph.transform_fn import TransformFn
+from tftflow.input.rows import Judge
 from tftflow.output.kept_ids import KeptIds
 from tftflow.output.manifest import Feature
 from tftflow.plan.job_spec import JobSpec, Plan
@@ -38,7 +41,7 @@ class Trial(NamedTuple):
 
 
 def try_recipe(recipe: Recipe, kept: KeptIds, sample: pa.RecordBatch, shown: pa.RecordBatch) -> Trial:
-    with _explaining():
+    with explaining_failed_rows():
         fitted = fit(recipe, lambda: [sample], kept, [shown])
         scope = Scope(functools.partial(recipe.values_in, shown), Tables())
         outputs = Evaluation(fitted, scope).outputs(recipe.chains.values())
@@ -49,7 +52,7 @@ def try_code(first: Trace, kept: KeptIds, sample: pa.RecordBatch, shown: pa.Reco
     from tftflow.transform.tft.trace_output import warnings_of
 
     trace, read_spec = _fitted_code(first, kept, sample), first.function.read_spec
-    with _explaining():
+    with explaining_failed_rows():
         outputs = trace.graph.function(to_tensors(shown, read_spec, tensor_specs(read_spec)))
     return _trial(outputs, len(shown), list(warnings_of(trace)))
 
@@ -60,7 +63,7 @@ def _fitted_code(first: Trace, kept: KeptIds, sample: pa.RecordBatch) -> Trace:
     trace = first
     for own in (analyzer for analyzer in first.analyzers.values() if analyzer.is_own):
         raise TftflowError(f"{own.title} is Beam code, which a preview cannot run. Run the job on a small input.")
-    with _explaining():
+    with explaining_failed_rows():
         for names in first.outline.passes:
             earlier = {name: kept.tokens(first.analyzers[name].vocabulary) for name in names}
             totals = merged(Summarizer(trace, names)(sample), earlier.get)
@@ -73,7 +76,7 @@ def _fitted_code(first: Trace, kept: KeptIds, sample: pa.RecordBatch) -> Trace:
 def trial_graph(plan: Plan, sample: pa.RecordBatch) -> Iterator[tuple[TransformFn, dict[str, Feature]]]:
     """The transform_fn that a fit on these rows would save, and its outputs."""
     job_spec = cast(JobSpec, plan.job_spec)
-    with _explaining(), tempfile.TemporaryDirectory(prefix="tftflow-") as folder:
+    with explaining_failed_rows(), tempfile.TemporaryDirectory(prefix="tftflow-") as folder:
         if job_spec.recipe:
             fitted = fit(job_spec.recipe, lambda: [sample], job_spec.kept)
             features = save_transform_fn(fitted, job_spec.source.read_spec, folder).features
@@ -90,8 +93,19 @@ def trial_graph(plan: Plan, sample: pa.RecordBatch) -> Iterator[tuple[TransformF
 
 def try_saved(folder: str, read_spec: ReadSpec, shown: pa.RecordBatch) -> Trial:
     saved = TransformFn(folder).from_windows
-    with _explaining():
+    with explaining_failed_rows():
         return _trial(saved.apply(to_tensors(shown, read_spec, saved.input_specs)), len(shown), [])
+
+
+def saved_label_judge(folder: str, read_spec: ReadSpec) -> Judge:
+    """Finds the rows whose labels the graph in this folder cannot take."""
+    graph = TransformFn(folder)
+
+    def faults(batch: pa.RecordBatch) -> list[Fault]:
+        with explaining_failed_rows():
+            return label_faults(graph, read_spec, batch)
+
+    return faults
 
 
 def _trial(outputs: Mapping[str, Any], rows: int, warnings: list[str]) -> Trial:
@@ -109,7 +123,7 @@ def _without_indices(tensor: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _explaining() -> Iterator[None]:
+def explaining_failed_rows() -> Iterator[None]:
     try:
         yield
     except tf.errors.OpError as error:

@@ -10,6 +10,7 @@ import yaml
 
 from support import column, manifest_of, read_examples, run_job
 from tftflow.cli.main import main
+from tftflow.columns import limits
 
 ROWS = 400
 
@@ -77,7 +78,7 @@ def test_checks_count_what_pandas_counts(user_code):
 
 
 @pytest.mark.job
-def test_transform_mode_inherits_checks_and_a_failed_one_publishes_nothing(capsys):
+def test_transform_mode_inherits_checks_and_a_failed_one_publishes_nothing(capsys, monkeypatch):
     checks = [{"expect": "late OR y = 0"}, {"expect": "shop != '<b>'"}, {"unique": "id"}]
     config = {"columns": {"late": "y > 0"}, "label_columns": ["late"], "checks": checks, "drop": ["id"]}
     assert run(config, table(), "fit") == 0
@@ -87,8 +88,12 @@ def test_transform_mode_inherits_checks_and_a_failed_one_publishes_nothing(capsy
     assert any(re.search("check 'late OR y = 0' is skipped.*'y'", text) for text in manifest_of("scored")["warnings"])
 
     spoilt = pd.concat([table(1), table(1)[:2].assign(shop="<b>")])
+    assert run({}, spoilt, "out", "--transform_fn=fit") == 2
+    refusal = capsys.readouterr().err
+    monkeypatch.setattr(limits, "SAMPLE_BYTES", 2000)  # so that only the job sees all rows
     assert run({}, spoilt, "out", "--transform_fn=fit") == 1
     error = capsys.readouterr().err
+    assert re.findall("The check .*", refusal) == re.findall("The check .*", error)
     assert f"false for 2 of {ROWS + 2} rows" in error and f"line {ROWS + 2}: shop = '<b>'" in error
     assert "2 of 402 rows repeat" in error and "id = 401: 2 rows" in error
     assert not Path("out/_SUCCESS").exists()

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from tftflow.columns.parsed import BadRow
 from tftflow.config.settings import InputSettings, rows_allowed
-from tftflow.errors import JobFailure, listed
+from tftflow.errors import JobFailure
 from tftflow.execution.read.accounting import RowAccount
 from tftflow.output.staging import Staging
+from tftflow.report import row_limits
 from tftflow.system import storage
-
-_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -24,25 +24,18 @@ class RowLimits:
         if account.rejected > rows_allowed(self.input.max_bad_rows, account.read):
             raise JobFailure.of(self._too_many(account), blames_data=True)
         if not account.rows.total():
-            raise JobFailure.of(
-                f"No row is left: of {account.read:,} read, {account.filtered:,} were filtered out and "
-                f"{account.rejected:,} were bad. Check the input, `filter` and `dedup`.",
-                blames_data=True,
-            )
+            message = row_limits.no_row_left(read=account.read, filtered=account.filtered, rejected=account.rejected)
+            raise JobFailure.of(message, blames_data=True)
         if self.fitted_splits and not any(account.rows[split] for split in self.fitted_splits):
-            raise JobFailure.of(
-                f"There is nothing to fit on: no row is in {listed(self.fitted_splits)}, and all are in "
-                f"{listed(+account.rows)}. Check `splits`, and its `analyze` list."
-            )
+            raise JobFailure.of(row_limits.nothing_to_fit(self.fitted_splits, account.rows))
         return True
 
     def _too_many(self, account: RowAccount) -> str:
+        limit = self.input.max_bad_rows
         lines = [
-            f"{account.rejected:,} of {account.read:,} rows are bad, and max_bad_rows allows {self.input.max_bad_rows}."
+            f"{account.rejected:,} of {account.read:,} rows are bad, and max_bad_rows allows {limit}.",
+            *row_limits.bad_row_lines([BadRow(**row) for row in account.bad_rows]),
+            f"All of them are in {storage.join(self.staging.folder, 'rejected')}/.",
+            row_limits.ALLOW_BAD_ROWS,
         ]
-        for row in account.bad_rows[:_SHOWN]:
-            column = f", column {row['column']!r}" if row["column"] else ""
-            lines.append(f"  {row['file']}, line {row['line']}{column}: {row['reason']}\n    {row['raw'][:160]!r}")
-        lines.append(f"All of them are in {storage.join(self.staging.folder, 'rejected')}/.")
-        lines.append("Correct them, or allow them with --max_bad_rows (a count, or a share such as 0.1%).")
         return "\n".join(lines)

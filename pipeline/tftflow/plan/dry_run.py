@@ -1,0 +1,262 @@
+"""Refuses a job that its rows would fail, before it starts.
+
+The rows are read, converted, filtered and split by the job's own code, so a dry run and the job cannot disagree. An
+input that fits in the sample is read whole. Of a larger one, only the bad rows can be judged.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tftflow.columns import limits
+from tftflow.columns.parsed import BadRow
+from tftflow.columns.read_spec import Part
+from tftflow.config.settings import Settings, rows_allowed
+from tftflow.errors import DataError, JobFailure, TftflowError, listed
+from tftflow.features.recipe.derived import Derived, checked_columns
+from tftflow.features.steps.tables import Tables
+from tftflow.features.summaries.base import Summaries
+from tftflow.graph.tensors import start_tensorflow
+from tftflow.input import annex
+from tftflow.input.blocks import Block
+from tftflow.input.randomness import sampled
+from tftflow.input.rivals import without_repeats
+from tftflow.input.rows import MISSING_LABEL, Derive, Judge, Rows, read_block, scan_block
+from tftflow.input.selection import Selection
+from tftflow.input.source import Source
+from tftflow.plan.job_spec import JobSpec
+from tftflow.report import row_limits
+from tftflow.report.statistics.checks import Checks, Failures
+
+# Once a job is sure to fail, so many times the sample is read to find the line of a bad row.
+_SAMPLES_TO_SEARCH = 16
+
+
+@dataclass
+class _Counts:
+    """What became of the rows that were read."""
+
+    read: int = 0
+    rejected: int = 0
+    filtered: int = 0
+    checked: int = 0  # the good rows that pass the filter, whether or not `sample` takes them
+    by_split: Counter[str] = field(default_factory=Counter)  # the rows to write
+    bad_rows: list[BadRow] = field(default_factory=list)  # the first few
+    failures: Failures = field(default_factory=Failures)
+    unique_keys: Summaries = field(default_factory=Summaries)
+    is_whole_input: bool = False
+
+    def add(self, rows: Rows, checks: Checks) -> None:
+        self.read += rows.read
+        self.rejected += len(rows.bad)
+        self.filtered += rows.filtered
+        self.bad_rows = [*self.bad_rows, *rows.bad][: row_limits.SHOWN_ROWS]
+        self.failures.merge(checks.failures(rows))
+        for split, batch in rows.splits.items():
+            written = len(sampled(batch))
+            self.checked += len(batch)
+            self.by_split[split] += written
+            self.filtered += len(batch) - written
+            for place, keys in checks.keys(batch):
+                self.unique_keys.add(place, keys)
+
+
+def dry_run(job_spec: JobSpec, settings: Settings, *, runs_checks: bool) -> None:
+    """Raises what the job would fail with. Without ``runs_checks``, the config's `checks` are left to the job."""
+    try:
+        if _fits_in_sample(job_spec.source):
+            _check_whole_input(job_spec, settings, runs_checks=runs_checks)
+        else:
+            _check_start(job_spec.source, _without_folds(job_spec.selection), job_spec.derived, settings)
+        for plan in job_spec.histories:
+            if plan.files:
+                _check_events(plan.history.name, plan.files, settings)
+    except JobFailure as failure:
+        raise TftflowError(JobFailure.message_in(str(failure)) or str(failure)) from None
+
+
+def _fits_in_sample(source: Source) -> bool:
+    is_small = source.estimated_bytes <= limits.SAMPLE_BYTES and len(source.files) <= limits.SAMPLE_FILES
+    return is_small and not source.tables
+
+
+def _without_folds(selection: Selection) -> Selection:
+    """The folds of an earlier fit are read from its folder, and decide no row's fate."""
+    return replace(selection, chance=replace(selection.chance, earlier_folds=None))
+
+
+def _check_whole_input(job_spec: JobSpec, settings: Settings, *, runs_checks: bool) -> None:
+    source, selection = job_spec.source, _without_folds(job_spec.selection)
+    # A row may repeat one of another day. Those are not read here, and neither checks nor labels count a repeat.
+    knows_repeats = not (selection.dedup and job_spec.other_days)
+    checks = _fatal_checks(job_spec.checks) if runs_checks and knows_repeats else Checks()
+    checked = [name for check in checks.each for name in (*checked_columns(check.settings), *check.columns)]
+    counts = _Counts(is_whole_input=True)
+    with (
+        _deriving(job_spec.derived, [*selection.columns, *selection.dedup, *checked]) as derive,
+        _with_repeats_flagged(source, selection, derive) as block,
+    ):
+        judge = _label_judge(job_spec, settings) if knows_repeats else None
+        for rows in read_block(block, source.read_spec, selection, derive, judge=judge):
+            counts.add(rows, checks)
+    _check_bad_rows(counts, source, settings)
+    _check_rows_left(counts, selection)
+    _check_expectations(counts, checks)
+
+
+def _check_start(source: Source, selection: Selection, derived: Derived, settings: Settings) -> None:
+    """For a large input. Its files are read only if the sample has a sign of bad rows."""
+    limit = settings.input.max_bad_rows
+    # A share depends on the number of all rows, which is not known yet.
+    if source.is_outline or (isinstance(limit, str) and float(limit[:-1]) > 0):
+        return
+    signs = [*source.bad_rows, *_missing_values(source, selection)]
+    if not signs:
+        return
+    is_sure_to_fail = not selection.conditions and rows_allowed(limit, 0) == 0
+    most_rows = len(source.sample) * (_SAMPLES_TO_SEARCH if is_sure_to_fail else 1)
+    counts = _Counts()
+    if not source.tables:
+        with _deriving(derived, selection.columns) as derive:
+            for rows in read_block(_sampled_files(source), source.read_spec, selection, derive, ahead=False):
+                counts.add(rows, Checks())
+                _check_bad_rows(counts, source, settings)
+                if counts.read > most_rows:
+                    break
+            else:
+                return
+    if is_sure_to_fail:
+        lines = [f"The sample has bad rows, and max_bad_rows allows {limit}.", *(f"  {sign}" for sign in signs)]
+        raise DataError("\n".join([*lines, row_limits.ALLOW_BAD_ROWS]))
+
+
+def _missing_values(source: Source, selection: Selection) -> Iterator[str]:
+    """Tells of the sampled rows that lack a label, a weight or the value that decides their split."""
+    weight = None if selection.optional_labels.labels else selection.weighting.column
+    for name in (*selection.required, selection.column, weight):
+        if name in source.sample.schema.names and (count := source.sample[name].null_count):
+            yield f"{count:,} sampled row(s) have no value in {name!r}, which every row needs."
+
+
+def _check_events(history: str, events: Source, settings: Settings) -> None:
+    """The events in a history's own files count against max_bad_rows too."""
+    events = replace(events, files=tuple(replace(file, split=None) for file in events.files))
+    try:
+        if not _fits_in_sample(events):
+            _check_start(events, Selection(), Derived(), settings)
+        elif events.bad_rows:
+            counts = _Counts(is_whole_input=True)
+            for rows in read_block(_sampled_files(events), events.read_spec, Selection()):
+                counts.add(rows, Checks())
+            _check_bad_rows(counts, events, settings)
+    except DataError as error:
+        message = error.message.replace(" input.types", f" history.{history}.types")
+        message = message.replace(" input.csv.", f" history.{history}.csv.")
+        raise DataError(f"In the history {history!r}: {message}", ("history", history)) from None
+
+
+def _sampled_files(source: Source) -> Block:
+    """The files that the sample has opened, as one block."""
+    return Block(0, tuple(Part(file) for file in source.files if file.size and file.compressed is not None))
+
+
+@contextlib.contextmanager
+def _deriving(derived: Derived, wanted: Iterable[str]) -> Iterator[Derive | None]:
+    """Gives what adds the wanted columns to a batch. TensorFlow is loaded only if some are computed or looked up."""
+    names = sorted(derived.columns.keys() & set(wanted))
+    if not names:
+        yield None
+        return
+    start_tensorflow(os.cpu_count() or 1)
+    from tftflow.plan.trial import explaining_failed_rows
+
+    with explaining_failed_rows():
+        yield functools.partial(derived.added, names, Tables())
+
+
+@contextlib.contextmanager
+def _with_repeats_flagged(source: Source, selection: Selection, derive: Derive | None) -> Iterator[Block]:
+    """The whole input as one block, whose annex flags the rows that `dedup` leaves out."""
+    block = Block(0, tuple(Part(file) for file in source.files if file.size))
+    if not selection.dedup:
+        yield block
+        return
+    scanned = scan_block(block, source.read_spec, selection, derive, selection.dedup)
+    pages = defaultdict(list)
+    for batch in without_repeats((keys for rows in scanned for keys in rows.splits.values()), selection.dedup):
+        if annex.REPEATS in batch.schema.names:
+            page_of_row = batch[annex.ROW].to_numpy() >> annex.PAGE_BITS
+            for page in np.unique(page_of_row).tolist():
+                pages[page].append(batch.filter(page_of_row == page))
+    with tempfile.TemporaryDirectory(prefix="tftflow-") as folder:
+        yield replace(block, annex={page: annex.write_page(pieces, folder) for page, pieces in pages.items()})
+
+
+def _label_judge(job_spec: JobSpec, settings: Settings) -> Judge | None:
+    """In transform mode, finds the rows whose label the fit's graph cannot take, such as those of a new class."""
+    fit = job_spec.saved_fit
+    if not (fit and fit.manifest and settings.mode == "transform" and job_spec.selection.required):
+        return None
+    has_label_steps = any(feature.role == "label" and feature.steps for feature in fit.manifest.features.values())
+    if not (has_label_steps or fit.manifest.code):
+        return None
+    start_tensorflow(os.cpu_count() or 1)
+    from tftflow.plan.trial import saved_label_judge
+
+    return saved_label_judge(fit.folder, job_spec.source.read_spec)
+
+
+def _fatal_checks(checks: Checks) -> Checks:
+    return Checks(tuple(check for check in checks.each if check.settings.action == "fail" and not check.skipped))
+
+
+def _check_bad_rows(counts: _Counts, source: Source, settings: Settings) -> None:
+    limit = settings.input.max_bad_rows
+    if counts.rejected <= rows_allowed(limit, counts.read):
+        return
+    rows = f"{counts.read:,}" if counts.is_whole_input else f"the first {counts.read:,}"
+    lines = [
+        f"{counts.rejected:,} of {rows} rows are bad, and max_bad_rows allows {limit}.",
+        *row_limits.bad_row_lines(counts.bad_rows),
+        *_advice_on_cells(counts.bad_rows, source, settings),
+    ]
+    unlabelled = [row.column for row in counts.bad_rows if row.reason == MISSING_LABEL]
+    if unlabelled and counts.checked:
+        rule = f"{{column: {unlabelled[0]!r}, op: present}}"
+        lines.append(f"To leave out the rows without a label, add `filter: [{rule}]` to the config.")
+    raise DataError("\n".join([*lines, row_limits.ALLOW_BAD_ROWS]))
+
+
+def _advice_on_cells(bad_rows: Sequence[BadRow], source: Source, settings: Settings) -> Iterator[str]:
+    """The other readings of cells that are not of their column's type."""
+    columns = dict.fromkeys(row.column for row in bad_rows if row.column and " is not " in row.reason)
+    if not columns:
+        return
+    if not source.read_spec.schema:
+        refit = " and fit again" if settings.applies_a_fit else ""
+        yield f"If {listed(columns)} is text, make it a string in input.types{refit}."
+    if source.format.is_text or source.format.has_loose_strings:
+        yield "If such a value means missing, list it in input.csv.null_values."
+
+
+def _check_rows_left(counts: _Counts, selection: Selection) -> None:
+    if not counts.by_split.total():
+        raise DataError(row_limits.no_row_left(read=counts.read, filtered=counts.filtered, rejected=counts.rejected))
+    # The splits of `last` are not worked out here.
+    if selection.analyze and not selection.last and not any(counts.by_split[name] for name in selection.analyze):
+        raise TftflowError(row_limits.nothing_to_fit(selection.analyze, counts.by_split), ("splits",))
+
+
+def _check_expectations(counts: _Counts, checks: Checks) -> None:
+    repeats = {place: keys.pruned().ordered() for place, keys in counts.unique_keys.totals().items()}
+    results = checks.results(counts.checked, counts.failures, repeats)
+    if messages := [message for message, _ in checks.messages(counts.checked, results)]:
+        raise DataError("\n".join([*messages, "Correct the input or the check, or give the check `action: warn`."]))
