@@ -90,7 +90,7 @@ def test_a_key_that_is_a_measurement_too_becomes_no_token_unasked(use):
 
 def test_zeros_at_the_ends_of_some_keys(monkeypatch):
     write(k=["1001.3", "1001.20"] * 50)
-    hashed = "dedup: k\nsplits: {ratios: {train: 1, eval: 1}}"
+    hashed = "dedup: k\nsplits: {ratios: {train: 1, eval: 1}, analyze: [train, eval]}"
     assert sampled("dedup: k", "k")[:2] == [b"1001.3", b"1001.20"]
     assert sampled(hashed, "k")[:2] == [1001.3, 1001.2]
     monkeypatch.setattr(limits, "SAMPLE_BYTES", 1200)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -18,7 +18,7 @@ from tftflow.errors import listed, raise_all
 from tftflow.features.recipe.resolution import DEFAULT_STEPS, LABEL_STEPS, check_lists, default_group
 from tftflow.features.recipe.step_lists import StepParser
 from tftflow.features.summaries.vocabulary import is_nearly_all_distinct
-from tftflow.input.source import inspect_input
+from tftflow.input.source import Source, inspect_input
 from tftflow.plan.refusals import check_settings
 from tftflow.report.statistics.proposals import proposed_checks
 from tftflow.report.text import inert
@@ -59,6 +59,7 @@ def starter_config(request: Request) -> str:
         "",
         "# splits: {ratios: {train: 8, eval: 2}}",
         f"label_columns: {_flow(list(settings.label_columns))}",
+        *_label_filter(source, settings.label_columns),
         "keep: []  # written unchanged; take such a column out of `features`",
         "drop: []  # likewise: a column that is in no list gets the default steps",
         "",
@@ -78,6 +79,12 @@ def starter_config(request: Request) -> str:
             lines += [f"  # {hint}" for hint in _hints(column, source.sample.column(column.name))]
             lines.append(f"  {name}: {_flow(DEFAULT_STEPS[group])}")
     return "\n".join(lines) + "\n"
+
+
+def _label_filter(source: Source, labels: Sequence[str]) -> Iterator[str]:
+    """Without this filter, the sampled rows that have no label would be bad rows."""
+    if rules := [{"column": name, "op": "present"} for name in labels if source.sample[name].null_count]:
+        yield f"filter: {_flow(rules)}  # leaves out the rows that have no label"
 
 
 class _Dumper(yaml.SafeDumper):

@@ -237,6 +237,6 @@ def test_what_a_label_reads_gets_no_default_feature_and_a_warning_when_named(tmp
     config = "input: {files: rows.csv}\ncolumns: {late: delay > 15}\nlabel_columns: [late]\n"
     for more, features, warns in (("", 6, False), ("features: {delay: [scale_to_0_1]}", 7, True)):
         (tmp_path / "job.yaml").write_text(config + more)
-        assert main(["check", f"--config={tmp_path / 'job.yaml'}"]) == 0
+        assert main(["check", f"--config={tmp_path / 'job.yaml'}", "--max_bad_rows=100%"]) == 0
         said = "".join(capsys.readouterr())
         assert f"Features: {features}," in said and ("leakage" in said) == warns
