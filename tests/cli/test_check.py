@@ -174,13 +174,13 @@ def test_init_prints_a_config_that_runs_as_it_is_and_points_things_out(tmp_path,
     assert main(["init", "--input=t.csv", "--label_columns=no"]) == 0
     config = capsys.readouterr().out
     for hint, name in [
-        ("an id", "order_id"),
         ("an id", "user"),
         ("A date", "day"),
         ("Constant", "const"),
         ("free text", '"a: #text"'),
     ]:
         assert re.search(rf"# .*{hint}.*\n  {name}:", config)
+    assert re.search(r"# order_id looks like an id.*\ndrop: \[order_id\]", config)
     (tmp_path / "c.yaml").write_text(config)
     written, default = (
         make_plan(parse_request([*flags, "--output=o"]))
@@ -190,7 +190,8 @@ def test_init_prints_a_config_that_runs_as_it_is_and_points_things_out(tmp_path,
         {name: list(map(str, chain.steps)) for name, chain in plan.job_spec.recipe.chains.items()}
         for plan in (written, default)
     ]
-    assert steps[0] == steps[1] and len(steps[0]) == 7
+    del steps[1]["order_id"]
+    assert steps[0] == steps[1] and len(steps[0]) == 6
 
 
 def test_the_step_reference_is_what_the_table_says():

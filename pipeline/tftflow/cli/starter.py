@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -19,25 +19,33 @@ from tftflow.features.recipe.resolution import DEFAULT_STEPS, LABEL_STEPS, check
 from tftflow.features.recipe.step_lists import StepParser
 from tftflow.features.summaries.vocabulary import is_nearly_all_distinct
 from tftflow.input.source import Source, inspect_input
+from tftflow.plan.default_features import identifier_columns, row_number_columns
 from tftflow.plan.refusals import check_settings
 from tftflow.report.statistics.proposals import proposed_checks
 from tftflow.report.text import inert
 
-_ENOUGH_TO_TELL = 20
 _FREE_TEXT_WORDS = 4
-_ID_NAME = re.compile(r"(^|[^a-z])(id|key|uuid|guid|code|number|no)$", re.IGNORECASE)
+_DROPPED = {
+    "an id": "looks like an id. To have it written unchanged, move it to `keep`.",
+    "a code": "looks like a code. To learn from it, take it out of `drop` and make it a string in `types`.",
+}
 
 
 def starter_config(request: Request) -> str:
     raise_all([*request.problems, *check_settings(request.settings, needs_output=False)])
     today = request.run.run_date or datetime.datetime.now(datetime.UTC).date()
     settings = expand_paths(request.settings, Placeholders(today, "init"), [])
+    labels = settings.label_columns
     source = inspect_input(settings.input, user_code=False)
-    columns = source.read_spec.columns
-    parser = StepParser({column.name: column for column in columns}, [])
+    parser = StepParser({column.name: column for column in source.read_spec.columns}, [])
     check_lists(settings, parser)
     raise_all(parser.errors)
 
+    row_numbers = [name for name in row_number_columns(source) if name not in labels]
+    features = [name for name in source.read_spec.names if name not in (*labels, *row_numbers)]
+    dropped = identifier_columns(source, features)
+    if len(dropped) == len(features):  # a config must have something to write
+        dropped = {}
     given = request.settings.input.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"types"})
     lines = [
         "# Run it with: tftflow run --config=THIS_FILE --output=FOLDER",
@@ -45,40 +53,49 @@ def starter_config(request: Request) -> str:
         *(f"# {inert(line)}" for line in [*source.read_spec.describe(), *source.notes, *source.warnings]),
         "input:",
         *(f"  {key}: {_flow(value)}" for key, value in given.items()),
-    ]
-    if not settings.input.schema_file:
-        types = {one.name: one.type for one in columns if one.type != "float"} | settings.input.types
-        lines.append(f"  types:{'' if types else ' {}'}  # int, float, double, bool, string or timestamp")
-        lines += [f"    {_flow(name)}: {kind}" for name, kind in types.items()]
-        if floats := [column.name for column in columns if column.name not in types]:
-            lines.append(f"  # Floats, and doubles where a feature needs that: {inert(listed(floats))}.")
-        if ints := [column.name for column in columns if column.type == "int"]:
-            lines.append(f"  # Taken for ints, as the sample has only whole numbers in them: {inert(listed(ints))}.")
-            lines.append("  # A fraction would make a bad row, so change to float or double those that can have one.")
-    lines += [
+        *(() if settings.input.schema_file else _type_lines(source.read_spec.columns, settings.input.types)),
         "",
         "# splits: {ratios: {train: 8, eval: 2}}",
-        f"label_columns: {_flow(list(settings.label_columns))}",
-        *_label_filter(source, settings.label_columns),
+        f"label_columns: {_flow(list(labels))}",
+        *_label_filter(source, labels),
         "keep: []  # written unchanged; take such a column out of `features`",
-        "drop: []  # likewise: a column that is in no list gets the default steps",
+        *(f"# {inert(_flow(name))} {_DROPPED[kind]}" for name, kind in dropped.items()),
+        f"drop: {_flow(list(dropped))}  # a column that is in no list gets the default steps",
         "",
         "# What the sample is like. Take the # off those that every input must pass.",
         "# checks:",
         *(f"#   - {_flow(check)}" for check in proposed_checks(source)),
         "",
         "features:",
+        *_feature_lines(source, labels, row_numbers, dropped),
     ]
-    for column in columns:
-        name, group = _flow(column.name), default_group(column)
-        if column.name in settings.label_columns:
-            lines.append(f"  {name}: {_flow(LABEL_STEPS.get(group, []))}")
-        elif column.name == source.row_numbers:
-            lines.append(f"  # {name} looks like row numbers, so it is no feature unless it is named here.")
-        else:
-            lines += [f"  # {hint}" for hint in _hints(column, source.sample.column(column.name))]
-            lines.append(f"  {name}: {_flow(DEFAULT_STEPS[group])}")
     return "\n".join(lines) + "\n"
+
+
+def _type_lines(columns: Sequence[Column], given: Mapping[str, str]) -> Iterator[str]:
+    types = {column.name: column.type for column in columns if column.type != "float"} | dict(given)
+    yield f"  types:{'' if types else ' {}'}  # int, float, double, bool, string or timestamp"
+    yield from (f"    {_flow(name)}: {kind}" for name, kind in types.items())
+    if floats := [column.name for column in columns if column.name not in types]:
+        yield f"  # Floats, and doubles where a feature needs that: {inert(listed(floats))}."
+    if ints := [column.name for column in columns if column.type == "int"]:
+        yield f"  # Taken for ints, as the sample has only whole numbers in them: {inert(listed(ints))}."
+        yield "  # A fraction would make a bad row, so change to float or double those that can have one."
+
+
+def _feature_lines(
+    source: Source, labels: Collection[str], row_numbers: Collection[str], dropped: Collection[str]
+) -> Iterator[str]:
+    for column in source.read_spec.columns:
+        name, group = _flow(column.name), default_group(column)
+        if column.name in labels:
+            yield f"  {name}: {_flow(LABEL_STEPS.get(group, []))}"
+        elif column.name in row_numbers:
+            yield f"  # {name} looks like row numbers, so it is no feature unless it is named here."
+        elif column.name not in dropped:
+            if hint := _hint(column, source.sample[column.name]):
+                yield f"  # {hint}"
+            yield f"  {name}: {_flow(DEFAULT_STEPS[group])}"
 
 
 def _label_filter(source: Source, labels: Sequence[str]) -> Iterator[str]:
@@ -102,32 +119,26 @@ def _flow(value: Any) -> str:
     return text.strip()[1:-1]
 
 
-def _hints(column: Column, cells: pa.Array) -> Iterator[str]:
+def _hint(column: Column, cells: pa.Array) -> str | None:
     present = cells.drop_null()
     if not len(present):
-        yield "Wholly missing in the sample: consider `drop`."
-        return
+        return "Wholly missing in the sample: consider `drop`."
     if not column.is_scalar:
-        return
+        return None
     distinct = pc.count_distinct(present).as_py()
-    is_distinct = is_nearly_all_distinct(distinct, len(present))
-    is_serial = distinct == len(present) >= _ENOUGH_TO_TELL
-    words = pc.mean(pc.count_substring(present, " ")).as_py() + 1 if column.type == "string" else 0
     if distinct == 1 and len(present) > 1:
-        yield "Constant in the sample: consider `drop`."
-    elif column.type == "timestamp":
-        yield "A date. For its cycles, add a feature with steps such as {date_part: {part: day_of_week, cyclic: true}}."
-    elif words >= _FREE_TEXT_WORDS and distinct > len(present) / 2:
-        yield "Likely free text: consider [lower, split, {compute_and_apply_vocabulary: {top_k: 20000}}, tfidf]."
-    elif (
-        column.type == "int"
-        and 10**9 <= pc.min(present).as_py() <= pc.max(present).as_py() < 2**31
-        and not _is_id(column)
-    ):
-        yield "Perhaps a date in epoch seconds: consider the type `timestamp`, and `date_part`."
-    elif (column.type == "string" and is_distinct) or (column.type == "int" and (_is_id(column) or is_serial)):
-        yield f"Likely an id ({distinct:,} distinct in {len(present):,}): consider `keep`, `drop` or `hash_strings`."
-
-
-def _is_id(column: Column) -> bool:
-    return _ID_NAME.search(re.sub(r"(?<=[a-z])I[dD]$", "_id", column.name)) is not None
+        return "Constant in the sample: consider `drop`."
+    if column.type == "timestamp":
+        return (
+            "A date. For its cycles, add a feature with steps such as {date_part: {part: day_of_week, cyclic: true}}."
+        )
+    if column.type == "int" and 10**9 <= pc.min(present).as_py() <= pc.max(present).as_py() < 2**31:
+        return "Perhaps a date in epoch seconds: consider the type `timestamp`, and `date_part`."
+    if column.type != "string":
+        return None
+    words = pc.mean(pc.count_substring(present, " ")).as_py() + 1
+    if words >= _FREE_TEXT_WORDS and distinct > len(present) / 2:
+        return "Likely free text: consider [lower, split, {compute_and_apply_vocabulary: {top_k: 20000}}, tfidf]."
+    if is_nearly_all_distinct(distinct, len(present)):
+        return f"Likely an id ({distinct:,} distinct in {len(present):,}): consider `keep`, `drop` or `hash_strings`."
+    return None

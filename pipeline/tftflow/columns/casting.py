@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow.columns import buffers, epoch, spelling
-from tftflow.columns.date_text import FIRST_YEAR, has_short_years
+from tftflow.columns.date_text import FIRST_YEAR, ISO_COMPACT, has_short_years
 from tftflow.columns.dictionaries import decoded
 from tftflow.columns.kinds import Column
 from tftflow.columns.parsed import shown
@@ -33,7 +33,7 @@ _EXPECTED: dict[ColumnType, str] = {
     "string": "text",
 }
 EPOCH_TYPES = "timestamp_ms, timestamp_us or timestamp_ns"
-TOO_FAR_AHEAD = (
+_TOO_FAR_AHEAD = (
     "would be more than a year ahead, and could as well be a century earlier; set input.csv.first_year to the earliest "
     "year that two digits can mean"
 )
@@ -106,7 +106,7 @@ def complaint(value: object, target: Target) -> str:
             f"{remedy} in input.types and fit again"
         )
     if has_short_years(own.dates) and value_of(text, column, [replace(own, first_year=FIRST_YEAR)]):
-        return f"{shown(value)} {TOO_FAR_AHEAD}"
+        return f"{shown(value)} {_TOO_FAR_AHEAD}"
     if (column.type == "timestamp" or target.counts_seconds) and re.fullmatch(r"-?\d{12,19}(\.\d*)?", text):
         return f"{shown(value)} is not a date before the year 10000; if it is one, input.types needs {EPOCH_TYPES}"
     expected = "a number" if column.type == "float" and column.is_double else _EXPECTED[column.type]
@@ -193,7 +193,8 @@ def _exact_below(floats: pa.Array) -> float:
 def _counts_no_seconds(held: pa.DataType, target: Target) -> bool:
     """Whether numbers are dates such as 20240131."""
     is_number = pa.types.is_integer(held) or pa.types.is_floating(held)
-    return is_number and target.column.unit == "s" and "%Y%m%d" in "".join(target.cell_format.dates)
+    has_digit_dates = any("%Y%m%d" in dates and dates != ISO_COMPACT for dates in target.cell_format.dates)
+    return is_number and target.column.unit == "s" and has_digit_dates
 
 
 def _number_as(given: pa.Array, column: Column) -> pa.Array:

@@ -20,6 +20,8 @@ from tftflow.columns import buffers, epoch
 from tftflow.columns.kinds import TimeUnit
 
 ISO = "%Y-%m-%d"
+ISO_MONTH = "%Y-%m"
+ISO_COMPACT = "%Y%m%dT%H%M%S"
 EPOCH = "%s"
 FIRST_YEAR = 1969  # of those that two digits can mean, as in POSIX
 MOST_SECONDS_AHEAD = 366 * 86_400  # of a date whose century nobody gave: a later one is as likely a birthday
@@ -34,6 +36,11 @@ _ZONE = r"(?:z|utc|gmt|(?:utc|gmt)?(?P<sign>[+-])(?P<zone_hour>\d\d)(?::?(?P<zon
 _CLOCK = (
     r"(?:(?:t|,? +)(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?"
     rf"(?:[ \x{{202f}}]?(?P<half>[ap])m)? ?{_ZONE}?)?"
+)
+# Without separators, each part needs all its digits. As in ISO 8601, the last parts may be left out.
+_COMPACT = (
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)t"
+    rf"(?P<hour>\d\d)(?:(?P<minute>\d\d)(?:(?P<second>\d\d)(?:[.,](?P<fraction>\d+))?)?)?{_ZONE}?"
 )
 _DIRECTIVES = {
     "Y": r"(?P<year>\d{4})",
@@ -63,6 +70,8 @@ def pattern_of(date_format: str) -> str:
 
     A format without an hour also takes a time of day after the date.
     """
+    if date_format == ISO_COMPACT:
+        return f"(?i)^{_COMPACT}$"
     tokens = re.findall(r"%.?| +|[^%]", date_format.replace("%F", ISO).replace("%T", "%H:%M:%S"), re.DOTALL)
     if unknown := [token for token in tokens if token[0] == "%" and token[1:] not in _DIRECTIVES]:
         raise ValueError(f"{unknown[0]} is not one of {' '.join('%' + key for key in _DIRECTIVES)}")

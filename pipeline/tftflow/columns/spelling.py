@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import decimal
+import string
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,12 +22,15 @@ from tftflow.columns.read_spec import CellFormat
 from tftflow.config.settings import ColumnType
 
 DEFAULT_NULLS = (  # in any case
-    *("na", "n/a", "#n/a", "nan", "null", "none", "?", "-"),
-    *("\\n", "<na>", "nat", ".", "0000-00-00", "0000-00-00 00:00:00"),  # as databases, pandas and SAS export them
+    *("na", "n/a", "n.a.", "n.a", "nan", "null", "none", "?", "-"),
+    *("#n/a", "#n/a n/a", "#na", "#null!"),  # as spreadsheets and SPSS export them
+    *("<na>", "nat", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"),  # the rest of pandas' markers
+    *("\\n", ".", "0000-00-00", "0000-00-00 00:00:00"),  # as databases, SAS and Stata export them
 )
 TRUE_WORDS = ("true", "yes", "t", "y", "1", "1.0")
 FALSE_WORDS = ("false", "no", "f", "n", "0", "0.0")
 
+_SPECIAL_MISSING = tuple(f".{letter}" for letter in f"{string.ascii_lowercase}_")  # SAS's and Stata's .a to .z
 _NOT_FINITE = tuple(sign + word for sign in ("", "+", "-") for word in ("nan", "inf", "infinity"))
 _SPACERS = r" '\x{2019}\x{a0}\x{202f}\x{2009}"
 _EXACT_DIGITS = 15  # a float64 holds this many
@@ -77,7 +81,8 @@ def cleaned(text: pa.Array, null_values: Sequence[str] | None) -> pa.Array:
 
 def missing_words(null_values: Sequence[str] | None) -> tuple[str, ...]:
     """In any case, in a column that is not text; the given ``null_values`` come on top, as they are spelt."""
-    return ("", *_NOT_FINITE, *(DEFAULT_NULLS if null_values is None else ()))
+    defaults = (*DEFAULT_NULLS, *_SPECIAL_MISSING) if null_values is None else ()
+    return ("", *_NOT_FINITE, *defaults)
 
 
 def finite(floats: pa.Array) -> pa.Array:

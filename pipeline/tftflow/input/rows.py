@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from tftflow.columns import buffers, limits, shaping
 from tftflow.columns.casting import Target, as_text
 from tftflow.columns.dictionaries import with_coded_text
-from tftflow.columns.inference import doubts
+from tftflow.columns.inference import ambiguities
 from tftflow.columns.inference.profiles import has_values
 from tftflow.columns.parsed import BadRow, Fault, Parsed, shown
 from tftflow.columns.read_spec import InputFile, ReadSpec
@@ -233,7 +233,7 @@ class _RowRouter:
                 "in input.types and set input.absent_columns: missing. To leave it out, `drop` it."
             )
         for name in self._untyped:
-            if cell := doubts.typed_example(as_text(buffers.unnest(batch[name])[1].drop_null())):
+            if cell := ambiguities.number_or_date_example(as_text(buffers.unnest(batch[name])[1].drop_null())):
                 raise TftflowError(
                     f"{file.name} has {shown(cell)} in column {name!r}, which was taken for text since no sampled row "
                     "has a value there. Give its type in input.types."

@@ -37,6 +37,7 @@ from tftflow.output.saved_lookups import fitted_lookups
 from tftflow.output.saved_rows import recorded_rows
 from tftflow.output.staging import check_output
 from tftflow.plan.clocks import check_computed_clocks
+from tftflow.plan.default_features import identifier_warnings, row_number_columns
 from tftflow.plan.drift import plan_drift
 from tftflow.plan.dry_run import dry_run
 from tftflow.plan.fitted_rows import finding_rows, record_of_fit, recording_rows
@@ -124,11 +125,13 @@ class _Opened:
     trace: Trace | None
     other_days: Sequence[OtherDays] = ()
 
-    @property
-    def row_numbers(self) -> str | None:
-        """A column of them that the config does not name."""
-        name, is_defaulted = self.source.row_numbers, self.settings.other_columns == "default"
-        return name if is_defaulted and name not in named_columns(self.settings, self.derived.lookups) else None
+    @functools.cached_property
+    def row_numbers(self) -> list[str]:
+        """The columns of them that the config does not name."""
+        if self.settings.other_columns != "default":
+            return []
+        named = {*named_columns(self.settings, self.derived.lookups), *self.settings.drop}
+        return [name for name in row_number_columns(self.source) if name not in named]
 
     @property
     def histories_of_the_input(self) -> list[str]:
@@ -198,7 +201,7 @@ class _Planner:
         folder = storage.parent(self.request.document.path)
         parser = StepParser(derived.kinds, [], lambda path, key: anchor_path(self.placeholders.path(path, key), folder))
         known_at = [one.known_at for one in settings.history.values() if not one.files]  # which is after the row itself
-        others = [settings.splits.column if settings.splits.names else None, settings.weight, opened.row_numbers]
+        others = [settings.splits.column if settings.splits.names else None, settings.weight, *opened.row_numbers]
         times = {name for one in settings.history.values() for name in one.time}
         consumed = [*opened.source.read_spec.partitions, *filter(None, {*others, *set(known_at) - times})]
         histories = [one.history for one in opened.histories]
@@ -217,9 +220,11 @@ class _Planner:
         tables += [file for days in opened.other_days for file in days.source.files]
         mistakes += check_drift(self.request.settings.drift, columns, fit)
         mistakes += [*check_overlap(settings, source, fit, tables), *check_beam_labels(self.request, source)]
-        if recipe and opened.row_numbers:
-            note = f"{opened.row_numbers!r} looks like row numbers, so it is no feature unless the config names it."
-            source = replace(source, notes=(*source.notes, note))
+        if recipe:
+            note = "looks like row numbers, so it is no feature unless the config names it."
+            source = replace(source, notes=(*source.notes, *(f"{name!r} {note}" for name in opened.row_numbers)))
+            defaulted = {chain.name for chain in recipe.chains.values() if not (chain.key or chain.is_label)}
+            self.warnings.extend(identifier_warnings(source, defaulted, self.request.settings.drop))
         viewed = recipe.histories if recipe else {one.history.name: one.history for one in opened.histories}
         histories = tuple(
             one.with_views(viewed[one.history.name]) for one in opened.histories if one.history.name in viewed

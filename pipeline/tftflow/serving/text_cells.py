@@ -74,7 +74,7 @@ class TextCells:
             missing |= _is_in(text, [word.strip() for word in null_values or ()])
             values, fits = _values(text, column, cell_format)
             wrong = tf.boolean_mask(given, ~(fits | missing))
-            expected = _EXPECTED[column.type] + " in whole seconds" * _is_strict(column)
+            expected = "a time in whole seconds" if _is_strict(column) else _EXPECTED[column.type]
             return checked(values, fits | missing, name, "is not", expected, "in", wrong), ~missing
 
         specs = [tf.TensorSpec([None], tf.string), tf.TensorSpec([], tf.string)]

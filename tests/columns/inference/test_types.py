@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pandas._libs.parsers import STR_NA_VALUES
 
 from reading_support import read, save
 from tftflow.columns import date_text, limits, spelling
@@ -62,6 +63,13 @@ def read_cells(folder, values, delimiter=",", **settings):
             "timestamp",
             [utc(2024, 3, 5), utc(2024, 3, 6), utc(2024, 9, 7)],
         ),
+        (["1949-01", "NA", "1949-12"], "timestamp", [utc(1949, 1, 1), None, utc(1949, 12, 1)]),
+        (["2010-11", "2011-12"], "string", [b"2010-11", b"2011-12"]),
+        (["2024-12", "2024-13"], "string", [b"2024-12", b"2024-13"]),
+        (["1042-01", "7731-02"], "string", [b"1042-01", b"7731-02"]),
+        (["20141013T000001", "20141013T0930"], "timestamp", [utc(2014, 10, 13, 0, 0, 1), utc(2014, 10, 13, 9, 30)]),
+        (["20141013T093000Z", "20141013T113000+0200"], "timestamp", [utc(2014, 10, 13, 9, 30)] * 2),
+        (["20141313T000000"], "string", [b"20141313T000000"]),
         (["Tue, 05 Mar 2024 10:00:00 GMT"], "timestamp", [utc(2024, 3, 5, 10)]),
     ],
 )
@@ -78,6 +86,8 @@ def test_inferred_types(tmp_path, values, kind, expected):
         ("bool", ["1", "0", "y"], [1, 0, 1]),
         ("timestamp", ["1382319000"], [1382319000]),
         ("timestamp", ["20240131"], [utc(2024, 1, 31)]),
+        ("timestamp", ["2024-02"], [utc(2024, 2, 1)]),
+        ("timestamp", ["20240131T093000"], [utc(2024, 1, 31, 9, 30)]),
     ],
 )
 def test_given_types(tmp_path, kind, values, expected):
@@ -93,6 +103,51 @@ def test_a_column_of_mostly_values_keeps_its_type(tmp_path, good, bad):
     assert result.types["x"] != "string"
     assert [(row.line, row.column) for row in result.bad] == [(21, "x")]
     assert result.said(bad)
+
+
+@pytest.mark.parametrize("marker", [*sorted(STR_NA_VALUES), "N.A.", "n.a.", "#NULL!", ".", ".a", ".Z", "._"])
+def test_the_markers_of_pandas_spss_sas_and_stata_are_missing(tmp_path, marker):
+    result = read_cells(tmp_path, ["1.5", marker, "2.25"])
+    assert (result.column("x"), result.bad) == ([1.5, None, 2.25], [])
+
+
+def test_markers_are_text_among_text(tmp_path):
+    assert read_cells(tmp_path, [".c", ".h", ".c"]).column("x") == [b".c", b".h", b".c"]
+    assert read_cells(tmp_path, ["N.A.", "Europe"]).column("x") == [b"N.A.", b"Europe"]
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y", "%m/%d/%Y", "%d-%m-%y"])
+@pytest.mark.parametrize("frequency", ["MS", "QS", "6MS"])
+def test_firsts_of_the_month_that_run_over_years(tmp_path, spelling, frequency):
+    months = pd.date_range("2021-01-01", "2022-12-01", freq=frequency)[::-1]
+    result = read_cells(tmp_path, months.strftime(spelling))
+    assert result.column("x") == [utc(month.year, month.month, 1) for month in months]
+    later = read_cells(tmp_path, [f"{datetime.date(2023, 4, 1):{spelling}}"], inherited=result.source.read_spec)
+    assert later.column("x") == [utc(2023, 4, 1)]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [f"01/{part:02}/2024" for part in range(1, 10)],
+        [f"01/{part:02}/{year}" for year in (2023, 2024) for part in range(1, 8)],
+        ["01/02/2020", "01/04/2021", "01/03/2022", "01/03/2023", "01/02/2024"],
+        ["01/11/2023", "01/12/2023", "01/01/2024", "01/02/2024", "02/02/2024"],
+    ],
+    ids=["one year", "each first week", "each first working day", "not all firsts"],
+)
+def test_dates_that_could_be_days_in_january_are_refused(tmp_path, cells):
+    with pytest.raises(TftflowError, match="day-first or month-first"):
+        read_cells(tmp_path, cells)
+
+
+def test_new_years_days_have_one_reading_and_settle_no_later_file(tmp_path):
+    result = read_cells(tmp_path, ["01/01/2023", "1/1/2024"])
+    assert result.column("x") == [utc(2023, 1, 1), utc(2024, 1, 1)]
+    fitted = result.source.read_spec
+    assert read_cells(tmp_path, ["01/01/2025"], inherited=fitted).column("x") == [utc(2025, 1, 1)]
+    with pytest.raises(TftflowError, match="day-first or month-first"):
+        read_cells(tmp_path, ["01/02/2025"], inherited=fitted)
 
 
 def test_null_values_replace_the_defaults_and_cover_text(tmp_path):

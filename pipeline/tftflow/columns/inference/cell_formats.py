@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow.columns import buffers, date_text, spelling, units
+from tftflow.columns.inference import date_series
 from tftflow.columns.parsed import shown
 from tftflow.columns.read_spec import PLAIN, CellFormat, ReadSpec
 from tftflow.config.settings import ColumnType, CsvSettings
@@ -116,9 +117,11 @@ def examine(
     times = may_be_date or (not fixed and matches(some, DATE_LIKE) >= len(some) / 2)
     if not (numbers or times or matches(some, r"(?i)^(true|false|yes|no|[ynft])$") == len(some)):
         return "string", "text"
-    text = text.present(spelling.cleaned(text.values, settings.null_values))
+    given = text.values
+    text = text.present(spelling.cleaned(given, settings.null_values))
     if not len(text.values) and not fixed:
-        return "float", "only marks for missing values"
+        are_file_suffixes = matches(given, r"^\s*\.[a-zA-Z]\s*$") > 0  # .c is missing only among numbers
+        return ("string", "text") if are_file_suffixes else ("float", "only marks for missing values")
     needed = 0 if fixed else max(1, ENOUGH * (len(text.values) - matches(text.values, _SPREADSHEET_ERROR)))
     if times and (found := _as_dates(text, files, needed, settings.timestamp_formats, fitted)):
         return found
@@ -190,7 +193,7 @@ def _as_dates(
         clear += ("%d.%m.%y",)
     families = [clear] if given else [known, clear, clear + _DAY_FIRST, clear + _MONTH_FIRST]
     if not (needed or given or known):
-        families += [("%Y%m%d",), ("%Y-%m",), (date_text.EPOCH,)]
+        families += [("%Y%m%d",), (date_text.ISO_MONTH,), (date_text.ISO_COMPACT,), (date_text.EPOCH,)]
     some = pa.concat_arrays([probe(distinct), text.values.take(np.unique(text.files, return_index=True)[1])])
     is_used = functools.cache(lambda one: date_text.parse_dates(some, [one]).null_count < len(some))
     fits: dict[CellFormat, np.ndarray] = {}
@@ -232,6 +235,7 @@ class Formats:
         self._own = [self._proved(file) for file in range(len(files))]
         self._precedents = [*self._own, *filter(None, [fit])]
         self._choices = functools.cache(self._choices_of)
+        self._series_format = functools.cache(self._format_of_series)
 
     def of(self, name: str) -> list[CellFormat]:
         candidate, files = self._candidates[name], range(len(self._files))
@@ -244,31 +248,35 @@ class Formats:
 
     def _proved(self, file: int) -> Precedent:
         sure = {name: one for name, one in self._candidates.items() if len(one.options[file]) == 1}
-        numbers = {name: _seen(one.options[file][0], one.marks[file]) for name, one in sure.items() if not one.is_date}
+        numbers = {
+            name: _with_seen_grouping(one.options[file][0], one.marks[file])
+            for name, one in sure.items()
+            if not one.is_date
+        }
         fractions = {name for name, one in numbers.items() if one.decimal in sure[name].marks[file]}
         if self._files[file][1] == ",":
             fractions |= {name for name, one in self._candidates.items() if PLAIN in one.options[file]}
         times = {name: one.options[file][0] for name, one in sure.items() if one.is_date}
         return Precedent(self._files[file][1], numbers, times, fractions)
 
-    def _choices_of(self, precedent: int, is_date: bool) -> frozenset[str]:
+    def _choices_of(self, precedent: int, *, is_date: bool) -> frozenset[str]:
         formats = self._precedents[precedent].dates if is_date else self._precedents[precedent].numbers
         return frozenset(filter(None, (_choice(one, is_date) for one in formats.values())))
 
-    def _settled(self, name: str, file: int, is_date: bool) -> tuple[str | None, bool]:
+    def _settled(self, name: str, file: int, *, is_date: bool) -> tuple[str | None, bool]:
         """The decimal mark or the order that other values show, and whether the file's own show it.
 
         A precedent counts only if the file does not contradict it and, for numbers, has its delimiter.
         """
-        own = self._choices(file, is_date)
+        own = self._choices(file, is_date=is_date)
         alike = [
             number
             for number, one in enumerate(self._precedents)
-            if own <= self._choices(number, is_date) and (is_date or one.delimiter == self._files[file][1])
+            if own <= self._choices(number, is_date=is_date) and (is_date or one.delimiter == self._files[file][1])
         ]
         formats = (self._precedents[n].dates if is_date else self._precedents[n].numbers for n in alike)
         in_column = frozenset(filter(None, (_choice(one[name], is_date) for one in formats if name in one)))
-        for found in (in_column, own, frozenset[str]().union(*(self._choices(n, is_date) for n in alike))):
+        for found in (in_column, own, frozenset[str]().union(*(self._choices(n, is_date=is_date) for n in alike))):
             if len(found) == 1:
                 return min(found), found <= own
         return None, False
@@ -278,32 +286,52 @@ class Formats:
         return any(each.grouped and each.decimal == decimal for one in alike for each in one.numbers.values())
 
     def _number_format(self, name: str, file: int) -> CellFormat:
-        candidate, delimiter = self._candidates[name], self._files[file][1]
-        options, marks = candidate.options[file], candidate.marks[file]
+        options, marks = self._candidates[name].options[file], self._candidates[name].marks[file]
         if self._settings.decimal:
-            return _seen(CellFormat(self._settings.decimal, True), marks)
-        if len(options) == 1:
-            return _seen(options[0], marks)
+            return _with_seen_grouping(CellFormat(self._settings.decimal, thousands=True), marks)
         if not options:
-            if any("," in self._choices(n, False) for n in range(len(self._precedents))):
-                decimal, is_own = self._settled(name, file, False)
-                if decimal == ",":
-                    return CellFormat(",", is_own or _has_spacers(candidate, file) or self._groups_thousands(file, ","))
-            fitted = self._fit and self._fit.delimiter == delimiter and self._fit.numbers.get(name)
-            return _POINT if _has_spacers(candidate, file) or (fitted and fitted.thousands) else PLAIN
-        decimal, is_own = self._settled(name, file, False)
+            return self._format_without_marks(name, file)
+        if len(options) == 1:
+            return _with_seen_grouping(options[0], marks)
+        chosen = self._format_by_precedent(name, file) or self._format_by_delimiter(name, file)
+        if chosen is None:
+            raise self._ambiguous_number(name, file)
+        return _with_seen_grouping(chosen, marks)
+
+    def _format_without_marks(self, name: str, file: int) -> CellFormat:
+        """For a file whose sampled numbers have no point or comma. Its other rows may have one."""
+        has_spacers = _has_spacers(self._candidates[name], file)
+        if any("," in self._choices(number, is_date=False) for number in range(len(self._precedents))):
+            decimal, is_own = self._settled(name, file, is_date=False)
+            if decimal == ",":
+                return CellFormat(",", thousands=is_own or has_spacers or self._groups_thousands(file, ","))
+        fitted = self._fit.numbers.get(name) if self._fit and self._fit.delimiter == self._files[file][1] else None
+        return _POINT if has_spacers or (fitted and fitted.thousands) else PLAIN
+
+    def _format_by_precedent(self, name: str, file: int) -> CellFormat | None:
+        """For numbers such as 1.250: the format whose decimal mark other columns, other files or the fit show."""
+        candidate = self._candidates[name]
+        decimal, is_own = self._settled(name, file, is_date=False)
         # Reading a mark as a thousands separator takes more than having seen the other one as a decimal mark.
-        if decimal and (is_own or decimal in marks or self._groups_thousands(file, decimal)):
-            return _seen(next(one for one in options if one.decimal == decimal), marks)
-        has_fractions = any(name in one.fractions for one in self._precedents) or any(
-            self._choices(other, False) & set(held) for other, held in enumerate(candidate.marks)
+        if decimal and (is_own or decimal in candidate.marks[file] or self._groups_thousands(file, decimal)):
+            return next(option for option in candidate.options[file] if option.decimal == decimal)
+        return None
+
+    def _format_by_delimiter(self, name: str, file: int) -> CellFormat | None:
+        """Failing a precedent, a file without semicolons has a decimal point, unless other files speak against it."""
+        candidate, delimiter = self._candidates[name], self._files[file][1]
+        with_point = candidate.options[file][0]
+        has_fractions = any(name in precedent.fractions for precedent in self._precedents) or any(
+            self._choices(other, is_date=False) & set(marks) for other, marks in enumerate(candidate.marks)
         )
-        is_alone = all(one.delimiter == delimiter for one in self._precedents)
-        if options[0] == PLAIN and (delimiter == "," or (delimiter != ";" and (has_fractions or is_alone))):
-            return PLAIN
-        if delimiter == "," and (self._groups_thousands(file, ".") or not has_fractions):
-            return _seen(options[0], marks)
-        raise TftflowError(
+        if delimiter == ",":
+            is_clear = with_point == PLAIN or self._groups_thousands(file, ".") or not has_fractions
+            return with_point if is_clear else None
+        has_one_delimiter = all(precedent.delimiter == delimiter for precedent in self._precedents)
+        return PLAIN if with_point == PLAIN and delimiter != ";" and (has_fractions or has_one_delimiter) else None
+
+    def _ambiguous_number(self, name: str, file: int) -> TftflowError:
+        return TftflowError(
             f"{self._example(name, file, '[.,]')} could have a decimal mark or a thousands separator, and no other "
             'value settles it. Set input.csv.decimal to "." or ",".',
             ("input", "csv", "decimal"),
@@ -314,21 +342,31 @@ class Formats:
         if not options:
             fitted = self._fit.dates.get(name, PLAIN) if self._fit else PLAIN
             return CellFormat(dates=self._settings.timestamp_formats or fitted.dates)
-        order = self._settled(name, file, True)[0] if len(options) > 1 else _order(options[0])
-        if settled := [one for one in options if _order(one) == order]:
+        order = self._settled(name, file, is_date=True)[0] if len(options) > 1 else _order(options[0])
+        if settled := [option for option in options if _order(option) == order]:
             return settled[0]
-        choices = " or ".join(f'["{one.dates[-1]}"]' for one in options)
+        if series_format := self._series_format(name, options):
+            return series_format
+        choices = " or ".join(f'["{option.dates[-1]}"]' for option in options)
         raise TftflowError(
             f"{self._example(name, file, '')} could be day-first or month-first. Set input.csv.timestamp_formats to "
             f"{choices}, or make the column a string in input.types.",
             ("input", "csv", "timestamp_formats"),
         )
 
+    def _format_of_series(self, name: str, options: tuple[CellFormat, ...]) -> CellFormat | None:
+        """Where no day is above 12, the dates of all files together may still be a series of years or of months."""
+        cells = self._candidates[name].text.values
+        if new_years_days := date_series.new_years_days(cells):
+            return CellFormat(dates=new_years_days)
+        return next((option for option in options if date_series.are_monthly(cells, option.dates)), None)
+
     def _example(self, name: str, file: int, pattern: str) -> str:
         return f"{self._files[file][0]}: in column {name!r}, {self._candidates[name].text.example(file, pattern)}"
 
 
-def _seen(cell_format: CellFormat, marks: str) -> CellFormat:
+def _with_seen_grouping(cell_format: CellFormat, marks: str) -> CellFormat:
+    """Records whether these marks hold a thousands separator."""
     return replace(cell_format, grouped=cell_format.thousands and bool(marks.replace(cell_format.decimal, "")))
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow.columns import buffers, casting
-from tftflow.columns.inference import doubts
+from tftflow.columns.inference import spellings
 from tftflow.columns.inference.cell_formats import Precedent, Text
 from tftflow.columns.inference.text_types import (
     Guess,
@@ -99,7 +99,7 @@ def guess_types(
     guesses.columns |= {name: Guess(fixed.get(name, "string"), "not used") for name in guesses.errors}
     used = [name for name in texts if name not in unused and guesses.columns[name].type == "string"]
     strings = distinct_values(texts, used)
-    guesses.accents = {name: form for name, own in strings.items() if (form := doubts.accent_form(own))}
+    guesses.accents = {name: form for name, own in strings.items() if (form := spellings.accent_form(own))}
     guessed = {name: own for name, own in strings.items() if name not in fixed and name not in wanted_as_text}
     review_text(texts, guessed, settings, guesses)
     return guesses

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from tftflow.columns import buffers, limits, shaping
+from tftflow.columns import buffers, shaping
 from tftflow.columns.casting import Target
-from tftflow.columns.inference import cell_formats, digit_dates, keys, misfits, precision, profiles
-from tftflow.columns.inference.doubts import Doubt
+from tftflow.columns.inference import cell_formats, precision, profiles, sample_checks, second_look
+from tftflow.columns.inference.ambiguities import Ambiguity
 from tftflow.columns.inference.precision import Needs
 from tftflow.columns.inference.text_types import Guess, Guesses
 from tftflow.columns.kinds import STORAGE, Column, TensorKind, type_named
@@ -85,7 +85,8 @@ class ColumnPlan:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     bad_rows: list[str] = field(default_factory=list)  # what to say of the sample's
-    doubts: dict[str, Doubt] = field(default_factory=dict)
+    ambiguities: dict[str, Ambiguity] = field(default_factory=dict)
+    two_spellings: dict[str, tuple[str, str]] = field(default_factory=dict)
     accents: dict[str, str] = field(default_factory=dict)  # the sample's, where the ReadSpec has the fit's
 
 
@@ -125,18 +126,20 @@ def plan_read_spec(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
     sound = np.ones(batch.num_rows, bool)
     sound[[fault.row for fault in faults]] = False
     plan.batch = batch.filter(pa.array(sound)) if faults else batch
-    plan.bad_rows = misfits.bad_rows_expected(sample, faults)
+    plan.bad_rows = list(sample_checks.bad_row_warnings(sample, faults))
     spec, fitted = plan.read_spec, demands.inherited
     accents = {name: form for name, form in plan.accents.items() if name not in {*unused, *demands.settings.types}}
     raise_all(
         [
-            *misfits.doubted_columns(sample, spec, plan.doubts, demands.needs),
-            *misfits.unreadable_columns(sample, spec),
-            *misfits.other_accents(sample, accents, fitted.accents if fitted else {}),
-            *misfits.other_epochs(sample, spec, plan.batch, faults),
-            *(() if fitted else misfits.dates_as_epochs(spec, plan.batch, demands.needs)),
+            *sample_checks.ambiguous_columns(sample, spec, plan.ambiguities, demands.needs),
+            *sample_checks.unreadable_columns(sample, spec),
+            *sample_checks.other_accents(sample, accents, fitted.accents if fitted else {}),
+            *sample_checks.other_epoch_units(sample, plan.batch, faults),
+            *sample_checks.serial_dates(sample, spec, plan.batch),
+            *(() if fitted else sample_checks.dates_as_epochs(spec, plan.batch, demands.needs)),
         ]
     )
+    plan.warnings += sample_checks.spelling_warnings(spec, plan.two_spellings, demands.needs)
     return plan
 
 
@@ -233,8 +236,13 @@ def _with_inferred_columns(sample: Sample, demands: ColumnDemands) -> ColumnPlan
         sample, names, fixed, demands.csv_settings, demands.unused, None, demands.needs.texts
     )
     inferred = [name for name in names if name not in given]
-    _settle_keys(sample, inferred, demands, guesses)
-    _settle_digit_dates(sample, inferred, demands, guesses)
+    for name in inferred:
+        guess, needs = guesses.columns[name], demands.needs
+        guess = second_look.as_key(sample, name, guess, needs)
+        guess = second_look.as_digit_dates(sample, name, guess, needs, demands.csv_settings)
+        if not demands.user_code:
+            guess = second_look.as_iso_times(sample, name, guess, needs, demands.csv_settings)
+        guesses.columns[name] = guess
     columns = []
     for name in names:
         if guesses.columns[name].hashed_whole and name in demands.needs.epochs:
@@ -249,31 +257,6 @@ def _with_inferred_columns(sample: Sample, demands: ColumnDemands) -> ColumnPlan
     untyped = tuple(name for name in empty if name in demands.needs.by_type)
     plan.read_spec = replace(plan.read_spec, awaited=demands.awaited, untyped=untyped)
     return plan
-
-
-def _settle_keys(sample: Sample, names: Iterable[str], demands: ColumnDemands, guesses: Guesses) -> None:
-    sampled_bytes = sum(file.size for file in sample.files) * (sample.expansion or 1)
-    is_whole_input = len(sample.files) < limits.SAMPLE_FILES and sampled_bytes <= limits.SAMPLE_BYTES
-    for name in names:
-        guess, use = guesses.columns[name], demands.needs.keys.get(name)
-        if use and guess.type == "float" and (text := profiles.cells_to_parse(sample, name, "string")):
-            guesses.columns[name] = keys.as_key(name, guess, text, use, is_whole_input=is_whole_input)
-
-
-def _settle_digit_dates(sample: Sample, names: Iterable[str], demands: ColumnDemands, guesses: Guesses) -> None:
-    """Ints such as 20240131 are dates where the config takes them for times, unless it gives other formats."""
-    settings = demands.csv_settings
-    if settings.timestamp_formats:
-        return
-    as_days = settings.model_copy(update={"timestamp_formats": (digit_dates.DAY_FORMAT,)})
-    for name in names:
-        if name not in demands.needs.epochs or guesses.columns[name].type != "int":
-            continue
-        column = Column("int", _shape(name, sample, demands), name=name)
-        ints, _ = shaping.convert_groups(sample.groups, [Target(column, null_values=settings.null_values)])
-        if digit_dates.digit_format(ints[name]) == digit_dates.DAY_FORMAT:
-            dates = profiles.guess_types(sample, [name], {name: "timestamp"}, as_days, ()).columns[name]
-            guesses.columns[name] = replace(dates, reason="dates such as 20240131, since it is taken for a time")
 
 
 def _shape(name: str, sample: Sample, demands: ColumnDemands) -> profiles.Shape:
@@ -332,8 +315,14 @@ def _plan(sample: Sample, demands: ColumnDemands, columns: list[Column], guesses
         fitted = ("epochs", "hashed_whole", "keeps_gaps", "accents", "exact", "has_exponents")
         read_spec = replace(read_spec, **{name: getattr(demands.inherited, name) for name in fitted})
     files = [replace(file, cell_formats=formats) for file, formats in zip(sample.files, own, strict=True)]
-    doubts = {name: guess.doubt for name, guess in guesses.columns.items() if guess.doubt}
-    return ColumnPlan(read_spec, files, notes=guesses.notes, doubts=doubts, accents=guesses.accents)
+    return ColumnPlan(
+        read_spec,
+        files,
+        notes=guesses.notes,
+        ambiguities={name: guess.ambiguity for name, guess in guesses.columns.items() if guess.ambiguity},
+        two_spellings={name: guess.two_spellings for name, guess in guesses.columns.items() if guess.two_spellings},
+        accents=guesses.accents,
+    )
 
 
 def _key_decimals(guesses: Guesses, demands: ColumnDemands) -> dict[str, int]:
@@ -348,8 +337,8 @@ def _present_columns(sample: Sample, demands: ColumnDemands) -> tuple[list[Colum
 
     An optional column without any value counts as absent.
     """
-    doubtful = set(demands.optional) - set(demands.may_be_empty)
-    seen = set(sample.names) - {name for name in doubtful if _is_empty(sample, name, demands)}
+    absent_if_empty = set(demands.optional) - set(demands.may_be_empty)
+    seen = set(sample.names) - {name for name in absent_if_empty if _is_empty(sample, name, demands)}
     columns = [column for column in demands.columns if column.name in seen or column.name not in demands.optional]
     absent = [column for column in columns if column.name not in seen]
     defaulted = SchemaRules(ReadSpec(sample.format.name, tuple(columns), schema=demands.schema_bytes)).defaulted

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow.columns import buffers, spelling
-from tftflow.columns.inference import cell_formats, doubts
+from tftflow.columns.inference import ambiguities, cell_formats, spellings
 from tftflow.columns.inference.cell_formats import Candidate, Formats, Precedent, Text
 from tftflow.columns.parsed import shown
 from tftflow.columns.read_spec import PLAIN, CellFormat
@@ -27,9 +27,10 @@ class Guess:
     type: ColumnType
     reason: str
     formats: Sequence[CellFormat] = ()  # one for each file; none when all are PLAIN
-    doubt: doubts.Doubt | None = None
+    ambiguity: ambiguities.Ambiguity | None = None
     hashed_whole: bool = False  # see ReadSpec
     key_decimals: int | None = None  # likewise
+    two_spellings: tuple[str, str] | None = None  # tokens that may be meant as one
 
 
 @dataclass
@@ -52,7 +53,7 @@ def guess_columns(
     """A type for each column, and its format in each of the files, which are given by path and delimiter.
 
     ``quoted`` gives a column's distinct strings, in a format that tells those from numbers. A column that is
-    ``wanted_as_text`` is that, unless its cells are beyond doubt bare numbers or dates.
+    ``wanted_as_text`` is that, unless its cells are plainly bare numbers or dates.
     """
     guesses = Guesses()
     candidates: dict[str, Candidate] = {}
@@ -76,15 +77,16 @@ def guess_columns(
             guesses.errors[name] = error
             continue
         if candidate.is_date:
-            guesses.columns[name] = Guess("timestamp", "dates", formats, doubts.about_years(candidate, formats))
+            guesses.columns[name] = Guess("timestamp", "dates", formats, ambiguities.past_or_future(candidate, formats))
             continue
         guess = Guess(fixed[name], "") if name in fixed else _number_guess(candidate.text, formats)
         is_guessed = name not in fixed and guess.type != "string"
         if quoted and is_guessed and (twins := _spelt_twice(quoted(name), guess.type, formats[0])):
             guess = Guess("string", f"{shown(twins[0])} and {shown(twins[1])} would be one number")
         if is_guessed and not settings.decimal:
-            guess = replace(guess, doubt=doubts.about_commas(candidate, formats, [one for _, one in files]))
-        if guess.doubt and name in wanted_as_text:
+            delimiters = [delimiter for _, delimiter in files]
+            guess = replace(guess, ambiguity=ambiguities.numbers_or_lists(candidate, formats, delimiters))
+        if guess.ambiguity and name in wanted_as_text:
             guess = Guess("string", "the config reads it as text")
         guesses.columns[name] = replace(guess, formats=() if guess.type == "string" else formats)
     return guesses
@@ -153,18 +155,17 @@ def review_text(
     texts: Mapping[str, Text], columns: Mapping[str, pa.Array], settings: CsvSettings, guesses: Guesses
 ) -> None:
     """Finds the columns that are read as text, and may not be meant so. ``columns`` has the distinct values of each."""
-    marked = []
-    words = [one for word in spelling.DEFAULT_NULLS for one in (word, word.upper(), word.title())]
-    marks = pa.array([*words, "NaN", "NaT"], pa.large_string())
+    with_markers = []
+    words = [spelt for word in spelling.DEFAULT_NULLS for spelt in (word, word.upper(), word.title())]
+    markers = pa.array([*words, "NaN", "NaT"], pa.large_string())
     for name, distinct in columns.items():
-        if settings.null_values is None and pc.is_in(distinct, marks).true_count:
-            marked.append(name)
+        if settings.null_values is None and pc.is_in(distinct, markers).true_count:
+            with_markers.append(name)
         if (guess := guesses.columns[name]).reason == "text":
-            doubt = doubts.about_text(texts[name].values, distinct.drop_null(), settings.null_values)
-            doubt = doubt or doubts.about_look_alikes(distinct) or doubts.about_spellings(texts[name].values, distinct)
-            guesses.columns[name] = replace(guess, doubt=doubt)
-    if marked:
+            ambiguity = ambiguities.text_or_values(texts[name].values, distinct.drop_null(), settings.null_values)
+            guesses.columns[name] = replace(guess, ambiguity=ambiguity, two_spellings=spellings.two_spellings(distinct))
+    if with_markers:
         guesses.notes.append(
-            f"Values such as NA and null are text in {listed(marked, 6)}. "
+            f"Values such as NA and null are text in {listed(with_markers, 6)}. "
             "If they mean missing, list them in input.csv.null_values."
         )

@@ -71,7 +71,7 @@ def test_numbers_as_they_are_shown(cells, text, values):
         ),
         (["１２", "３４", "５６"], "no one format", {"types": {"x": "string"}}, "１２".encode()),
         (["m", "5.5", "6.5"], "header_rows", {"csv": {"header_rows": 2}}, 5.5),
-        (["6/17/47", "3/25/85"], "first_year", {"csv": {"first_year": 1930}}, seconds(1947, 6, 17)),
+        (["6/17/47", "3/25/85"], "in 1947 or in 2047.*first_year", {"csv": {"first_year": 1930}}, seconds(1947, 6, 17)),
         (["17-Jun-62", "25-Mar-85"], "first_year", {"csv": {"first_year": 1969}}, seconds(2062, 6, 17)),
         (["1,2", "4,15", "7,8"], "decimal.*multivalent_columns", {"csv": {"decimal": ","}}, 1.2),
         (
@@ -80,10 +80,6 @@ def test_numbers_as_they_are_shown(cells, text, values):
             {"csv": {"multivalent_columns": "x", "secondary_delimiter": ","}},
             [101, 205],
         ),
-        (["Café", "Cafe\u0301", "Tea"], "look the same", {"types": {"x": "string"}}, "Café".encode()),
-        (["Male"] * 9 + ["male"], "two tokens", {"types": {"x": "string"}}, b"Male"),
-        ([">50K"] * 9 + [">50K."], "two tokens", {"types": {"x": "string"}}, b">50K"),
-        (["New York", "New\xa0York"], "look the same", {"types": {"x": "string"}}, b"New York"),
     ],
 )
 def test_two_readings_are_refused_with_the_setting_that_settles_them(cells, text, named, settled, first):
@@ -110,7 +106,6 @@ def test_two_readings_are_refused_with_the_setting_that_settles_them(cells, text
         ["true", "false", "maybe"],
         [*MEASURES, *(f"PC {number}x" for number in range(9))],
         ["a", "b", "1"],
-        ["Apple", "apple", "pear"],
         ["M"] * 9 + ["m"],
         ["Café", "Mu\u0308nchen"],
     ],
@@ -118,6 +113,24 @@ def test_two_readings_are_refused_with_the_setting_that_settles_them(cells, text
 def test_ordinary_text_stays_text(cells, text):
     result = cells(text)
     assert result.column("x") == [cell.encode() for cell in text] and not result.source.warnings
+
+
+@pytest.mark.parametrize(
+    ("usual", "other", "named"),
+    [
+        ("Blue-white", "Blue-White", "'Blue-white' and 'Blue-White'"),
+        ("Kia Soul", "KIA Soul", "'Kia Soul' and 'KIA Soul'"),
+        (">50K", ">50K.", "'>50K' and '>50K.'"),
+        ("Café", "Cafe\u0301", r"'Caf\xe9' and 'Cafe\u0301'"),
+        ("New York", "New\xa0York", r"'New York' and 'New\xa0York'"),
+    ],
+)
+def test_two_spellings_are_read_as_they_are_with_a_warning(cells, usual, other, named):
+    text = [usual] * 9 + ["Red", other]
+    result = cells(text)
+    assert result.column("x") == [cell.encode() for cell in text]
+    assert [named in warning for warning in result.source.warnings] == [True]
+    assert not cells(text, unused=["x"]).source.warnings
 
 
 def test_new_data_in_another_unit_is_bad(cells):
