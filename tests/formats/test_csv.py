@@ -78,26 +78,6 @@ def test_what_is_detected_is_described(tmp_path):
     assert result.said("input.csv.skip_rows")
 
 
-@pytest.mark.parametrize(
-    ("encoding", "words"),
-    [
-        ("cp1251", ["Москва", "Новосибирск", "Нижний Новгород", "Екатеринбург"]),
-        ("cp932", ["東京都の店", "大阪のみせ", "さっぽろ", "なごや"]),
-        ("cp1252", ["São Paulo", "5 €", "Málaga", "Besançon"]),
-        ("cp1252", ["Conceição", "Größe"]),
-    ],
-)
-def test_windows_code_pages(tmp_path, encoding, words):
-    text = "n,city\n" + "".join(f"{n},{word}\n" for n, word in enumerate(words, 1))
-    assert read(save(tmp_path / "a.csv", text.encode(encoding))).column("city") == [word.encode() for word in words]
-
-
-def test_a_damaged_byte_in_utf8_is_a_bad_row_not_another_encoding(tmp_path):
-    result = read(save(tmp_path / "a.csv", PLAIN.encode() + b"4,N\xffrd,1\n"))
-    assert result.rows == ROWS
-    assert [(row.line, row.raw) for row in result.bad] == [(5, "4,N\\xffrd,1")]
-
-
 def test_files_may_differ_in_encoding_and_column_order(tmp_path):
     save(tmp_path / "a.csv", PLAIN.encode("cp1252"))
     save(tmp_path / "b.csv", written([row[::-1] for row in TABLE]))
@@ -142,7 +122,7 @@ def test_headers_and_settings(tmp_path, text, settings, first):
         ("", {}, "no rows"),
         ("\n\n", {}, "no rows"),
         ("a,b\n", {}, "no rows"),
-        ("a,b\n1,2,3\n4,5,6\n", {}, "line 2: it has 3 cells, and there are 2 columns"),
+        ("a,b\n1,2,3\n1,5,6\n", {}, "line 2: it has 3 cells, and there are 2 columns"),
         ("price\n1,5\n2,5\n", {}, "input.csv.delimiter"),
         ("[[1, 2]]", {}, "is JSON"),
         (b"PK\x03\x04rest", {}, "Excel"),
@@ -200,72 +180,3 @@ def test_a_row_beyond_the_limit_is_refused(tmp_path, monkeypatch, row, message):
     monkeypatch.setattr(limits, "BATCH_BYTES", 50_000)
     with pytest.raises((TftflowError, JobFailure), match=message):
         read(save(tmp_path / "a.csv", "n,s\n" + "1,a\n" * 200 + "2," + row))
-
-
-@pytest.mark.parametrize(
-    ("page", "words"),
-    [
-        ("cp1250", "Łódź Kraków Gdańsk Poznań"),
-        ("cp1250", "Plzeň Příbram Třebíč Děčín"),
-        ("cp1251", "Москва Казань"),
-        ("cp1252", "España"),
-        ("cp1252", "Tromsø Oslo"),
-        ("cp1252", "Crème Málaga Århus"),
-        ("cp1253", "Αθήνα Θεσσαλονίκη"),
-        ("cp1254", "İstanbul Muğla Eskişehir Diyarbakır"),
-        ("cp932", "東京 大阪 さいたま"),
-        *((utf, "Łódź 東京") for utf in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")),
-    ],
-)
-def test_encodings(tmp_path, page, words):
-    text = "id;city\n" + "".join(f"{number};{word}\n" for number, word in enumerate(words.split()))
-    assert read(save(tmp_path / "a.csv", text.encode(page))).column("city") == [w.encode() for w in words.split()]
-
-
-@pytest.mark.parametrize(("utf8", "western"), [(9, 1), (1, 9)])
-def test_a_file_in_two_encodings_has_bad_rows_and_no_garbled_ones(tmp_path, utf8, western):
-    content = b"id,city\n" + "1,Zürich à Genève\n".encode("cp1252") * western + "2,Köln\n".encode() * utf8
-    result = read(save(tmp_path / "a.csv", content))
-    assert result.column("city") == ["Köln".encode()] * utf8
-    assert len(result.bad) == western and "input.csv.encoding" in result.bad[0].reason
-
-
-@pytest.mark.parametrize(
-    ("text", "setting"),
-    [
-        ("ann,\nbob,2.5\ncy,4.5\ndee,1.5\n", "header"),
-        ("ann,NA\nbob,2.5\ncy,4.5\n", "header"),
-        ("ann,unknown,3\nbob,2.5,4\ncy,4.5,5\n", "header"),
-        ("ann,red,x\nbob,red,y\ncy,blue,z\n", "header"),
-        ("red\nblue\nred\n", "header"),
-        ("0,1\n1,0\n1,1\n", "header"),
-        ("sample,400,402,404\na,0.5,0.25,0.75\nb,0.1,0.7,0.2\n", "header"),
-        ("x y\n1 2.5\n3 4.5\n", "delimiter"),
-        ("name:age\nann:31\nbob:45\n", "delimiter"),
-    ],
-)
-def test_a_layout_with_two_readings_is_refused(tmp_path, text, setting):
-    path = save(tmp_path / "a.csv", text)
-    with pytest.raises(TftflowError, match=f"input.csv.{setting}"):
-        read(path)
-    assert len(
-        read(path, csv={"header": False, "delimiter": ",", "null_values": ["NA", "unknown"]}).rows
-    ) == text.count("\n")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "land,2019,2020\nno,5.5,6\nse,7,8\n",
-        "id,name,2024\n1,a,5\n2,b,7\n",
-        "id,10,25,50\n7,3,2,1\n9,6,5,8\n",
-        "land,lat,1/22/20,1/23/20\nno,60.5,0,1\nse,59.5,2,3\n",
-        "0,1,2\n0.5,0.25,1.5\n7.5,2.5,1.5\n",
-        ",text\n5,foo\n2,bar\n",
-        "full name\nAnn Lee\nBob Ray\n",
-        "sent at\n2024-01-31 10:00\n2024-02-01 11:30\n",
-    ],
-)
-def test_an_ordinary_header_needs_no_setting(tmp_path, text):
-    result = read(save(tmp_path / "a.csv", text))
-    assert len(result.rows) == 2 and list(result.types)[-1] == text.splitlines()[0].split(",")[-1]

@@ -69,7 +69,7 @@ GROUPED = "id;w\n1;1.234,5\n2;2,25\n3;0,75\n"
         ("1,a,2.5\n2,b,3.5\n3,c,1.5\n", "4;a;0,5\n5;b;1,5\n", [0.5, 1.5]),
         ("id,s\n1,Café\n2,Köln\n".encode("cp1252"), "id,s\n3,Süd\n", ["Süd".encode()]),
         ("id,s\n1,Café\n2,Köln\n", "id,s\n3,Süd\n".encode("cp1252"), ["Süd".encode()]),
-        ("id,s\n1,Новосибирск\n2,Нижний Новгород\n".encode("cp1251"), b"id,s\n3,S\xfcd\n", ["Süd".encode()]),
+        ("id,s\n1,Tromsø\n2,Bærum\n3,Køge\n".encode("cp1252"), b"id,s\n3,Troms\xf8\n", ["Tromsø".encode()]),
         ("id,d\n1,31/01/2024\n2,30/01/2024\n", "id,d\n3,01/02/2024\n", [day(2024, 2, 1)]),
         (
             "id,d\n1,31/01/2024\n2,30/01/2024\n3,29/01/2024\n",

@@ -144,21 +144,28 @@ def _json_notices(files: Mapping[str, storage.FileInfo], is_output: bool) -> set
 
 def detect_format(path: str, head: streams.Head) -> InputFormat:
     """The format that a file's first bytes show. The default is CSV, which has no mark of its own."""
-    for one in INPUT_FORMATS.values():
-        if one.recognizes(path, head):
-            return one
-    foreign = [what for magic, what in _FOREIGN.items() if re.match(magic, head.data)]
-    foreign += ["JSON, but neither one object a line nor one array of objects alone"] * bool(
-        _OTHER_JSON.match(start_of(head))
-    )
-    foreign += ["compressed twice"] * bool(streams.codec_of(head.data))
-    for what in foreign + ["compressed with zlib"] * _is_zlib(head.data):
+    for input_format in INPUT_FORMATS.values():
+        if input_format.recognizes(path, head):
+            return input_format
+    if what := _foreign_format(head):
         raise TftflowError(
             f"{path} is {what}. tftflow reads CSV, JSON and TFRecord files, compressed or not, Parquet and Avro: "
             "convert the file, or leave it out of the input. If it is CSV after all, give --input_format=csv.",
             _KEY,
         )
     return INPUT_FORMATS["csv"]
+
+
+def _foreign_format(head: streams.Head) -> str | None:
+    """What a file is, if its first bytes show something that we cannot read."""
+    for magic, what in _FOREIGN.items():
+        if re.match(magic, head.data):
+            return what
+    if _OTHER_JSON.match(start_of(head)):
+        return "JSON, but neither one object a line nor one array of objects alone"
+    if streams.codec_of(head.data):
+        return "compressed twice"
+    return "compressed with zlib" if _is_zlib(head.data) else None
 
 
 def _is_zlib(start: bytes) -> bool:

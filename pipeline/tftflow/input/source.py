@@ -36,7 +36,7 @@ class Source:
     warnings: tuple[str, ...]
     sample: pa.RecordBatch  # a raw batch of the rows that inference saw; not for workers
     estimated_bytes: int  # uncompressed
-    row_numbers: str | None = None  # the column in which pandas or R numbered the rows
+    row_numbers: str | None = None  # the column in which pandas or R numbered or named the rows
     tables: tuple[Table, ...] = ()  # in BigQuery; ``files`` then stand for these
     bad_rows: tuple[str, ...] = ()  # those of the warnings that tell of the sample's
     bigquery: BigQuerySettings = field(default_factory=BigQuerySettings)
@@ -121,7 +121,7 @@ def inspect_input(
         bad_rows=tuple(plan.bad_rows),
         sample=plan.batch,
         estimated_bytes=int(sum(file.size for file in files) * (sample.expansion or 1)),
-        row_numbers=_row_numbers(sample, plan.read_spec),
+        row_numbers=_row_names(sample, plan.read_spec, plan.batch),
         tables=tuple(tables),
         bigquery=settings.bigquery,
     )
@@ -152,8 +152,13 @@ def _sample_tables(tables: Sequence[Table], demands: ColumnDemands, uses: Uses) 
     return BigQueryInput().sample_tables(tables, BigQuery(demands.settings.bigquery), expected, is_read)
 
 
-def _row_numbers(sample: Sample, read_spec: ReadSpec) -> str | None:
-    return next((one.name for one in read_spec.columns if one.name == sample.unnamed_first and one.type == "int"), None)
+def _row_names(sample: Sample, read_spec: ReadSpec, batch: pa.RecordBatch) -> str | None:
+    """A first column without a name, if it holds whole numbers or a different text in each row."""
+    for column in read_spec.columns:
+        if column.name == sample.unnamed_first and column.is_scalar:
+            are_names = column.type == "string" and len(batch[column.name].unique()) == len(batch)
+            return column.name if column.type == "int" or are_names else None
+    return None
 
 
 def _check_date_formats(date_formats: Sequence[str]) -> None:

@@ -64,4 +64,4 @@ def test_together_they_give_what_they_give_alone(flag, monkeypatch):
 
 def test_a_last_row_of_sums_is_refused_among_them_too(flag, capsys):
     Path("days/30-0.csv").write_text(HEADER + "10,1.5,,a,1\n20,2.5,,a,1\n40,3,,b,0\n70,7,,,2\n")
-    assert "30-0.csv, line 5 has the sums" in error_of(capsys, flag)
+    assert "30-0.csv, line 5 could be a total" in error_of(capsys, flag)

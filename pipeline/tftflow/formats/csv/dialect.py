@@ -20,7 +20,7 @@ from tftflow.formats import streams
 from tftflow.formats.csv import text, top_rows
 from tftflow.formats.csv.header import check_width
 from tftflow.formats.csv.records import Records, cut_records
-from tftflow.formats.csv.top_rows import Row
+from tftflow.formats.csv.top_rows import FirstRow, Row
 
 _DELIMITERS = "\t;,|\x01"  # a tie goes to the earlier, since commas also turn up inside cells
 _PIECE_BYTES = 64 << 10
@@ -105,34 +105,20 @@ def detect_dialect(
     ``usual`` is the dialect of the fit or of another file, which settles only what this file leaves open too.
     """
     top = read_top(path, given)
-    dialect = given if settings.delimiter else replace(given, delimiter=_delimiter(top, given))
-    was_padded = usual is not None and usual.padded and usual.delimiter == dialect.delimiter
-    dialect = replace(dialect, padded=_is_padded(cut_records(top, replace(dialect, padded=True)), was_padded))
-    if settings.quote is None:
-        dialect = replace(dialect, quote=_quote(top, dialect))
+    dialect = _with_punctuation(top, given, settings, usual)
     records = cut_records(top, dialect, given.skip_rows + 1)
     if not len(records):
         return dialect
     check_width(int(records.widths[:_TOP_ROWS].max()), path)
     rows = _rows(records)
     names = set(dialect.column_names or expected)
-    if settings.skip_rows is None and settings.header is not False and (titles := top_rows.title_rows(rows, names)):
+    if settings.skip_rows is None and settings.header is not False and (titles := top_rows.count_titles(rows, names)):
         warnings.append(
             f"{path}: the table is taken to start at line {rows[titles].line}, and what is above it is skipped, "
             f"starting with {shown(''.join(rows[0].filled[:1]))}. Set input.csv.skip_rows to confirm or change that."
         )
         dialect, rows = replace(dialect, skip_rows=rows[titles].line - 1), rows[titles:]
-    header = settings.header
-    if header is None:
-        header = top_rows.has_header(rows, names, dialect, usual is not None and usual.header)
-        if not top_rows.are_known(rows[0], names) and (
-            top_rows.may_be_data(rows) if header else not names and top_rows.may_be_names(rows)
-        ):
-            raise TftflowError(
-                f"{path}: line {rows[0].line} could be the header or a row of data. "
-                "Set input.csv.header to true or false.",
-                ("input", "csv", "header"),
-            )
+    header = _has_header(path, rows, names, dialect, usual) if settings.header is None else settings.header
     if not header and not dialect.column_names:
         width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
         dialect = replace(dialect, column_names=tuple(f"column_{position + 1}" for position in range(width)))
@@ -141,13 +127,31 @@ def detect_dialect(
                 f"{path}: line {rows[0].line} looks like data, so the columns are called column_1 to column_{width}. "
                 "Name them in input.csv.column_names or, if that line is the header, set input.csv.header to true."
             )
-    if not settings.delimiter and not top_rows.are_known(rows[0], names) and (mark := top_rows.other_delimiter(rows)):
-        raise TftflowError(
-            f"{path} could be one column, or several with {mark!r} between them. Set input.csv.delimiter to that, or "
-            'to "," for one column.',
-            ("input", "csv", "delimiter"),
-        )
     return replace(dialect, header=header)
+
+
+def _with_punctuation(top: bytes, given: Dialect, settings: CsvSettings, usual: Dialect | None) -> Dialect:
+    """The dialect with its delimiter, the space after that, and its quote."""
+    dialect = given if settings.delimiter else replace(given, delimiter=_delimiter(top, given))
+    was_padded = usual is not None and usual.padded and usual.delimiter == dialect.delimiter
+    padded = _is_padded(cut_records(top, replace(dialect, padded=True)), was_padded=was_padded)
+    dialect = replace(dialect, padded=padded)
+    return replace(dialect, quote=_quote(top, dialect)) if settings.quote is None else dialect
+
+
+def _has_header(path: str, rows: list[Row], names: Collection[str], dialect: Dialect, usual: Dialect | None) -> bool:
+    if top_rows.are_known(rows[0], names):
+        return True
+    if dialect.column_names:
+        return top_rows.is_header_of_named_columns(rows, had_header=usual is not None and usual.header)
+    verdict = top_rows.judge_first_row(rows)
+    if verdict is FirstRow.EITHER:
+        raise TftflowError(
+            f"{path}: line {rows[0].line}, {shown(dialect.delimiter.join(rows[0].cells))}, could be the header or a "
+            "row of data. Set input.csv.header to true if it names the columns, or to false if it is data.",
+            ("input", "csv", "header"),
+        )
+    return verdict is FirstRow.HEADER
 
 
 def shared_layout(
@@ -171,7 +175,7 @@ def shared_layout(
         return {}
     if (given.get("skip_rows") and settings.skip_rows is None) or (given.get("header") and settings.header is None):
         top = _rows(cut_records(read_top(path, replace(usual, skip_rows=0)), usual))
-        if len(top[0].cells) in widths and top_rows.value_columns(top) and not top_rows.names_over_values(top):
+        if len(top[0].cells) in widths and top_rows.starts_with_values(top):
             raise TftflowError(
                 f"{path}: line 1 looks like data, but at the fit it was skipped. "
                 "Set input.csv.skip_rows and input.csv.header for this input.",
@@ -207,13 +211,15 @@ def _delimiter(top: bytes, given: Dialect) -> str:
                 named = width == len(given.column_names or ())
                 sound = 1 - float(records.flawed[:_TOP_ROWS].mean())
                 scores[delimiter] = (is_own, named, width > 1, share * sound + (first == width) / 2)
-    return max(scores, key=lambda one: scores[one]) if scores else ";" if given.secondary_delimiter == "," else ","
+    if scores:
+        return max(scores, key=lambda delimiter: scores[delimiter])
+    return ";" if given.secondary_delimiter == "," else ","
 
 
-def _is_padded(records: Records, usual: bool) -> bool:
+def _is_padded(records: Records, *, was_padded: bool) -> bool:
     """Whether a space follows every delimiter below the first line, as in ``39, State-gov, 77516``.
 
-    One such space is too few to tell by, unless the first line or the ``usual`` dialect has them too.
+    One such space is too few to tell by, unless the first line or the fit or another file has them too.
     """
     if records.dialect.delimiter == " " or not len(records):
         return False
@@ -224,7 +230,7 @@ def _is_padded(records: Records, usual: bool) -> bool:
     first_end = records.stops[int((records.widths >= _usual_width(records)[0]).argmax())]  # below any title
     below = following[telling & (records.delimiters > first_end)] == ord(" ")
     first = following[telling & (records.delimiters <= first_end)] == ord(" ")
-    return bool(below.all() and (len(below) > 1 or (len(first) and first.all()) or (usual and len(below))))
+    return bool(below.all() and (len(below) > 1 or (len(first) and first.all()) or (was_padded and len(below))))
 
 
 def _quote(top: bytes, dialect: Dialect) -> str | None:

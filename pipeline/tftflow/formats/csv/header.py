@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tftflow.columns import limits
 from tftflow.columns.read_spec import Dialect
@@ -14,7 +14,10 @@ from tftflow.formats import streams
 from tftflow.formats.csv import formulas, text
 from tftflow.formats.csv.records import Records, read_records
 
+ROW_NAMES = "column_1"  # as `unique_names` calls a first column that has no name
+
 _PIECE_BYTES = 16 << 10
+_TOP_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Header:
     first_line: int  # of the rows
     unnamed: tuple[str, ...] = ()  # the names that stand in for empty ones
     spelled: tuple[str, ...] = ()  # the header's cells as they are
+    lacks_first_name: bool = False  # the line has no cell for the row names
 
 
 def read_header(path: str, dialect: Dialect) -> Header:
@@ -61,6 +65,29 @@ def read_header(path: str, dialect: Dialect) -> Header:
     if set(dialect.column_names) != set(names):  # the same names in another order are still matched by name
         names = dialect.column_names
     return Header(head.compressed, names, first_line, (), spelled)
+
+
+def with_row_names(header: Header, path: str, dialect: Dialect, *, expected: bool) -> Header:
+    """The header with a name in front for the row names, if the rows have one cell more. pandas and R read it so.
+
+    Unless such a column is ``expected`` from the fit or another file, its cells must tell the rows apart, and the extra
+    cell must be more than a trailing delimiter.
+    """
+    if dialect.column_names or not header.names or ROW_NAMES in header.names:
+        return header
+    with contextlib.closing(streams.read_pieces(path, _PIECE_BYTES)) as stored:
+        lines = text.skip_lines(text.utf8_lines(stored, path, dialect.encoding, at_start=True), header.first_line - 1)
+        top = list(itertools.islice(_each(read_records(lines, dialect, path, header.first_line)), _TOP_ROWS))
+    longer = [records.cells(index) for records, index in top if records.widths[index] == len(header.names) + 1]
+    if expected:
+        has_row_names = len(longer) > len(top) / 2
+    else:
+        are_distinct = len({cells[0] for cells in longer}) == len(top) > 1
+        # Below a single name, 1,5 is likelier a number with a decimal comma.
+        has_row_names = are_distinct and len(header.names) > 1 and any(cells[-1].strip() for cells in longer)
+    if not has_row_names:
+        return header
+    return replace(header, names=(ROW_NAMES, *header.names), spelled=("", *header.spelled), lacks_first_name=True)
 
 
 def _each(found: Iterable[Records]) -> Iterator[tuple[Records, int]]:

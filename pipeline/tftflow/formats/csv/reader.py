@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,7 +16,8 @@ from tftflow.formats import streams
 from tftflow.formats.base import Expected, InputFormat, absent_columns
 from tftflow.formats.csv import formulas, ranges, text, totals
 from tftflow.formats.csv.dialect import detect_dialect, given_dialect, shared_layout
-from tftflow.formats.csv.header import Header, read_header
+from tftflow.formats.csv.encoding import detect_encoding
+from tftflow.formats.csv.header import ROW_NAMES, Header, read_header, with_row_names
 from tftflow.formats.csv.parser import Parser, part_records
 from tftflow.formats.csv.records import Records, cut_records, find_quotes
 from tftflow.formats.csv.small_files import SmallFiles
@@ -36,8 +36,7 @@ class CsvInput(InputFormat):
 
     def sample(self, shares: Mapping[InputFile, int], expected: Expected) -> Sample:
         dialects, usual, warnings = _dialects(shares, expected)
-        headers = streams.for_each_file(lambda file: read_header(file.path, dialects[file]), shares)
-        headers = {file: header for file, header in headers.items() if header.names}
+        headers = _headers(dialects, expected)
         names = list(dict.fromkeys(name for header in headers.values() for name in header.names))
         _check_multivalent(usual, [*names, *expected.optional])
 
@@ -49,18 +48,14 @@ class CsvInput(InputFormat):
             return _sample_file(file, shares[file], parser, expected.settings.total_row)
 
         parsed = streams.for_each_file(sample, headers)
-        for file, some in list(parsed.items())[:2] if expected.settings.total_row is None else ():
-            for head in some[:1]:
-                totals.check_subtotals(head, file.path)
         unnamed = {name for header in headers.values() for name in header.unnamed} - set(expected.names)
-        filled = {
-            name for some in parsed.values() for one in some for name in unnamed if _has_values(one.groups[0], name)
-        }
+        batches = [batch for file_batches in parsed.values() for batch in file_batches]
+        filled = {name for batch in batches for name in unnamed if _has_values(batch.groups[0], name)}
         read = [name for name in expected.names or names if name in names and name not in unnamed - filled]
         groups = [
             Cells({name: cells.arrays[name] for name in read if name in cells.arrays}, cells.rows, number)
             for number, file in enumerate(shares)
-            for cells in joined([one.groups[0] for one in parsed.get(file, ())])
+            for cells in joined([batch.groups[0] for batch in parsed.get(file, ())])
         ]
         first = next(iter(headers.values()), None)
         return Sample(
@@ -68,7 +63,7 @@ class CsvInput(InputFormat):
             groups,
             [replace(file, dialect=dialects[file]) for file in shares],
             dialect=usual,
-            broken=[row for some in parsed.values() for one in some for row in one.broken],
+            broken=[row for batch in batches for row in batch.broken],
             unread=tuple(name for name in names if name not in read),
             unnamed_first=first.names[0] if first and first.spelled[:1] in (("",), ("Unnamed: 0",)) else None,
             lacking=lacking_columns({file.path: header.names for file, header in headers.items()}),
@@ -81,7 +76,7 @@ class CsvInput(InputFormat):
         warnings: list[str] = []
         dialect = _dialect_of(part.file, read_spec, warnings)
         formats = {} if part.file.dialect else _cell_formats(replace(part.file, dialect=dialect), read_spec)
-        path, header = part.file.path, read_header(part.file.path, dialect)
+        path, header = part.file.path, _header_of(part.file.path, dialect, read_spec)
         if not header.names:
             return
         absent = absent_columns(path, header.names, read_spec, _ADVICE)
@@ -93,8 +88,8 @@ class CsvInput(InputFormat):
         def read(some: Part) -> Iterator[Parsed]:
             return map(parser.parse, part_records(some, header, dialect, size))
 
-        is_last, whole = part.end in (None, part.file.size), functools.partial(read, Part(part.file))
-        for parsed in totals.without_totals(read(part), whole, path, is_last and read_spec.settings.total_row):
+        total_row = read_spec.settings.total_row if part.end in (None, part.file.size) else False
+        for parsed in totals.without_total(read(part), lambda: read(Part(part.file)), path, total_row):
             yield replace(parsed, cell_formats=formats, warnings=[*warnings, *absent, *parsed.warnings])
 
     def read_parts(self, parts: Iterable[Part], read_spec: ReadSpec) -> Iterator[tuple[Parsed, Sequence[InputFile]]]:
@@ -119,13 +114,40 @@ def _dialect_of(file: InputFile, read_spec: ReadSpec, warnings: list[str]) -> Di
     return _dialect(replace(file, compressed=True), _LATE_SHARE, expected, warnings)
 
 
+def _header_of(path: str, dialect: Dialect, read_spec: ReadSpec) -> Header:
+    header = read_header(path, dialect)
+    if ROW_NAMES in (*read_spec.names, *read_spec.ignored):
+        return with_row_names(header, path, dialect, expected=True)
+    return header
+
+
+def _headers(dialects: Mapping[InputFile, Dialect], expected: Expected) -> dict[InputFile, Header]:
+    """The header of each file that has any lines. Only the largest file of a new input can bring in row names."""
+    headers = streams.for_each_file(lambda file: read_header(file.path, dialects[file]), dialects)
+    headers = {file: header for file, header in headers.items() if header.names}
+    if headers and not expected.names:
+        largest = _largest(headers)
+        headers[largest] = with_row_names(headers[largest], largest.path, dialects[largest], expected=False)
+    if ROW_NAMES not in (expected.names or [name for header in headers.values() for name in header.names]):
+        return headers
+    return streams.for_each_file(
+        lambda file: with_row_names(headers[file], file.path, dialects[file], expected=True), headers
+    )
+
+
+def _largest(files: Iterable[InputFile]) -> InputFile:
+    """The file that says most about the input. It is not one that has only a header."""
+    return max(files, key=lambda file: (min(file.size, 1 << 16), file.path))
+
+
 def _cell_formats(file: InputFile, read_spec: ReadSpec) -> dict[str, CellFormat]:
     assert file.dialect
     types = {column.name: column.type for column in read_spec.columns if column.type not in ("string", "bool")}
-    parser = Parser(file.path, read_header(file.path, file.dialect), file.dialect, types)
+    parser = Parser(file.path, _header_of(file.path, file.dialect, read_spec), file.dialect, types)
     if not types.keys() & set(parser.header.names):
         return {}
-    groups = [one.groups[0] for one in _sample_file(replace(file, compressed=True), _LATE_SHARE, parser, False)]
+    batches = _sample_file(replace(file, compressed=True), _LATE_SHARE, parser, total_row=False)
+    groups = [batch.groups[0] for batch in batches]
     sample, usual = Sample(CsvInput(), groups, [file]), Precedent.of(read_spec)
     guesses = profiles.guess_types(sample, list(types), types, read_spec.settings, read_spec.unused, usual)
     return {name: (guess.formats or [PLAIN])[0] for name, guess in guesses.columns.items()}
@@ -145,6 +167,8 @@ def _has_values(cells: Cells, name: str) -> bool:
 
 
 def _renamings(header: Header, read: Collection[str]) -> list[str]:
+    if header.lacks_first_name:
+        return [f"The rows have one cell more than the header, so the first is the row's name, as {ROW_NAMES!r}."]
     pairs = zip(header.names, header.spelled, strict=True)
     made = [name for name, cell in pairs if name != cell.strip() and name in read]
     return [f"Empty or repeated header names became {listed(made, 6)}."] if made else []
@@ -154,8 +178,7 @@ def _dialects(
     shares: Mapping[InputFile, int], expected: Expected
 ) -> tuple[dict[InputFile, Dialect], Dialect, list[str]]:
     """Each file's dialect, the largest one's, and the warnings of one file for each dialect."""
-    # The largest file says most, and is not one with only a header.
-    largest = max(shares, key=lambda file: (min(file.size, 1 << 16), file.path))
+    largest = _largest(shares)
     warnings: dict[InputFile, list[str]] = {file: [] for file in shares}
     usual = _dialect(largest, shares[largest], expected, warnings[largest])
     if not expected.dialect and len(shares) > 1:
@@ -174,7 +197,7 @@ def _dialect(file: InputFile, share: int, expected: Expected, warnings: list[str
     own = replace(usual or Dialect(), header_rows=1, has_escaped_formulas=formulas.are_escaped_in(file.path))
     dialect = given_dialect(settings, own)
     if not settings.encoding:
-        encoding = text.detect_encoding(list(_stored_sample(file, share)), dialect)
+        encoding = detect_encoding(file.path, list(_stored_sample(file, share)), dialect)
         dialect = replace(dialect, encoding=encoding, encoding_guessed=own.encoding_guessed or encoding != own.encoding)
     if usual:
         layout = shared_layout(file.path, dialect, expected.names, expected.optional, settings)
@@ -224,7 +247,7 @@ def _sample_file(file: InputFile, share: int, parser: Parser, total_row: bool | 
         if share < size / 2 and (windows or file.compressed or share < 0):
             break
     else:
-        return list(totals.without_totals(head, None, file.path, total_row))
+        return list(totals.without_total(head, lambda: head, file.path, total_row))
 
     def parse(window: tuple[int, int]) -> Parsed | None:
         stored = text.inner_lines(b"".join(streams.read_pieces(file.path, size, *window)), window[1] == file.size)
@@ -233,7 +256,7 @@ def _sample_file(file: InputFile, share: int, parser: Parser, total_row: bool | 
         return replace(parser.parse(found), broken=[]) if found else None  # their line numbers are not known
 
     *others, last = [*head, *filter(None, in_parallel(parse, windows, arrow_threads(size)))]
-    return [*others, totals.without_named_total(last, file.path, total_row)]
+    return [*others, totals.without_labelled_row(last, file.path, total_row)]
 
 
 def _resynchronized(data: bytes, parser: Parser) -> Records | None:

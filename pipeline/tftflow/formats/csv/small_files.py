@@ -15,7 +15,7 @@ from tftflow.columns.parsed import Parsed
 from tftflow.columns.read_spec import Dialect, InputFile, Part, ReadSpec
 from tftflow.formats import streams
 from tftflow.formats.csv import formulas, text, totals
-from tftflow.formats.csv.header import read_header
+from tftflow.formats.csv.header import ROW_NAMES, read_header
 from tftflow.formats.csv.parser import Parser
 from tftflow.formats.csv.records import cut_records
 
@@ -75,9 +75,11 @@ class SmallFiles:
         dialect = self.dialect_of(file)
         header, plain = read_header(file.path, dialect), Dialect()
         is_plain = replace(dialect, encoding_guessed=plain.encoding_guessed) == plain and self._has_plain_numbers()
-        if not (
-            is_plain and header.first_line == 2 and header.names[1:] and {*self.read_spec.needed} <= {*header.names}
-        ):
+        has_all_columns = set(self.read_spec.needed) <= set(header.names)
+        may_have_row_names = ROW_NAMES in (*self.read_spec.names, *self.read_spec.ignored)
+        if not (is_plain and header.first_line == 2 and len(header.names) > 1 and has_all_columns):
+            return None
+        if may_have_row_names and ROW_NAMES not in header.names:
             return None
         return Parser(file.path, header, dialect, frozenset(self.read_spec.names), self.read_spec.schema is not None)
 
@@ -95,7 +97,7 @@ class SmallFiles:
             return None
         parsed = parser.parse(records)
         if len(parsed.lines) < len(records) or (
-            self.read_spec.settings.total_row is None and totals.may_end(parsed, firsts)
+            self.read_spec.settings.total_row is None and totals.may_hold_total(parsed, firsts)
         ):
             return None
         typed = [one for one in shaping.targets_of(self.read_spec) if one.column.type != "string"]

@@ -3,42 +3,14 @@
 from __future__ import annotations
 
 import codecs
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from tftflow.columns import limits
-from tftflow.columns.read_spec import Dialect
 from tftflow.errors import TftflowError
 
 ENCODING_KEY = ("input", "csv", "encoding")
-
-_WINDOWS_PAGES = (*(f"cp{page}" for page in (*range(1250, 1259), 874, 932, 949)), "big5hkscs", "gb18030")
-_UTFS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
-_MOST_LINES = 2000
-
-
-def detect_encoding(pieces: Sequence[bytes], usual: Dialect) -> str:
-    """From a file's head and other pieces of whole lines. ``usual`` is the fit's dialect, or another file's."""
-    page = None if usual.encoding.startswith("utf") else usual.encoding
-    telling = (line for piece in pieces if not piece.isascii() for line in piece.splitlines(True) if not line.isascii())
-    lines = [pieces[0]] if b"\0" in pieces[0] else list(itertools.islice(telling, _MOST_LINES))
-    if not lines:
-        return page or "utf-8"
-    import chardet
-
-    # Where many lines are UTF-8, the others are damaged ones, and are to be bad rows.
-    in_utf8 = sum(map(is_utf8, lines))
-    pages = () if 4 * in_utf8 > len(lines) else _WINDOWS_PAGES
-    pages = (page,) if pages and page and not usual.encoding_guessed else pages
-    found = chardet.detect_all(
-        b"".join(lines), True, include_encodings=[*_UTFS, *pages], compat_names=False, no_match_encoding="utf-8"
-    )
-    odds = {"cp1252": 1.8, page: 3}  # a few words fit several pages about as well
-    best = max(found, key=lambda one: one["confidence"] * odds.get(one["encoding"] or "", 1))["encoding"]
-    best = None if in_utf8 and best == "cp1252" else best  # no Western line is UTF-8 by chance
-    return codecs.lookup(best or "utf-8").name.removesuffix("-sig")
 
 
 def can_be_split(encoding: str) -> bool:
@@ -109,13 +81,16 @@ def skip_lines(pieces: Iterable[bytes], count: int) -> Iterator[bytes]:
 
 
 def utf8_lines(pieces: Iterable[bytes], path: str, encoding: str, at_start: bool) -> Iterator[bytes]:
-    """Bytes that the encoding does not have stay invalid, so that their rows are reported."""
-    for piece in whole_lines(pieces if encoding == "utf-8" else _recoded(pieces, path, encoding), path):
+    for piece in whole_lines(as_utf8(pieces, path, encoding), path):
         yield piece.removeprefix(codecs.BOM_UTF8) if at_start else piece
         at_start = False
 
 
-def _recoded(pieces: Iterable[bytes], path: str, encoding: str) -> Iterator[bytes]:
+def as_utf8(pieces: Iterable[bytes], path: str, encoding: str) -> Iterator[bytes]:
+    """Bytes that the encoding does not have stay invalid, so that their rows are reported."""
+    if encoding == "utf-8":
+        yield from pieces
+        return
     errors = "surrogatepass" if encoding.startswith("utf") else "surrogateescape"
     try:
         for text in codecs.iterdecode(pieces, encoding, errors):

@@ -1,12 +1,12 @@
-"""A spreadsheet's rows of totals, which fit the columns' types as well as any other row.
+"""A spreadsheet's last row of totals, which fits the columns' types as well as any other row.
 
-A last row that calls itself a total and adds up is left out. One that does only one of the two could be data, and is
-refused. Most last rows are cleared by their own batch; only for a suspect is a long file read once more.
+A last row is left out if it alone is labelled as a total, and each of its numbers is the sum of three or more rows
+above. A row that comes close to that rule has two readings, and is refused. Every other row is data.
 """
 
 from __future__ import annotations
 
-import itertools
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,237 +15,231 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tftflow.columns import spelling, units
-from tftflow.columns.parsed import Cells, Parsed
+from tftflow.columns import buffers, spelling, units
+from tftflow.columns.parsed import Cells, Parsed, shown
 from tftflow.columns.read_spec import CellFormat
 from tftflow.errors import TftflowError
 
-_WORD = (
-    r"(?:(?:grand|sub|overall)[- ]?)?(?:total(?:s|e|es|t)?|totaal|sum(?:me|ma|a)?|somme"
-    r"|(?:ins)?gesamt(?:summe|ergebnis)?|razem|celkem|toplam|итого|всего|合計|合计|总计|average|avg|mean)"
+_TOTAL = (
+    r"(?:(?:grand|overall)[- ]?)?(?:total(?:s|e|es|t)?|totaal|sum(?:me|ma|a)?|somme"
+    r"|(?:ins)?gesamt(?:summe|ergebnis)?|razem|celkem|toplam|итого|всего|合計|合计|总计)"
 )
-_HINT = re.compile(_WORD, re.IGNORECASE)
-_LABEL = re.compile(rf"\W*{_WORD}\W*", re.IGNORECASE)
-_PHRASE = re.compile(rf"\W*{_WORD}\b.{{0,40}}|.{{0,40}}\b{_WORD}\W*", re.IGNORECASE)
-_KEY = ("input", "csv", "total_row")
-_NEAR_ROWS = 2000  # that are looked at without reading the file again
-_MOST_ROWS = 4  # of totals and averages, one below the other
+_TOTAL_ANYWHERE = re.compile(rf"\b{_TOTAL}\b", re.IGNORECASE)
+_TOTAL_ALONE = re.compile(rf"\W*{_TOTAL}\W*", re.IGNORECASE)
+_LABEL = re.compile(rf"\W*{_TOTAL}\b.{{0,40}}|.{{0,40}}\b{_TOTAL}\W*", re.IGNORECASE)
+_DECIMAL_MARKS = ".,"
 _LEAST_ADDENDS = 3  # with fewer, as in 1, 2, 3, a sum is too often chance
+_LARGE_SUM = 20  # smaller counts add up by chance in a few files of every thousand
+_LAST_ROWS = 3  # a row of totals may have an average or a note below it
+
+ReadFile = Callable[[], Iterable[Parsed]]
 
 
 @dataclass
-class _Column:
-    """The numbers of some rows, read with one decimal mark."""
+class _Number:
+    """A row's number as one decimal mark reads it, with what its column holds above it."""
 
-    count: int = 0
-    addends: int = 0  # those that are not 0
+    value: float
+    addends: int = 0  # the numbers above that are not 0
     total: float = 0
-    low: float = 0
-    high: float = 0
+    largest: float = 0
 
-    def add(self, numbers: np.ndarray) -> _Column:
+    def add_above(self, numbers: np.ndarray) -> None:
         numbers = numbers[~np.isnan(numbers)]
-        self.count, self.addends = self.count + len(numbers), self.addends + int(np.count_nonzero(numbers))
+        self.addends += int(np.count_nonzero(numbers))
         self.total += numbers.sum()
-        self.low, self.high = numbers.min(initial=self.low), numbers.max(initial=self.high)
-        return self
+        self.largest = np.abs(numbers).max(initial=self.largest)
 
-    def sums_to(self, value: float, tolerance: float = 1e-4) -> bool:
-        return self.count > 0 and abs(self.total - value) <= tolerance * abs(value)
+    @property
+    def is_sum(self) -> bool:
+        return math.isclose(self.total, self.value, rel_tol=1e-4, abs_tol=1e-9)
 
-    def averages(self, value: float) -> bool:
-        return self.count > 0 and abs(self.total / self.count - value) <= 0.01 * abs(value)
+    @property
+    def is_large_sum(self) -> bool:
+        return self.is_sum and self.addends > 1 and abs(self.value) >= _LARGE_SUM
 
-    def is_below(self, value: float) -> bool:
-        return abs(value) > max(self.high, -self.low)
+    @property
+    def resembles_sum(self) -> bool:
+        """Whether it is twice the largest number above, or nearer to the sum than to that number.
+
+        A total is so even if the rows were rounded, or some were hidden.
+        """
+        least = min(2 * self.largest, (self.largest + abs(self.total)) / 2)
+        return self.is_large_sum or (self.addends >= _LEAST_ADDENDS and abs(self.value) > max(least, self.largest))
 
 
 @dataclass(frozen=True)
 class _Row:
     line: int
-    cells: Mapping[str, str]  # those that are filled
+    cells: Mapping[str, str | None]
 
     @classmethod
-    def of(cls, parsed: Parsed, row: int) -> _Row:
-        found = ((name, array[row].as_py()) for name, array in parsed.groups[0].arrays.items())
-        return cls(int(parsed.lines[row]), {name: cell for name, cell in found if isinstance(cell, str)})
+    def of(cls, batch: Parsed, index: int) -> _Row:
+        columns = batch.groups[0].arrays.items()
+        cells = {name: array[index].as_py() for name, array in columns if not buffers.is_list(array.type)}
+        return cls(int(batch.lines[index]), cells)
 
-    def words(self, label: re.Pattern[str]) -> dict[str, str]:
-        return {name: cell for name, cell in self.cells.items() if label.fullmatch(cell)}
+    @property
+    def labels(self) -> dict[str, str]:
+        return {name: cell for name, cell in self.cells.items() if cell and _LABEL.fullmatch(cell)}
 
-    def has(self, label: re.Pattern[str]) -> bool:
-        return bool(self.words(label))
-
-    def numbers(self) -> Iterator[tuple[str, str, float]]:
-        """Each with its column and its decimal mark."""
-        for name, cell in self.cells.items():
-            if re.fullmatch(r"[^\d]{0,5}\d[\d\W]*[^\d]{0,5}", cell) and not re.search(r"\d[-/:]\d", cell):
-                text = pa.array([cell], pa.large_string())
-                readings = ((name, mark, _numbers(text, mark)[0]) for mark in ".,")
-                yield from (reading for reading in readings if not np.isnan(reading[2]))
+    def above(self, batch: Parsed, name: str) -> pa.Array:
+        """The cells of one column that stand above this row."""
+        return batch.groups[0].arrays[name][: int(np.searchsorted(batch.lines, self.line))]
 
 
-def _numbers(text: pa.Array, mark: str) -> np.ndarray:
-    if (plain := spelling.parse_quickly(text, "float", CellFormat(mark))) is None:
-        unit = next(iter(units.found_in(pc.utf8_trim_whitespace(text[:200]).drop_null())), "")
-        plain = spelling.parse_cells(text, "float", CellFormat(mark, True, unit=unit), None).values
-    return np.asarray(plain.to_numpy(zero_copy_only=False))
+def without_total(batches: Iterable[Parsed], read_file: ReadFile, path: str, given: bool | None) -> Iterator[Parsed]:
+    """The batches that end a file, without a last row of totals. ``given`` is the setting `total_row`.
 
-
-def without_totals(
-    batches: Iterable[Parsed], whole_file: Callable[[], Iterable[Parsed]] | None, path: str, given: bool | None
-) -> Iterator[Parsed]:
-    """``batches`` end where the file does. ``whole_file`` reads it again, unless they are a list of all of it."""
-    held: list[Parsed] = []  # the last one with rows, and those after it
-    for parsed in batches:
-        if len(parsed.lines):
+    ``read_file`` reads the whole file again. That is needed only if the last batch cannot clear its last rows.
+    """
+    held: list[Parsed] = []  # the last batch that has rows, and the empty ones after it
+    for batch in batches:
+        if len(batch.lines):
             yield from held
             held = []
-        held.append(parsed)
-    if held and len(held[0].lines) and given is not False:
-        again = whole_file or (lambda: batches)
-        held[0] = _without_last(held[0], 1 if given else _count_totals(held[0], again, path), path)
+        held.append(batch)
+    if held and len(held[0].lines) and (given or (given is None and _ends_in_total(held[0], read_file, path))):
+        held[0] = _without_last_row(held[0], path)
     yield from held
 
 
-def may_end(parsed: Parsed, edges: np.ndarray) -> bool:
-    """Whether totals could end any of the files whose rows lie between these edges. One number can clear a file."""
-    lasts = edges[1:] - 1
-    if any(_HINT.search(parsed.raw(row)) for row in lasts.tolist()):
-        return True
-    is_open, has_sum = np.diff(edges) > _LEAST_ADDENDS, np.zeros(len(lasts), bool)
-    for cells in parsed.groups[0].arrays.values():
-        if not is_open.any():
-            break
-        is_read, is_sum = np.zeros((2, len(lasts)), bool)
-        for numbers in (_numbers(cells, mark) for mark in ".,"):
-            above = np.where(np.isin(np.arange(len(numbers)), lasts), np.nan, numbers)
-            is_read |= np.logical_or.reduceat(~np.isnan(above), edges[:-1]) & ~np.isnan(numbers[lasts])
-            is_sum |= np.isclose(np.add.reduceat(np.nan_to_num(above), edges[:-1]), numbers[lasts], 1e-3, 0)
-        is_open, has_sum = is_open & (is_sum | ~is_read), has_sum | is_sum
-    return bool((is_open & has_sum).any())
+def without_labelled_row(last: Parsed, path: str, given: bool | None) -> Parsed:
+    """A sample of a long file's end, without what may be a total. The sample loses nothing if that row is data."""
+    if len(last.lines) and (given or (given is None and _Row.of(last, len(last.lines) - 1).labels)):
+        return _without_last_row(last, path)
+    return last
 
 
-def without_named_total(parsed: Parsed, path: str, given: bool | None) -> Parsed:
-    """For a sample of the end of a long file, which loses nothing if the row is data after all."""
-    is_total = len(parsed.lines) and (given or (given is None and _Row.of(parsed, len(parsed.lines) - 1).has(_PHRASE)))
-    return _without_last(parsed, int(is_total), path)
+def may_hold_total(batch: Parsed, edges: np.ndarray) -> bool:
+    """Whether any of the small files whose rows lie between these edges needs a closer look."""
+    starts, ends = edges[:-1], edges[1:]
+    for start, end in zip(starts.tolist(), ends.tolist(), strict=True):
+        if any(_TOTAL_ANYWHERE.search(batch.raw(row)) for row in range(max(start, end - _LAST_ROWS), end)):
+            return True
+    for cells in batch.groups[0].arrays.values():
+        if cells.null_count and _is_text(cells):
+            is_empty = buffers.flags(cells.is_null())
+            if (is_empty[ends - 1] & (np.add.reduceat(is_empty, starts, dtype=np.int64) == 1)).any():
+                return True
+    return False
 
 
-def _without_last(parsed: Parsed, count: int, path: str) -> Parsed:
-    if not count:
-        return parsed
-    rows = len(parsed.lines) - count
-    arrays = {name: array[:rows] for name, array in parsed.groups[0].arrays.items()}
-    warning = f"{path}, line {parsed.lines[rows]:,} holds totals. It is left out, and counted as filtered."
-    return replace(parsed, groups=[Cells(arrays, rows)], lines=parsed.lines[:rows], totals=count, warnings=[warning])
+def _without_last_row(batch: Parsed, path: str) -> Parsed:
+    rows = len(batch.lines) - 1
+    arrays = {name: array[:rows] for name, array in batch.groups[0].arrays.items()}
+    warning = f"{path}, line {batch.lines[rows]:,} holds totals. It is left out, and counted as filtered."
+    return replace(batch, groups=[Cells(arrays, rows)], lines=batch.lines[:rows], totals=1, warnings=[warning])
 
 
-def _count_totals(last: Parsed, whole_file: Callable[[], Iterable[Parsed]], path: str) -> int:
-    size = len(last.lines)
-    hinted = itertools.takewhile(lambda row: _HINT.search(last.raw(row)), range(size - 1, -1, -1))
-    rows = (_Row.of(last, row) for row in itertools.islice(hinted, _MOST_ROWS + 1))
-    named = list(itertools.takewhile(lambda row: row.has(_PHRASE), rows))[::-1]
-    if 0 < len(named) <= _MOST_ROWS and not _recur(named[-1].words(_PHRASE), last, size - len(named)):
-        above = _columns(whole_file(), named, named[0].line)
-        count = sum(1 for _ in itertools.takewhile(lambda row: _is_total(row, above), reversed(named)))
-        if not count and named[-1].has(_LABEL) and _stands_out(named[-1], above):
-            raise _refusal(path, named[-1], "is called a total, but its numbers are not the sums of those above")
-        return count
-    row = _Row.of(last, size - 1)
-    is_suspect = _may_be_sums(row, last) and not _is_like_others(row, last)
-    if is_suspect and _adds_up(row, _columns(whole_file(), [row], row.line), _LEAST_ADDENDS):
-        raise _refusal(path, row, "has the sums of the numbers above it")
-    return 0
+def _ends_in_total(last: Parsed, read_file: ReadFile, path: str) -> bool:
+    count = len(last.lines)
+    for index in range(max(0, count - _LAST_ROWS), count - 1):
+        if _TOTAL_ANYWHERE.search(last.raw(index)):
+            _refuse_total_above_the_end(_Row.of(last, index), last, read_file, path)
+    row = _Row.of(last, count - 1)
+    if row.labels:
+        return _has_own_label(row, [last]) and _is_labelled_total(row, read_file, path)
+    if _lacks_label(row, [last]):
+        _refuse_unlabelled_sums(row, read_file, path)
+    return False
 
 
-def _recur(words: Mapping[str, str], last: Parsed, end: int) -> bool:
-    """Whether each of these cells is a value of its column above too, as a rating of Average would be."""
-    return all(pc.equal(last.groups[0].arrays[name][:end], word).true_count for name, word in words.items())
-
-
-def _is_like_others(row: _Row, last: Parsed) -> bool:
-    """A full row whose words recur, or with one small number among a few: 1, 2, 4 and 7 are no total."""
-    numbers = {name: value for name, _, value in row.numbers()}
-    words = {name: cell for name, cell in row.cells.items() if name not in numbers}
-    if len(row.cells) < len(last.groups[0].arrays):
+def _is_labelled_total(row: _Row, read_file: ReadFile, path: str) -> bool:
+    numbers = _numbers_of(row, read_file())
+    is_total = _all_are_sums(numbers, _LEAST_ADDENDS)
+    # Names such as "Total Recall" and "Population, total" are too common to be doubted.
+    label = next((cell for cell in row.labels.values() if _TOTAL_ALONE.fullmatch(cell)), None)
+    has_near_sum = any(number.resembles_sum for readings in numbers for number in readings)
+    is_doubtful = label is not None and (has_near_sum or _all_are_sums(numbers, 1))
+    if not (is_total or is_doubtful) or not _has_own_label(row, read_file()):
         return False
-    is_small = len(numbers) == 1 and len(last.lines) < 8 and all(value in range(50) for value in numbers.values())
-    return is_small or (bool(words) and _recur(words, last, len(last.lines) - 1))
+    if not is_total:
+        problem = f"It is called {shown(label)}, but not all its numbers are the sums of three or more rows above"
+        raise _two_readings(path, row, problem)
+    return True
 
 
-def _columns(
-    batches: Iterable[Parsed], rows: Iterable[_Row], end: int, start: int = 0
-) -> dict[tuple[str, str], _Column]:
-    """Those in which these rows have a number, from the line ``start`` to before ``end``."""
-    found = {(name, mark): _Column() for row in rows for name, mark, _ in row.numbers()}
-    for parsed in batches:
-        first, last = np.searchsorted(parsed.lines, [start, end])
-        for (name, mark), column in found.items():
-            column.add(_numbers(parsed.groups[0].arrays[name][first:last], mark))
-    return found
+def _refuse_unlabelled_sums(row: _Row, read_file: ReadFile, path: str) -> None:
+    numbers = _numbers_of(row, read_file())
+    is_large = any(number.is_large_sum for readings in numbers for number in readings)
+    if is_large and _all_are_sums(numbers, _LEAST_ADDENDS) and _lacks_label(row, read_file()):
+        raise _two_readings(path, row, "It has the sums of the rows above, but no label")
 
 
-def _may_be_sums(row: _Row, last: Parsed) -> bool:
-    """Numbers of one sign sum to no less than the last of them do, and to more than any."""
-    end, is_larger = len(last.lines) - 1, False
-    for name, readings in itertools.groupby(row.numbers(), lambda reading: reading[0]):
-        near = last.groups[0].arrays[name][max(0, end - _NEAR_ROWS) : end]
-        pairs = [(_Column().add(_numbers(near, mark)), value) for _, mark, value in readings]
-        if all(one.low * one.high == 0 and abs(value) < 0.999 * abs(one.total) for one, value in pairs):
-            return False
-        is_larger |= any(one.is_below(value) or one.sums_to(value) for one, value in pairs)
-    return is_larger
-
-
-def _adds_up(row: _Row, columns: Mapping[tuple[str, str], _Column], addends: int) -> bool:
-    """Whether each of its numbers is a sum, and one of them of so many addends."""
-    readings = [(name, columns[name, mark], value) for name, mark, value in row.numbers() if columns[name, mark].count]
-    sums = {name: column for name, column, value in readings if column.sums_to(value)}
-    return sums.keys() == {name for name, *_ in readings} and any(one.addends >= addends for one in sums.values())
-
-
-def _is_total(row: _Row, columns: Mapping[tuple[str, str], _Column]) -> bool:
-    """Of a row that is called one. Below the bare word, some numbers may be rounded, or be averages or ratios."""
-    if not row.has(_LABEL):
-        return _adds_up(row, columns, _LEAST_ADDENDS)
-    readings = [(name, columns[name, mark], value) for name, mark, value in row.numbers() if value]
-    if any(re.search(r"(?i)average|avg|mean", cell) for cell in row.cells.values()):
-        return bool(readings) and {name for name, *_ in readings} == {n for n, one, v in readings if one.averages(v)}
-    has_sum = any(one.addends >= _LEAST_ADDENDS and one.sums_to(value, 0.01) for _, one, value in readings)
-    return has_sum or _adds_up(row, columns, 1)
-
-
-def _stands_out(row: _Row, columns: Mapping[tuple[str, str], _Column]) -> bool:
-    """As the oil company called Total would not."""
-    return any(
-        columns[name, mark].count and columns[name, mark].is_below(value / 2) for name, mark, value in row.numbers()
-    )
-
-
-def check_subtotals(head: Parsed, path: str) -> None:
-    """Refuses a total among a file's first rows, of those since the one before or of those up to the next."""
-    count = min(len(head.lines), _NEAR_ROWS)
-    text = "\n".join(map(head.raw, range(count))).lower()
-    if not any(word in text for word in ("tota", "sum", "gesamt")):
+def _refuse_total_above_the_end(row: _Row, last: Parsed, read_file: ReadFile, path: str) -> None:
+    if not _has_own_label(row, [last]):
         return
-    rows = (_Row.of(head, row) for row in range(count) if _HINT.search(head.raw(row)))
-    named = [row for row in itertools.islice(rows, 20) if row.has(_PHRASE)]
-    edges = [0, *(row.line for row in named), int(head.lines[-1]) + 1]
-    for before, row, after in zip(edges, named, edges[2:], strict=False):
-        for start, end in ((before + 1, row.line), (row.line + 1, after)):
-            addends = _LEAST_ADDENDS if row.line == head.lines[-1] else 2  # a group may be as small as that
-            if _adds_up(row, _columns([head], [row], end, start), addends):
-                raise TftflowError(
-                    f"{path}, line {row.line:,} holds the totals of the rows next to it. Remove such rows, or `filter` "
-                    "them out and set input.csv.total_row to false, which takes every row for data.",
-                    _KEY,
-                )
+    if _all_are_sums(_numbers_of(row, read_file()), _LEAST_ADDENDS) and _has_own_label(row, read_file()):
+        raise TftflowError(
+            f"{path}, line {row.line:,} holds the totals of the rows above, but is not the last row. Remove it and "
+            "what follows or, to take every row for data, set input.csv.total_row to false.",
+            ("input", "csv", "total_row"),
+        )
 
 
-def _refusal(path: str, row: _Row, problem: str) -> TftflowError:
+def _two_readings(path: str, row: _Row, problem: str) -> TftflowError:
     return TftflowError(
-        f"{path}, line {row.line:,} {problem}. Set input.csv.total_row to true to leave each file's last row out, "
-        "or to false if it is data.",
-        _KEY,
+        f"{path}, line {row.line:,} could be a total or a row of data. {problem}. Set input.csv.total_row to true to "
+        "leave each file's last row out, or to false if it is data.",
+        ("input", "csv", "total_row"),
     )
+
+
+def _has_own_label(row: _Row, batches: Iterable[Parsed]) -> bool:
+    """Whether the row is labelled as a total, and the label is no ordinary value of its column, as a brand is."""
+    labels = row.labels
+    for batch in batches:
+        labels = {name: cell for name, cell in labels.items() if not pc.equal(row.above(batch, name), cell).true_count}
+    return bool(labels)
+
+
+def _lacks_label(row: _Row, batches: Iterable[Parsed]) -> bool:
+    """Whether the row holds only numbers, and leaves empty a column of text that every row above fills."""
+    empty = [name for name, cell in row.cells.items() if cell is None]
+    if not empty or not all(_readings(cell) for cell in row.cells.values() if cell):
+        return False
+    for batch in batches:
+        empty = [name for name in empty if not (cells := row.above(batch, name)).null_count and _is_text(cells)]
+    return bool(empty)
+
+
+def _is_text(cells: pa.Array) -> bool:
+    return not buffers.is_list(cells.type) and not any(map(_readings, cells.drop_null()[:1].to_pylist()))
+
+
+def _numbers_of(row: _Row, batches: Iterable[Parsed]) -> list[list[_Number]]:
+    """For each of the row's numbers, its readings with either decimal mark."""
+    columns = {
+        name: {mark: _Number(value) for mark, value in _readings(cell).items()}
+        for name, cell in row.cells.items()
+        if cell
+    }
+    for batch in batches:
+        for name, readings in columns.items():
+            for mark, number in readings.items():
+                number.add_above(_parse_numbers(row.above(batch, name), mark))
+    return [list(readings.values()) for readings in columns.values() if readings]
+
+
+def _all_are_sums(numbers: list[list[_Number]], least_addends: int) -> bool:
+    """Whether each number is the sum of its column, and at least one column has so many addends."""
+    sums = [[number for number in readings if number.is_sum] for readings in numbers]
+    return all(sums) and any(number.addends >= least_addends for readings in sums for number in readings)
+
+
+def _readings(cell: str) -> dict[str, float]:
+    """The cell's value by each decimal mark that makes a number of it."""
+    if not re.search(r"\d", cell):
+        return {}
+    values = {mark: _parse_numbers(pa.array([cell], pa.large_string()), mark)[0] for mark in _DECIMAL_MARKS}
+    return {mark: value for mark, value in values.items() if not np.isnan(value)}
+
+
+def _parse_numbers(cells: pa.Array, mark: str) -> np.ndarray:
+    """The cells as floats, with NaN for what is no number."""
+    values = spelling.parse_quickly(cells, "float", CellFormat(mark))
+    if values is None:
+        unit = next(iter(units.found_in(pc.utf8_trim_whitespace(cells[:200]).drop_null())), "")
+        values = spelling.parse_cells(cells, "float", CellFormat(mark, thousands=True, unit=unit), None).values
+    return np.asarray(values.to_numpy(zero_copy_only=False))

@@ -24,13 +24,13 @@ def check_size(path: str, size: int) -> None:
         )
 
 
-def whole_text(pieces: Iterable[bytes], path: str, encoding: str) -> str:
+def whole_text(pieces: Iterable[bytes], path: str) -> str:
     """Bytes that are not UTF-8 stay invalid, so that their rows are reported."""
     data = bytearray()
     for piece in pieces:
         data += piece
         check_size(path, len(data))
-    return data.decode(encoding, "surrogateescape" if encoding == "utf-8" else "replace").removeprefix("\ufeff")
+    return data.decode(errors="surrogateescape").removeprefix("\ufeff")
 
 
 def as_lines(text: str, path: str, size: int) -> Iterator[bytes]:

@@ -89,7 +89,8 @@ def _lines(part: Part, size: int) -> Iterator[Lines]:
     encoding = _encoding(head)
     if documents.START.match(start_of(head)):
         documents.check_size(path, part.file.size)
-        pieces = documents.as_lines(documents.whole_text(stored, path, encoding), path, size)
+        document = documents.whole_text(text.as_utf8(stored, path, encoding), path)
+        pieces = documents.as_lines(document, path, size)
     else:
         pieces = text.utf8_lines(stored, path, encoding, at_start=True)
     for piece in pieces:
