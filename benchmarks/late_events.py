@@ -31,7 +31,9 @@ WINDOWS = {
 }
 CONFIG = {
     "history": {"shop": {"by": "shop", "time": "at", "known_at": "known", "order_by": "id"}},
-    "features": {name: {"from": "shop.amount", "steps": [{"window": window}]} for name, window in WINDOWS.items()},
+    "features": {
+        name: {"from": "shop.amount", "steps": [{"window": window}, "keep_missing"]} for name, window in WINDOWS.items()
+    },
     "keep": ["id"],
     "other_columns": "drop",
     "output": {"format": "parquet", "overwrite": True},

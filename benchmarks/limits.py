@@ -135,7 +135,7 @@ def one_hot(folder: Path, past: int) -> Config:
 
 @limit
 def row_values(folder: Path, past: int) -> Config:
-    return _table(folder, {"x": [[1], [2, 3], [4]]}, **_steps({"pad": 10_000_000 + past}))
+    return _table(folder, {"x": [[1], [2, 3], [4]]}, **_steps({"pad": {"length": 10_000_000 + past, "value": 0}}))
 
 
 @limit

@@ -41,7 +41,13 @@ def payments(folder: Path, rows: int, hot: bool = False) -> Path:
 
 def config(folder: Path, stretch: int) -> Path:
     features = {
-        name: {"from": f"card.{column}", "steps": [{"window": {"within": f"{seconds * stretch}s", "statistic": how}}]}
+        name: {
+            "from": f"card.{column}",
+            "steps": [
+                {"window": {"within": f"{seconds * stretch}s", "statistic": how}},
+                {"fill": 0},
+            ],  # as the rivals do
+        }
         for name, (column, seconds, how) in WINDOWS.items()
     }
     job = {"history": {"card": {"by": "card", "time": "at"}}, "features": features, "keep": ["id"]}

@@ -75,6 +75,12 @@ class Fitted:
         for name in expected.schema.names:
             assert repr(written[name].to_pylist()) == repr(expected[name].to_pylist()), name
 
+    def gaps_as_zero(self):
+        """What a job would count of the fitted rows."""
+        findings, batch = Findings(), _batch(self.read_spec.columns, self.data)
+        list(Applier(self.graph, self.info, self.read_spec, ()).apply(with_coded_text(batch), findings))
+        return +findings.gaps_as_zero
+
     def cardinality(self, name="y"):
         return self.info.features[name].cardinality
 

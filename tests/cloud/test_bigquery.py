@@ -266,7 +266,7 @@ def test_ranges_and_intervals_are_read(stand_in):
 def test_a_history_takes_its_events_from_a_table(stand_in):
     table = stand_in.put("rates", shop=["a", "a", "b"], at=[1, 5, 2], rate=[1.5, 2.5, 9.0])
     Path("in.csv").write_text("shop,at\na,4\na,6\nb,1\n")
-    rate = {"from": "rates.rate", "steps": [{"window": {"last": 1, "statistic": "last"}}]}
+    rate = {"from": "rates.rate", "steps": [{"window": {"last": 1, "statistic": "last"}}, {"fill": -1}]}
     history = {"rates": {"files": table, "by": "shop", "time": "at"}}
     assert (
         run_job(
@@ -274,4 +274,4 @@ def test_a_history_takes_its_events_from_a_table(stand_in):
         )
         == 0
     )
-    assert column(read_examples("out"), "rate") == [1.5, 2.5, 0]
+    assert column(read_examples("out"), "rate") == [1.5, 2.5, -1]

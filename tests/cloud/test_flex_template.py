@@ -130,7 +130,7 @@ def test_histories_run_in_a_staged_graph(launcher, bucket, tmp_path):
         "other_columns": "drop",
         "features": {
             "spent": {"from": "own.price", "steps": [{"window": {"within": "3s", "statistic": "sum"}}]},
-            "rate": {"from": "rates.rate", "steps": [{"window": {"last": 1, "statistic": "last"}}]},
+            "rate": {"from": "rates.rate", "steps": [{"window": {"last": 1, "statistic": "last"}}, "keep_missing"]},
         },
     }
     parameters = {"config": bucket.put("job.json", json.dumps(config)), "output": f"{bucket.url}/out"}

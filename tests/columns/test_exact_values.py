@@ -162,7 +162,10 @@ def test_coordinates_as_keys():
         lookups={"t": {"files": "t.csv", "on": "lon"}},
         checks=[{"unique": "lon"}],
         keep=["t.n"],
-        features={"n": {"from": "t.n", "steps": []}, "sum": {"from": "x", "steps": [{"aggregate": {"key": "lon"}}]}},
+        features={
+            "n": {"from": "t.n", "steps": [{"fill": 0}]},
+            "sum": {"from": "x", "steps": [{"aggregate": {"key": "lon"}}]},
+        },
     )
     assert found == {"n": [7, 0], "sum": [1, 2], "t.n": [7, None]}
 
@@ -443,7 +446,7 @@ def test_transform_takes_the_nested_rows_that_were_fitted():
         {"user": {"age": 40}, "items": []},
         {"user": None, "items": [{"qty": 2}]},
     ]
-    found = written(rows, features={"user.age": ["scale_to_z_score"], "items.qty": [{"pad": 3}]})
+    found = written(rows, features={"user.age": ["scale_to_z_score"], "items.qty": [{"pad": 3}, {"fill": 0}]})
     assert found == {"user.age": [-1, 1, 0], "items.qty": [[1, 0, 3], [0, 0, 0], [2, 0, 0]]}
     for given in (rows, pd.DataFrame(rows), pa.Table.from_pylist(rows), pl.from_arrow(pa.Table.from_pylist(rows))):
         assert {name: values.tolist() for name, values in tftflow.load("o").transform(given).items()} == found
@@ -482,7 +485,7 @@ FRAMES = {
 def test_a_frame_is_read_alike_by_every_caller(library):
     expected = {"kind": ["b", ""], "size": [7, 9], "month": [1706745600, 0], "wait": [1.5, 120], "shop": ["x", "y"]}
     expected |= {"user": [str(uuid.UUID(int=1)), ""], "band": ["(0, 5]", "(5, 10]"]}
-    config, frame = {"features": {name: [] for name in expected}}, FRAMES[library]()
+    config, frame = {"features": {name: [] for name in expected} | {"month": [{"fill": 0}]}}, FRAMES[library]()
     out = tftflow.run(config, input=frame, output="o")
     assert columns_of(out.to_pandas()) == columns_of(tftflow.preview(config, input=frame)) == expected
     for given in (frame, frame.reset_index().to_dict("records") if library == "pandas" else frame.to_dicts()):

@@ -35,6 +35,7 @@ ON_LISTS = {
     "length": ("ARRAY_LENGTH(stars)", "len(stars)"),
     "top": ("IFNULL(5 IN UNNEST(stars), FALSE)", "ifnull(5 IN stars, false)::INT"),
 }
+TEXTS = ("tag", "place")
 FILTER = "line < 2 OR before IS NULL OR ROUND(after - before, 2) != 0.07 AND lon != -122.419415"
 # An export and a pipeline cost seconds, and never see the file: one fit on each format stands for all.
 SERVED = ("pandas.csv", "duckdb.jsonl", "polars.avro", "pyarrow.parquet")
@@ -51,9 +52,7 @@ def expected_rows(database, computed, has_lists):
     query = f"SELECT {', '.join(selected)} FROM file LEFT JOIN places USING (lon) WHERE {FILTER} ORDER BY line"
     kept = database.sql(query).to_arrow_table().to_pydict()
     features = {"peers": kept.pop("peers"), "apart": [(wait or 0) / 1e6 for wait in kept["wait"]]}
-    features |= {
-        f"{name}_": [value or ("" if name in ("tag", "place") else 0) for value in kept[name]] for name in computed
-    }
+    features |= {f"{name}_": [value or ("" if name in TEXTS else 0) for value in kept[name]] for name in computed}
     features |= {name: np.float32(features[name]).tolist() for name in ("paid_", "apart")}
     if has_lists:
         features["padded"] = [
@@ -63,9 +62,9 @@ def expected_rows(database, computed, has_lists):
 
 
 def config_of(path, computed, kept):
-    features = {f"{name}_": {"from": name, "steps": []} for name in computed}
+    features = {f"{name}_": {"from": name, "steps": [] if name in TEXTS else [{"fill": 0}]} for name in computed}
     features["peers"] = {"from": "line", "steps": [{"aggregate": {"key": "zero", "statistic": "count"}}]}
-    features["apart"] = {"from": ["seen", "sent"], "steps": ["difference"]}
+    features["apart"] = {"from": ["seen", "sent"], "steps": ["difference", {"fill": 0}]}
     if "stars" in kept:
         features["padded"] = {"from": "stars", "steps": [{"pad": 4}, {"fill": {"value": -1}}]}
     checks = [{"unique": "before"}, {"unique": ["sent", "seen"]}, {"unique": "zero"}, {"expect": "seen >= sent"}]

@@ -36,7 +36,7 @@ def sampled(text, column):
 
 
 def window(source, statistic="sum"):
-    return f"{{from: {source}, steps: [{{window: {{last: 1, statistic: {statistic}}}}}]}}"
+    return f"{{from: {source}, steps: [{{window: {{last: 1, statistic: {statistic}}}}}, keep_missing]}}"
 
 
 IDS = ["1001.1", "1001.2", "1001.10", "1001.20"]
@@ -117,7 +117,7 @@ CLOCKS = [
     f"history: {{h: {{by: u, time: t, known_at: d}}}}\nfeatures: {{f: {window('h.x')}}}",
     f"history: {{h: {{by: u, time: t}}}}\nfeatures: {{f: {window('h.d', 'age')}}}",
     "history: {h: {by: u, time: t}}\n"
-    "features: {f: {from: h.d, steps: [{window: {last: 1, statistic: max}}, {date_part: day}]}}",
+    "features: {f: {from: h.d, steps: [{window: {last: 1, statistic: max}}, {date_part: day}, keep_missing]}}",
     f"features: {{d: {YEAR}}}",
     f"features: {{g: {{from: d, steps: [{{fill: 0}}]}}, f: {{from: [{{feature: g}}], steps: {YEAR}}}}}",
 ]

@@ -174,7 +174,7 @@ def test_rows_add_up_when_bundles_are_repeated_over_several_passes(tmp_path, cap
     ("content", "status", "message"),
     [
         ({"filter": [{"column": "x", "op": "==", "value": "none"}]}, 2, "No row is left"),
-        ({"features": {"x": [{"decode_image": {"height": 2, "width": 2}}]}}, 1, "The row: x=b'no image'"),
+        ({"features": {"x": [{"decode_image": {"height": 2, "width": 2}}, {"fill": 0}]}}, 1, "The row: x=b'no image'"),
     ],
 )
 def test_a_job_that_fails_says_why_and_leaves_no_result(tmp_path, capsys, content, status, message):

@@ -144,7 +144,8 @@ def test_an_export_holds_only_the_tables_that_its_model_reads(kind, capsys):
     more = {
         "lookups": {name: {"files": f"{name}.csv", "on": "shop"} for name in ("shops", "staff")},
         "columns": {"sized": "x * shops.size", "known": "LENGTH(staff.boss) > 3"},
-        "features": CONFIG["features"] | {"sized": ["abs"], "boss": {"from": "staff.boss", "steps": ["count_encode"]}},
+        "features": CONFIG["features"]
+        | {"sized": ["abs", {"fill": 0}], "boss": {"from": "staff.boss", "steps": ["count_encode"]}},
         "checks": [{"expect": "known"}, {"expect": "shops.size > 0"}],
         "keep": ["id", "shops.owner", "shops.size"],
     }

@@ -117,7 +117,7 @@ STEPS = {
     "price": [*NUMBER_STEPS, [{"scale_to_z_score_per_key": {"key": "id"}}], ["scale_robust"]],
     "shop": [["compute_and_apply_vocabulary", "one_hot"], [{"fill": "mode"}, {"hash_strings": 9}], ["split", "lower"]],
     "day": [["scale_to_z_score"], [{"date_part": {"part": "month", "cyclic": True}}], ["is_missing"]],
-    "paid": [[], [{"fill": "mode"}], ["is_missing"]],
+    "paid": [[{"fill": False}], [{"fill": "mode"}], ["is_missing"]],
 }
 # A marker, and the value that a typed client sends for it.
 MARKERS = {

@@ -47,12 +47,16 @@ def test_a_job_and_serving_read_shown_numbers_and_short_years_alike():
 @pytest.mark.job
 def test_a_config_that_reads_a_column_as_text_still_gets_text():
     rows = 'price,fee,x,tags\n$5.50,$1,1.5,"1,2"\n$7.25,$2,unknown,"4,15"\n$1.00,$4,2.5,"7,8"\n'
-    features = {"price": [{"regex_replace": r"\$"}, {"cast": "float32"}], "x": [{"cast": "float32"}], "net": []}
+    features = {
+        "price": [{"regex_replace": r"\$"}, {"cast": "float32"}],
+        "x": [{"cast": "float32"}, {"fill": -1}],
+        "net": [],
+    }
     features["tags"] = [{"split": ","}, "word_count"]
     out = finished(job(rows, features=features, columns={"net": "CAST(REPLACE(fee, '$', '') AS INT64)"}, drop=["fee"]))
     assert out.to_pandas().to_dict("list") == {
         "price": [5.5, 7.25, 1],
-        "x": [1.5, 0, 2.5],
+        "x": [1.5, -1, 2.5],
         "net": [1, 2, 4],
         "tags": [2] * 3,
     }
@@ -76,7 +80,7 @@ def test_a_key_that_the_sample_missed_fails_the_job_that_would_have_used_it(kind
     finished(job(content, drop=["late"]))
     named = job(
         content,
-        features={"late": []},
+        features={"late": [{"fill": 0}]},
         other_columns="drop",
         input={"types": {"late": "int"}, "absent_columns": "missing"},
     )
@@ -175,7 +179,7 @@ def test_a_config_that_would_give_wrong_numbers_is_refused(config, cause, capsys
 
 @pytest.mark.job
 def test_an_aggregate_counts_the_rows_whose_key_it_never_saw():
-    features = {"usual": {"from": "x", "steps": [{"aggregate": {"key": "kind"}}]}}
+    features = {"usual": {"from": "x", "steps": [{"aggregate": {"key": "kind"}}, "keep_missing"]}}
     [warning] = finished(job(LABELLED, features=features, other_columns="drop", **FOLDS)).manifest.warnings
     assert "'kind' is missing, or was never seen by the fit, in 3 rows" in warning
 
@@ -256,7 +260,7 @@ def test_an_export_holds_only_what_its_model_needs():
     Path("t.csv").write_text("k,name,n\np,Ann Secret,10\nq,Bob Secret,20\n")
     features = {
         "name": {"from": "t.name"},
-        "n": {"from": "t.n"},
+        "n": {"from": "t.n", "steps": [{"fill": 0}]},
         "usual": {"from": "x", "steps": [{"aggregate": {"key": "s"}}]},
     }
     out = finished(

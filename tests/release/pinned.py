@@ -48,8 +48,12 @@ def _same(found, pinned):
     return found == pinned
 
 
-def assert_same(found, pinned, *, may_grow=False, apart_from=()):
-    """``apart_from`` names keys, at any depth, whose values may differ."""
-    lines = differences(found, pinned, may_grow=may_grow)
-    lines = [line for line in lines if not set(apart_from) & set(re.split(" (?:was|is) ", line)[0].split("/"))]
+def _is_under(line, keys):
+    return not set(keys).isdisjoint(re.split(" (?:was|is) ", line)[0].split("/"))
+
+
+def assert_same(found, pinned, *, may_grow=False, apart_from=(), apart_from_zeros=()):
+    """``apart_from`` names keys, at any depth, whose values may differ. Under ``apart_from_zeros`` only a 0 may."""
+    lines = [line for line in differences(found, pinned, may_grow=may_grow) if not _is_under(line, apart_from)]
+    lines = [line for line in lines if not (_is_under(line, apart_from_zeros) and " was 0.0, " in line)]
     assert not lines, "\n".join([f"{len(lines)} differences from the release:", *lines[:30]])

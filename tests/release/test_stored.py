@@ -17,6 +17,7 @@ import tftflow
 from release import observing
 from release.pinned import EXPORTS, JOBS, RELEASES, assert_same, name_of, read_json, unpacked
 from release.surface import printed
+from release.upgrading import fill_gaps_with_zero
 from speeds import slow_except
 from support import manifest_of, run_job
 
@@ -29,11 +30,18 @@ REPEATABLE = (
 )
 # What a refit gives otherwise, since the release rounded, misread or left it out. No row changes its split.
 CORRECTED = {
+    **dict.fromkeys(("v0_1_0-plain", "v0_2_0-plain", "v0_3_0-plain"), ("watered",)),
+    "v0_3_0-steps": ("recent",),
     "v0_1_0-steps": ("z_key", "z_key_each", "z_key_file"),
     "v0_2_0-steps": ("unseen", "z_key", "z_key_each", "z_key_file", "z_global"),
     "v0_2_0-sql": ("paid", "later", "wait", "after", "sent", "minute", "revenue", "lookup places"),
     "v0_2_0-events": ("balance", "stars", "items.sku", "items.qty"),
 }
+# Where the release wrote a gap as 0, a refit writes the scaled centre.
+CENTRED = (
+    *("unit", "unit_each", "unit_key_each", "unit_key_file", "unit_key_global", "max_abs", "max_abs_each"),
+    *("range", "range_each", "range_key_each", "range_key_file", "range_key_missing", "interpolated"),
+)
 # A feature, and another window's column by which the release ordered its simultaneous events.
 NO_LONGER_READ = {"v0_3_0-payments": [("idle", "past.amount")]}
 
@@ -74,13 +82,20 @@ def sort_by_key(manifest):
         fit |= {name: [it[i] for i in order] for name, it in fit.items() if isinstance(it, list)}
 
 
-def without_new_strips(manifest, pinned):
-    """The default steps for text have come to begin with it."""
+def without_new_defaults(manifest, pinned):
+    """The default steps have come to begin with `strip` for text, and with `fill` for a bool that has gaps."""
     for name, feature in pinned["features"].items():
-        if len(manifest["features"][name]["steps"]) == len(feature["steps"]) + 1:
-            assert (
-                manifest["features"][name]["steps"].pop(0)["step"] == manifest["fitted"][name].pop(0)["step"] == "strip"
-            )
+        steps = manifest["features"][name]["steps"]
+        if len(steps) == len(feature["steps"]) + 1:
+            expected = "strip" if feature["steps"] else "fill"
+            assert steps.pop(0)["step"] == manifest["fitted"][name].pop(0)["step"] == expected
+
+
+def without_new_fills(manifest, pinned, filled):
+    """Takes the upgrade step out again."""
+    for name in filled:
+        assert manifest["features"][name]["steps"].pop()["step"] == manifest["fitted"][name].pop()["step"]
+        manifest["config"]["features"][name] = pinned["config"]["features"][name]
 
 
 def test_opens(stored):
@@ -127,6 +142,7 @@ def test_is_kept_unless_overwritten(stored):
 def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
     job = shutil.copytree(stored.job.parent, tmp_path / "jobs") / stored.job.name
     output, values = job / "output", stored.values
+    filled = fill_gaps_with_zero(job / "job.yaml")
     assert run_job(f"--config={job / 'job.yaml'}", f"--output={output}", "--overwrite=true") == 0
 
     manifest = manifest_of(output)
@@ -137,12 +153,14 @@ def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
     pinned["config"]["output"]["overwrite"] = "true"
     sort_by_key(manifest)
     sort_by_key(pinned)
-    without_new_strips(manifest, pinned)
+    without_new_fills(manifest, pinned, filled)
+    without_new_defaults(manifest, pinned)
     described = copy.deepcopy(values["described"])
     for feature, source in NO_LONGER_READ.get(stored.name, ()):
         pinned["features"][feature]["sources"].remove(source)
         described["features"][feature]["sources"].remove(source)
-    same = functools.partial(assert_same, apart_from=CORRECTED.get(stored.name, ()))
+    corrected = CORRECTED.get(stored.name, ())
+    same = functools.partial(assert_same, apart_from=corrected, apart_from_zeros=CENTRED)
     same(manifest, {key: pinned[key] for key in REPEATABLE}, may_grow=True)
     bad_rows = [{key: row[key] for key in ("file", "line", "column", "raw")} for row in pinned["rejected_sample"]]
     assert_same(manifest["rejected_sample"], bad_rows, may_grow=True)
@@ -154,11 +172,11 @@ def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
     same(observing.datasets(out), values["datasets"])
     doubles = [column["name"] for column in manifest["reading"]["columns"] if column["wide"] and column["exact"]]
     stock = observing.by_stock_tft(output)
-    assert_same(stock.pop("raw"), values["stock"]["raw"], apart_from=[*doubles, *CORRECTED.get(stored.name, ())])
+    assert_same(stock.pop("raw"), values["stock"]["raw"], apart_from=[*doubles, *corrected])
     same(stock, {key: value for key, value in values["stock"].items() if key != "raw"})
     found = observing.transformed(job, out)
     same(found["transform"], values["transform"])
-    same(found["inverse"], values["inverse"], may_grow=True)
+    same(found["inverse"], values["inverse"], may_grow=True, apart_from=[*corrected, *CENTRED])
     if manifest["output_format"] == "tfds":
         builders = [tfds.builder_from_directory(folder).info for folder in (output, stored.output)]
         assert repr(builders[0].features) == repr(builders[1].features)

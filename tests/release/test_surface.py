@@ -11,6 +11,7 @@ import yaml
 import tftflow
 from release import observing, surface
 from release.pinned import RELEASES, assert_same, read_json, unpacked
+from release.upgrading import fill_gaps_with_zero
 from support import ROOT
 from tftflow.cli.main import main
 
@@ -101,7 +102,10 @@ def test_steps_take_their_parameters(pinned, jobs):
             params["function"] = os.path.basename(params["function"])
         sources = entry["from"] if isinstance(entry, dict) else name
         config["features"][name] = {"from": sources, "steps": [{it["step"]: it["params"]} for it in spelt_out]}
-    assert check(config, jobs / "steps") == 0
+    path = jobs / "steps/spelt_out.yaml"
+    path.write_text(json.dumps(config, default=str))
+    fill_gaps_with_zero(path)
+    assert main(["check", f"--config={path}"]) == 0
 
 
 def test_init_prints_a_config_that_is_accepted(jobs):

@@ -265,7 +265,7 @@ HISTORY = {
     "history": {"h": {"by": "k", "time": "t", "order_by": "rank"}},
     "features": {
         "f": {"from": "h.x", "steps": [{"window": {"within": "1h", "statistic": "sum"}}]},
-        "long": {"from": "h.x", "steps": [{"window": {"within": "30d", "statistic": "mean"}}]},
+        "long": {"from": "h.x", "steps": [{"window": {"within": "30d", "statistic": "mean"}}, "keep_missing"]},
         "g": {"from": "h.L.hidden", "steps": [{"window": {"within": "1h", "statistic": "distinct"}}]},
         "m": {"from": "h.mail", "steps": [{"window": {"within": "1h", "statistic": "distinct"}}]},
         "latest": {"from": "h.x", "steps": [{"window": {"last": 1, "statistic": "sum"}}]},

@@ -18,8 +18,8 @@ pytestmark = pytest.mark.job
 START = 1_736_337_600  # 2025-01-08 12:00 UTC
 
 
-def window(column, statistic, **span):
-    return {"from": column, "steps": [{"window": {**span, "statistic": statistic}}]}
+def window(column, statistic, *later_steps, **span):
+    return {"from": column, "steps": [{"window": {**span, "statistic": statistic}}, *later_steps]}
 
 
 def text(seconds):
@@ -43,8 +43,8 @@ LAST = PAYMENTS[-1]
 FEATURES = {
     "spent": window("own.amount", "sum", within="1m"),
     "settled": window("late.amount", "sum", last=2),
-    "idle": window("own.at", "age", last=1),
-    "latest": window("own.at", "max", within="1m"),
+    "idle": window("own.at", "age", {"fill": 0}, last=1),
+    "latest": window("own.at", "max", {"fill": 0}, within="1m"),
     "risk": window("own.shops.risk", "sum", within="1m"),
     "scaled": {"from": "at", "steps": ["scale_to_z_score"]},
     "second": {"from": "at", "steps": [{"date_part": "second"}]},
@@ -53,7 +53,7 @@ FEATURES = {
 REFUSING = {
     "wait": {"from": ["at", "opened"], "steps": ["difference"]},
     "millis": [],
-    "scaled_latest": {"from": "own.at", "steps": [*FEATURES["latest"]["steps"], "scale_to_z_score"]},
+    "scaled_latest": window("own.at", "max", "scale_to_z_score", within="1m"),
 }
 
 

@@ -24,6 +24,7 @@ from tftflow.execution.write.last_pass import Written
 from tftflow.features.history.definition import History, served_spec
 from tftflow.features.history.matching import Tally
 from tftflow.features.recipe.derived import Derived
+from tftflow.features.recipe.gaps import Remedy, gaps_message
 from tftflow.formats.shards import ShardSpec
 from tftflow.input.selection import Selection
 from tftflow.output.integrity import checksums
@@ -42,6 +43,7 @@ from tftflow.report.statistics.drift import drift_message, measure_drift, withou
 from tftflow.report.statistics.drift_limits import drifting_inputs, own_limits, read_by_calendar_only, usual_limit
 from tftflow.report.statistics.feature_drift import StandIns, unbiased, window_features, with_feature_drift
 from tftflow.report.statistics.files import Statistics, write_statistics
+from tftflow.report.statistics.gap_drift import gap_limits, gap_warnings, with_gap_drift
 from tftflow.system import storage
 from tftflow.transform.application import Findings
 from tftflow.transform.known_labels import with_gaps
@@ -80,6 +82,7 @@ class Finisher:
     code: dict[str, str]  # as in Manifest
     histories: tuple[tuple[History, HistoryEntry | None], ...]  # each with the fit's entry, in transform mode
     fitted_rows: Staged[FittedRows | None]
+    gap_remedies: dict[str, Remedy]  # for the features that this job fits
 
     @classmethod
     def of(cls, plan: Plan, limits: RowLimits, scratch: str) -> Finisher:
@@ -88,11 +91,12 @@ class Finisher:
         saved_fit, drift = job_spec.saved_fit, job_spec.drift
         source, warnings = job_spec.source, tuple(plan.warnings)
         pins: tuple[Pinned, ...] = (*job_spec.derived.files, *(saved_fit.pins if saved_fit and drift else ()))
+        chains = job_spec.recipe.chains.values() if job_spec.recipe else ()
         return cls(
             plan.settings, plan.run_date, Staged(source.files, scratch), source.read_spec, job_spec.derived,
             job_spec.selection, job_spec.shards, job_spec.checks, limits, pins, scratch, warnings, drift,
             job_spec.code_digests, tuple((one.history, one.fitted) for one in job_spec.histories),
-            Staged(job_spec.fitted_rows, scratch),
+            Staged(job_spec.fitted_rows, scratch), {chain.name: Remedy.of(chain, plan.settings) for chain in chains},
         )  # fmt: skip
 
     @property
@@ -126,7 +130,9 @@ class Finisher:
         features = self._features(fit, written)
         write_schema(storage.join(folder, TRANSFORMED_METADATA), schema_of(features, fit.schema), fit.asset_map)
         write_schema(storage.join(folder, RAW_METADATA), self._raw_schema(fit))
-        if failures := list(self._failures(written.findings) if written else ()):
+        gaps_as_zero = dict(sorted((+applied.findings.gaps_as_zero).items())) if applied else {}
+        failures = [*(self._failures(written.findings) if written else ()), *self._gap_failures(gaps_as_zero)]
+        if failures:
             raise JobFailure.of("\n".join(failures), blames_data=True)
         names = self.selection.split_names
         named = lay_out(
@@ -143,6 +149,7 @@ class Finisher:
             if written and self.drift_plan and (fitted := self.drift_plan.fitted_statistics()):
                 drift = self._drift(fit, written, fitted, statistics, self.drift_plan.stand_ins)
         warnings = [*self.warnings, *sorted(account.warnings), *fit.warnings, *self._warnings(fit, account, written)]
+        warnings += gap_warnings(gaps_as_zero)
         counted = [(*pair, tally) for pair, tally in zip(self.histories, tallies, strict=True)]
         warnings += [
             f"{tally.rejected:,} bad events of the history {one.name!r} were left out, such as {tally.bad_row}."
@@ -157,7 +164,7 @@ class Finisher:
         ]
         history = {one.name: history_entry(one, tally, entry) for one, entry, tally in counted}
         manifest = self._manifest(fit, account, features, splits, drift, warnings).model_copy(
-            update={"history": history}
+            update={"history": history, "gaps_as_zero": gaps_as_zero}
         )
         manifest, alarms = self._judged(manifest, fit, account)
         report = storage.join(folder, REPORT)
@@ -174,11 +181,13 @@ class Finisher:
         """With the verdicts of the checks and of drift."""
         results = self.checks.results(account.checked, account.failures, account.repeats)
         alarms = [_Alarm("check", text, one.action) for text, one in self.checks.messages(account.checked, results)]
+        manifest = manifest.model_copy(update={"drift": with_gap_drift(manifest)})
         drift, given = manifest.drift or {}, self.settings.drift
         calendar_only = read_by_calendar_only(fit.features, self.derived) if drift else ()
         windows = window_features(self.drift_plan.manifest) if self.drift_plan else ()
         inputs = {*drifting_inputs(manifest, fit.features, self.derived), *windows}
         limits = own_limits(given, drift, inputs, calendar_only)
+        limits |= gap_limits(manifest.gaps_as_zero, fit.features, given)
         if drifted := drift_message(drift, usual_limit(given.max), limits):
             alarms.append(_Alarm("drift", drifted, given.action))
         warnings = [*manifest.warnings, *self._unmeasured(drift, limits), *(alarm.message for alarm in alarms)]
@@ -252,6 +261,16 @@ class Finisher:
                 f"Every value of the output {name!r} is NaN or infinite. Replace what causes that, such as the "
                 "logarithm of 0, with tf.where before any analyzer reads it."
             )
+
+    def _gap_failures(self, gaps_as_zero: Mapping[str, int]) -> Iterator[str]:
+        """A fit that meets a gap beyond its sample knows of it, and so does not publish it as 0."""
+        causes = {
+            name: f"it has a gap in {gaps_as_zero[name]:,} of the rows"
+            for name, remedy in self.gap_remedies.items()
+            if name in gaps_as_zero and not remedy.is_default
+        }
+        if causes:
+            yield gaps_message(causes, self.gap_remedies)
 
     def _warnings(self, fit: GraphInfo, account: RowAccount, written: Written | None) -> Iterator[str]:
         for name in self.selection.split_names:

@@ -142,6 +142,14 @@ class TransformFn:
         return {name: tensor for name, tensor in outputs.items() if not (absent and self.sources[name] & absent)}
 
 
+def gap_counter_of(module: Any) -> TransformFn | None:
+    """The function of a saved graph that counts, for each feature, the rows in which a gap is written as 0.
+
+    A graph has none if no feature can write one, if user code made it, or if 0.3.0 or an earlier release did.
+    """
+    return TransformFn.of(module.gap_counter) if hasattr(module, "gap_counter") else None
+
+
 class Parts(NamedTuple):
     """Of a SparseTensor, which takes longer to make than its three tensors do."""
 

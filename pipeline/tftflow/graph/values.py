@@ -32,6 +32,9 @@ class Values:
 
     Numbers are int64, float64, or float32 as a column may hold them; nothing is narrowed before the end of the
     chain. A missing string is empty. A missing number holds anything, unless the ids are ``coded``.
+
+    A gap stays missing to the end of its chain, so that no step is fitted on it. It is then written as its
+    ``stand_in``, such as the centre of a scaled column, and as 0 if it has none.
     """
 
     values: Any
@@ -41,6 +44,7 @@ class Values:
     coded: bool = False  # missing places hold the id that stands for them
     lowest_id: int = 0
     keeps_nan: bool = False  # the output holds NaN, not 0, where a value is missing
+    stand_in: Any = None  # float64s that broadcast against values, with NaN for none; in NumPy if all rows share them
 
     @classmethod
     def from_tensor(cls, tensor: Any, kind: Kind) -> Values:
@@ -159,7 +163,7 @@ class Values:
             return self
         if kind.type != "float":
             return replace(self, values=tf.cast(tf.floor(self.values), tf.int64))
-        return replace(self.floats(tf.cast(self.values, tf.float32)), keeps_nan=self.keeps_nan)
+        return replace(self.floats(tf.cast(self.values, tf.float32)), keeps_nan=self.keeps_nan, stand_in=self.stand_in)
 
     def strings(self, result: tf.Tensor | None = None) -> Values:
         """The result of a computation on each value. What was missing stays so, and what is empty becomes so."""
@@ -228,16 +232,50 @@ class Values:
         flat = self.values if values is None else values
         return tf.RaggedTensor.from_nested_row_splits(flat, self.splits, validate=False)
 
+    def stand_ins(self) -> Values:
+        """The stand-ins alone, as values that a step can take."""
+        return Values(self._gap_values(self.values.dtype), tf.math.is_finite(self.stand_in))
+
+    def imputed(self) -> Values:
+        """With each gap that has a stand-in replaced by it."""
+        if self.stand_in is None or self.present is None:
+            return self
+        stand_ins = self.stand_ins()
+        values = tf.where(self.present, self.values, stand_ins.values)
+        return Values(values, self.present | stand_ins.present, self.splits)
+
+    def as_stand_in(self) -> tf.Tensor:
+        return tf.where(self.mask, self.float64, np.float64(math.nan))
+
+    @property
+    def may_write_gap_as_zero(self) -> bool:
+        if self.present is None or self.coded or self.keeps_nan or self.values.dtype == tf.string:
+            return False
+        return not (isinstance(self.stand_in, np.ndarray) and np.isfinite(self.stand_in).all())
+
+    def count_gaps_as_zero(self) -> tf.Tensor:
+        """The number of rows in which `finish` writes 0 for a gap, since nothing says what else to write."""
+        if not self.may_write_gap_as_zero:
+            return tf.constant(0, tf.int64)
+        is_zeroed = ~self.imputed().present
+        if self.splits:
+            return tf.math.count_nonzero(replace(self, present=is_zeroed).lengths())
+        return tf.math.count_nonzero(tf.reduce_any(is_zeroed, axis=list(range(1, is_zeroed.shape.rank))))
+
+    def _gap_values(self, dtype: tf.DType) -> tf.Tensor:
+        """What a gap is written as."""
+        if self.keeps_nan or self.stand_in is None:
+            return shared(tf.constant, math.nan if self.keeps_nan else 0, dtype)
+        if isinstance(self.stand_in, np.ndarray):
+            return shared(tf.constant, np.nan_to_num(self.stand_in).astype(dtype.as_numpy_dtype).tolist(), dtype)
+        return tf.cast(tf.where(tf.math.is_finite(self.stand_in), self.stand_in, 0), dtype)
+
     def finish(self, kind: Kind) -> Any:
         """The output tensor: int64, float32 or string, with nothing missing."""
         narrow = self.narrowed(kind)
         values = tf.cast(narrow.values, tf.float32) if kind.type == "float" else narrow.values
         if narrow.present is not None and not self.coded and values.dtype != tf.string:
-            values = tf.raw_ops.SelectV2(
-                condition=narrow.present,
-                t=values,
-                e=shared(tf.constant, math.nan if self.keeps_nan else 0, values.dtype),
-            )
+            values = tf.raw_ops.SelectV2(condition=narrow.present, t=values, e=self._gap_values(values.dtype))
         if not self.splits:
             return values
         return self.ragged(values).to_sparse() if len(self.splits) == 1 else self.ragged(values)

@@ -167,6 +167,7 @@ class Manifest(Record):
     features: dict[str, Feature]
     fitted: dict[str, list[dict[str, Any]]] = {}  # per feature, one {"step": name, **values} for each of its steps
     fitted_rows: FittedRows | None = None
+    gaps_as_zero: dict[str, int] = {}  # by feature: the rows in which a gap that the fit did not foresee is 0
     drift: dict[str, ColumnDrift] | None = None
     drift_limits: dict[str, float | None] = {}  # where a column is not held to drift.max; None is no limit
     checks: list[CheckResult] = []  # in the config's order

@@ -42,6 +42,7 @@ from tftflow.plan.drift import plan_drift
 from tftflow.plan.dry_run import dry_run
 from tftflow.plan.fitted_rows import finding_rows, record_of_fit, recording_rows
 from tftflow.plan.from_fit import inheriting, kept_over_outputs, without_absent
+from tftflow.plan.gaps import check_gaps
 from tftflow.plan.histories import HistoryPlan, check_histories, plan_history, replan_histories
 from tftflow.plan.inspection import inspect_source
 from tftflow.plan.job_spec import JobSpec, Plan
@@ -61,7 +62,6 @@ from tftflow.plan.refusals import (
 from tftflow.plan.saved_fit import SavedFit, find_export, find_kept_ids, find_saved_fit
 from tftflow.plan.weights import plan_weighting
 from tftflow.report.statistics.checks import Checks
-from tftflow.report.statistics.feature_drift import window_features
 from tftflow.system import storage
 from tftflow.user_code.code import UserCode
 
@@ -215,7 +215,7 @@ class _Planner:
     def job_spec(self, opened: _Opened, recipe: Recipe | None) -> JobSpec:
         settings, source, fit, mistakes = opened.settings, opened.source, opened.saved_fit, self.mistakes
         checks = mistakes.attempt(lambda: Checks.plan(settings.checks, opened.derived, opened.absent)) or Checks()
-        columns = {*opened.derived.kinds, *opened.absent, *source.read_spec.ignored, *_window_names(recipe, fit)}
+        columns = {*opened.derived.kinds, *opened.absent, *source.read_spec.ignored, *_feature_names(recipe, fit)}
         tables = [*opened.derived.files, *(file for one in opened.histories if one.files for file in one.files.files)]
         tables += [file for days in opened.other_days for file in days.source.files]
         mistakes += check_drift(self.request.settings.drift, columns, fit)
@@ -238,6 +238,8 @@ class _Planner:
             selection = replace(selection, rounded=numbers.rounded if settings.mode != "analyze" else ())
         if self.purpose == "preview":
             mistakes += check_sampled_rows(source, selection)
+        if recipe and not mistakes:
+            mistakes += check_gaps(settings, recipe, source, selection, derived)
         selection, fitted_rows = self._fitted_rows(opened, recipe, selection)
         pins = tuple(map(storage.stat, {path for _, path in recipe.files})) if recipe else ()
         kept = self._kept_ids(settings, recipe or opened.trace)
@@ -314,14 +316,13 @@ class _Planner:
         return find_kept_ids(settings.keep_ids_from, vocabularies, owners, self.warnings)
 
 
-def _window_names(recipe: Recipe | None, fit: SavedFit | None) -> list[str]:
-    """The features of histories, whose drift is measured under their own names. An export may have dropped some."""
+def _feature_names(recipe: Recipe | None, fit: SavedFit | None) -> list[str]:
+    """The drift of a window, and that of gaps, is measured under a feature's name. An export may have dropped some."""
     if recipe:
-        chains = [chain for chain in recipe.chains.values() if any(name in recipe.windows for name in chain.inputs)]
-        return [name for chain in chains for name in chain.outputs]
+        return [name for chain in recipe.chains.values() for name in chain.outputs]
     if not (fit and fit.manifest):
         return []
-    return [*window_features(fit.manifest), *fit.manifest.config["drift"].get("columns", ())]
+    return [*fit.manifest.features, *fit.manifest.config["drift"].get("columns", ())]
 
 
 def _with_usable_cache(settings: Settings, source: Source, warnings: list[str]) -> Settings:

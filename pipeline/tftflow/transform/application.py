@@ -21,7 +21,7 @@ from tftflow.features.steps import Step
 from tftflow.graph.batches import column_tensor, output_columns, ragged_columns, to_arrow, to_tensors
 from tftflow.graph.labels import marked_labels
 from tftflow.graph.marks import Mark
-from tftflow.graph.transform_fn import TransformFn
+from tftflow.graph.transform_fn import TransformFn, gap_counter_of
 from tftflow.graph.values import MAX_BATCH_VALUES
 from tftflow.input.fitted_folds import NO_FOLD
 from tftflow.input.randomness import FOLD, visible
@@ -38,6 +38,7 @@ class Findings:
     """What transforming showed, for the manifest and the warnings."""
 
     gaps: Counter[str] = field(default_factory=Counter)  # missing cells by kept column, label or weight
+    gaps_as_zero: Counter[str] = field(default_factory=Counter)  # rows by feature
     new_classes: Counter[str] = field(default_factory=Counter)  # scored rows whose label is missing as it has no id
     looked_up: Counter[str] = field(default_factory=Counter)  # present tokens by feature
     unseen: Counter[str] = field(default_factory=Counter)
@@ -86,6 +87,7 @@ class Applier:
             read = {name for each in fit.features.values() for name in each.sources}
             self._specs = {name: spec for name, spec in self._specs.items() if name in read or name.startswith(WINDOW)}
         self._per_token = {} if model else per_token_inputs(transform_fn, fit)
+        self._gap_counter = gap_counter_of(getattr(transform_fn, "module", None))
 
     def apply(
         self, batch: pa.RecordBatch, found: Findings, watch: Callable[[Mapping[str, pa.Array]], None] | None = None
@@ -102,6 +104,7 @@ class Applier:
             columns = self._stored(outputs, raw.num_rows, tokens)
             columns |= _for_fitted_rows(raw, out_of_fold, columns)
             self._count_unseen(raw, columns, found)
+            found.gaps_as_zero.update(self._gaps_as_zero(tensors))
             columns |= self._known_labels(raw, found)
             if watch:
                 watch(columns)
@@ -195,6 +198,13 @@ class Applier:
                 raw = half
         cells = ", ".join(f"{name}={value!r:.60}" for name, value in visible(raw).to_pylist()[0].items())
         return f"The row: {cells:.600}"
+
+    def _gaps_as_zero(self, tensors: Mapping[str, Any]) -> dict[str, int]:
+        if self._gap_counter is None or self._gap_counter.input_specs.keys().isdisjoint(tensors):
+            return {}
+        return {
+            name: int(rows) for name, rows in self._gap_counter.apply(tensors).items() if name in self._fit.features
+        }
 
     def _count_unseen(self, raw: pa.RecordBatch, result: Mapping[str, pa.Array], found: Findings) -> None:
         for name in self._vocabulary_sizes.keys() & self._fit.features.keys():

@@ -40,13 +40,19 @@ class Evaluation:
             for name, values in zip(chain.outputs, self.result(chain), strict=True)
         }
 
+    def gaps_as_zero(self, chains: Iterable[Chain]) -> dict[str, tf.Tensor]:
+        """For each feature, the number of rows in which a gap is written as 0."""
+        return {chain.name: self.result(chain)[0].as_tensors().count_gaps_as_zero() for chain in chains}
+
     def _source(self, chain: Chain, place: int) -> Values:
         if place not in chain.features:  # a batch may hold more digits than the graph will get
             x, kind = self.scope.column(chain.sources[place]), chain.kinds[0][place]
             return x if kind.wide else x.narrowed(kind)
         other = self._fitted.recipe.chains[chain.sources[place]]
         x = replace(self.result(other)[0].as_tensors(), keeps_nan=False)
-        return x.floats(x.values) if other.kinds[-1][0].type == "float" and x.values.dtype == tf.int64 else x
+        if other.kinds[-1][0].type == "float" and x.values.dtype == tf.int64:
+            return replace(x.floats(x.values), stand_in=x.stand_in)
+        return x
 
     def run(self, chain: Chain, end: int | None = None) -> list[Values]:
         """The chain's columns after its first ``end`` steps."""
@@ -60,13 +66,20 @@ class Evaluation:
             if step.maps_tokens and all(isinstance(x.values, pa.DictionaryArray) for x in state):
                 state = [_by_token(step, x, context) for x, context in self.inputs(chain, index, state)]
                 continue
-            inputs, state = self.inputs(chain, index, [values and values.as_tensors() for values in state]), []
-            for x, context in inputs:
-                with explaining(step, context):
-                    result = step.apply(x, self._fitted.by_slot[context.slot].values, context)
-                result = replace(result, cardinality=2) if context.result.type == "bool" else result
-                state += result if isinstance(result, tuple) else [result]
+            inputs = self.inputs(chain, index, [values and values.as_tensors() for values in state])
+            state = [result for x, context in inputs for result in self._applied(step, x, context)]
         return state
+
+    def _applied(self, step: Step, x: Any, context: Context) -> list[Values]:
+        """One for each of the step's outputs."""
+        fitted = self._fitted.by_slot[context.slot].values
+        with explaining(step, context):
+            result = step.apply(x, fitted, context)
+            stand_in = step.stand_in(x, fitted, context)
+        if context.result.type == "bool":
+            result = replace(result, cardinality=2)
+        outputs = result if isinstance(result, tuple) else [result]
+        return [replace(output, stand_in=stand_in) for output in outputs]
 
     def inputs(self, chain: Chain, index: int, state: list[Values]) -> list[tuple[Any, Context]]:
         """What each use of a step is called with."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tftflow.features.steps.python import Python
+from tftflow.graph.transform_fn import gap_counter_of
 from tftflow.transform.schemas import GraphInfo
 
 
@@ -19,6 +20,8 @@ def per_token_inputs(transform_fn: Any, fit: GraphInfo) -> dict[str, list[str]]:
     by_row: set[str] = set()
     for function in (*module.mark_counters, *([module.out_of_fold] if hasattr(module, "out_of_fold") else [])):
         by_row.update(function.structured_input_signature[0][0])
+    if gap_counter := gap_counter_of(module):
+        by_row.update(gap_counter.input_specs)
     by_row.update(name for sources in transform_fn.sources.values() if len(sources) > 1 for name in sources)
     features: dict[str, list[str]] = {}
     for name, feature in fit.features.items():

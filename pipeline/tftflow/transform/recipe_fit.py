@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -46,6 +47,15 @@ def fit(
         for slot, total in merged(parts, earlier.get):
             steps.append(fit_step(recipe, slot, total if earlier.get(slot) is None else total.after(earlier[slot])))
     return assemble(recipe, steps, recipe.passes)
+
+
+def count_gaps_as_zero(fitted: FittedRecipe, chains: Sequence[Chain], batch: pa.RecordBatch) -> dict[str, int]:
+    """For each of these features, the rows of a raw batch in which it writes a gap as 0."""
+    counts, tables = Counter[str](), Tables()
+    for part in slices(batch, max(1, MAX_BATCH_VALUES // max(map(_widest, fitted.recipe.chains.values())))):
+        evaluation = Evaluation(fitted, Scope(functools.partial(fitted.recipe.values_in, part), tables))
+        counts.update({name: int(rows) for name, rows in evaluation.gaps_as_zero(chains).items()})
+    return counts
 
 
 def merged(parts: Iterable[tuple[Any, Any]], earlier: Callable[[Any], pa.Array | None]) -> Iterator[tuple[Any, Any]]:

@@ -60,6 +60,8 @@ def save_transform_fn(fitted: FittedRecipe, read_spec: ReadSpec, folder: str) ->
             for chain in chains
             if any(step.marks_rows for step in chain.steps[max(chain.start(), 0) :])
         ]
+        if unguarded := [chain for chain in chains if tracer.may_write_gap_as_zero(chain)]:
+            module.gap_counter = _traced(functools.partial(tracer.count_gaps, unguarded), specs_of(*unguarded))
         labels = [chain for chain in chains if chain.is_label and chain.steps]
         module.label_checks = [_traced(functools.partial(tracer.check_label, one), specs_of(one)) for one in labels]
         if folded := [chain for chain in chains if chain.has_folds]:
@@ -124,6 +126,14 @@ class _Tracer:
         marks: dict[Mark, tf.Tensor] = {}
         self._evaluation(inputs, marks).run(chain)
         return {json.dumps(mark): tf.math.count_nonzero(rows) for mark, rows in marks.items() if not mark.reason}
+
+    def may_write_gap_as_zero(self, chain: Chain) -> bool:
+        """As the trace of `preprocessing_fn` has shown."""
+        return not chain.is_scalar_label and self._outputs[chain.outputs[0]].may_write_gap_as_zero
+
+    def count_gaps(self, chains: Sequence[Chain], inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """A function apart from the transform_fn, whose outputs must be the features and no others."""
+        return self._evaluation(inputs).gaps_as_zero(chains)
 
     def check_label(self, chain: Chain, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """For each reason, a mask of the rows whose label would be written wrong."""

@@ -207,7 +207,7 @@ def test_every_kind_of_summary_comes_back_from_the_cache():
     features = {
         "buckets": {"from": "x", "steps": [{"bucketize_per_key": {"key": "shop", "num_buckets": 2}}]},
         "normal": {"from": "x", "steps": ["scale_to_gaussian"]},
-        "axes": {"from": ["x", "n"], "steps": [{"pca": 1}]},
+        "axes": {"from": ["x", "n"], "steps": [{"pca": 1}, "keep_missing"]},
         "terms": {"from": "shop", "steps": ["split", {"hash_strings": 9}, "tfidf"]},
         "risk": {"from": "shop", "steps": [{"target_encode": {"label": "x"}}]},
     }

@@ -45,13 +45,16 @@ def written_times(row):
 
 def window_feature(history, column, within, last, statistic):
     steps = [{"window": {"within": within, "last": last, "statistic": statistic}}]
-    steps += [{"pad": {"length": 5, "side": "left", "keep": "last"}}] * (statistic is None)
+    if statistic is None:
+        steps.append({"pad": {"length": 5, "side": "left", "keep": "last"}})
+    if column != "shop":
+        steps.append({"fill": -1})
     return {"from": f"{history}.{column}", "steps": steps}
 
 
 def as_written(value, window):
-    """A missing value is 0 or empty text."""
-    blank = "" if window[0] == "shop" and window[3] in (None, "last") else 0
+    """A missing value is -1 or empty text."""
+    blank = "" if window[0] == "shop" and window[3] in (None, "last") else -1
     if window[3] is None:
         return [blank if one is None else one for one in ([None] * 5 + value)[-5:]]
     return blank if value is None else value
@@ -330,6 +333,8 @@ def test_a_list_that_is_too_long_and_a_bad_event_fail_the_job(capsys):
     assert "over 1,000 events" in error_of(capsys, job(rows, history=CARD, **read("card.amount", {"window": "1d"})))
     Path("events.csv").write_text(rows + f"1,{START},oops\n")
     history = {"card": CARD["card"] | {"files": "events.csv", "types": {"amount": "int"}}}
-    flag = job(rows, history=history, **read("card.amount", {"window": {"last": 1, "statistic": "last"}}))
+    flag = job(
+        rows, history=history, **read("card.amount", {"window": {"last": 1, "statistic": "last"}}, "keep_missing")
+    )
     assert "events.csv, line 1004" in error_of(capsys, flag)
     assert run_job(flag, "--max_bad_rows=1", "--output=o") == 0

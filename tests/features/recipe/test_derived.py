@@ -31,7 +31,7 @@ other_columns: drop
 features:
   age: [{fill: 0}, scale_to_z_score]
   doubled: {from: {feature: age}, steps: [{python: "steps.py:double"}]}
-  usual: {from: price, steps: [{aggregate: {key: shops.region}}]}
+  usual: {from: price, steps: [{aggregate: {key: shops.region}}, {fill: 0}]}
   by_shop: {from: shop, steps: [{target_encode: late}]}
   by_id: {from: id, steps: [{target_encode: {label: late, smoothing: 1}}]}
   by_pair: {from: pair, steps: [{target_encode: {label: late, smoothing: 1}}]}

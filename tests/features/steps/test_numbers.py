@@ -31,8 +31,12 @@ def z(values, axis=None):
     return (values - np.nanmean(values, axis)) / np.nanstd(values, axis)
 
 
+def with_mean(values, axis=None):
+    return np.where(np.isnan(values), np.nanmean(values, axis), values)
+
+
 def unit(values, axis=None):
-    return (values - np.nanmin(values, axis)) / (np.nanmax(values, axis) - np.nanmin(values, axis))
+    return (with_mean(values, axis) - np.nanmin(values, axis)) / (np.nanmax(values, axis) - np.nanmin(values, axis))
 
 
 def robust(values, axis=None):
@@ -66,7 +70,7 @@ with np.errstate(all="ignore"):
         (["scale_to_0_1"], unit(x)),
         ([{"scale_by_min_max": {"output_min": -2, "output_max": 6}}], unit(x) * 8 - 2),
         (["scale_robust"], robust(x)),
-        ([{"apply_buckets_with_interpolation": [0, 5, 20]}], np.interp(x, [0, 5, 20], [0, 0.5, 1])),
+        ([{"apply_buckets_with_interpolation": [0, 5, 20]}], np.interp(filled(5), [0, 5, 20], [0, 0.5, 1])),
         ([{"apply_buckets": [0, 2.5, 9]}], np.where(np.isnan(x), 4, np.digitize(x, [0, 2.5, 9]))),
         (["log", "scale_to_z_score"], z(np.log(np.where(x > 0, x, NAN)))),
         (["log", "is_missing"], ~(x > 0)),
@@ -87,16 +91,18 @@ def test_scalers_on_vectors_and_lists(name, oracle):
     close(transformed([{name: {"elementwise": True}}], VECTORS), oracle(vectors, 0))
     lists = transformed([name], [[1.0, 2.0, 7.0], None, [5.0], [NAN, 3.0, NAN]])
     assert [len(row) for row in lists] == [3, 0, 1, 2]
-    close(np.concatenate(lists), np.insert(oracle(np.array([1, 2, 7, 5, 3])), 4, 0))
+    close(np.concatenate(lists), oracle(np.array([1, 2, 7, 5, NAN, 3])))
     nested = transformed([name], [[[1.0], [2.0, 7.0]], None, [[5.0]]])
     close([nested[0][0][0], *nested[0][1], *nested[2][0]], oracle(np.array([1.0, 2, 7, 5])))
 
 
 def test_scale_max_abs():
-    close(transformed(["scale_max_abs"], X), x / 30)
-    close(transformed(["scale_max_abs"], [-(2**63), 2**62, None]), [-1, 0.5, 0])
+    close(transformed(["scale_max_abs"], X), with_mean(x) / 30)
+    close(transformed(["scale_max_abs"], [-(2**63), 2**62, None]), [-1, 0.5, -0.25])
     close(transformed(["scale_max_abs"], [0, 0]), [0, 0])
-    close(transformed([{"scale_max_abs": {"elementwise": True}}], VECTORS), vectors / np.nanmax(vectors, 0))
+    close(
+        transformed([{"scale_max_abs": {"elementwise": True}}], VECTORS), with_mean(vectors, 0) / np.nanmax(vectors, 0)
+    )
 
 
 @pytest.mark.job
@@ -157,7 +163,7 @@ def test_per_key_scalers_and_their_fallbacks(file):
     close(scored.apply()["y"], [-1, -1, 1, 1, 0, 0, 5, -1, 1])
     close(scored.apply(x=[7.0], k=["new"])["y"], [7])
     ranged = chain([{"scale_by_min_max_per_key": {"key": "k", "output_max": 2, **file}}], KEYED, k=KEYS)
-    close(ranged.apply()["y"], [0, 0, 2, 2, 0, 2 * sigmoid(2), 2 * sigmoid(5), 0, 2])
+    close(ranged.apply()["y"], [0, 0, 2, 2, 1, 2 * sigmoid(2), 2 * sigmoid(5), 0, 2])
     close(ranged.apply(x=[7.0], k=["new"])["y"], [2 * sigmoid(7)])
 
 

@@ -110,7 +110,11 @@ def test_pad():
         [-1] * 3,
         [3, -1, -1],
     ]
-    assert transformed([{"pad": 2}, "scale_to_0_1"], [[2, 4, 99], None, [3]]).tolist() == [[0, 1], [0, 0], [0.5, 0]]
+    assert transformed([{"pad": 2}, "scale_to_0_1"], [[2, 4, 99], None, [3]]).tolist() == [
+        [0, 1],
+        [0.5, 0.5],
+        [0.5, 0.5],
+    ]
 
 
 def test_cross_is_missing_when_a_part_is():

@@ -288,7 +288,7 @@ def test_missing_items_of_a_list_keep_their_place_in_the_job_and_in_serving():
         "tags": [[1, 2, 0], [], [0]],
         "first": [[b"a", b""], [b"", b""], [b"b", b""]],
         "common": [[1, 2, 2], [2], [2]],
-        "x": [[0, 0, 1], [], [0.5]],
+        "x": [[0, 0.5, 1], [], [0.5]],
     }
     assert run_job(job("", input={"files": "in.parquet"}, features=features)) == 0
     out = tftflow.load("o")

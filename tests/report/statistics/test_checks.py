@@ -141,7 +141,12 @@ def test_only_columns_whose_values_matter_are_held_to_a_limit(capsys):
     config = {
         "columns": {"weekday": "EXTRACT(DAYOFWEEK FROM due)"},
         "other_columns": "drop",
-        "features": {"at": [{"date_part": "hour"}], "weekday": [], "x": [], "shop": [{"hash_strings": 9}]},
+        "features": {
+            "at": [{"date_part": "hour"}],
+            "weekday": [],
+            "x": ["keep_missing"],
+            "shop": [{"hash_strings": 9}],
+        },
         "drift": {"columns": {"x": 0.6, "shop": "ignore"}},
     }
     assert run(config, table(), "fit", "--mode=analyze") == 0

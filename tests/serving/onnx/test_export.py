@@ -91,6 +91,7 @@ OTHERS = {  # which hang on a parameter or on the input, or are refused
     },
     "oov": ("shop", {VOCABULARY: {"num_oov_buckets": 3}}),
     "parts": ("note", {"split": " "}),
+    "centres": (["x", "n"], {"scale_to_0_1_per_key": BY_SHOP}, {"clip": {"max": 0.5}}, "stack"),
 }
 REFUSED = {
     "salted": ("shop", {"hash_strings": {"hash_buckets": 9, "key": [1, 2]}}),
@@ -100,8 +101,19 @@ REFUSED = {
 }
 
 
+UNSCALED = {
+    *("log", "log1p", "sqrt", "abs", "whole", "clipped", "vector", "ratio", "difference", "projected", "usual", "own"),
+    *("opened", "past_mean", "past_min", "past_max", "past_std", "past_last", "idle", "number", "whole_number"),
+    *("limited", "past_n_min", "past_n_max", "picture", "n"),
+}
+
+
 def features(chains):
-    return {name: {"from": source, "steps": steps} for name, (source, *steps) in chains.items()}
+    """Those that leave numbers unscaled must say what a gap is."""
+    return {
+        name: {"from": source, "steps": [*steps, {"fill": 0}] if name in UNSCALED else steps}
+        for name, (source, *steps) in chains.items()
+    }
 
 
 def step_of(chain):

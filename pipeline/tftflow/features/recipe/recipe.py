@@ -50,6 +50,19 @@ class Chain(_Value):
         """Its first step, if its sources are columns of a history."""
         return self.steps[0] if self.steps and isinstance(self.steps[0], Window) else None
 
+    @property
+    def is_scalar_label(self) -> bool:
+        """Whether a gap in it makes a bad row or fails the job, and so is never written."""
+        return self.is_label and self.kinds[-1][0].is_scalar
+
+    @property
+    def fitted_on(self) -> list[str]:
+        """The columns that a fit of its own steps reads."""
+        columns = [name for place, name in enumerate(self.sources) if place not in self.features]
+        for step in self.steps:
+            columns += [*step.key_columns, *filter(None, [step.named("weights"), step.named("labels")])]
+        return columns
+
     def start(self, end: int | None = None) -> int:
         """The first step that it takes to apply the first ``end``; those before it serve only its fit."""
         return max((index for index, step in enumerate(self.steps[:end]) if step.reads_key_only), default=-1)
@@ -170,6 +183,13 @@ class Recipe(_Value):
     def built_on(self, names: Iterable[str]) -> list[str]:
         """These features, and all that they read."""
         return self._feature_lineage.features_behind(names)
+
+    def part_for(self, names: Iterable[str]) -> Recipe:
+        """A recipe of these features and those that they read. None may have a window or share a vocabulary."""
+        needed = set(self.built_on(names))
+        chains = {name: chain for name, chain in self.chains.items() if name in needed}
+        ready = {name: self.ready[name] for name in chains}
+        return Recipe(derived=self.derived, chains=chains, keep=(), ready=ready, code=self.code)
 
     @functools.cached_property
     def _feature_lineage(self) -> Lineage:

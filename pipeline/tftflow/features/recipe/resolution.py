@@ -19,17 +19,19 @@ from tftflow.features.recipe.leaks import find_leaks, leak_warnings
 from tftflow.features.recipe.lineage import Lineage
 from tftflow.features.recipe.outcomes import Outcomes, start_times
 from tftflow.features.recipe.recipe import Chain, Recipe, feature_links, input_columns
+from tftflow.features.recipe.sampled import has_gaps, with_columns
 from tftflow.features.recipe.schedule import schedule
 from tftflow.features.recipe.step_lists import Entry, StepParser
 from tftflow.features.steps import Step
 from tftflow.features.steps.context import Slot
+from tftflow.features.steps.tables import Tables
 from tftflow.features.steps.window import Window
 
 DEFAULT_STEPS: dict[DefaultGroup, list[Any]] = {
     "number": ["scale_to_z_score"],
     "timestamp": ["scale_to_z_score"],
     "string": ["strip", {"compute_and_apply_vocabulary": {"top_k": 1_000_000, "num_oov_buckets": 1}}],
-    "bool": [],
+    "bool": [{"fill": "mean"}],  # A gap as 0 would pass for false. By default, a bool without gaps gets no step.
 }
 LABEL_STEPS: dict[str, list[Any]] = {"string": ["strip", "compute_and_apply_vocabulary"]}
 
@@ -91,7 +93,7 @@ def make_recipe(
     used = {*settings.keep, *settings.drop, *consumed, *(name for draft in drafts for name in draft.columns)}
     others = [name for name in parser.columns if name not in used]
     withheld = outcomes.withheld(others)
-    drafts += _unwritten([name for name in others if name not in withheld], settings, parser)
+    drafts += _unwritten([name for name in others if name not in withheld], settings, parser, derived, sample)
     keep = [*settings.keep, *(name for name in others if settings.other_columns == "keep" and name not in labels)]
 
     chains = _without_clashes(_chains(drafts, derived, parser, labels), keep, parser)
@@ -160,7 +162,9 @@ def _written(name: str, entry: Any, parser: StepParser) -> _Draft:
     return _Draft(name, sources, entries if all(known) else [Entry(None, key)], key, features)
 
 
-def _unwritten(names: Sequence[str], settings: Settings, parser: StepParser) -> Iterator[_Draft]:
+def _unwritten(
+    names: Sequence[str], settings: Settings, parser: StepParser, derived: Derived, sample: pa.RecordBatch | None
+) -> Iterator[_Draft]:
     defaults = {
         group: parser.steps(settings.defaults.get(group, steps), ("defaults", group))
         for group, steps in DEFAULT_STEPS.items()
@@ -173,7 +177,15 @@ def _unwritten(names: Sequence[str], settings: Settings, parser: StepParser) -> 
         if name in settings.label_columns:
             yield _Draft(name, [name], parser.steps(LABEL_STEPS.get(group), ()))
         elif settings.other_columns == "default":
-            yield _Draft(name, [name], defaults[group])
+            stays_bool = group == "bool" and group not in settings.defaults and _has_no_gaps(name, derived, sample)
+            yield _Draft(name, [name], [] if stays_bool else defaults[group])
+
+
+def _has_no_gaps(name: str, derived: Derived, sample: pa.RecordBatch | None) -> bool:
+    if sample is None:
+        return True
+    rows = with_columns(sample, [name], derived, Tables())
+    return rows is not None and not has_gaps(rows, name, derived)
 
 
 def _source_kind(kind: Kind, is_required: bool) -> Kind:

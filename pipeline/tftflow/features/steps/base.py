@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Protocol
@@ -41,6 +42,16 @@ Count = Annotated[int, Field(ge=1, lt=2**31)]
 Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63 - 1)]
 Float32 = Annotated[float, Field(ge=-3.4e38, le=3.4e38)]
 Constant = bool | int | float | str | None
+
+
+class Gaps(enum.IntEnum):
+    """What a column's gaps would be written as if its chain ended here. Of several, the highest is the one to mind."""
+
+    NONE = 0  # It has none.
+    OWN_ID = 1
+    NAN = 2
+    STAND_IN = 3
+    ZERO = 4  # This passes them off as measurements.
 
 
 class StepError(Exception):
@@ -118,6 +129,14 @@ class Step(BaseModel):
         """The result's Values, in TensorFlow; a tuple of them if the step has several outputs."""
         raise NotImplementedError
 
+    def stand_in(self, x: Any, fitted: Any, context: Context) -> Any:
+        """What the result's gaps are written as; see Values.stand_in. It gets what `apply` does."""
+        return None
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        """What becomes of the gaps of one of its columns, for `check`. It is not asked where the result has none."""
+        return Gaps.ZERO
+
     def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
         raise NotImplementedError
 
@@ -180,6 +199,30 @@ class Step(BaseModel):
         fields = type(self).model_fields
         given = [f"{name}={value}" for name, value in self if value != fields[name].default]
         return f"{self.name}({', '.join(given)})" if given else self.name
+
+
+class Arithmetic(Step):
+    """A step that computes numbers from numbers, and so computes its stand-ins from those of its input."""
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.STAND_IN if gaps == Gaps.STAND_IN else Gaps.ZERO
+
+
+class NoneIsZero(Step):
+    """A step that counts or weighs tokens. A missing token is like an unseen one, for which 0 is the true answer."""
+
+    def stand_in(self, x: Any, fitted: Any, context: Context) -> Any:
+        return np.zeros(())
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.STAND_IN
+
+
+class Numbering(Step):
+    """A step that gives ids, and gives a gap one too."""
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.OWN_ID
 
 
 def floats(x: Kind, complete: bool = True) -> Kind:

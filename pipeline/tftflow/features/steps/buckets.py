@@ -13,9 +13,10 @@ from tftflow.columns.kinds import Kind
 from tftflow.features.steps.base import (
     NUMBERS,
     Float32,
+    Gaps,
     Int64,
     Key,
-    Step,
+    Numbering,
     StepError,
     Weights,
     check_elementwise,
@@ -54,7 +55,7 @@ def _buckets(x: Values, context: Context, ids: tf.Tensor, count: int, lowest_id:
     return x.ids(tf.where(x.present, ids, count), count + 1, lowest_id)
 
 
-class _QuantileBuckets(Step):
+class _QuantileBuckets(Numbering):
     types = NUMBERS
     jumps = True
 
@@ -134,7 +135,7 @@ class BucketizePerKey(_QuantileBuckets):
         return _buckets(x, context, ids, self.num_buckets, lowest_id=-1)
 
 
-class ApplyBuckets(Step):
+class ApplyBuckets(Numbering):
     """How many of the boundaries are at or below x."""
 
     name = "apply_buckets"
@@ -154,7 +155,7 @@ class ApplyBuckets(Step):
 
 
 class ApplyBucketsWithInterpolation(ApplyBuckets):
-    """The place of x among the boundaries, from 0 to 1."""
+    """The place of x among the boundaries, from 0 to 1. A gap is written as 0.5."""
 
     name = "apply_buckets_with_interpolation"
     jumps = False
@@ -170,3 +171,9 @@ class ApplyBucketsWithInterpolation(ApplyBuckets):
         rises = boundaries[None] - boundaries[:1].astype(boundaries.dtype if values.dtype == tf.int64 else np.float64)
         scaled = tft.apply_buckets_with_interpolation(tf.where(x.mask, above_first, 0), rises.astype(np.float64))
         return x.floats(tf.ensure_shape(scaled, values.shape))
+
+    def stand_in(self, x: Values, fitted: None, context: Context) -> np.ndarray:
+        return np.array(0.5)
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.STAND_IN

@@ -23,6 +23,8 @@ from tftflow.features.steps.base import (
     Count,
     Int64,
     Names,
+    NoneIsZero,
+    Numbering,
     Record,
     Step,
     StepError,
@@ -64,7 +66,7 @@ class FittedVocabulary(Fitted):
         return self.file_format == "text" and pc.match_substring_regex(self.tokens, _SPELT_BREAK).true_count > 0
 
 
-class _Vocabulary(Step):
+class _Vocabulary(Numbering):
     types = TOKENS
 
     num_oov_buckets: Annotated[int, Field(ge=0, lt=2**31)] = 0
@@ -242,7 +244,7 @@ def _warn_if_spaced(tokens: pa.Array, context: Context) -> None:
         )
 
 
-class HashStrings(Step):
+class HashStrings(Numbering):
     """A hash of the token, below `hash_buckets`. `key` is two integers that salt it."""
 
     name = "hash_strings"
@@ -318,8 +320,8 @@ class MultiHot(_Hot):
         return Values(tf.ensure_shape(tf.minimum(counts, 1), [None, depth]))
 
 
-class CountEncode(Step):
-    """How often the token occurs in the fitted data, or its share; 0 when unseen."""
+class CountEncode(NoneIsZero):
+    """How often the token occurs in the fitted data, or its share; 0 when unseen or missing."""
 
     name = "count_encode"
     types = TOKENS

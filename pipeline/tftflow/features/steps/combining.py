@@ -6,11 +6,12 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import DENSE, NUMBERS, Count, Step, StepError
+from tftflow.features.steps.base import DENSE, NUMBERS, Arithmetic, Count, Gaps, StepError
 from tftflow.features.steps.context import Context
 from tftflow.features.steps.learnt import Numbers
 from tftflow.features.summaries.shapes import Covariance
@@ -19,9 +20,15 @@ from tftflow.graph.tensors import tf
 from tftflow.graph.values import Values, both
 
 
-class _Combining(Step):
+class _Combining(Arithmetic):
     combines = True
     layouts = DENSE
+
+    def stand_in(self, x: Sequence[Values], fitted: Any, context: Context) -> Any:
+        """The result for the values that a row has, and the stand-ins of those that it lacks."""
+        if context.result.type == "string" or all(column.stand_in is None for column in x):
+            return None
+        return self.apply([column.imputed() for column in x], fitted, context).as_stand_in()
 
 
 def _are_complete(x: Sequence[Kind]) -> bool:
@@ -57,6 +64,14 @@ class Stack(_Combining):
         cardinality, lowest_id = max(one.cardinality or 0 for one in x), min(one.lowest_id for one in x)
         return Values(values, present, (), cardinality, all(one.coded for one in x), lowest_id)
 
+    def stand_in(self, x: Sequence[Values], fitted: None, context: Context) -> Any:
+        if not all(isinstance(column.stand_in, np.ndarray) for column in x):
+            return super().stand_in(x, fitted, context)
+        return np.concatenate([np.broadcast_to(column.stand_in, column.values.shape[1:]).ravel() for column in x])
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.NONE if gaps == Gaps.OWN_ID else super().gaps_after(x, gaps)
+
 
 class Cross(_Combining):
     """Joins the values into one token, for a vocabulary or a hash. Missing if any is."""
@@ -76,6 +91,9 @@ class Cross(_Combining):
         known = [replace(one, present=None) if one.coded else one for one in x]  # the id for missing crosses too
         joined = tf.strings.join([one.as_text().values for one in known], self.separator)
         return Values(joined, functools.reduce(both, [one.present for one in known])).strings(joined)
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.NONE if gaps == Gaps.OWN_ID else Gaps.ZERO
 
 
 class Ratio(_Combining):
@@ -113,7 +131,7 @@ class Difference(Ratio):
 
 
 class Pca(_Combining):
-    """The vector times `tft.pca`'s matrix, without centring. Missing if any of its values is, so `fill` first."""
+    """The vector times `tft.pca`'s matrix, without centring. Missing if any value is, so scale or `fill` first."""
 
     name = "pca"
     types = NUMBERS

@@ -14,7 +14,7 @@ from pydantic import Field
 from tftflow.columns.kinds import Kind
 from tftflow.config import settings
 from tftflow.errors import listed
-from tftflow.features.steps.base import NUMBERS, TOKENS, Names, Role, Step, StepError
+from tftflow.features.steps.base import NUMBERS, TOKENS, Gaps, Names, Role, Step, StepError
 from tftflow.features.steps.constants import point
 from tftflow.features.steps.context import Context
 from tftflow.features.steps.learnt import Array, NumbersByToken
@@ -91,6 +91,16 @@ class Aggregate(Step):
             *(tf.gather(context.stored(name, getattr(fitted, name)), places) for name in ("values", "present"))
         )
         return found.floats(found.values) if context.result.type == "float" else found
+
+    def stand_in(self, x: None, fitted: Aggregates, context: Context) -> np.ndarray | None:
+        return np.zeros(()) if self._is_zero_for_no_rows else None
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.STAND_IN if self._is_zero_for_no_rows else Gaps.ZERO
+
+    @property
+    def _is_zero_for_no_rows(self) -> bool:
+        return self.statistic in ("count", "sum")
 
 
 class Encodings(NumbersByToken):

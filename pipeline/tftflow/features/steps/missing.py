@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import NUMBERS, Constant, Step, StepError, floats
+from tftflow.features.steps.base import NUMBERS, Constant, Gaps, Step, StepError, floats
 from tftflow.features.steps.constants import cell_value, point, type_holding
 from tftflow.features.steps.context import Context
 from tftflow.features.steps.learnt import Fitted, Numbers
@@ -26,7 +26,8 @@ class Mode(Fitted):
 
 class Fill(Step):
     """Replaces missing values with `mean`, `median`, `min`, `max`, `mode` or `{value: X}`. A vector gets each
-    position's own statistic (one `mode` serves all); an empty list gets one value.
+    position's own statistic (one `mode` serves all); an empty list gets one value. Ids stay ids with `min`, `max`,
+    `mode` and 0.
     """
 
     name = "fill"
@@ -44,6 +45,8 @@ class Fill(Step):
             raise StepError("needs one of mean, median, min, max, mode and {value: X}")
         if x.type == "string" and self.statistic not in (None, "mode"):
             raise StepError(f"cannot take the {self.statistic} of text. Use mode, or {{value: X}}")
+        if x.ids and (self.statistic in ("min", "max", "mode") or self.value == 0):  # Each of these is one of the ids.
+            return replace(x, complete=True)
         is_between = self.statistic in ("mean", "median") and x.type != "timestamp"
         return Kind("float" if is_between else type_holding(x, self.value), x.shape, complete=True)
 
@@ -86,6 +89,8 @@ class Fill(Step):
             added = tf.RaggedTensor.from_row_lengths(tf.fill([tf.reduce_sum(empty)], value), empty)
             lists = tf.concat([x.ragged(values), added], 1)
             values, splits = lists.values, (lists.row_splits,)
+        if context.result.ids:
+            return Values(values, None, splits, x.cardinality, lowest_id=x.lowest_id)
         filled = Values(values, None, splits)
         return filled.strings() if values.dtype == tf.string and not value else filled
 
@@ -120,3 +125,6 @@ class KeepMissing(Step):
 
     def apply(self, x: Values, fitted: None, context: Context) -> Values:
         return replace(x.floats(x.values), keeps_nan=True)
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.NAN

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import NUMBERS, Constant, Record, Step, StepError, floats
+from tftflow.features.steps.base import NUMBERS, Arithmetic, Constant, Record, StepError, floats
 from tftflow.features.steps.constants import cell_value, point, type_holding
 from tftflow.features.steps.context import Context
 from tftflow.features.steps.learnt import Array, Fitted
@@ -22,11 +22,27 @@ Share = Annotated[float, Field(ge=0, le=1)]
 _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 
 
-class _Function(Step):
+class _EachValue(Arithmetic):
+    """A step that has a result for every number by itself. It changes a stand-in as it does a value."""
+
+    def stand_in(self, x: Values, fitted: Any, context: Context) -> Any:
+        if x.stand_in is None or context.result.type == "string":
+            return None
+        if not isinstance(x.stand_in, np.ndarray):
+            return self.apply(x.stand_ins(), fitted, context).as_stand_in()
+        with tf.init_scope():  # What all rows share is worked out once, and is a constant of the graph.
+            return np.asarray(self.apply(x.stand_ins(), fitted, context).as_stand_in())
+
+
+class _Function(Arithmetic):
     types = NUMBERS
 
     def result(self, x: Kind) -> Kind:
         return replace(floats(x, complete=False), rough=True)
+
+    def stand_in(self, x: Values, fitted: None, context: Context) -> Any:
+        """A value for which the function has no result is no typical one, so it gets no stand-in."""
+        return None if x.stand_in is None else self.apply(x.imputed(), fitted, context).as_stand_in()
 
 
 class Log(_Function):
@@ -65,7 +81,7 @@ class Sqrt(_Function):
         return np.square(np.maximum(values, 0))
 
 
-class Abs(Step):
+class Abs(_EachValue):
     """The absolute value."""
 
     name = "abs"
@@ -78,7 +94,7 @@ class Abs(Step):
         return Values(tf.abs(x.values), x.present, x.splits)
 
 
-class Cast(Step):
+class Cast(_EachValue):
     """Converts the type. To an int, fractions are cut off; text that is no such number becomes missing."""
 
     name = "cast"
@@ -142,7 +158,7 @@ class Bounds(Fitted):
     high: Array
 
 
-class Clip(Step):
+class Clip(_EachValue):
     """Limits values to `min` and `max`, or to two fitted `quantiles` such as [0.01, 0.99]."""
 
     name = "clip"

@@ -6,9 +6,11 @@ import math
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
+
 from tftflow.columns.epoch import LAST_SECOND
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import FLAT, Constant, Count, Step, StepError
+from tftflow.features.steps.base import FLAT, Constant, Count, Gaps, Step, StepError
 from tftflow.features.steps.constants import cell_value, type_holding
 from tftflow.features.steps.context import Context
 from tftflow.graph.calendar import CLOCK, DAY, first_day, months, to_local, weekday, zone_problem
@@ -18,7 +20,7 @@ from tftflow.graph.values import Values
 
 class DatePart(Step):
     """A part of a time or of epoch seconds, in UTC or in an IANA `time_zone`. Days, months and quarters count from 1,
-    and Monday is 0. With `cyclic`, its sine and cosine.
+    and Monday is 0. With `cyclic`, its sine and cosine, which for a gap are both 0.
     """
 
     name = "date_part"
@@ -55,6 +57,13 @@ class DatePart(Step):
         angle = 2 * math.pi * tf.cast(number, tf.float64) / tf.cast(length, tf.float64)
         pair = tf.stack([tf.sin(angle), tf.cos(angle)], axis=-1)
         return Values(pair, None if x.present is None else tf.stack([x.present] * 2, axis=-1)).floats(pair)
+
+    def stand_in(self, x: Values, fitted: None, context: Context) -> np.ndarray | None:
+        """The centre of the circle, where no time lies."""
+        return np.zeros(()) if self.cyclic else None
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.STAND_IN if self.cyclic else Gaps.ZERO
 
 
 def _calendar(days: tf.Tensor, part: str) -> tuple[tf.Tensor, Any, int]:
@@ -122,6 +131,16 @@ class Pad(Step):
         value = int(value or 0)
         cardinality, lowest_id = max(x.cardinality or 0, value + 1), min(x.lowest_id, value)
         return replace(padded, cardinality=cardinality, coded=x.coded, lowest_id=lowest_id)
+
+    def stand_in(self, x: Values, fitted: None, context: Context) -> Any:
+        """The padding gets the stand-in too, if the whole column has only one."""
+        if x.stand_in is None or (isinstance(x.stand_in, np.ndarray) and x.stand_in.ndim == 0):
+            return x.stand_in
+        return self.apply(x.imputed(), fitted, context).as_stand_in()
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        """A missing scalar is an empty list, and so all padding."""
+        return Gaps.NONE if x.is_scalar and self.value is not None else gaps
 
 
 class DecodeImage(Step):

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tftflow.columns.kinds import STORAGE, Kind
-from tftflow.features.steps.base import DENSE, Names, Role, Step, StepError
+from tftflow.features.steps.base import DENSE, Gaps, Names, Role, Step, StepError
 from tftflow.features.steps.context import Context
 from tftflow.graph.tensors import batch_dependent, start_tensorflow, tf
 from tftflow.graph.values import Values, both
@@ -73,6 +73,9 @@ class Python(Step):
             values, tf.reshape(present, [-1] + [1] * (values.shape.rank - 1)) & tf.ones_like(values, tf.bool)
         )
         return {"float": result.floats, "string": result.strings}.get(context.result.type, lambda _: result)(values)
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.NONE if gaps == Gaps.OWN_ID else Gaps.ZERO
 
 
 def _specs(x: Sequence[Kind]) -> tuple[tf.TensorSpec, ...]:

@@ -15,6 +15,7 @@ from tftflow.features.steps.base import (
     NUMBERS,
     AssetName,
     Float32,
+    Gaps,
     Key,
     Record,
     Step,
@@ -49,9 +50,12 @@ class Scale(Fitted):
     keys: pa.Array | None = None
     key_file: pa.Array | None = None
     overall: Scale | None = None  # for an unseen key
+    centre: Array | None = None  # the scaled mean, where that is not 0; with keys, a last row is for an unseen one
 
 
 class _Scaler(Step):
+    """A gap is written as the scaled centre of its column: the mean, or the median that the scaler subtracts."""
+
     types = NUMBERS
 
     elementwise: bool = False
@@ -67,6 +71,16 @@ class _Scaler(Step):
 
     def apply(self, x: Values, fitted: Scale, context: Context) -> Values:
         return x.floats(_standardized(x, fitted, _spread(x, fitted, context)))
+
+    def stand_in(self, x: Values, fitted: Scale, context: Context) -> Any:
+        if fitted.centre is None:
+            return np.zeros(())
+        if fitted.keys is None:
+            return context.shaped(fitted.centre[0])
+        return _by_key(fitted.centre, _key_places(x, fitted, context), x, context)
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.STAND_IN
 
     def _record(self, context: Context, keys: pa.Array | None, **tables: np.ndarray) -> None:
         order = 0 if keys is None else pc.sort_indices(keys).to_numpy()  # they come as the workers finished
@@ -87,15 +101,22 @@ def _spread(x: Values, fitted: Scale, context: Context) -> Callable[[np.ndarray]
     """A function from a [keys, positions] table to what each value of x gets from it."""
     if fitted.keys is None:
         return lambda table: context.shaped(table[0])
+    places = _key_places(x, fitted, context)
+    # An unseen key gets a last row of zeros, from which TFT's fallbacks follow.
+    return lambda table: _by_key(np.pad(table, [(0, 1), (0, 0)]), places, x, context)
+
+
+def _key_places(x: Values, fitted: Scale, context: Context) -> tf.Tensor:
     asset = None if fitted.key_file is None else Asset(context.asset_name, fitted.key_file)
-    places, row_rank = context.key_index(x, fitted.keys, asset), 0 if x.splits else len(context.kind.shape)
+    return context.key_index(x, fitted.keys, asset)
 
-    def spread(table: np.ndarray) -> tf.Tensor:
-        # An unseen key gets a last row of zeros, from which TFT's fallbacks follow.
-        table = context.shaped(np.pad(table, [(0, 1), (0, 0)]))
-        return tf.gather(table if table.ndim > 1 else table.reshape((-1,) + (1,) * row_rank), places)
 
-    return spread
+def _by_key(table: np.ndarray, places: tf.Tensor, x: Values, context: Context) -> tf.Tensor:
+    """These rows of a [keys, positions] table, in a shape that broadcasts against the values of x."""
+    table = context.shaped(table)
+    if table.ndim == 1 and not x.splits:
+        table = table.reshape((-1,) + (1,) * len(context.kind.shape))
+    return tf.gather(table, places)
 
 
 def _standardized(x: Values, fitted: Scale, spread: Callable[[np.ndarray], Any]) -> tf.Tensor:
@@ -157,10 +178,11 @@ class _PerKey(_Scaler):
         fitted: Scale = super().fit(summary[0], context)
         if self.unseen != "global":
             return fitted
-        overall = replace(context, records={}, warnings=[])
-        fitted = fitted.model_copy(update={"overall": super().fit(summary[1], overall)})
-        context.records["global"] = overall.records
-        return fitted
+        overall_context = replace(context, records={}, warnings=[])
+        overall = super().fit(summary[1], overall_context)
+        context.records["global"] = overall_context.records
+        centre = None if fitted.centre is None else np.concatenate([fitted.centre[:-1], overall.centre])
+        return fitted.model_copy(update={"overall": overall, "centre": centre})
 
     def apply(self, x: Values, fitted: Scale, context: Context) -> Values:
         scaled = super().apply(x, fitted, context)
@@ -188,6 +210,16 @@ class ScaleToZScorePerKey(_PerKey, ScaleToZScore):
         return fitted.model_copy(update={"scale": np.where(fitted.scale > 0, fitted.scale, fitted.overall.scale)})
 
 
+def _means_from_0_to_1(summary: Moments, span: np.ndarray) -> np.ndarray:
+    """Each key's scaled mean. A key without values, and an unseen one, get the mean of all scaled values."""
+    sigmoid = (1 + np.tanh(summary.low / 2)) / 2
+    means = np.divide(summary.offset, span, out=sigmoid, where=span > 0)
+    counts = summary.count.sum(axis=0)
+    overall = np.divide((means * summary.count).sum(axis=0), counts, out=np.full(len(counts), 0.5), where=counts > 0)
+    means = np.where(summary.count > 0, means, overall)
+    return means if summary.keys is None else np.vstack([means, overall])
+
+
 class ScaleTo01(_Scaler):
     """(x - min) / (max - min). A constant column gets sigmoid(x)."""
 
@@ -201,7 +233,15 @@ class ScaleTo01(_Scaler):
         context.warn_if_flat(summary)
         self._record(context, summary.keys, min=summary.low, max=summary.high)
         span, key_file = spans(summary.high, summary.low), self._key_file(summary.keys, -summary.low, summary.high)
-        return Scale(anchor=summary.low, offset=np.zeros_like(span), scale=span, keys=summary.keys, key_file=key_file)
+        start, end = self.output_range
+        return Scale(
+            anchor=summary.low,
+            offset=np.zeros_like(span),
+            scale=span,
+            keys=summary.keys,
+            key_file=key_file,
+            centre=_means_from_0_to_1(summary, span) * (end - start) + start,
+        )
 
     def apply(self, x: Values, fitted: Scale, context: Context) -> Values:
         spread, (start, end) = _spread(x, fitted, context), self.output_range
@@ -317,9 +357,9 @@ class ScaleMaxAbs(_Scaler):
         context.warn_if_flat(summary)
         largest = np.abs(np.array([summary.low, summary.high], np.float64)).max(axis=0)
         self._record(context, None, max_abs=largest)
-        return Scale(
-            anchor=np.zeros_like(largest), offset=np.zeros_like(largest), scale=_learnt(largest, summary.count)
-        )
+        zeros = np.zeros_like(largest)
+        centre = (summary.low + summary.offset) / np.where(largest > 0, largest, 1)
+        return Scale(anchor=zeros, offset=zeros, scale=_learnt(largest, summary.count), centre=centre)
 
     def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
         return _unscaled(values, record.numbers("max_abs"))

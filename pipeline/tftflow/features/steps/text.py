@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import FLAT, Count, Step, StepError
+from tftflow.features.steps.base import FLAT, Count, NoneIsZero, Step, StepError
 from tftflow.features.steps.categories import id_count
 from tftflow.features.steps.context import Context
 from tftflow.features.steps.learnt import Numbers
@@ -137,7 +137,7 @@ class WordCount(Step):
         return Values(x.lengths())
 
 
-class Tfidf(Step):
+class Tfidf(NoneIsZero):
     """From a list of ids, writes `NAME_index` (the distinct ids) and `NAME_weight`."""
 
     name = "tfidf"

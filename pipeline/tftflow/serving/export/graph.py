@@ -16,7 +16,7 @@ from tftflow.columns.kinds import MISSING_INT
 from tftflow.features.history.definition import EVENT_GROUPS, ROW_GROUPS, ROW_TIMES, History
 from tftflow.graph.marks import Mark
 from tftflow.graph.subgraph import Subgraph
-from tftflow.graph.transform_fn import TransformFn
+from tftflow.graph.transform_fn import TransformFn, gap_counter_of
 from tftflow.output.manifest import Manifest
 from tftflow.serving.export.paths import remove_paths
 
@@ -36,6 +36,9 @@ class CarriedGraph:
             module.label_checks = list(self._label_checks(whole))
         if hasattr(self._source, "mark_counters"):
             module.mark_counters = list(self._mark_counters(module.from_windows if histories else module.transform_fn))
+        gap_counter = gap_counter_of(self._source)
+        if gap_counter and (counted := [name for name in gap_counter.output_specs if name in manifest.features]):
+            module.gap_counter = self._traced(gap_counter, counted)
 
     def save(self, folder: str) -> None:
         self._module.resources = self._state()
