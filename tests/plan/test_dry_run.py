@@ -105,6 +105,8 @@ def test_a_sampled_row_of_a_large_input(refusal):
     # The line of a row that is this far from the start is not looked for.
     assert "'rotary' is not a whole number" in refusal(job(long_file(20_000)))
     assert "no value in 'y'" in refusal(job(long_file(20_000, "9,4,"), **LABEL))
+    two_bad_rows = long_file(20_000, "8,4,\n9,rotary,a")
+    assert "max_bad_rows allows 1" in refusal(job(two_bad_rows, input={"max_bad_rows": 1}, **LABEL))
 
 
 @pytest.mark.usefixtures("small_sample")

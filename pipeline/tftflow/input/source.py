@@ -39,12 +39,18 @@ class Source:
     row_numbers: str | None = None  # the column in which pandas or R numbered or named the rows
     tables: tuple[Table, ...] = ()  # in BigQuery; ``files`` then stand for these
     bad_rows: tuple[str, ...] = ()  # those of the warnings that tell of the sample's
+    bad_row_count: int = 0  # in the sample
     bigquery: BigQuerySettings = field(default_factory=BigQuerySettings)
 
     @property
     def weight(self) -> int:
         """The work of reading it, in bytes."""
         return self.estimated_bytes + sum(map(latency_bytes, self.files))
+
+    @property
+    def is_sampled_whole(self) -> bool:
+        is_small = self.estimated_bytes <= limits.SAMPLE_BYTES and len(self.files) <= limits.SAMPLE_FILES
+        return is_small and not self.tables
 
     @property
     def is_outline(self) -> bool:
@@ -119,6 +125,7 @@ def inspect_input(
         notes=(*notes, *sample.notes, *plan.notes),
         warnings=(*sample.warnings, *plan.warnings, *plan.bad_rows),
         bad_rows=tuple(plan.bad_rows),
+        bad_row_count=plan.bad_row_count,
         sample=plan.batch,
         estimated_bytes=int(sum(file.size for file in files) * (sample.expansion or 1)),
         row_numbers=_row_names(sample, plan.read_spec, plan.batch),

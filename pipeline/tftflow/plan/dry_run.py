@@ -16,7 +16,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tftflow.columns import limits
 from tftflow.columns.parsed import BadRow
 from tftflow.columns.read_spec import Part
 from tftflow.config.settings import Settings, rows_allowed
@@ -72,7 +71,7 @@ class _Counts:
 def dry_run(job_spec: JobSpec, settings: Settings, *, runs_checks: bool) -> None:
     """Raises what the job would fail with. Without ``runs_checks``, the config's `checks` are left to the job."""
     try:
-        if _fits_in_sample(job_spec.source):
+        if job_spec.source.is_sampled_whole:
             _check_whole_input(job_spec, settings, runs_checks=runs_checks)
         else:
             _check_start(job_spec.source, _without_folds(job_spec.selection), job_spec.derived, settings)
@@ -81,11 +80,6 @@ def dry_run(job_spec: JobSpec, settings: Settings, *, runs_checks: bool) -> None
                 _check_events(plan.history.name, plan.files, settings)
     except JobFailure as failure:
         raise TftflowError(JobFailure.message_in(str(failure)) or str(failure)) from None
-
-
-def _fits_in_sample(source: Source) -> bool:
-    is_small = source.estimated_bytes <= limits.SAMPLE_BYTES and len(source.files) <= limits.SAMPLE_FILES
-    return is_small and not source.tables
 
 
 def _without_folds(selection: Selection) -> Selection:
@@ -118,10 +112,11 @@ def _check_start(source: Source, selection: Selection, derived: Derived, setting
     # A share depends on the number of all rows, which is not known yet.
     if source.is_outline or (isinstance(limit, str) and float(limit[:-1]) > 0):
         return
-    signs = [*source.bad_rows, *_missing_values(source, selection)]
-    if not signs:
+    lacking = _rows_lacking(source, selection)
+    if not source.bad_rows and not lacking:
         return
-    is_sure_to_fail = not selection.conditions and rows_allowed(limit, 0) == 0
+    sampled_bad_rows = source.bad_row_count + max(lacking.values(), default=0)
+    is_sure_to_fail = not selection.conditions and sampled_bad_rows > rows_allowed(limit, 0)
     most_rows = len(source.sample) * (_SAMPLES_TO_SEARCH if is_sure_to_fail else 1)
     counts = _Counts()
     if not source.tables:
@@ -134,23 +129,25 @@ def _check_start(source: Source, selection: Selection, derived: Derived, setting
             else:
                 return
     if is_sure_to_fail:
-        lines = [f"The sample has bad rows, and max_bad_rows allows {limit}.", *(f"  {sign}" for sign in signs)]
+        lines = [f"The sample has bad rows, and max_bad_rows allows {limit}."]
+        lines += [f"  {warning}" for warning in source.bad_rows]
+        for name, count in lacking.items():
+            lines.append(f"  {count:,} sampled row(s) have no value in {name!r}, which every row needs.")
         raise DataError("\n".join([*lines, row_limits.ALLOW_BAD_ROWS]))
 
 
-def _missing_values(source: Source, selection: Selection) -> Iterator[str]:
-    """Tells of the sampled rows that lack a label, a weight or the value that decides their split."""
+def _rows_lacking(source: Source, selection: Selection) -> dict[str, int]:
+    """By column, how many sampled rows lack a label, a weight or the value that decides their split."""
     weight = None if selection.optional_labels.labels else selection.weighting.column
-    for name in (*selection.required, selection.column, weight):
-        if name in source.sample.schema.names and (count := source.sample[name].null_count):
-            yield f"{count:,} sampled row(s) have no value in {name!r}, which every row needs."
+    needed = [name for name in source.sample.schema.names if name in (*selection.required, selection.column, weight)]
+    return {name: count for name in needed if (count := source.sample[name].null_count)}
 
 
 def _check_events(history: str, events: Source, settings: Settings) -> None:
     """The events in a history's own files count against max_bad_rows too."""
     events = replace(events, files=tuple(replace(file, split=None) for file in events.files))
     try:
-        if not _fits_in_sample(events):
+        if not events.is_sampled_whole:
             _check_start(events, Selection(), Derived(), settings)
         elif events.bad_rows:
             counts = _Counts(is_whole_input=True)

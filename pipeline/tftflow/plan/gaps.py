@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
-from tftflow.columns import buffers, limits
+from tftflow.columns import buffers
 from tftflow.config.settings import Settings
 from tftflow.errors import TftflowError
 from tftflow.features.recipe.derived import Derived
@@ -49,11 +49,7 @@ class _WrittenSample:
         self._selection = selection
         self._derived = derived
         self._tables = Tables()
-        self.is_whole_input = (
-            not source.tables
-            and source.estimated_bytes <= limits.SAMPLE_BYTES
-            and len(source.files) <= limits.SAMPLE_FILES
-        )
+        self.is_whole_input = source.is_sampled_whole
 
     def has_gaps(self, name: str) -> bool:
         if name in self._derived.raw and not has_gaps(self._sample, name, self._derived):

@@ -306,7 +306,7 @@ def test_an_output_gives_way_to_an_input_of_its_name(small):
             summing(n=(TensorProto.FLOAT, [None, 1]), hott=(TensorProto.FLOAT, [None, 3])),
             "'hott' is not a feature.*'hot'",
         ),
-        (summing(y=(TensorProto.FLOAT, [None, 1])), "'y' is a label"),
+        (summing(y=(TensorProto.FLOAT, [None, 1])), "'y' is not for models: it is a label"),
         (summing(n=(TensorProto.STRING, [None, 1])), "takes string, and would get int64"),
         (__file__, "is no whole ONNX model"),
         ("absent.onnx", "absent.onnx"),

@@ -85,6 +85,7 @@ class ColumnPlan:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     bad_rows: list[str] = field(default_factory=list)  # what to say of the sample's
+    bad_row_count: int = 0
     ambiguities: dict[str, Ambiguity] = field(default_factory=dict)
     two_spellings: dict[str, tuple[str, str]] = field(default_factory=dict)
     accents: dict[str, str] = field(default_factory=dict)  # the sample's, where the ReadSpec has the fit's
@@ -127,6 +128,7 @@ def plan_read_spec(sample: Sample, demands: ColumnDemands) -> ColumnPlan:
     sound[[fault.row for fault in faults]] = False
     plan.batch = batch.filter(pa.array(sound)) if faults else batch
     plan.bad_rows = list(sample_checks.bad_row_warnings(sample, faults))
+    plan.bad_row_count = len(sample.broken) + int(np.count_nonzero(~sound))
     spec, fitted = plan.read_spec, demands.inherited
     accents = {name: form for name, form in plan.accents.items() if name not in {*unused, *demands.settings.types}}
     raise_all(
