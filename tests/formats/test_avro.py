@@ -12,6 +12,7 @@ import pytest
 from avro_support import CODECS, array, block, double, header, long, record_type, sized
 from reading_support import read, save
 from tftflow.errors import TftflowError
+from tftflow.output.earlier_releases import stored_read_spec
 
 ID = uuid.UUID("12345678-1234-5678-9abc-def012345678")
 TOKEN = str(ID).encode()
@@ -213,6 +214,24 @@ def test_a_union_of_numbers_that_is_read_as_text_is_spelt_as_earlier_fits_have_i
     path = write(tmp_path / "a", NUMBER, long(1) + long(5), long(2) + double(5))
     fit = read(path, types={"v": "string"})
     assert fit.column("v") == read(path, inherited=fit.source.read_spec).column("v") == [b"5", b"5.0"]
+
+
+@pytest.mark.parametrize(
+    ("case", "column_type", "values"),
+    [
+        ("union of bytes and text", "string", [b"b'abc'", b"abc", rb"b'\xff'"]),
+        ("uuid as fixed", "string", [ID.bytes]),
+        ("big-decimal", "string", [b"\x02\x83\x04", b"\x02\x03\x03"]),
+        ("date on a long", "timestamp", [7 * DAY]),
+    ],
+)
+def test_a_fit_of_0_3_0_gets_the_values_that_it_was_fitted_on(tmp_path, case, column_type, values):
+    field_type, encoded, _, _ = CASES[case]
+    path = write(tmp_path / "a", field_type, *encoded)
+    reading = read(path, types={"v": column_type}).source.read_spec.to_json()
+    assert read(path, inherited=stored_read_spec(reading)).column("v") != values
+    del reading["has_raw_avro"]
+    assert read(path, inherited=stored_read_spec(reading)).column("v") == values
 
 
 def test_numbers_in_one_file_do_not_make_numbers_of_text_in_another(tmp_path):

@@ -112,6 +112,7 @@ class ReadSpec:
     accents: dict[str, str] = field(default_factory=dict)  # a text column's Unicode form, where the sample shows one
     exact: bool = True  # False for a fit from before 0.3.0: float32 and whole seconds throughout, in SQL too
     has_exponents: bool = False  # such a fit's tokens, where its files stored floats: 4.006381333931e+12
+    has_raw_avro: bool = False  # a fit of 0.3.0 on Avro, whose tokens are undecoded UUIDs and spellings like b'abc'
     settings: CsvSettings = field(default_factory=CsvSettings, compare=False)  # what this run was given; not stored
     title: str = field(default="", compare=False)  # the format's; not stored
     absent_is_missing: bool = False  # a file may lack a column that the job needs; not stored

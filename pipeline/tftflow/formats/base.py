@@ -31,6 +31,7 @@ class Expected:
     format_given: bool = False
     absent_is_missing: bool = False
     texts: Collection[str] = ()  # the columns that are to be text, whatever they hold
+    has_raw_avro: bool = False  # as in ReadSpec
 
     @property
     def needed(self) -> list[str]:

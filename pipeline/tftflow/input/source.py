@@ -146,7 +146,15 @@ def _expected(demands: ColumnDemands, partitions: Collection[str] = ()) -> Expec
     types = {column.name: column.type for column in demands.columns} | demands.settings.types
     texts = {name for name, kind in types.items() if kind == "string"}
     return Expected(
-        demands.csv_settings, names, optional, dialect, has_schema, format_given, demands.absent_is_missing, texts
+        demands.csv_settings,
+        names,
+        optional,
+        dialect,
+        has_schema,
+        format_given,
+        demands.absent_is_missing,
+        texts,
+        has_raw_avro=bool(demands.inherited and demands.inherited.has_raw_avro),
     )
 
 

@@ -20,6 +20,7 @@ def stored_read_spec(reading: dict[str, Any]) -> ReadSpec:
         "exact": False,
         "keeps_gaps": False,
         "has_exponents": reading["format"] != "csv",
+        "has_raw_avro": reading["format"] == "avro",
     }
     read_spec = ReadSpec.from_json(earlier | reading)
     return read_spec if read_spec.exact else _with_guesses_fixed(read_spec)

@@ -314,7 +314,7 @@ def _plan(sample: Sample, demands: ColumnDemands, columns: list[Column], guesses
         accents=guesses.accents,
     )
     if demands.inherited:
-        fitted = ("epochs", "hashed_whole", "keeps_gaps", "accents", "exact", "has_exponents")
+        fitted = ("epochs", "hashed_whole", "keeps_gaps", "accents", "exact", "has_exponents", "has_raw_avro")
         read_spec = replace(read_spec, **{name: getattr(demands.inherited, name) for name in fitted})
     files = [replace(file, cell_formats=formats) for file, formats in zip(sample.files, own, strict=True)]
     return ColumnPlan(

@@ -31,12 +31,12 @@ class Batch(NamedTuple):
         return [".".join(path) for path in self.conversion.number_paths]
 
 
-def read_batches(path: str) -> Iterator[Batch]:
+def read_batches(path: str, *, is_raw: bool) -> Iterator[Batch]:
     """Gives at least one batch, which may be empty."""
     with explained(path), streams.open_input(path, 1 << 20) as file:
         container = Container(file, path)
         with reporting_damage(path, "its schema"):
-            conversion = row_conversion(container.schema)
+            conversion = row_conversion(container.schema, is_raw=is_raw)
         if not pa.types.is_struct(conversion.arrow_type):
             raise TftflowError(f"{path} holds single values, and rows are records. Write each inside one.")
         first_number = 1

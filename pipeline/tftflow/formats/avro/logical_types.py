@@ -45,6 +45,16 @@ def logical_type_of(schema: Mapping[str, Any]) -> LogicalType | None:
     return _ON_PRIMITIVES.get((base, name))
 
 
+def as_read_in_0_3_0(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """That release knew neither big-decimal nor a UUID in bytes, and it took a time on an int and on a long alike."""
+    base, name = schema["type"], schema.get(LOGICAL_TYPE)
+    if (base, name) in (("bytes", "big-decimal"), ("fixed", "uuid")):
+        return {**schema, LOGICAL_TYPE: None}
+    if base in ("int", "long"):
+        return {**schema, "type": "int" if name in ("date", "time-millis") else "long"}
+    return dict(schema)
+
+
 def digits_of(number: decimal.Decimal) -> str:
     """A decimal in full, without zeros at the end of its fraction. Only a vast or tiny one gets an exponent."""
     number = number.normalize(_EXACT)

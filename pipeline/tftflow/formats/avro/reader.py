@@ -43,7 +43,7 @@ class AvroInput(InputFormat):
         record_lists: dict[str, None] = {}
         spelt_numbers: dict[str, set[int]] = {}  # by column, the files that hold its numbers as text
         for place, (file, share) in enumerate(shares.items()):
-            batches = _first_batches(file.path, share)
+            batches = _first_batches(file.path, share, is_raw=expected.has_raw_avro)
             schema = batches[0].table.schema
             unreadable |= {field.name: field.type for field in schema if not tables.is_readable(field.type)}
             names[file.path] = [name for name in schema.names if name not in unreadable]
@@ -72,7 +72,7 @@ class AvroInput(InputFormat):
         """Numbers that are held as text stay so: the column's type reads them, as it would in a CSV file."""
         if not part.file.size:
             return
-        for batch in _read_batches(part.file.path):
+        for batch in _read_batches(part.file.path, is_raw=read_spec.has_raw_avro):
             readable = [field.name for field in batch.table.schema if tables.is_readable(field.type)]
             warnings = absent_columns(part.file.name, readable, read_spec)
             names = [name for name in read_spec.names if name in readable]
@@ -82,15 +82,15 @@ class AvroInput(InputFormat):
                 yield replace(parsed, lines=batch.record_numbers, broken=batch.bad_rows, warnings=warnings)
 
 
-def _read_batches(path: str) -> Iterator[Batch]:
+def _read_batches(path: str, *, is_raw: bool) -> Iterator[Batch]:
     from tftflow.formats.avro.batches import read_batches  # Other formats need not wait for fastavro's import.
 
-    return read_batches(path)
+    return read_batches(path, is_raw=is_raw)
 
 
-def _first_batches(path: str, share: int) -> list[Batch]:
+def _first_batches(path: str, share: int, *, is_raw: bool) -> list[Batch]:
     batches = []
-    for batch in _read_batches(path):
+    for batch in _read_batches(path, is_raw=is_raw):
         batches.append(batch)
         share -= batch.table.nbytes + sum(len(row.raw) for row in batch.bad_rows)
         if share < 0:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import fastavro
 import pyarrow as pa
 
-from tftflow.formats.avro.logical_types import digits_of, logical_type_of
+from tftflow.formats.avro.logical_types import as_read_in_0_3_0, digits_of, logical_type_of
 from tftflow.formats.avro.schema import LOGICAL_TYPE, Schema, branches_of, without_null
 
 _BASE_TYPES = {
@@ -49,12 +49,14 @@ class Conversion(NamedTuple):
         return is_spelt_number or any(test(self.arrow_type) for test in tests)
 
 
-def row_conversion(schema: Schema) -> Conversion:
-    return _Planner(schema.named_types).plan(schema.row)
+def row_conversion(schema: Schema, *, is_raw: bool) -> Conversion:
+    """``is_raw`` is ReadSpec.has_raw_avro."""
+    return _Planner(schema.named_types, is_raw=is_raw).plan(schema.row)
 
 
 class _Planner:
-    def __init__(self, named_types: Mapping[str, Any]) -> None:
+    def __init__(self, named_types: Mapping[str, Any], *, is_raw: bool) -> None:
+        self._is_raw = is_raw
         self._named_types = named_types
         self._planned: dict[str, Conversion] = {}
 
@@ -82,7 +84,7 @@ class _Planner:
             return _array(self.plan(schema["items"]))
         if schema["type"] == "map":
             return _map(self.plan(schema["values"]))
-        logical = logical_type_of(schema)
+        logical = logical_type_of(as_read_in_0_3_0(schema) if self._is_raw else schema)
         if logical is None:
             return Conversion(_BASE_TYPES[schema["type"]])
         if logical.arrow_type is None:
@@ -126,8 +128,8 @@ class _Planner:
         """A record, a list, a map or a bool is JSON. Bytes stay as they are, since they need not be UTF-8."""
         value = self._python_value(schema, value)
         if isinstance(value, dict | list | bool):
-            return json.dumps(value, default=_json_text)
-        return value if isinstance(value, bytes) else str(value)
+            return json.dumps(value, default=str if self._is_raw else _json_text)
+        return value if isinstance(value, bytes) and not self._is_raw else str(value)
 
     def _python_value(self, schema: Any, value: Any) -> Any:
         """A decoded value with its logical types applied, and without the records around the branches of unions."""
@@ -147,7 +149,7 @@ class _Planner:
             return [self._python_value(schema["items"], item) for item in value]
         if schema["type"] == "map":
             return {key: self._python_value(schema["values"], item) for key, item in value.items()}
-        return _python_scalar(schema, value)
+        return _python_scalar(as_read_in_0_3_0(schema) if self._is_raw else schema, value)
 
 
 def _array(items: Conversion) -> Conversion:

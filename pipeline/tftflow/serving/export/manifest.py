@@ -182,6 +182,7 @@ def _reading(read_spec: ReadSpec, names: Collection[str]) -> dict[str, Any]:
         accents=read_spec.accents,
         exact=read_spec.exact,
         has_exponents=read_spec.has_exponents,
+        has_raw_avro=read_spec.has_raw_avro,
     ).to_json()
 
 
