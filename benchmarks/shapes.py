@@ -14,7 +14,7 @@ from benchmarks.outputs import TOLERANCE, Verdict
 
 
 def check(output: Path, source: Path, config: Path | None) -> Verdict:
-    """Floats are z-scores of a column, or its means by shop. Text has ids that lead back to it."""
+    """Floats are z-scores, means by shop, or bools with their mean in each gap. Text has ids that lead back to it."""
     out = tftflow.load(output)
     files = sorted(source.iterdir()) if source.is_dir() else [source]
     texts = {name: str for name, one in out.features.items() if one.vocabulary or one.role == "keep"}
@@ -25,7 +25,10 @@ def check(output: Path, source: Path, config: Path | None) -> Verdict:
     if len(found) != len(raw):
         return Verdict(False, f"{len(found):,} rows against {len(raw):,}")
     for name, feature in out.features.items():
-        if feature.dtype == "float32":
+        if [entry["step"] for entry in feature.steps] == ["fill"]:
+            flags = raw[name].astype("Float64")
+            is_same = np.allclose(found[name], flags.fillna(flags.mean()).to_numpy(float), TOLERANCE)
+        elif feature.dtype == "float32":
             own = raw.price.groupby(raw.shop).transform("mean") if name == "usual" else raw[name].astype(float)
             expected = own if name == "usual" else ((own - own.mean()) / own.std(ddof=0)).fillna(0)
             is_same = np.allclose(found[name], expected, TOLERANCE, 10 * TOLERANCE)

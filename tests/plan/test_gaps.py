@@ -76,9 +76,11 @@ def test_no_reading_is_not_zero_degrees_and_no_earlier_event_is_not_zero_seconds
     assert lines[:2] == lines[2:]
 
     Path("job.yaml").write_text(READINGS_JOB + "".join(lines[:2]))
-    written = finished("--config=job.yaml").to_pandas()
+    out = finished("--config=job.yaml")
+    written = out.to_pandas()
     assert written.celsius.tolist() == [-4.5, 3.5, 11.5, 3.5]
     assert written.warmth.tolist() == [0, 0.5, 1, 0.5]
+    assert out.inverse("warmth", written.warmth).tolist() == [-4.5, 3.5, 11.5, 3.5]
     assert written.idle.tolist() == [86_400, 1_800, 86_400, 86_400]
 
 

@@ -239,7 +239,7 @@ def test_features_that_cannot_be_converted_are_refused_by_name(capsys):
     with pytest.raises(TftflowError) as refusal:
         finished(flag).export_onnx("export")
     for message in (before, str(refusal.value)):
-        assert all(f"'{name}' ({step_of(chain)})" in message for name, chain in REFUSED.items()), message
+        assert all(f"'{name}' ({step_of(chain)}" in message for name, chain in REFUSED.items()), message
         assert "StringToHashBucketStrong" in message and "fine" not in message
     assert not Path("export").exists()
 

@@ -172,20 +172,23 @@ def _unwritten(
     for entry in (one for entries in defaults.values() for one in entries if isinstance(one.step, Window)):
         parser.refuse("`window` reads a history, so it is no default step. Write a feature for it.", entry.key)
         return
+    tables = Tables()
+
+    def is_bool_without_gaps(name: str) -> bool:
+        if parser.columns[name].type != "bool":
+            return False
+        if sample is None:
+            return True
+        rows = with_columns(sample, [name], derived, tables)
+        return rows is not None and not has_gaps(rows, name, derived)
+
     for name in names:
         group = default_group(parser.columns[name])
         if name in settings.label_columns:
             yield _Draft(name, [name], parser.steps(LABEL_STEPS.get(group), ()))
         elif settings.other_columns == "default":
-            stays_bool = group == "bool" and group not in settings.defaults and _has_no_gaps(name, derived, sample)
-            yield _Draft(name, [name], [] if stays_bool else defaults[group])
-
-
-def _has_no_gaps(name: str, derived: Derived, sample: pa.RecordBatch | None) -> bool:
-    if sample is None:
-        return True
-    rows = with_columns(sample, [name], derived, Tables())
-    return rows is not None and not has_gaps(rows, name, derived)
+            needs_no_step = group not in settings.defaults and is_bool_without_gaps(name)
+            yield _Draft(name, [name], [] if needs_no_step else defaults[group])
 
 
 def _source_kind(kind: Kind, is_required: bool) -> Kind:
