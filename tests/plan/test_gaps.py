@@ -62,6 +62,16 @@ def refused(rows=ROWS, **config):
     return []
 
 
+def test_the_refusal_names_the_features_that_a_fill_would_change():
+    features = {"x": ["log1p"], "lacks_x": {"from": {"feature": "x"}, "steps": ["is_missing"]}}
+    with pytest.raises(TftflowError, match="With `fill`, 'lacks_x' will see no gaps in it"):
+        plan_of(features=features)
+
+
+def test_padding_has_no_key_to_take_a_centre_from():
+    assert refused(features={"whole": [{"scale_to_0_1_per_key": "y"}, {"pad": 2}]}) == ["whole"]
+
+
 def window(statistic, **span):
     return {"window": {"within": "1d", "statistic": statistic} | span}
 
@@ -201,7 +211,8 @@ def test_a_gap_that_the_fit_never_saw_is_counted_and_is_drift(capsys):
     printed = capsys.readouterr()
     assert "'raw' has a gap in 2 of the rows" in printed.out + printed.err
     assert "has a gap in 2 of the rows" in Path("o/report.html").read_text()
-    assert "2 columns have drifted" in error_of(capsys, *day, "--transform_fn=fit", "--on_drift=fail")
+    error = error_of(capsys, *day, "--transform_fn=fit", "--on_drift=fail")
+    assert "2 columns have drifted" in error and "there it is 0. Give it `fill`" in error
 
     out.export(lambda features: features["raw"] + 1, "model", features=["raw"])
     Path("limits.yaml").write_text("drift: {action: fail, columns: {x: ignore}}")

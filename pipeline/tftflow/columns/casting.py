@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow.columns import buffers, epoch, spelling
-from tftflow.columns.date_text import FIRST_YEAR, ISO_COMPACT, has_short_years
+from tftflow.columns.date_text import FIRST_YEAR, has_short_years
 from tftflow.columns.dictionaries import decoded
 from tftflow.columns.kinds import Column
 from tftflow.columns.parsed import shown
@@ -33,6 +33,7 @@ _EXPECTED: dict[ColumnType, str] = {
     "string": "text",
 }
 EPOCH_TYPES = "timestamp_ms, timestamp_us or timestamp_ns"
+_TIME_IN_DIGITS = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d[0-5]\d[0-5]\d"
 _TOO_FAR_AHEAD = (
     "would be more than a year ahead, and could as well be a century earlier; set input.csv.first_year to the earliest "
     "year that two digits can mean"
@@ -107,7 +108,13 @@ def complaint(value: object, target: Target) -> str:
         )
     if has_short_years(own.dates) and value_of(text, column, [replace(own, first_year=FIRST_YEAR)]):
         return f"{shown(value)} {_TOO_FAR_AHEAD}"
-    if (column.type == "timestamp" or target.counts_seconds) and re.fullmatch(r"-?\d{12,19}(\.\d*)?", text):
+    is_time = column.type == "timestamp" or target.counts_seconds
+    if is_time and re.fullmatch(_TIME_IN_DIGITS, text):
+        return (
+            f"{shown(value)} looks like a time as %Y%m%d%H%M%S; if it is one, make the column a timestamp in "
+            'input.types, and set input.csv.timestamp_formats to ["%Y%m%d%H%M%S"]'
+        )
+    if is_time and re.fullmatch(r"-?\d{12,19}(\.\d*)?", text):
         return f"{shown(value)} is not a date before the year 10000; if it is one, input.types needs {EPOCH_TYPES}"
     expected = "a number" if column.type == "float" and column.is_double else _EXPECTED[column.type]
     if column.type != "bool" and own != PLAIN:
@@ -164,8 +171,10 @@ def _read(given: pa.Array, target: Target) -> Converted:
     if kind == "string":
         return Converted.of(_spelt(given, target).cast(pa.large_binary()), given)
     is_widened = given.type == pa.float32() and kind == "float" and target.column.wide  # 0.1f stands for 0.1
-    if types.is_decimal(held) or is_widened or (kind == "timestamp" and _counts_no_seconds(held, target)):
-        return parse(as_text(given), cell_format=CellFormat(dates=target.cell_format.dates), null_values=None)
+    date_digits = _date_digits(held, target)
+    if types.is_decimal(held) or is_widened or date_digits:
+        text = pc.ascii_lpad(as_text(given), date_digits, "0")  # As a number, 01022024 has lost its first digit.
+        return parse(text, cell_format=CellFormat(dates=target.cell_format.dates), null_values=None)
     if not (types.is_date(held) or types.is_timestamp(held)):
         return Converted.of(_number_as(given, target.column), given)
     micros = epoch.from_stored(given)
@@ -190,11 +199,13 @@ def _exact_below(floats: pa.Array) -> float:
     return 2.0**53 if floats.type == pa.float64() else 2.0**24
 
 
-def _counts_no_seconds(held: pa.DataType, target: Target) -> bool:
-    """Whether numbers are dates such as 20240131."""
+def _date_digits(held: pa.DataType, target: Target) -> int:
+    """Where stored numbers are dates such as 20240131, the fewest digits that one has. Otherwise 0."""
     is_number = pa.types.is_integer(held) or pa.types.is_floating(held)
-    has_digit_dates = any("%Y%m%d" in dates and dates != ISO_COMPACT for dates in target.cell_format.dates)
-    return is_number and target.column.unit == "s" and has_digit_dates
+    if not (is_number and target.column.type == "timestamp" and target.column.unit == "s"):
+        return 0
+    formats = [date_format for date_format in target.cell_format.dates if re.fullmatch("(%[YymdHMS])+", date_format)]
+    return min((len(date_format.replace("%Y", "YYYY")) for date_format in formats), default=0)
 
 
 def _number_as(given: pa.Array, column: Column) -> pa.Array:

@@ -91,12 +91,14 @@ class Finisher:
         saved_fit, drift = job_spec.saved_fit, job_spec.drift
         source, warnings = job_spec.source, tuple(plan.warnings)
         pins: tuple[Pinned, ...] = (*job_spec.derived.files, *(saved_fit.pins if saved_fit and drift else ()))
-        chains = job_spec.recipe.chains.values() if job_spec.recipe else ()
+        remedies = {}
+        if recipe := job_spec.recipe:
+            remedies = {name: Remedy.of(chain, recipe, plan.settings) for name, chain in recipe.chains.items()}
         return cls(
             plan.settings, plan.run_date, Staged(source.files, scratch), source.read_spec, job_spec.derived,
             job_spec.selection, job_spec.shards, job_spec.checks, limits, pins, scratch, warnings, drift,
             job_spec.code_digests, tuple((one.history, one.fitted) for one in job_spec.histories),
-            Staged(job_spec.fitted_rows, scratch), {chain.name: Remedy.of(chain, plan.settings) for chain in chains},
+            Staged(job_spec.fitted_rows, scratch), remedies,
         )  # fmt: skip
 
     @property
@@ -189,6 +191,8 @@ class Finisher:
         limits = own_limits(given, drift, inputs, calendar_only)
         limits |= gap_limits(manifest.gaps_as_zero, fit.features, given)
         if drifted := drift_message(drift, usual_limit(given.max), limits):
+            if given.action == "fail":  # A job that fails prints no warnings.
+                drifted = "\n".join([drifted, *gap_warnings(manifest.gaps_as_zero)])
             alarms.append(_Alarm("drift", drifted, given.action))
         warnings = [*manifest.warnings, *self._unmeasured(drift, limits), *(alarm.message for alarm in alarms)]
         return manifest.model_copy(update={"checks": results, "drift_limits": limits, "warnings": warnings}), alarms

@@ -8,7 +8,7 @@ from typing import Any
 
 from tftflow.columns.inference.precision import AllBut
 from tftflow.columns.schema import raw_schema, schema_columns
-from tftflow.config.settings import BALANCED, CheckSettings, DriftSettings, FilterRule, Settings
+from tftflow.config.settings import BALANCED, CheckSettings, DriftSettings, FilterRule, InputSettings, Settings
 from tftflow.errors import TftflowError, listed
 from tftflow.features.recipe.config_lineage import named_columns
 from tftflow.features.recipe.derived import checked_columns, column_lineage, matched_column
@@ -48,13 +48,21 @@ def _guards(settings: Settings, fitted: Mapping[str, Any]) -> dict[str, object]:
     checks = tuple(map(CheckSettings.model_validate, fitted.get("checks", ())))
     drift = DriftSettings.model_validate(fitted["drift"])
     own = {key: getattr(settings.drift, key) for key in settings.drift.model_fields_set}
-    absent = fitted.get("input", {}).get("absent_columns", settings.input.absent_columns)
-    given = settings.input.model_fields_set
     return {
         "checks": settings.checks if "checks" in settings.model_fields_set else checks,
         "drift": drift.model_copy(update=own | {"columns": drift.columns | settings.drift.columns}),
-        "input": settings.input.model_copy(update={} if "absent_columns" in given else {"absent_columns": absent}),
+        "input": _input_like_fit(settings.input, fitted.get("input", {})),
     }
+
+
+def _input_like_fit(given: InputSettings, fitted: Mapping[str, Any]) -> InputSettings:
+    inherited: dict[str, object] = {}
+    if "absent_columns" in fitted and "absent_columns" not in given.model_fields_set:
+        inherited["absent_columns"] = fitted["absent_columns"]
+    # `total_row: true` is not inherited, since it would drop the last row of a file that has no total.
+    if given.csv.total_row is None and fitted.get("csv", {}).get("total_row") is False:
+        inherited["csv"] = given.csv.model_copy(update={"total_row": False})
+    return given.model_copy(update=inherited)
 
 
 def inspect_like_fit(settings: Settings, lookups: Mapping[str, Lookup], saved_fit: SavedFit, uses: Uses) -> Source:

@@ -27,7 +27,9 @@ def check_gaps(
     settings: Settings, recipe: Recipe, source: Source, selection: Selection, derived: Derived
 ) -> Iterator[TftflowError]:
     """``derived`` has the columns of the filter too."""
-    remedies = {chain.name: Remedy.of(chain, settings) for chain in recipe.chains.values() if may_write_zero(chain)}
+    remedies = {
+        chain.name: Remedy.of(chain, recipe, settings) for chain in recipe.chains.values() if may_write_zero(chain)
+    }
     suspects = [recipe.chains[name] for name, remedy in remedies.items() if not remedy.is_default]
     sample = _WrittenSample(source, selection, derived)
     tracker = GapTracker(recipe, sample.has_gaps)

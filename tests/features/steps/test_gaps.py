@@ -47,6 +47,7 @@ def by_key(scaler, values, *axis):
 
 UNIT, EACH = "scale_to_0_1", {"elementwise": True}
 PRESENT_UNIT = np.where(np.isnan(x), NAN, unit(x))
+UNIT_ITEMS_BY_KEY = np.where(np.isnan(padded), NAN, by_key(unit, padded))
 CASES = {
     "z": ("x", ["scale_to_z_score"], z(x)),
     "unit": ("x", [UNIT], unit(x)),
@@ -72,6 +73,7 @@ CASES = {
     "vector_key_each": ("pair", [{"scale_to_0_1_per_key": {"key": "key", **EACH}}], by_key(unit, pairs, 0)),
     "max_abs_each": ("pair", [{"scale_max_abs": EACH}], with_mean(pairs, 0) / [8, 40]),
     "padded": ("items", [UNIT, {"clip": {"max": 0.9}}, {"pad": 3}], np.minimum(unit(padded), 0.9)),
+    "padded_key": ("items", [{"scale_to_0_1_per_key": "key"}, {"pad": 3}], with_mean(UNIT_ITEMS_BY_KEY)),
     "clipped": ("x", ["scale_to_z_score", {"clip": {"min": 1}}], np.maximum(z(x), 1)),
     "clipped_by_key": ("x", [{"scale_to_0_1_per_key": "key"}, {"clip": {"min": 0.5}}], by_key(unit, x).clip(0.5)),
     "log1p": ("x", [UNIT, "log1p"], np.log1p(unit(x))),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from reading_support import read, save
+from support import manifest_of, run_job
 from tftflow.columns import limits
 from tftflow.errors import JobFailure, TftflowError
 
@@ -39,6 +40,7 @@ def test_a_row_that_is_called_a_total_and_adds_up_is_left_out(tmp_path, text):
         "shop,sales,price\nnorth,10,2\nsouth,20,4\nTotal,30,3\n",
         "shop,sales\nnorth,1\nsouth,2\nTotal,3\n",
         "shop,sales\nnorth,10\nTotal,10\n",
+        SHOPS + "Subtotal,65\neast,3\nisles,4\nSubtotal,7\nGrand Total,72\n",
     ],
 )
 def test_a_last_row_that_comes_close_is_refused(tmp_path, text):
@@ -46,6 +48,11 @@ def test_a_last_row_that_comes_close_is_refused(tmp_path, text):
     with pytest.raises(TftflowError, match=rf"line {lines} could be a total or a row of data.* input.csv.total_row"):
         read(path)
     assert [len(read(path, csv={"total_row": given}).rows) for given in (True, False)] == [lines - 2, lines - 1]
+
+
+def test_a_total_does_not_add_a_marker_for_missing(tmp_path):
+    result = read(save(tmp_path / "a.csv", SHOPS + "east,-999\nTotal,65\n"), csv={"null_values": ["-999"]})
+    assert (result.column("sales"), result.filtered) == ([10, 20, 35, None], 1)
 
 
 def test_a_total_above_the_last_row_is_refused(tmp_path):
@@ -104,3 +111,12 @@ def test_the_total_of_a_file_that_is_read_in_parts(tmp_path, monkeypatch, pack):
     assert len(read_text(f"{with_brand}Total,{cents.sum() / 100}\n").rows) == 2002
     with pytest.raises(JobFailure, match="line 2,002 could be a total"):
         read_text(f"{body},{cents.sum() / 100}\n")
+
+
+@pytest.mark.job
+def test_a_fit_that_takes_every_row_for_data_does_so_on_later_days(tmp_path):
+    config = save(tmp_path / "job.yaml", "input: {csv: {total_row: false}}")
+    fitted, day = save(tmp_path / "a.csv", SHOPS + "Total,6\n"), save(tmp_path / "b.csv", SHOPS + "Total,65\n")
+    assert run_job(f"--config={config}", f"--input={fitted}", f"--output={tmp_path / 'fit'}") == 0
+    assert run_job(f"--transform_fn={tmp_path / 'fit'}", f"--input={day}", f"--output={tmp_path / 'day'}") == 0
+    assert manifest_of(tmp_path / "day")["rows"]["written"] == 4

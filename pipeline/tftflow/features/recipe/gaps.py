@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from tftflow.config.settings import Settings
+from tftflow.errors import listed
 from tftflow.features.history.definition import window_column
 from tftflow.features.recipe.recipe import Chain, Recipe
 from tftflow.features.recipe.resolution import default_group
@@ -28,6 +29,8 @@ def may_write_zero(chain: Chain) -> bool:
     for index, step in reversed(list(enumerate(chain.steps))):
         if chain.kinds[index + 1][0].complete:
             return False
+        if isinstance(step, Pad) and any(earlier.key_columns for earlier in chain.steps[:index]):
+            return True  # A key's stand-in belongs to a value, and padding has none.
         if not step.keeps_ids:
             return step.gaps_after(chain.kinds[index][0], Gaps.ZERO) == Gaps.ZERO
     return not chain.kinds[0][0].complete
@@ -117,9 +120,11 @@ class Remedy(NamedTuple):
 
     entry: Any
     is_default: bool  # whether the feature has tftflow's own default steps, which are never refused
+    readers: Sequence[str]  # the features that are built on it
 
     @staticmethod
-    def of(chain: Chain, settings: Settings) -> Remedy:
+    def of(chain: Chain, recipe: Recipe, settings: Settings) -> Remedy:
+        readers = recipe.readers.get(chain.name, ())
         group, is_default = default_group(chain.kinds[0][0]), False
         if chain.key:
             entry = settings.features[chain.name]
@@ -130,8 +135,12 @@ class Remedy(NamedTuple):
         # `fill` would give an empty list an item.
         step = "keep_missing" if chain.kinds[-1][0].is_variable else {"fill": _fill_statistic(chain)}
         if isinstance(entry, dict) and entry.keys() & {"from", "steps"}:
-            return Remedy(entry | {"steps": [*_as_list(entry.get("steps")), step]}, is_default)
-        return Remedy([*_as_list(entry), step], is_default)
+            return Remedy(entry | {"steps": [*_as_list(entry.get("steps")), step]}, is_default, readers)
+        return Remedy([*_as_list(entry), step], is_default, readers)
+
+    def line(self, name: str, cause: str) -> str:
+        line = f"{_as_yaml(name)}: {_as_yaml(self.entry)}  # {cause}"
+        return f"{line}. With `fill`, {listed(self.readers)} will see no gaps in it" if self.readers else line
 
 
 def _as_list(steps: Any) -> list[Any]:
@@ -159,7 +168,7 @@ def gaps_message(causes: Mapping[str, str], remedies: Mapping[str, Remedy]) -> s
         [
             f"{subject} numbers unscaled, so a gap would be written as 0 and pass for a measurement. Say what a gap "
             f"becomes, with {lines} under `features`:",
-            *(f"  {_as_yaml(name)}: {_as_yaml(remedies[name].entry)}  # {cause}" for name, cause in causes.items()),
+            *(f"  {remedies[name].line(name, cause)}" for name, cause in causes.items()),
             "`fill` takes mean, median, min, max, mode or {value: X}. For a model that handles NaN, such as trees, put "
             "keep_missing in its place.",
         ]

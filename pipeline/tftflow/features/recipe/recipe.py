@@ -184,6 +184,15 @@ class Recipe(_Value):
         """These features, and all that they read."""
         return self._feature_lineage.features_behind(names)
 
+    @functools.cached_property
+    def readers(self) -> dict[str, list[str]]:
+        """For each feature, those that take it as a source."""
+        readers: dict[str, list[str]] = {}
+        for chain in self.chains.values():
+            for place in chain.features:
+                readers.setdefault(chain.sources[place], []).append(chain.name)
+        return readers
+
     def part_for(self, names: Iterable[str]) -> Recipe:
         """A recipe of these features and those that they read. None may have a window or share a vocabulary."""
         needed = set(self.built_on(names))

@@ -75,8 +75,8 @@ class _Scaler(Step):
     def stand_in(self, x: Values, fitted: Scale, context: Context) -> Any:
         if fitted.centre is None:
             return np.zeros(())
-        if fitted.keys is None:
-            return context.shaped(fitted.centre[0])
+        if fitted.keys is None or x.splits:  # A list gets the centre of all keys, which can also pad an empty one.
+            return context.shaped(fitted.centre[-1])
         return _by_key(fitted.centre, _key_places(x, fitted, context), x, context)
 
     def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:

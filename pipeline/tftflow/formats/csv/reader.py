@@ -11,6 +11,7 @@ from tftflow.columns.inference import profiles
 from tftflow.columns.inference.cell_formats import Precedent
 from tftflow.columns.parsed import Cells, Parsed, Sample, joined, lacking_columns
 from tftflow.columns.read_spec import PLAIN, CellFormat, Dialect, InputFile, Part, ReadSpec
+from tftflow.config.settings import CsvSettings
 from tftflow.errors import TftflowError, listed, suggest
 from tftflow.formats import streams
 from tftflow.formats.base import Expected, InputFormat, absent_columns
@@ -45,7 +46,7 @@ class CsvInput(InputFormat):
             parser = Parser(
                 file.path, headers[file], dialects[file], frozenset(expected.names or names), expected.has_schema
             )
-            return _sample_file(file, shares[file], parser, expected.settings.total_row)
+            return _sample_file(file, shares[file], parser, expected.settings)
 
         parsed = streams.for_each_file(sample, headers)
         unnamed = {name for header in headers.values() for name in header.unnamed} - set(expected.names)
@@ -88,8 +89,10 @@ class CsvInput(InputFormat):
         def read(some: Part) -> Iterator[Parsed]:
             return map(parser.parse, part_records(some, header, dialect, size))
 
-        total_row = read_spec.settings.total_row if part.end in (None, part.file.size) else False
-        for parsed in totals.without_total(read(part), lambda: read(Part(part.file)), path, total_row):
+        batches = read(part)
+        if part.end in (None, part.file.size):
+            batches = totals.without_total(batches, lambda: read(Part(part.file)), path, read_spec.settings)
+        for parsed in batches:
             yield replace(parsed, cell_formats=formats, warnings=[*warnings, *absent, *parsed.warnings])
 
     def read_parts(self, parts: Iterable[Part], read_spec: ReadSpec) -> Iterator[tuple[Parsed, Sequence[InputFile]]]:
@@ -146,7 +149,7 @@ def _cell_formats(file: InputFile, read_spec: ReadSpec) -> dict[str, CellFormat]
     parser = Parser(file.path, _header_of(file.path, file.dialect, read_spec), file.dialect, types)
     if not types.keys() & set(parser.header.names):
         return {}
-    batches = _sample_file(replace(file, compressed=True), _LATE_SHARE, parser, total_row=False)
+    batches = _sample_file(replace(file, compressed=True), _LATE_SHARE, parser, CsvSettings(total_row=False))
     groups = [batch.groups[0] for batch in batches]
     sample, usual = Sample(CsvInput(), groups, [file]), Precedent.of(read_spec)
     guesses = profiles.guess_types(sample, list(types), types, read_spec.settings, read_spec.unused, usual)
@@ -236,7 +239,7 @@ def _stored_sample(file: InputFile, share: int) -> Iterator[bytes]:
         yield text.inner_lines(b"".join(streams.read_pieces(file.path, share, start, end)), end == file.size)
 
 
-def _sample_file(file: InputFile, share: int, parser: Parser, total_row: bool | None) -> list[Parsed]:
+def _sample_file(file: InputFile, share: int, parser: Parser, settings: CsvSettings) -> list[Parsed]:
     windows = _windows(file, share) if text.can_be_split(parser.dialect.encoding) else []
     share //= len(windows) + 1
     size = min(share + 1, limits.BATCH_BYTES)
@@ -247,7 +250,7 @@ def _sample_file(file: InputFile, share: int, parser: Parser, total_row: bool | 
         if share < size / 2 and (windows or file.compressed or share < 0):
             break
     else:
-        return list(totals.without_total(head, lambda: head, file.path, total_row))
+        return list(totals.without_total(head, lambda: head, file.path, settings))
 
     def parse(window: tuple[int, int]) -> Parsed | None:
         stored = text.inner_lines(b"".join(streams.read_pieces(file.path, size, *window)), window[1] == file.size)
@@ -256,7 +259,7 @@ def _sample_file(file: InputFile, share: int, parser: Parser, total_row: bool | 
         return replace(parser.parse(found), broken=[]) if found else None  # their line numbers are not known
 
     *others, last = [*head, *filter(None, in_parallel(parse, windows, arrow_threads(size)))]
-    return [*others, totals.without_labelled_row(last, file.path, total_row)]
+    return [*others, totals.without_labelled_row(last, file.path, settings.total_row)]
 
 
 def _resynchronized(data: bytes, parser: Parser) -> Records | None:

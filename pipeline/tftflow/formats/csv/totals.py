@@ -18,6 +18,7 @@ import pyarrow.compute as pc
 from tftflow.columns import buffers, spelling, units
 from tftflow.columns.parsed import Cells, Parsed, shown
 from tftflow.columns.read_spec import CellFormat
+from tftflow.config.settings import CsvSettings
 from tftflow.errors import TftflowError
 
 _TOTAL = (
@@ -62,8 +63,10 @@ class _Number:
     def resembles_sum(self) -> bool:
         """Whether it is twice the largest number above, or nearer to the sum than to that number.
 
-        A total is so even if the rows were rounded, or some were hidden.
+        A total is so even if the rows were rounded, or some were hidden. Below subtotals it is half the sum.
         """
+        if self.addends > _LEAST_ADDENDS and abs(self.value) >= _LARGE_SUM and math.isclose(self.total, 2 * self.value):
+            return True
         least = min(2 * self.largest, (self.largest + abs(self.total)) / 2)
         return self.is_large_sum or (self.addends >= _LEAST_ADDENDS and abs(self.value) > max(least, self.largest))
 
@@ -76,7 +79,7 @@ class _Row:
     @classmethod
     def of(cls, batch: Parsed, index: int) -> _Row:
         columns = batch.groups[0].arrays.items()
-        cells = {name: array[index].as_py() for name, array in columns if not buffers.is_list(array.type)}
+        cells = {name: array[index].as_py() for name, array in columns if _are_single(array)}
         return cls(int(batch.lines[index]), cells)
 
     @property
@@ -88,8 +91,8 @@ class _Row:
         return batch.groups[0].arrays[name][: int(np.searchsorted(batch.lines, self.line))]
 
 
-def without_total(batches: Iterable[Parsed], read_file: ReadFile, path: str, given: bool | None) -> Iterator[Parsed]:
-    """The batches that end a file, without a last row of totals. ``given`` is the setting `total_row`.
+def without_total(batches: Iterable[Parsed], read_file: ReadFile, path: str, settings: CsvSettings) -> Iterator[Parsed]:
+    """The batches that end a file, without a last row of totals.
 
     ``read_file`` reads the whole file again. That is needed only if the last batch cannot clear its last rows.
     """
@@ -99,7 +102,7 @@ def without_total(batches: Iterable[Parsed], read_file: ReadFile, path: str, giv
             yield from held
             held = []
         held.append(batch)
-    if held and len(held[0].lines) and (given or (given is None and _ends_in_total(held[0], read_file, path))):
+    if held and len(held[0].lines) and _has_total(held[0], read_file, path, settings):
         held[0] = _without_last_row(held[0], path)
     yield from held
 
@@ -130,6 +133,21 @@ def _without_last_row(batch: Parsed, path: str) -> Parsed:
     arrays = {name: array[:rows] for name, array in batch.groups[0].arrays.items()}
     warning = f"{path}, line {batch.lines[rows]:,} holds totals. It is left out, and counted as filtered."
     return replace(batch, groups=[Cells(arrays, rows)], lines=batch.lines[:rows], totals=1, warnings=[warning])
+
+
+def _has_total(last: Parsed, read_file: ReadFile, path: str, settings: CsvSettings) -> bool:
+    if settings.total_row is not None:
+        return settings.total_row
+
+    def without_markers(batch: Parsed) -> Parsed:
+        """A total does not add a marker such as -999."""
+        if not settings.null_values:
+            return batch
+        columns = batch.groups[0].arrays.items()
+        arrays = {name: spelling.without(cells, settings.null_values) for name, cells in columns if _are_single(cells)}
+        return replace(batch, groups=[Cells(arrays, len(batch.lines))])
+
+    return _ends_in_total(without_markers(last), lambda: map(without_markers, read_file()), path)
 
 
 def _ends_in_total(last: Parsed, read_file: ReadFile, path: str) -> bool:
@@ -204,8 +222,12 @@ def _lacks_label(row: _Row, batches: Iterable[Parsed]) -> bool:
     return bool(empty)
 
 
+def _are_single(cells: pa.Array) -> bool:
+    return not buffers.is_list(cells.type)
+
+
 def _is_text(cells: pa.Array) -> bool:
-    return not buffers.is_list(cells.type) and not any(map(_readings, cells.drop_null()[:1].to_pylist()))
+    return _are_single(cells) and not any(map(_readings, cells.drop_null()[:1].to_pylist()))
 
 
 def _numbers_of(row: _Row, batches: Iterable[Parsed]) -> list[list[_Number]]:

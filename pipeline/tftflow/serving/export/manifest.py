@@ -15,7 +15,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.columns.schema import representations
 from tftflow.columns.tfxio import tensor_columns
-from tftflow.config.settings import DriftSettings, HistorySettings, InputSettings, OutputSettings, Settings
+from tftflow.config.settings import CsvSettings, DriftSettings, HistorySettings, InputSettings, OutputSettings, Settings
 from tftflow.features.history.definition import History
 from tftflow.features.history.matching import Tally
 from tftflow.features.steps import STEPS, Step
@@ -70,8 +70,12 @@ def export_manifest(fit: Manifest, needs: ExportNeeds, has_model: bool, counts_k
 
 def _settings(config: Mapping[str, Any], needs: ExportNeeds) -> Settings:
     """Those that a job inherits from a fit."""
+    fitted_input = config.get("input", {})
     return Settings(
-        input=InputSettings(absent_columns=config.get("input", {}).get("absent_columns", "refuse")),
+        input=InputSettings(
+            absent_columns=fitted_input.get("absent_columns", "refuse"),
+            csv=CsvSettings(total_row=fitted_input.get("csv", {}).get("total_row")),
+        ),
         dedup=config.get("dedup", ()),
         history=dict.fromkeys(config.get("history", ()), HistorySettings()),  # so that a config may still name them
         checks=tuple(needs.checks),
