@@ -15,11 +15,11 @@ import numpy as np
 import pyarrow as pa
 from apache_beam.coders import FastPrimitivesCoder
 
-from tftflow.execution.annex.shuffle import GATHERED_BYTES, Shuffle
+from tftflow.execution.cross_row.shuffle import GATHERED_BYTES, Shuffle
 from tftflow.execution.options import plan_execution
 from tftflow.features.history.definition import window_column
 from tftflow.features.steps.window import Window
-from tftflow.input.annex import BLOCK_BITS, KEPT, ROW
+from tftflow.input.cross_row import BLOCK_BITS, KEPT, ROW
 
 INPUT_BYTES_A_ROW = 100
 SIZES = {"100 MB": 10**8, "1 GB": 10**9, "10 GB": 10**10, "100 GB": 10**11, "1 TB": 10**12}

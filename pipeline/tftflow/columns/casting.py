@@ -99,8 +99,8 @@ def complaint(value: object, target: Target) -> str:
             f"{shown(value)} ends in a zero that this key's other cells do without, so two ids may be one number; make "
             "the column a string in input.types and fit again, or a double if it holds numbers"
         )
-    is_strict = column.type == "timestamp" and column.exact and not column.wide
-    if is_strict and value_of(text, replace(column, wide=True), [own]) is not None:
+    is_strict = column.type == "timestamp" and column.exact and not column.is_float64
+    if is_strict and value_of(text, replace(column, is_float64=True), [own]) is not None:
         remedy = "a double" if re.fullmatch(r"[-\d.,]+[.,]\d+", text) else "timestamp_us"
         return (
             f"{shown(value)} has a fraction of a second, and the column holds whole ones; for fractions, make it "
@@ -170,7 +170,7 @@ def _read(given: pa.Array, target: Target) -> Converted:
         given = given if target.keeps_nan else spelling.finite(given)
     if kind == "string":
         return Converted.of(_spelt(given, target).cast(pa.large_binary()), given)
-    is_widened = given.type == pa.float32() and kind == "float" and target.column.wide  # 0.1f stands for 0.1
+    is_widened = given.type == pa.float32() and kind == "float" and target.column.is_float64  # 0.1f stands for 0.1
     date_digits = _date_digits(held, target)
     if types.is_decimal(held) or is_widened or date_digits:
         text = pc.ascii_lpad(as_text(given), date_digits, "0")  # As a number, 01022024 has lost its first digit.
@@ -180,7 +180,7 @@ def _read(given: pa.Array, target: Target) -> Converted:
     micros = epoch.from_stored(given)
     if kind == "timestamp":
         return Converted.of(micros, given)
-    seconds = _seconds(micros, wide=kind == "float")
+    seconds = _seconds(micros, is_float64=kind == "float")
     return Converted.of(_number_as(seconds, target.column), given)
 
 
@@ -235,22 +235,22 @@ def _held(values: pa.Array, target: Target) -> pa.Array:
     """In the column's precision; null where that would lose what the job needs."""
     column = target.column
     if column.type == "timestamp":
-        if column.exact and not column.wide:
+        if column.exact and not column.is_float64:
             values = pc.if_else(pa.array(buffers.numbers(values) % epoch.MICROS == 0), values, None)
-        return _seconds(values, column.wide)
+        return _seconds(values, column.is_float64)
     if target.counts_seconds:
         return _within(values, -epoch.LAST_SECOND, epoch.LAST_SECOND)
     if column.type != "float" or column.is_double or values.type == pa.float32():
         return values
     narrow = values.cast(pa.float32(), safe=False)
-    held = values if column.wide else narrow
+    held = values if column.is_float64 else narrow
     fits = pc.equal(pc.is_finite(narrow), pc.is_finite(values))
     return pc.if_else(fits, held, None) if fits.false_count else held
 
 
-def _seconds(micros: pa.Array, wide: bool) -> pa.Array:
+def _seconds(micros: pa.Array, is_float64: bool) -> pa.Array:
     counts = buffers.numbers(micros)
-    seconds = epoch.seconds_of(counts) if wide else counts // epoch.MICROS
+    seconds = epoch.seconds_of(counts) if is_float64 else counts // epoch.MICROS
     return pa.array(seconds, mask=buffers.flags(micros.is_null()) if micros.null_count else None)
 
 

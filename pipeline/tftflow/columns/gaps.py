@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from tftflow.columns.kinds import MISSING_INT
 
 
-def with_marks(values: pa.Array) -> pa.Array:
+def with_sentinels(values: pa.Array) -> pa.Array:
     return values.fill_null(_mark(values.type)) if values.null_count else values
 
 
-def without_marks(values: pa.Array) -> pa.Array:
+def without_sentinels(values: pa.Array) -> pa.Array:
     is_mark = pc.is_nan(values) if pa.types.is_floating(values.type) else pc.equal(values, _mark(values.type))
     return pc.if_else(is_mark, None, values)
 

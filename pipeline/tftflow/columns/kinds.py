@@ -57,8 +57,8 @@ class Kind:
     ids: bool = False  # whole numbers with a known cardinality
     least_ids: int = 0  # what is certain of that cardinality before the fit
     complete: bool = False  # no value can be missing
-    wide: bool = False  # a float, or a time with its fractions, that is held as float64
-    rough: bool = False  # floats whose last bits depend on the processor and the batch, as a logarithm's do
+    is_float64: bool = False  # a float, or a time with its fractions, that is held as float64
+    is_approximate: bool = False  # floats whose last bits depend on the processor and the batch, as a logarithm's do
     time_type: TimeType = field(default="TIMESTAMP", compare=False)  # what SQL takes a time for
 
     @property
@@ -82,11 +82,11 @@ class Kind:
 
     @property
     def dtype(self) -> Dtype:
-        return "float64" if self.wide else STORAGE[self.type].dtype
+        return "float64" if self.is_float64 else STORAGE[self.type].dtype
 
     @property
     def value_type(self) -> pa.DataType:
-        return pa.float64() if self.wide else STORAGE[self.type].arrow
+        return pa.float64() if self.is_float64 else STORAGE[self.type].arrow
 
     @property
     def arrow_type(self) -> pa.DataType:
@@ -122,7 +122,7 @@ class Column(Kind):
     @property
     def is_double(self) -> bool:
         """Whether the graph takes it with float64's digits."""
-        return self.wide and self.exact
+        return self.is_float64 and self.exact
 
     @property
     def type_name(self) -> str:
@@ -132,4 +132,10 @@ class Column(Kind):
 
     @property
     def kind(self) -> Kind:
-        return Kind(self.type, self.shape, wide=self.wide, rough=self.rough, time_type=self.time_type)
+        return Kind(
+            self.type,
+            self.shape,
+            is_float64=self.is_float64,
+            is_approximate=self.is_approximate,
+            time_type=self.time_type,
+        )

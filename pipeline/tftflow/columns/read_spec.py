@@ -145,16 +145,18 @@ class ReadSpec:
 
     def to_json(self) -> dict[str, Any]:
         unstored: Any = dict.fromkeys(("settings", "title", "absent_is_missing", "awaited", "untyped"), True)
-        unstored["columns"] = {"__all__": {"ids", "least_ids", "complete", "rough", "time_type"}}
+        unstored["columns"] = {"__all__": {"ids", "least_ids", "complete", "is_approximate", "time_type"}}
         content: dict[str, Any] = _adapter().dump_python(self, mode="json", exclude=unstored)
         for stored, column in zip(content["columns"], self.columns, strict=True):
             stored["type"] = "double" if column.type_name == "double" else column.type
+            stored["wide"] = stored.pop("is_float64")  # the name that manifests have for it
         return content
 
     @staticmethod
     def from_json(content: dict[str, Any]) -> ReadSpec:
         """Of this release. `output.earlier_releases` takes any."""
         columns = [one | {"type": "float"} if one["type"] == "double" else one for one in content["columns"]]
+        columns = [column | {"is_float64": column.get("wide", False)} for column in columns]
         return _adapter().validate_python(content | {"columns": columns})
 
 

@@ -258,8 +258,8 @@ class Finisher:
         return drift | {name: without_missing(drift[name]) for name in labels if name in drift}
 
     def _failures(self, found: Findings) -> Iterator[str]:
-        for mark, rows in sorted(found.marks.items()):
-            yield from mark.failures(rows)
+        for observation, rows in sorted(found.observations.items()):
+            yield from observation.failures(rows)
         for name in (+found.not_finite).keys() - (+found.finite).keys() if self.selection.analyze else ():
             yield (
                 f"Every value of the output {name!r} is NaN or infinite. Replace what causes that, such as the "
@@ -304,8 +304,8 @@ class Finisher:
             yield f"The label {name!r} has a class that the fit never saw in {count:,} rows, and is written as missing."
         for name, count in (+written.findings.not_finite).items() if written else ():
             yield f"The code gives NaN or an infinity for {count:,} values of {name!r}, and they are written so."
-        for mark, rows in sorted(written.findings.marks.items()) if written else ():
-            yield from mark.warnings(rows)
+        for observation, rows in sorted(written.findings.observations.items()) if written else ():
+            yield from observation.warnings(rows)
 
     def _manifest(
         self,
@@ -355,7 +355,7 @@ class Finisher:
 def _kept(column: Column, is_complete: bool, shards: ShardSpec) -> Feature:
     """Dense when it has a fixed shape and no row lacks it."""
     is_dense = is_complete and not column.is_variable
-    is_narrowed = column.wide and shards.output_format.holds_examples
+    is_narrowed = column.is_float64 and shards.output_format.holds_examples
     is_decimal = is_narrowed and column.name in shards.text_columns
     return Feature.model_validate(
         {

@@ -9,8 +9,8 @@ import apache_beam as beam
 
 from tftflow.config.settings import Settings
 from tftflow.errors import failing_clearly
-from tftflow.execution.annex.shuffle import Shuffle
-from tftflow.execution.annex.wiring import annex_stage
+from tftflow.execution.cross_row.shuffle import Shuffle
+from tftflow.execution.cross_row.wiring import cross_row_stage
 from tftflow.execution.fit.cache import SummaryCache
 from tftflow.execution.fit.counting import Sharding
 from tftflow.execution.fit.fitter import Fitter, RecipeFitter
@@ -27,7 +27,7 @@ from tftflow.execution.read.pass_spec import PassSpec
 from tftflow.execution.read.pins import unchanged
 from tftflow.execution.read.row_limits import RowLimits
 from tftflow.execution.spill import REMOTE_ELEMENT_BYTES, Spill
-from tftflow.execution.write.fixed_shards import Dealing
+from tftflow.execution.write.fixed_shards import FixedShards
 from tftflow.execution.write.last_pass import ApplyAndWrite, ApplySpec
 from tftflow.execution.write.model import Model
 from tftflow.formats.bigquery.service import BigQuery
@@ -83,10 +83,10 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     if job_spec.saved_fit:
         fit = pipeline | "SavedFit" >> beam.Impulse() | "Adopt" >> beam.Map(_adopt, job_spec.saved_fit, spec, settings)
     tallies: list[beam.PCollection] = []
-    if job_spec.selection.annex_types:
-        folder = storage.join(scratch, "annex")
+    if job_spec.selection.cross_row_types:
+        folder = storage.join(scratch, "cross-row")
         shuffle = Shuffle.of(job_spec.weight, execution.workers, folder if has_disk else None, folder)
-        blocks, tallies = blocks | "Annex" >> annex_stage(job_spec, settings, scan, shuffle, find_blocks, fit)
+        blocks, tallies = blocks | "CrossRow" >> cross_row_stage(job_spec, settings, scan, shuffle, find_blocks, fit)
     if fit is None and has_one_pass:
         fit = pipeline | "Fit" >> Save(_fitter(job_spec, scratch), spec)
     elif fit is None:
@@ -98,11 +98,11 @@ def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scrat
     # Only the statistics of its features can show the drift of a window, so a fit with one always takes them.
     if writes or (job_spec.histories and settings.output.statistics):
         pieces = storage.join(scratch, "pieces") if has_disk else None
-        dealing = Dealing.of(settings.output, job_spec.source.estimated_bytes, pieces) if writes else None
+        sharding = FixedShards.of(settings.output, job_spec.source.estimated_bytes, pieces) if writes else None
         apply = ApplySpec(
             scan,
             job_spec.shards,
-            dealing,
+            sharding,
             settings.keep,
             writes=writes,
             accounts=account is None,
@@ -126,10 +126,12 @@ def _with_class_weights(fit: GraphInfo, account: RowAccount) -> GraphInfo:
 
 
 def _summary_cache(folder: str, job_spec: JobSpec, settings: Settings) -> SummaryCache:
-    read_spec, chance = job_spec.source.read_spec, job_spec.selection.chance
+    read_spec, random_draws = job_spec.source.read_spec, job_spec.selection.random_draws
     # The folder that the files share changes as they come and go, and matters only to folds and samples.
-    chance = replace(chance, shuffle=False, root=chance.root if chance.folded or chance.sample else "")
-    rows = read_spec, read_spec.settings, replace(job_spec.selection, chance=chance), job_spec.derived
+    random_draws = replace(
+        random_draws, shuffle=False, root=random_draws.root if random_draws.folded or random_draws.sample else ""
+    )
+    rows = read_spec, read_spec.settings, replace(job_spec.selection, random_draws=random_draws), job_spec.derived
     return SummaryCache(folder, fingerprint(rows, job_spec.checks, settings.output.statistics))
 
 

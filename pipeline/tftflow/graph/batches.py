@@ -13,13 +13,13 @@ import tensorflow as tf
 
 from tftflow.columns import buffers
 from tftflow.columns.casting import narrowed
-from tftflow.columns.gaps import with_marks
+from tftflow.columns.gaps import with_sentinels
 from tftflow.columns.kinds import STORAGE, WINDOW, Column
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.columns.tfxio import adapter_config, to_tfxio, without_unused_gaps
 from tftflow.errors import TftflowError
 from tftflow.graph.doubles import with_dtype
-from tftflow.graph.tensors import flat_array, flat_tensor, marked_tensor
+from tftflow.graph.tensors import flat_array, flat_tensor, sentinel_tensor
 
 
 def spec_of(column: Column) -> tf.TypeSpec:
@@ -51,7 +51,7 @@ def to_tensors(
     """Those of ``specs`` that the raw batch has the columns for. For `TransformFn.apply`, ``sparse`` may be Parts."""
     present, batch = set(batch.schema.names), without_unused_gaps(batch, read_spec)
     tensors = {
-        name: marked_tensor(batch[name]) if name.startswith(WINDOW) else column_tensor(batch[name], spec, sparse)
+        name: sentinel_tensor(batch[name]) if name.startswith(WINDOW) else column_tensor(batch[name], spec, sparse)
         for name, spec in specs.items()
         if name in present
     }
@@ -76,7 +76,7 @@ def column_tensor(array: pa.Array, spec: tf.TypeSpec, sparse: Any = tf.SparseTen
     rows = len(array)
     levels, values = buffers.unnest(array)
     values = _as_dtype(values, spec.dtype)
-    array, values = (array, with_marks(values)) if levels else (values, values)
+    array, values = (array, with_sentinels(values)) if levels else (values, values)
     splits = [buffers.starts(lengths) for lengths in levels]
     if isinstance(spec, tf.TensorSpec):
         shape = [rows, *spec.shape[1:]]

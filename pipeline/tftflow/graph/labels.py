@@ -13,23 +13,29 @@ from tftflow.columns.parsed import Fault, shown
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.columns.tfxio import tensor_columns
 from tftflow.graph.batches import to_tensors
-from tftflow.graph.marks import Mark
+from tftflow.graph.observations import Observation
 
 
-def marked_labels(transform_fn: Any, read_spec: ReadSpec, batch: pa.RecordBatch) -> Iterator[tuple[Mark, np.ndarray]]:
+def label_observations(
+    transform_fn: Any, read_spec: ReadSpec, batch: pa.RecordBatch
+) -> Iterator[tuple[Observation, np.ndarray]]:
     """Each mark, with its rows."""
     for check in getattr(getattr(transform_fn, "module", None), "label_checks", ()):
         specs = check.structured_input_signature[0][0]
         made_of = tensor_columns(read_spec) if read_spec.schema else {}
         columns = {column for name in specs for column in made_of.get(name, [name])}
         if check.structured_outputs and columns <= set(batch.schema.names):  # a label may be absent
-            for mark, mask in check(to_tensors(batch, read_spec, specs)).items():
-                yield Mark(*json.loads(mark)), np.flatnonzero(mask)
+            for observation, mask in check(to_tensors(batch, read_spec, specs)).items():
+                yield Observation(*json.loads(observation)), np.flatnonzero(mask)
 
 
 def label_faults(transform_fn: Any, read_spec: ReadSpec, batch: pa.RecordBatch) -> list[Fault]:
-    def fault(mark: Mark, row: int) -> Fault:
-        cell = f" ({shown(batch[mark.table][row].as_py())})" if mark.table in batch.schema.names else ""
-        return Fault(row, mark.table, f"{mark.reason}{cell}")
+    def fault(observation: Observation, row: int) -> Fault:
+        cell = f" ({shown(batch[observation.table][row].as_py())})" if observation.table in batch.schema.names else ""
+        return Fault(row, observation.table, f"{observation.reason}{cell}")
 
-    return [fault(mark, row) for mark, rows in marked_labels(transform_fn, read_spec, batch) for row in rows.tolist()]
+    return [
+        fault(observation, row)
+        for observation, rows in label_observations(transform_fn, read_spec, batch)
+        for row in rows.tolist()
+    ]

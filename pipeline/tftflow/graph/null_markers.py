@@ -24,7 +24,7 @@ def without_null_markers(inputs: Mapping[str, Any], read_spec: ReadSpec) -> dict
     rules = SchemaRules(read_spec)
     for column in read_spec.columns if read_spec.null_values else ():
         markers = null_markers(
-            read_spec.null_values, replace(column, wide=column.is_double), read_spec.cell_format(column.name)
+            read_spec.null_values, replace(column, is_float64=column.is_double), read_spec.cell_format(column.name)
         )
         if markers and column.name in inputs and column.name not in rules.aligned:
             if column.is_variable and read_spec.keeps_gaps:
@@ -54,10 +54,10 @@ def _without(tensor: Any, column: Column, markers: Sequence[Any], default: Any) 
 
 
 def _as_gaps(markers: Sequence[Any], values: tf.Tensor) -> tf.Tensor:
-    return tf.where(_is_marker(values, markers), missing_mark(values.dtype), values)
+    return tf.where(_is_marker(values, markers), sentinel_of(values.dtype), values)
 
 
-def missing_mark(dtype: tf.DType) -> tf.Tensor:
+def sentinel_of(dtype: tf.DType) -> tf.Tensor:
     return tf.constant(b"" if dtype == tf.string else math.nan if dtype.is_floating else MISSING_INT, dtype)
 
 
@@ -70,7 +70,7 @@ def _is_marker(values: tf.Tensor, markers: Sequence[Any]) -> tf.Tensor:
 def _blanked(values: tf.Tensor, marked: tf.Tensor) -> tf.Tensor:
     if values.dtype == tf.int64:
         return _refusing(values, marked, "a vector of ints")
-    return tf.where(marked, missing_mark(values.dtype), values)
+    return tf.where(marked, sentinel_of(values.dtype), values)
 
 
 def _refusing(values: tf.Tensor, marked: tf.Tensor, what: str) -> tf.Tensor:

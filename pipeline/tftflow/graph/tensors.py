@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from tftflow.columns import buffers
 from tftflow.columns.dictionaries import codes_of, decoded, is_coded, with_null
-from tftflow.columns.gaps import with_marks
+from tftflow.columns.gaps import with_sentinels
 from tftflow.columns.kinds import Kind
 from tftflow.errors import TftflowError
 from tftflow.system.imports import import_without
@@ -132,19 +132,19 @@ def start_tensorflow(workers: int = 1) -> None:
     warm_dispatch()
 
 
-def marked_spec(kind: Kind) -> tf.TypeSpec:
+def sentinel_spec(kind: Kind) -> tf.TypeSpec:
     """Of what `Values.marked` gives."""
     return tf.RaggedTensorSpec([None, None], kind.dtype, 1) if kind.shape else tf.TensorSpec([None], kind.dtype)
 
 
-def marked_tensor(array: pa.Array) -> Any:
+def sentinel_tensor(array: pa.Array) -> Any:
     """A column of values or of lists, as `Values.marked` would give it."""
     levels, values = buffers.unnest(array)
-    flat = flat_tensor(values if is_coded(values) else with_marks(values))
+    flat = flat_tensor(values if is_coded(values) else with_sentinels(values))
     return tf.RaggedTensor.from_row_splits(flat, buffers.starts(levels[0]), validate=False) if levels else flat
 
 
-def marked_array(tensor: Any) -> pa.Array:
+def array_from_sentinels(tensor: Any) -> pa.Array:
     """The marks stay."""
     if isinstance(tensor, tf.RaggedTensor):
         return pa.LargeListArray.from_arrays(tensor.row_splits.numpy(), flat_array(tensor.values))

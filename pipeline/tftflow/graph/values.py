@@ -79,7 +79,7 @@ class Values:
         )
 
     @classmethod
-    def from_marked(cls, tensor: Any, kind: Kind) -> Values:
+    def from_sentinels(cls, tensor: Any, kind: Kind) -> Values:
         """The reverse of `marked`. Every gap in a list keeps its place, at the end too."""
         flat, splits = (tensor.values, (tensor.row_splits,)) if kind.shape else (tensor, ())
         if kind.type == "string":
@@ -87,7 +87,7 @@ class Values:
         present = tf.math.is_finite(flat) if flat.dtype.is_floating else flat != MISSING_INT
         return cls(flat, present, splits, 2 if kind.type == "bool" else None)
 
-    def marked(self) -> Any:
+    def with_sentinels(self) -> Any:
         """One tensor, in which a missing value is NaN, empty text or the lowest int."""
         mark = MISSING_INT if self.values.dtype == tf.int64 else _BLANK[self.values.dtype.name]
         flat = tf.where(self.mask, self.values, tf.constant(mark, self.values.dtype))

@@ -19,7 +19,7 @@ _REQUEST_BYTES = 1 << 20  # what could be read in the time that opening a remote
 class Block:
     index: int  # unique and in input order, with gaps where a file gave fewer parts than it might have
     parts: tuple[Part, ...]
-    annex: Mapping[int, str] = field(default_factory=dict)  # the path of each of its pages
+    cross_row: Mapping[int, str] = field(default_factory=dict)  # the path of each of its pages
 
 
 @dataclass(frozen=True)

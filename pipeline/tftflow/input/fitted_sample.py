@@ -132,7 +132,9 @@ class RepeatFinder:
             return False
         if same_labels < _AGREEING_LABELS * same_values:  # the same customers on a new day have new labels
             return False
-        chance = self.sample.chance_of_match
-        ordinary = min(_RETRIED_SHARE + 3 * chance, (1 + chance) / 2)  # generous, since days are not all alike
+        random_draws = self.sample.chance_of_match
+        ordinary = min(
+            _RETRIED_SHARE + 3 * random_draws, (1 + random_draws) / 2
+        )  # generous, since days are not all alike
         deviation = math.sqrt(sampled * ordinary * (1 - ordinary))
         return same_labels > sampled * ordinary + _DEVIATIONS * deviation

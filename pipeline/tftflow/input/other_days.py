@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from tftflow.columns import buffers, epoch
 from tftflow.columns.kinds import HIDDEN
 from tftflow.errors import JobFailure
-from tftflow.input.annex import KEPT, ROW
+from tftflow.input.cross_row import KEPT, ROW
 from tftflow.input.keys import key_codes, plain_key, run_starts
 from tftflow.input.row_hash import hash_rows
 from tftflow.input.series import Place

@@ -29,7 +29,7 @@ def condition_column(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Chance:
+class RandomDraws:
     root: str = ""  # the folder that all files are in. It does not count, so the input may move
     folded: tuple[str, ...] = ()  # the splits whose rows need a fold
     fold_by: tuple[str, ...] = ()  # rows that agree in these columns share a fold

@@ -23,13 +23,13 @@ from tftflow.columns.schema_rules import SchemaRules
 from tftflow.errors import JobFailure, TftflowError, listed
 from tftflow.formats import streams
 from tftflow.formats.registry import INPUT_FORMATS
-from tftflow.input.annex import BLOCK_BITS, KEPT, REPEATS, ROW, AnnexReader
 from tftflow.input.blocks import Block
+from tftflow.input.cross_row import BLOCK_BITS, KEPT, REPEATS, ROW, CrossRowReader
 from tftflow.input.partitions import with_partitions
 from tftflow.input.selection import Selection
 
 Derive = Callable[[pa.RecordBatch], pa.RecordBatch]  # adds computed and looked-up columns
-Judge = Callable[[pa.RecordBatch], list[Fault]]  # finds the rows that a fit cannot take
+LabelValidator = Callable[[pa.RecordBatch], list[Fault]]  # finds the rows that a fit cannot take
 
 MISSING_LABEL = "the label is missing"
 
@@ -69,10 +69,10 @@ def read_block(
     selection: Selection,
     derive: Derive | None = None,
     ahead: bool = True,
-    judge: Judge | None = None,
+    validator: LabelValidator | None = None,
 ) -> Iterator[Rows]:
     """The block's rows in order, a few megabytes at a time. A file that cannot be read on raises JobFailure."""
-    return _batches(block, read_spec, _RowRouter(block, read_spec, selection, derive, judge), ahead)
+    return _batches(block, read_spec, _RowRouter(block, read_spec, selection, derive, validator), ahead)
 
 
 def scan_block(
@@ -131,14 +131,14 @@ class _RowRouter:
         read_spec: ReadSpec,
         selection: Selection,
         derive: Derive | None,
-        judge: Judge | None,
+        validator: LabelValidator | None,
         scanned: Sequence[str] | None = None,
     ) -> None:
         self._scanned, self._next_row = scanned, block.index << BLOCK_BITS
-        types = selection.annex_types if scanned is None else {}
-        self._annex = AnnexReader(block.annex, types) if types else None
+        types = selection.cross_row_types if scanned is None else {}
+        self._cross_row = CrossRowReader(block.cross_row, types) if types else None
         self._selection = selection
-        self._derive, self._judge = derive, judge
+        self._derive, self._validator = derive, validator
         self._partitions = read_spec.partitions
         self._rules = SchemaRules(read_spec)
         self._targets = shaping.targets_of(read_spec, self._rules.aligned)
@@ -166,7 +166,7 @@ class _RowRouter:
         batch, faults = shaping.convert_groups(parsed.groups, targets)
         self._check_sampled(parsed, batch, file)
         batch = self._rules.with_defaults(batch)
-        batch, numbers = self._annexed(self._derive(batch) if self._derive else batch, parsed.order)
+        batch, numbers = self._with_cross_row_columns(self._derive(batch) if self._derive else batch, parsed.order)
         batch = self._with_label_flags(batch, targets)
         judged = shaping.nan_as_missing(batch, targets)
         passes = self._selection.passes(judged)
@@ -181,8 +181,8 @@ class _RowRouter:
         passes[list(first)] = False
         if REPEATS in batch.schema.names:
             passes &= ~buffers.flags(batch[REPEATS])
-        if self._judge and len(sound := np.flatnonzero(passes)):
-            found = self._judge(batch if passes.all() else batch.take(sound))
+        if self._validator and len(sound := np.flatnonzero(passes)):
+            found = self._validator(batch if passes.all() else batch.take(sound))
             first |= {int(sound[one.row]): one._replace(row=int(sound[one.row])) for one in found}
             passes[list(first)] = False
         bad = parsed.broken + [_bad_row(fault, parsed, files) for fault in first.values()]
@@ -198,7 +198,7 @@ class _RowRouter:
                 own = batch if len(rows) == batch.num_rows and parsed.order is None else batch.take(rows)
                 cuts: Any = [] if parsed.owners is None else np.searchsorted(parsed.owners[rows], range(1, len(files)))
                 origins[name] = list(zip((one.name for one in files), np.split(parsed.lines[rows], cuts), strict=True))
-                splits[name] = self._selection.chance.added(own, name, origins[name])
+                splits[name] = self._selection.random_draws.added(own, name, origins[name])
         warnings = [*parsed.warnings]
         warnings += [warning for kept in splits.values() for warning in self._rules.warnings(kept)]
         return Rows(
@@ -216,11 +216,13 @@ class _RowRouter:
         cells = shaping.nan_as_missing(batch, targets) if optional.labels else batch
         return optional.flagged(batch, lambda name: self._lacks_label(cells[name]))
 
-    def _annexed(self, batch: pa.RecordBatch, order: np.ndarray | None) -> tuple[pa.RecordBatch, np.ndarray]:
+    def _with_cross_row_columns(
+        self, batch: pa.RecordBatch, order: np.ndarray | None
+    ) -> tuple[pa.RecordBatch, np.ndarray]:
         """With the annex's columns; and each row's ROW."""
         first, self._next_row = self._next_row, self._next_row + len(batch)
         places = np.arange(len(batch)) if order is None else np.argsort(order)
-        for name, column in self._annex.columns(first, len(batch)).items() if self._annex else ():
+        for name, column in self._cross_row.columns(first, len(batch)).items() if self._cross_row else ():
             batch = batch.append_column(name, column if order is None else column.take(places))
         return batch, first + places
 

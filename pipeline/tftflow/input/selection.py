@@ -23,11 +23,11 @@ from tftflow.columns.read_spec import PLAIN, ReadSpec
 from tftflow.columns.shaping import first_values
 from tftflow.config.settings import DEFAULT_SPLIT, Settings, SplitSettings
 from tftflow.errors import ConfigKey, TftflowError, listed, raise_all, suggest
-from tftflow.input.annex import LATE_SPLIT, REPEATS
+from tftflow.input.cross_row import LATE_SPLIT, REPEATS
 from tftflow.input.fitted_sample import RepeatFinder, RowHasher
 from tftflow.input.keys import plain_key
 from tftflow.input.optional_labels import OptionalLabels
-from tftflow.input.randomness import Chance, common_folder, condition_column
+from tftflow.input.randomness import RandomDraws, common_folder, condition_column
 from tftflow.input.row_hash import hash_rows
 from tftflow.input.source import Source
 from tftflow.input.weights import Weighting
@@ -56,7 +56,7 @@ class Selection:
     column: str | None = None  # for names and times: the column to look at
     marks: tuple[Value, ...] = ()  # each split's name as a value, or where each but the last ends
     tested: tuple[str, ...] = ()  # the raw columns behind those
-    chance: Chance = field(default_factory=Chance)
+    random_draws: RandomDraws = field(default_factory=RandomDraws)
     weighting: Weighting = field(default_factory=Weighting)
     dedup: tuple[str, ...] = ()
     last: LastRows | None = None
@@ -69,7 +69,7 @@ class Selection:
     @property
     def columns(self) -> set[str]:
         """All that it looks at."""
-        where = self.chance.sample.where if self.chance.sample else None
+        where = self.random_draws.sample.where if self.random_draws.sample else None
         single = [self.column, where and condition_column(where), *self.conditions]
         single += [
             self.weighting.column,
@@ -79,7 +79,7 @@ class Selection:
         return {*self.required, *self.optional_labels.columns, *self.hashed, *self.rounded, *filter(None, single)}
 
     @property
-    def annex_types(self) -> dict[str, pa.DataType]:
+    def cross_row_types(self) -> dict[str, pa.DataType]:
         """Of the columns that other rows decide."""
         types = {REPEATS: pa.bool_()} if self.dedup else {}
         types |= {LATE_SPLIT: pa.int64()} if self.last else {}
@@ -94,7 +94,7 @@ class Selection:
     def assign(self, batch: pa.RecordBatch, ready: str | None, rows: np.ndarray) -> tuple[np.ndarray, list[Fault]]:
         """Each row's place in ``split_names``, and a fault for each of the flagged ``rows`` that has none."""
         if self.hashed:
-            shares = (hash_rows(batch, self.hashed, self.chance.whole) >> np.uint64(11)) / 2.0**53
+            shares = (hash_rows(batch, self.hashed, self.random_draws.whole) >> np.uint64(11)) / 2.0**53
             return np.searchsorted(np.array(self.marks), shares, side="right"), []
         if self.last:
             known = LATE_SPLIT in batch.schema.names
@@ -164,7 +164,7 @@ def plan_selection(
     for index, name in enumerate(settings.dedup):
         attempt(named_column, name, source, ("dedup", index))
     raise_all(errors)
-    chance = Chance(
+    random_draws = RandomDraws(
         common_folder(source.files),
         (analyze or ()) if has_folds else (),
         _fold_keys(settings.splits),
@@ -174,7 +174,7 @@ def plan_selection(
     )
     present = set(source.read_spec.names)
     needed = tuple(name for name in required if name in present)
-    found = {"required": needed, "conditions": tuple(conditions), "chance": chance, "dedup": settings.dedup}
+    found = {"required": needed, "conditions": tuple(conditions), "random_draws": random_draws, "dedup": settings.dedup}
     return replace(split, analyze=analyze or (), **found)
 
 
@@ -215,8 +215,8 @@ def _bound(given: Any, column: Column, read_spec: ReadSpec, key: ConfigKey) -> V
     """The first value that is not below the given one."""
     if column.type == "int" and isinstance(given, float) and math.isfinite(given):
         given = math.ceil(given)
-    if column.type == "timestamp" and not column.wide:
-        return math.ceil(float(config_value(given, replace(column, wide=True), read_spec, key)))
+    if column.type == "timestamp" and not column.is_float64:
+        return math.ceil(float(config_value(given, replace(column, is_float64=True), read_spec, key)))
     return config_value(given, column, read_spec, key)
 
 

@@ -19,18 +19,21 @@ def has_indices(feature: Feature) -> bool:
 
 def stored_columns(name: str, feature: Feature) -> list[Column]:
     """The values' column, then any that give their structure, named as TFT names them."""
-    kind, shape, wide = TYPE_OF_DTYPE[feature.dtype], feature.shape, feature.dtype == "float64"
+    kind, shape, is_float64 = TYPE_OF_DTYPE[feature.dtype], feature.shape, feature.dtype == "float64"
     if feature.tensor == "dense" and None not in shape:
-        return [Column(kind, tuple(shape), name=name, tensor="dense", wide=wide)]
+        return [Column(kind, tuple(shape), name=name, tensor="dense", is_float64=is_float64)]
     if feature.tensor != "ragged" and not has_indices(feature):
-        return [Column(kind, (None,) if shape else (), name=name, wide=wide)]
+        return [Column(kind, (None,) if shape else (), name=name, is_float64=is_float64)]
     if feature.tensor == "sparse":
         values, structure = "sparse_values", [f"sparse_indices_{axis}" for axis in range(len(shape))]
     else:
         values = "ragged_values"
         structure = [f"row_lengths_{number + 1}" for number in range(shape[1:].count(None))]
     parts = {values: kind} | dict.fromkeys(structure, TYPE_OF_DTYPE["int64"])
-    return [Column(held, (None,), name=f"{name}${part}", wide=wide and part == values) for part, held in parts.items()]
+    return [
+        Column(held, (None,), name=f"{name}${part}", is_float64=is_float64 and part == values)
+        for part, held in parts.items()
+    ]
 
 
 def all_stored_columns(features: Mapping[str, Feature]) -> list[Column]:

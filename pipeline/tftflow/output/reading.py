@@ -10,7 +10,7 @@ import pyarrow as pa
 from isal import igzip, isal_zlib
 
 from tftflow.columns import buffers
-from tftflow.columns.gaps import without_marks
+from tftflow.columns.gaps import without_sentinels
 from tftflow.errors import TftflowError
 from tftflow.formats.registry import OUTPUT_FORMATS
 from tftflow.formats.shards import ShardSpec
@@ -36,7 +36,7 @@ def with_kept_values(batch: pa.RecordBatch, manifest: Manifest) -> pa.RecordBatc
     for name, feature in (pair for pair in manifest.features.items() if pair[1].role == "keep"):
         column = stored_columns(name, feature)[0]
         levels, values = buffers.unnest(batch[column.name])
-        values = without_marks(values) if column.is_variable and feature.dtype != "float32" else values
+        values = without_sentinels(values) if column.is_variable and feature.dtype != "float32" else values
         values = values.cast(pa.float64()) if feature.decimal else values
         array = buffers.renest(levels, values) if levels else values
         batch = batch.set_column(batch.schema.get_field_index(column.name), column.name, array)

@@ -24,11 +24,11 @@ from tftflow.features.recipe.derived import Derived, checked_columns
 from tftflow.features.steps.tables import Tables
 from tftflow.features.summaries.base import Summaries
 from tftflow.graph.tensors import start_tensorflow
-from tftflow.input import annex
+from tftflow.input import cross_row
 from tftflow.input.blocks import Block
 from tftflow.input.randomness import sampled
-from tftflow.input.rivals import without_repeats
-from tftflow.input.rows import MISSING_LABEL, Derive, Judge, Rows, read_block, scan_block
+from tftflow.input.rows import MISSING_LABEL, Derive, LabelValidator, Rows, read_block, scan_block
+from tftflow.input.same_key import without_repeats
 from tftflow.input.selection import Selection
 from tftflow.input.source import Source
 from tftflow.plan.job_spec import JobSpec
@@ -84,7 +84,7 @@ def dry_run(job_spec: JobSpec, settings: Settings, *, runs_checks: bool) -> None
 
 def _without_folds(selection: Selection) -> Selection:
     """The folds of an earlier fit are read from its folder, and decide no row's fate."""
-    return replace(selection, chance=replace(selection.chance, earlier_folds=None))
+    return replace(selection, random_draws=replace(selection.random_draws, earlier_folds=None))
 
 
 def _check_whole_input(job_spec: JobSpec, settings: Settings, *, runs_checks: bool) -> None:
@@ -98,8 +98,8 @@ def _check_whole_input(job_spec: JobSpec, settings: Settings, *, runs_checks: bo
         _deriving(job_spec.derived, [*selection.columns, *selection.dedup, *checked]) as derive,
         _with_repeats_flagged(source, selection, derive) as block,
     ):
-        judge = _label_judge(job_spec, settings) if knows_repeats else None
-        for rows in read_block(block, source.read_spec, selection, derive, judge=judge):
+        validator = _label_validator(job_spec, settings) if knows_repeats else None
+        for rows in read_block(block, source.read_spec, selection, derive, validator=validator):
             counts.add(rows, checks)
     _check_bad_rows(counts, source, settings)
     _check_rows_left(counts, selection)
@@ -189,15 +189,15 @@ def _with_repeats_flagged(source: Source, selection: Selection, derive: Derive |
     scanned = scan_block(block, source.read_spec, selection, derive, selection.dedup)
     pages = defaultdict(list)
     for batch in without_repeats((keys for rows in scanned for keys in rows.splits.values()), selection.dedup):
-        if annex.REPEATS in batch.schema.names:
-            page_of_row = batch[annex.ROW].to_numpy() >> annex.PAGE_BITS
+        if cross_row.REPEATS in batch.schema.names:
+            page_of_row = batch[cross_row.ROW].to_numpy() >> cross_row.PAGE_BITS
             for page in np.unique(page_of_row).tolist():
                 pages[page].append(batch.filter(page_of_row == page))
     with tempfile.TemporaryDirectory(prefix="tftflow-") as folder:
-        yield replace(block, annex={page: annex.write_page(pieces, folder) for page, pieces in pages.items()})
+        yield replace(block, cross_row={page: cross_row.write_page(pieces, folder) for page, pieces in pages.items()})
 
 
-def _label_judge(job_spec: JobSpec, settings: Settings) -> Judge | None:
+def _label_validator(job_spec: JobSpec, settings: Settings) -> LabelValidator | None:
     """In transform mode, finds the rows whose label the fit's graph cannot take, such as those of a new class."""
     fit = job_spec.saved_fit
     if not (fit and fit.manifest and settings.mode == "transform" and job_spec.selection.required):
@@ -206,9 +206,9 @@ def _label_judge(job_spec: JobSpec, settings: Settings) -> Judge | None:
     if not (has_label_steps or fit.manifest.code):
         return None
     start_tensorflow(os.cpu_count() or 1)
-    from tftflow.plan.trial import saved_label_judge
+    from tftflow.plan.trial import saved_label_validator
 
-    return saved_label_judge(fit.folder, job_spec.source.read_spec)
+    return saved_label_validator(fit.folder, job_spec.source.read_spec)
 
 
 def _fatal_checks(checks: Checks) -> Checks:

@@ -49,7 +49,7 @@ def recording_rows(selection: Selection, recipe: Recipe, source: Source) -> Sele
     widest = tuple(name for name in source.read_spec.needed if name not in all_labels)
     narrowest = tuple(name for name in source.read_spec.names if name in served)
     hashers = tuple(
-        RowHasher(columns, tuple(sorted(labels)), selection.chance.whole)
+        RowHasher(columns, tuple(sorted(labels)), selection.random_draws.whole)
         for columns in dict.fromkeys([widest, narrowest])
         if columns
     )
@@ -91,7 +91,7 @@ def finding_rows(selection: Selection, record: FittedRows, settings: Settings, s
         else:
             folds = _redrawn_folds(fit, matches, selection, settings, source)
     finder = _repeat_finder(record, selection, source, frozenset(match.file.name for match in matches))
-    return replace(selection, chance=replace(selection.chance, earlier_folds=folds), repeat_finder=finder)
+    return replace(selection, random_draws=replace(selection.random_draws, earlier_folds=folds), repeat_finder=finder)
 
 
 def repeated_rows_message(files: Sequence[str], columns: Sequence[str]) -> str:
@@ -225,7 +225,7 @@ def _redrawn_folds(
         raise _refusal(matches, f"{release}, and this job filters or splits the rows otherwise", advice)
     root = common_folder([InputFile(file["path"], file["size"]) for file in fit.input_files])
     names = {match.file.name: match.fitted.path.removeprefix(root) for match in matches}
-    return RedrawnFolds(names, fitted_splits, splits.by, selection.chance.whole)
+    return RedrawnFolds(names, fitted_splits, splits.by, selection.random_draws.whole)
 
 
 def _selects_alike(fit: Manifest, splits: SplitSettings, matches: Sequence[_Match], settings: Settings) -> bool:
@@ -248,7 +248,7 @@ def _repeat_finder(
     entry = next((entry for entry in record.samples if available.issuperset(entry.columns)), None)
     if entry is None:
         return None
-    hasher = RowHasher(tuple(entry.columns), tuple(entry.labels), selection.chance.whole)
+    hasher = RowHasher(tuple(entry.columns), tuple(entry.labels), selection.random_draws.whole)
     sample = RowSample.from_bytes(base64.b64decode(entry.hashes))
     if available.issuperset(entry.labels):
         return RepeatFinder(hasher, sample, known_files)

@@ -18,7 +18,7 @@ from tftflow.features.recipe.recipe import Chain, Recipe
 from tftflow.features.recipe.sampled import has_gaps, with_columns
 from tftflow.features.steps.tables import Tables
 from tftflow.graph.tensors import start_tensorflow, tf
-from tftflow.input.rivals import first_of_each
+from tftflow.input.same_key import first_of_each
 from tftflow.input.selection import Selection
 from tftflow.input.source import Source
 

@@ -56,7 +56,7 @@ class JobSpec:
         return [self.source, *(days.source for days in self.other_days), *tables]
 
     @property
-    def annex_columns(self) -> list[str]:
+    def cross_row_columns(self) -> list[str]:
         """Those that `dedup`, `splits.last` and the histories read. The input may lack some of the histories'."""
         last = self.selection.last
         names = [*self.selection.dedup, *((*last.key, last.time) if last else ())]
@@ -69,7 +69,7 @@ class JobSpec:
         matchers = [plan.matcher for plan in self.histories]
         if not self.other_days and not any(matcher.absent for matcher in matchers):
             return None
-        return shared_columns(self.annex_columns, self.source, self.derived, self.other_days, matchers)
+        return shared_columns(self.cross_row_columns, self.source, self.derived, self.other_days, matchers)
 
     @property
     def weight(self) -> int:

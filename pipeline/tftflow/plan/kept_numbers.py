@@ -42,7 +42,7 @@ def plan_kept_numbers(
         return derived.added([name], tables, source.sample)[name]
 
     decimal, rounded = [], []
-    for name in (name for name in settings.keep if name in kinds and kinds[name].wide):
+    for name in (name for name in settings.keep if name in kinds and kinds[name].is_float64):
         if kinds[name].type == "timestamp" or name in doubles or (name in fitted and fitted[name].decimal):
             decimal.append(name)
         elif computes or name not in derived.sql:

@@ -300,7 +300,7 @@ class _Planner:
     ) -> tuple[Selection, FittedRows | None]:
         """A fit records the rows of its target encodings, and a job that applies it looks for them."""
         settings, source, fit = opened.settings, opened.source, opened.saved_fit
-        if recipe and selection.chance.folded and self.purpose == "run":
+        if recipe and selection.random_draws.folded and self.purpose == "run":
             record = record_of_fit(source, self.placeholders.run_id, settings.output.path)
             return recording_rows(selection, recipe, source), record
         # A model scores every row with the served values.

@@ -13,10 +13,10 @@ from tftflow.errors import JobFailure, TftflowError
 from tftflow.features.history.matching import Matcher
 from tftflow.features.history.windows import traced_windows
 from tftflow.features.steps.tables import Tables
-from tftflow.input.annex import KEPT, LATE_SPLIT, ROW
+from tftflow.input.cross_row import KEPT, LATE_SPLIT, ROW
 from tftflow.input.other_days import SharedColumns, input_rows, other_rows
 from tftflow.input.randomness import visible
-from tftflow.input.rivals import first_of_each, late_rows
+from tftflow.input.same_key import first_of_each, late_rows
 from tftflow.input.series import Place
 from tftflow.output.frames import plain_table
 from tftflow.plan.job_spec import JobSpec
@@ -66,12 +66,12 @@ def make_preview(request: Request, rows: int) -> Preview:
 def sampled_rows(job_spec: JobSpec) -> tuple[pa.RecordBatch, pa.RecordBatch]:
     """The sampled rows that a job would keep, and those of them that it would fit on."""
     batch, selection, derived = job_spec.source.sample, job_spec.selection, job_spec.derived
-    if selection.annex_types:  # these need all rows that there are
-        batch = _with_annex(derived.added(derived.columns, Tables(), batch), job_spec)
+    if selection.cross_row_types:  # these need all rows that there are
+        batch = _with_cross_row_columns(derived.added(derived.columns, Tables(), batch), job_spec)
     if len(batch) > MAX_FITTED_ROWS:  # the first rows, to show, and an even spread of the others
         half = MAX_FITTED_ROWS // 2
         batch = batch.take(np.concatenate([np.arange(half), np.linspace(half, len(batch) - 1, half).astype(int)]))
-    batch = batch if selection.annex_types else derived.added(derived.columns, Tables(), batch)
+    batch = batch if selection.cross_row_types else derived.added(derived.columns, Tables(), batch)
     batch = selection.optional_labels.flagged(batch, lambda name: batch[name].is_null())
     none = f"None of the {len(batch):,} sampled rows"
     if not (passes := selection.passes(batch)).any():
@@ -85,10 +85,10 @@ def sampled_rows(job_spec: JobSpec) -> tuple[pa.RecordBatch, pa.RecordBatch]:
     is_fitted = passes & np.isin(places, [selection.split_names.index(name) for name in selection.analyze])
     fitted = batch.filter(is_fitted if is_fitted.any() else passes)
     split = next(iter(selection.analyze), "")
-    return batch.filter(passes), selection.chance.added(fitted, split, [("", np.arange(len(fitted)))])
+    return batch.filter(passes), selection.random_draws.added(fitted, split, [("", np.arange(len(fitted)))])
 
 
-def _with_annex(batch: pa.RecordBatch, job_spec: JobSpec) -> pa.RecordBatch:
+def _with_cross_row_columns(batch: pa.RecordBatch, job_spec: JobSpec) -> pa.RecordBatch:
     """As if the sample were the whole input."""
     selection = job_spec.selection
     batch, own_events = _beside_other_days(batch, job_spec)

@@ -77,8 +77,10 @@ def find_saved_fit(path: str) -> SavedFit:
     is_graph = folder.endswith(f"/{layout.TRANSFORM_FN}")
     if is_graph and storage.exists(storage.join(storage.parent(folder), layout.SAVED_MODEL)):
         folder = storage.parent(folder)
-    has_marks = any(storage.exists(storage.join(folder, mark)) for mark in (layout.MANIFEST, layout.REPORT))
-    if has_marks or storage.list_files(storage.join(folder, layout.RUNS)):
+    has_observations = any(
+        storage.exists(storage.join(folder, observation)) for observation in (layout.MANIFEST, layout.REPORT)
+    )
+    if has_observations or storage.list_files(storage.join(folder, layout.RUNS)):
         try:
             pins = _pins(folder, layout.SUCCESS)
             check_fit(folder, manifest := read_manifest(folder))

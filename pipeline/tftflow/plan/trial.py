@@ -20,7 +20,7 @@ from tftflow.features.steps.tables import Tables
 from tftflow.graph.batches import tensor_specs, to_arrow, to_tensors
 from tftflow.graph.labels import label_faults
 from tftflow.graph.transform_fn import TransformFn
-from tftflow.input.rows import Judge
+from tftflow.input.rows import LabelValidator
 from tftflow.output.kept_ids import KeptIds
 from tftflow.output.manifest import Feature
 from tftflow.plan.job_spec import JobSpec, Plan
@@ -97,7 +97,7 @@ def try_saved(folder: str, read_spec: ReadSpec, shown: pa.RecordBatch) -> Trial:
         return _trial(saved.apply(to_tensors(shown, read_spec, saved.input_specs)), len(shown), [])
 
 
-def saved_label_judge(folder: str, read_spec: ReadSpec) -> Judge:
+def saved_label_validator(folder: str, read_spec: ReadSpec) -> LabelValidator:
     """Finds the rows whose labels the graph in this folder cannot take."""
     graph = TransformFn(folder)
 

@@ -15,7 +15,7 @@ from tftflow.columns.schema import SEQUENCE_FEATURE
 from tftflow.formats.registry import INPUT_FORMATS
 from tftflow.graph import doubles
 from tftflow.graph.calendar import seconds_of
-from tftflow.graph.null_markers import missing_mark
+from tftflow.graph.null_markers import sentinel_of
 from tftflow.serving.text_times import from_epoch
 from tftflow.serving.transformer import Transformer
 
@@ -151,7 +151,7 @@ def parse_examples(examples: tf.Tensor, specs: Mapping[str, tf.TypeSpec], transf
 def _as_seconds(column: Column, counts: tf.Tensor) -> tf.Tensor:
     micros, _ = from_epoch(counts, column.unit)
     seconds = seconds_of(micros) if column.is_double else micros // MICROS
-    return tf.where(counts == MISSING_INT, missing_mark(seconds.dtype), seconds)
+    return tf.where(counts == MISSING_INT, sentinel_of(seconds.dtype), seconds)
 
 
 def _cleaned_single(sparse: tf.SparseTensor, keeps_nan: bool) -> tf.SparseTensor:

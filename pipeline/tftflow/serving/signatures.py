@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tftflow.config.names import safe_names
 from tftflow.features.steps import Step
-from tftflow.graph.null_markers import missing_mark, without_null_markers
+from tftflow.graph.null_markers import sentinel_of, without_null_markers
 from tftflow.graph.subgraph import captured_state
 from tftflow.output.feature_columns import has_indices
 from tftflow.output.manifest import Feature
@@ -141,7 +141,7 @@ class RawLabels:
             return dense
         rows = cells.indices[:, 0]
         has_label = tf.math.unsorted_segment_sum(tf.ones_like(rows), rows, cells.dense_shape[0]) > 0
-        return tf.where(tf.reshape(has_label, [-1] + [1] * len(feature.shape)), dense, missing_mark(dense.dtype))
+        return tf.where(tf.reshape(has_label, [-1] + [1] * len(feature.shape)), dense, sentinel_of(dense.dtype))
 
 
 def _in_branch(inputs: Mapping[str, Any]) -> Any:
@@ -156,12 +156,12 @@ def _traced(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
 def as_dense(tensor: Any, feature: Feature) -> tf.Tensor:
     """Lists are padded as those of a request are, with the mark of a missing value."""
     if isinstance(tensor, tf.RaggedTensor):
-        return tensor.to_tensor(missing_mark(tensor.dtype))
+        return tensor.to_tensor(sentinel_of(tensor.dtype))
     if not isinstance(tensor, tf.SparseTensor):
         return tensor
     if has_indices(feature):
         return tf.sparse.to_dense(tf.sparse.reorder(tensor))
-    return tf.sparse.to_dense(tensor, missing_mark(tensor.dtype))
+    return tf.sparse.to_dense(tensor, sentinel_of(tensor.dtype))
 
 
 def features_alone(features: Mapping[str, Feature]) -> Head:

@@ -14,7 +14,7 @@ from tftflow.columns.kinds import TYPE_OF_DTYPE, Column
 from tftflow.columns.read_spec import PLAIN, CellFormat, ReadSpec
 from tftflow.features.steps.numbers import parse_numbers
 from tftflow.graph.calendar import seconds_of
-from tftflow.graph.null_markers import missing_mark
+from tftflow.graph.null_markers import sentinel_of
 from tftflow.graph.tensors import checked, stripped
 from tftflow.graph.values import Values
 from tftflow.serving.requests import MISSING_FLOAT, from_dense, raw_spec
@@ -51,11 +51,11 @@ class TextCells:
         values = tf.reshape(text, [-1])
         present = values != b""
         if column.type != "string":
-            alike = Column(column.type, name="", wide=column.is_double, exact=column.exact, unit=column.unit)
+            alike = Column(column.type, name="", is_float64=column.is_double, exact=column.exact, unit=column.unit)
             parse = self._parser(alike, read_spec.cell_format(column.name), read_spec.null_values)
             values, present = parse(values, name)
             has_nan = transformer.value_column(name) in transformer.read_spec.sampled_nan
-            values = tf.where(present, values, MISSING_FLOAT if has_nan else missing_mark(values.dtype))
+            values = tf.where(present, values, MISSING_FLOAT if has_nan else sentinel_of(values.dtype))
         if isinstance(spec, tf.TensorSpec) and spec.shape.rank == 1 and not transformer.has_default(name):
             values = checked(values, present, f"{name} is missing, and the transform takes it as a dense tensor")
         return from_dense(tf.ensure_shape(tf.reshape(values, tf.shape(text)), shape), name, transformer, present)
@@ -83,7 +83,7 @@ class TextCells:
 
 
 def _is_strict(column: Column) -> bool:
-    return column.type == "timestamp" and column.exact and not column.wide
+    return column.type == "timestamp" and column.exact and not column.is_float64
 
 
 def _values(text: tf.Tensor, column: Column, cell_format: CellFormat) -> Parsed:
@@ -97,11 +97,11 @@ def _values(text: tf.Tensor, column: Column, cell_format: CellFormat) -> Parsed:
         seconds, is_plain = parse_dates(plain, [date_text.EPOCH], "s")
         micros, fits = tf.where(fits, micros, seconds), fits | is_plain
         fits &= (micros % MICROS == 0) | (not _is_strict(column))
-        return seconds_of(micros) if column.wide else micros // MICROS, fits
+        return seconds_of(micros) if column.is_float64 else micros // MICROS, fits
     text = _plain_numbers(text, cell_format)
     number = parse_numbers(Values(text), whole=False)
     if column.type == "float":
-        number = number if column.wide else number.narrowed(column)
+        number = number if column.is_float64 else number.narrowed(column)
         return number.values, number.mask
     whole = parse_numbers(Values(text), whole=True)
     # A fraction may be too small for float64 to show, so its digits must be those of the whole number, and then zeros.

@@ -19,15 +19,15 @@ from tftflow.columns.kinds import ORDER_COLUMN, WINDOW
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.features.steps import Step
 from tftflow.graph.batches import column_tensor, output_columns, ragged_columns, to_arrow, to_tensors
-from tftflow.graph.labels import marked_labels
-from tftflow.graph.marks import Mark
+from tftflow.graph.labels import label_observations
+from tftflow.graph.observations import Observation
 from tftflow.graph.transform_fn import TransformFn, gap_counter_of
 from tftflow.graph.values import MAX_BATCH_VALUES
 from tftflow.input.fitted_folds import NO_FOLD
 from tftflow.input.randomness import FOLD, visible
 from tftflow.input.weights import Weighting
 from tftflow.output.feature_columns import all_stored_columns, has_indices
-from tftflow.transform.counters import count_marks
+from tftflow.transform.counters import count_observations
 from tftflow.transform.known_labels import KnownLabels
 from tftflow.transform.per_token import per_token_inputs
 from tftflow.transform.schemas import GraphInfo
@@ -42,7 +42,7 @@ class Findings:
     new_classes: Counter[str] = field(default_factory=Counter)  # scored rows whose label is missing as it has no id
     looked_up: Counter[str] = field(default_factory=Counter)  # present tokens by feature
     unseen: Counter[str] = field(default_factory=Counter)
-    marks: Counter[Mark] = field(default_factory=Counter)  # rows
+    observations: Counter[Observation] = field(default_factory=Counter)  # rows
     finite: Counter[str] = field(default_factory=Counter)  # values, by float output of user code
     not_finite: Counter[str] = field(default_factory=Counter)
 
@@ -112,10 +112,14 @@ class Applier:
                 columns |= self._predicted(self._model(outputs), raw.num_rows)
             if self._model or self._labels:
                 columns = {name: columns[name] for name in self._written}
-            for mark, rows in count_marks(getattr(self._transform_fn, "module", None), self._fit, tensors):
-                found.marks[mark] += rows
-            for mark, marked in marked_labels(self._transform_fn, self._read_spec, raw) if self._checks_labels else ():
-                found.marks[mark] += len(marked)
+            for observation, rows in count_observations(
+                getattr(self._transform_fn, "module", None), self._fit, tensors
+            ):
+                found.observations[observation] += rows
+            for observation, marked in (
+                label_observations(self._transform_fn, self._read_spec, raw) if self._checks_labels else ()
+            ):
+                found.observations[observation] += len(marked)
             if not self._fit.has_steps:
                 _count_non_finite(outputs, found)
             for name in self._keep:

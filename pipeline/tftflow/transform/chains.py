@@ -47,7 +47,7 @@ class Evaluation:
     def _source(self, chain: Chain, place: int) -> Values:
         if place not in chain.features:  # a batch may hold more digits than the graph will get
             x, kind = self.scope.column(chain.sources[place]), chain.kinds[0][place]
-            return x if kind.wide else x.narrowed(kind)
+            return x if kind.is_float64 else x.narrowed(kind)
         other = self._fitted.recipe.chains[chain.sources[place]]
         x = replace(self.result(other)[0].as_tensors(), keeps_nan=False)
         if other.kinds[-1][0].type == "float" and x.values.dtype == tf.int64:
@@ -102,7 +102,7 @@ def _by_token(step: Step, x: Values, context: Context) -> Values:
 
 def _as_taken(x: Values, kind: Kind, step: Step) -> Values:
     """A step that takes no floats gets a time as whole seconds."""
-    is_narrowed = (kind.rough and step.jumps) or (kind.wide and "float" not in step.types)
+    is_narrowed = (kind.is_approximate and step.is_discontinuous) or (kind.is_float64 and "float" not in step.types)
     return x.as_tensors().narrowed(kind) if x is not None and is_narrowed else x
 
 

@@ -10,23 +10,23 @@ import numpy as np
 import tensorflow as tf
 
 from tftflow.columns.kinds import Kind
-from tftflow.graph.marks import Mark
+from tftflow.graph.observations import Observation
 from tftflow.graph.values import Values
 from tftflow.transform.schemas import GraphInfo
 
 
-def count_marks(module: Any, fit: GraphInfo, tensors: Mapping[str, Any]) -> Iterator[tuple[Mark, int]]:
+def count_observations(module: Any, fit: GraphInfo, tensors: Mapping[str, Any]) -> Iterator[tuple[Observation, int]]:
     """``module`` is a saved graph."""
     if fit.has_steps and not hasattr(module, "mark_counters"):
         yield from _unseen_keys(fit, tensors)
     for counter in getattr(module, "mark_counters", ()):
         names = counter.structured_input_signature[0][0]
         if names.keys() <= tensors.keys():  # a label may be absent
-            for mark, rows in counter({name: tensors[name] for name in names}).items():
-                yield Mark(*json.loads(mark)), int(rows)
+            for observation, rows in counter({name: tensors[name] for name in names}).items():
+                yield Observation(*json.loads(observation)), int(rows)
 
 
-def _unseen_keys(fit: GraphInfo, tensors: Mapping[str, Any]) -> Iterator[tuple[Mark, int]]:
+def _unseen_keys(fit: GraphInfo, tensors: Mapping[str, Any]) -> Iterator[tuple[Observation, int]]:
     """A graph from 0.1.0 counts nothing, but its manifest lists up to 1,000 keys."""
     for name, feature in fit.features.items():
         for step, record in zip(feature.steps, fit.fitted[name], strict=True):
@@ -35,4 +35,4 @@ def _unseen_keys(fit: GraphInfo, tensors: Mapping[str, Any]) -> Iterator[tuple[M
                 text = Values.from_tensor(tensors[key], Kind("int")).as_text().values
                 tokens, _, counts = map(np.asarray, tf.unique_with_counts(text))
                 known = np.isin([token.decode(errors="backslashreplace") for token in tokens], keys)
-                yield Mark("unseen_key", repr(name), key), int(counts[~known].sum())
+                yield Observation("unseen_key", repr(name), key), int(counts[~known].sum())

@@ -12,7 +12,7 @@ from tftflow.columns import buffers
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.columns.tfxio import tensor_columns
 from tftflow.graph.batches import output_columns, to_tensors
-from tftflow.graph.labels import marked_labels
+from tftflow.graph.labels import label_observations
 from tftflow.graph.transform_fn import TransformFn
 from tftflow.input.optional_labels import lacks_label_column
 from tftflow.output.feature_columns import has_indices, stored_columns
@@ -67,10 +67,10 @@ class KnownLabels:
         is_sound, new_classes = np.ones(len(cells), bool), 0
         if not len(cells):
             return is_sound, new_classes
-        for mark, rows in marked_labels(self._transform_fn, self._read_spec, cells):
-            if mark.subject == repr(name):
+        for observation, rows in label_observations(self._transform_fn, self._read_spec, cells):
+            if observation.subject == repr(name):
                 is_sound[rows] = False
-                new_classes += len(rows) if mark.kind == "new_class" else 0
+                new_classes += len(rows) if observation.kind == "new_class" else 0
         return is_sound, new_classes
 
 

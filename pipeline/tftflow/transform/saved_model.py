@@ -20,8 +20,8 @@ from tftflow.features.steps.context import Context, Scope, Slot
 from tftflow.features.steps.tables import Tables
 from tftflow.graph.batches import spec_of
 from tftflow.graph.inputs import graph_inputs
-from tftflow.graph.marks import Mark
-from tftflow.graph.tensors import marked_spec
+from tftflow.graph.observations import Observation
+from tftflow.graph.tensors import sentinel_spec
 from tftflow.graph.values import Values
 from tftflow.input.randomness import FOLD
 from tftflow.output.feature_columns import stored_columns
@@ -39,7 +39,7 @@ def save_transform_fn(fitted: FittedRecipe, read_spec: ReadSpec, folder: str) ->
     served = {column.name: spec_of(column) for column in served_spec(read_spec, histories.values()).columns}
     # A job works its windows out first, with `module.windows`, and gives its other functions the results.
     specs = {name: served[name] for name in read_spec.names}
-    specs |= {name: marked_spec(one.result_kind(view)) for name, (one, view) in fitted.recipe.windows.items()}
+    specs |= {name: sentinel_spec(one.result_kind(view)) for name, (one, view) in fitted.recipe.windows.items()}
     lookups = [lookup.asset_name for lookup in derived.lookups.values()]
 
     def specs_of(*some: Chain) -> dict[str, tf.TypeSpec]:
@@ -56,9 +56,9 @@ def save_transform_fn(fitted: FittedRecipe, read_spec: ReadSpec, folder: str) ->
             module.from_windows = _traced(tracer.preprocessing_fn, specs)
         module.transform_fn = _traced(tracer.preprocessing_fn, served)
         module.mark_counters = [
-            _traced(functools.partial(tracer.count_marks, chain), specs_of(chain))
+            _traced(functools.partial(tracer.count_observations, chain), specs_of(chain))
             for chain in chains
-            if any(step.marks_rows for step in chain.steps[max(chain.start(), 0) :])
+            if any(step.observes_rows for step in chain.steps[max(chain.start(), 0) :])
         ]
         if unguarded := [chain for chain in chains if tracer.may_write_gap_as_zero(chain)]:
             module.gap_counter = _traced(functools.partial(tracer.count_gaps, unguarded), specs_of(*unguarded))
@@ -89,7 +89,9 @@ class _Tracer:
         self._outputs: dict[str, Values] = {}
         self._contexts: dict[Slot, Context] = {}
 
-    def _evaluation(self, inputs: Mapping[str, Any], marks: dict[Mark, tf.Tensor] | None = None) -> Evaluation:
+    def _evaluation(
+        self, inputs: Mapping[str, Any], observations: dict[Observation, tf.Tensor] | None = None
+    ) -> Evaluation:
         recipe, clean = self._fitted.recipe, graph_inputs(inputs, self._read_spec)
 
         @functools.cache
@@ -105,11 +107,11 @@ class _Tracer:
             if name not in recipe.windows:
                 return Values.from_tensor(clean[name], recipe.derived.raw[name])
             history, view = recipe.windows[name]
-            marked = inputs[name] if name in inputs else windows(history.name).result(view).marked()
-            return Values.from_marked(marked, history.result_kind(view))
+            marked = inputs[name] if name in inputs else windows(history.name).result(view).with_sentinels()
+            return Values.from_sentinels(marked, history.result_kind(view))
 
         column = recipe.derived.reader(raw, self._tables)
-        return Evaluation(self._fitted, Scope(column, self._tables, inputs.get(FOLD), marks))
+        return Evaluation(self._fitted, Scope(column, self._tables, inputs.get(FOLD), observations))
 
     def preprocessing_fn(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         evaluation, chains = self._evaluation(inputs), self._fitted.recipe.chains.values()
@@ -121,11 +123,15 @@ class _Tracer:
         """What the rows that were fitted on are written with, in place of these features' served values."""
         return self._evaluation(inputs).outputs(chains)
 
-    def count_marks(self, chain: Chain, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def count_observations(self, chain: Chain, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """How many rows of a batch have each of the marks that the chain's steps set."""
-        marks: dict[Mark, tf.Tensor] = {}
-        self._evaluation(inputs, marks).run(chain)
-        return {json.dumps(mark): tf.math.count_nonzero(rows) for mark, rows in marks.items() if not mark.reason}
+        observations: dict[Observation, tf.Tensor] = {}
+        self._evaluation(inputs, observations).run(chain)
+        return {
+            json.dumps(observation): tf.math.count_nonzero(rows)
+            for observation, rows in observations.items()
+            if not observation.reason
+        }
 
     def may_write_gap_as_zero(self, chain: Chain) -> bool:
         """As the trace of `preprocessing_fn` has shown."""
@@ -137,13 +143,17 @@ class _Tracer:
 
     def check_label(self, chain: Chain, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """For each reason, a mask of the rows whose label would be written wrong."""
-        marks: dict[Mark, tf.Tensor] = {}
-        evaluation = self._evaluation(inputs, marks)
+        observations: dict[Observation, tf.Tensor] = {}
+        evaluation = self._evaluation(inputs, observations)
         label = evaluation.run(chain)[0]
         if not (chain.kinds[-1][0].shape or label.keeps_nan):
             lacks_value = ~label.mask & (label.values < 0) if label.coded else ~label.mask
-            marks[Mark("no_label", repr(chain.name), "")] = lacks_value
-        return {json.dumps(mark._replace(table=chain.inputs[0])): rows for mark, rows in marks.items() if mark.reason}
+            observations[Observation("no_label", repr(chain.name), "")] = lacks_value
+        return {
+            json.dumps(observation._replace(table=chain.inputs[0])): rows
+            for observation, rows in observations.items()
+            if observation.reason
+        }
 
     def describe(self, outputs: Mapping[str, Any]) -> GraphInfo:
         features: dict[str, Feature] = {}

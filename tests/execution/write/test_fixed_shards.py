@@ -15,7 +15,7 @@ from tftflow.config.settings import OutputSettings
 from tftflow.errors import JobFailure
 from tftflow.execution import sorting
 from tftflow.execution.spill import Spill
-from tftflow.execution.write.fixed_shards import Dealing, WriteFixedShards, without_order
+from tftflow.execution.write.fixed_shards import FixedShards, WriteFixedShards, without_order
 from tftflow.formats.base import Shard
 from tftflow.formats.shards import ShardSpec
 from tftflow.output.staging import Staging
@@ -30,16 +30,16 @@ def rows(start, end, shuffle=True):
     return batch.append_column(ORDER_COLUMN, pa.array(KEYS[start:end])) if shuffle else batch
 
 
-def deal_and_write(dealing, step, folder):
+def deal_and_write(sharding, step, folder):
     groups = defaultdict(list)
     for start in range(0, len(KEYS), step):
-        work = [(start, 0, "train", rows(start, start + step, dealing.shuffle))]
-        list(dealing.deal(work))  # a bundle whose results were lost
-        for group, piece in dealing.deal(work):
+        work = [(start, 0, "train", rows(start, start + step, sharding.shuffle))]
+        list(sharding.distribute(work))  # a bundle whose results were lost
+        for group, piece in sharding.distribute(work):
             groups[group].insert(0, piece)
     shared = Staging(str(folder), "run"), PARQUET, sorting.pack(without_order(rows(0, 3)).slice(0, 0))
-    shards = {shard.index: shard for group in [*groups.items()] * 2 for shard in dealing.write(group, *shared)}
-    return [pq.read_table(shards[index].path) for index in range(dealing.count)]
+    shards = {shard.index: shard for group in [*groups.items()] * 2 for shard in sharding.write(group, *shared)}
+    return [pq.read_table(shards[index].path) for index in range(sharding.count)]
 
 
 @pytest.mark.parametrize("on_disk", [True, False])
@@ -49,7 +49,9 @@ def deal_and_write(dealing, step, folder):
 )
 def test_shuffled_files_follow_the_keys(tmp_path, monkeypatch, on_disk, count, step, held):
     monkeypatch.setattr(sorting, "HELD_BYTES", held)
-    files = deal_and_write(Dealing(count, True, Spill(str(tmp_path / "pieces") if on_disk else None)), step, tmp_path)
+    files = deal_and_write(
+        FixedShards(count, True, Spill(str(tmp_path / "pieces") if on_disk else None)), step, tmp_path
+    )
     expected = [{"n": n, "words": [str(n)] * (n % 3)} for n in np.argsort(KEYS).tolist()]
     assert pa.concat_tables(files).to_pylist() == expected
     assert list(map(len, files)) == np.bincount([(key + 2**63) * count >> 64 for key in KEYS.tolist()]).tolist()
@@ -57,14 +59,15 @@ def test_shuffled_files_follow_the_keys(tmp_path, monkeypatch, on_disk, count, s
 
 def test_more_files_than_groups_are_even(tmp_path, monkeypatch):
     monkeypatch.setattr(sorting, "HELD_BYTES", 500)
-    files = deal_and_write(Dealing(100, False, Spill(str(tmp_path / "pieces"))), 500, tmp_path)
+    files = deal_and_write(FixedShards(100, False, Spill(str(tmp_path / "pieces"))), 500, tmp_path)
     assert list(map(len, files)) == [30] * 100
     assert sorted(pa.concat_tables(files)["n"].to_pylist()) == list(range(3000))
 
 
 def test_a_local_shuffle_carries_a_few_places_in_one_file(tmp_path):
     pieces = [
-        piece for _, (_, piece) in Dealing(2000, True, Spill(str(tmp_path))).deal([(0, 0, "train", rows(0, 3000))])
+        piece
+        for _, (_, piece) in FixedShards(2000, True, Spill(str(tmp_path))).distribute([(0, 0, "train", rows(0, 3000))])
     ]
     (file,) = tmp_path.iterdir()
     assert [path for path, _, _ in pieces] == [str(file)] * sorting.FAN_OUT
@@ -93,17 +96,17 @@ def test_sorting_holds_a_small_part_and_leaves_no_file(tmp_path, monkeypatch, di
 def test_a_scratch_folder_that_cannot_be_written_is_explained(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(JobFailure, match="--scratch_dir"):
-        list(Dealing(2, True, Spill(str(tmp_path / "file"))).deal([(0, 0, "train", rows(0, 9))]))
+        list(FixedShards(2, True, Spill(str(tmp_path / "file"))).distribute([(0, 0, "train", rows(0, 9))]))
 
 
 def test_the_number_of_files():
-    assert Dealing.of(OutputSettings(), 1 << 30, None) is None
-    assert [Dealing.of(OutputSettings(shuffle=True), size, None).count for size in (0, 10**9, 10**15)] == [
+    assert FixedShards.of(OutputSettings(), 1 << 30, None) is None
+    assert [FixedShards.of(OutputSettings(shuffle=True), size, None).count for size in (0, 10**9, 10**15)] == [
         1,
         15,
         99_999,
     ]
-    assert Dealing.of(OutputSettings(shuffle=True, num_shards=3), 10**9, None).count == 3
+    assert FixedShards.of(OutputSettings(shuffle=True, num_shards=3), 10**9, None).count == 3
 
 
 @pytest.mark.job
@@ -111,12 +114,12 @@ def test_the_number_of_files():
 def test_every_split_gets_every_file(tmp_path, shuffle, on_disk):
     batches = [(block, 0, "train", rows(block * 101, block * 101 + 101, shuffle)) for block in range(3)]
     batches += [(0, 1, "eval", rows(0, 3, shuffle)), (0, 2, "test", rows(0, 3, shuffle).slice(0, 0))]
-    dealing = Dealing(4, shuffle, Spill(str(tmp_path / "pieces") if on_disk else None))
+    sharding = FixedShards(4, shuffle, Spill(str(tmp_path / "pieces") if on_disk else None))
     with beam.Pipeline("FnApiRunner") as pipeline:
         (
             pipeline
             | beam.Create(batches)
-            | WriteFixedShards(Staging(str(tmp_path), "run"), PARQUET, dealing, ["train", "eval", "test", "unseen"])
+            | WriteFixedShards(Staging(str(tmp_path), "run"), PARQUET, sharding, ["train", "eval", "test", "unseen"])
             | beam.Map(lambda shard: json.dumps(vars(shard)))
             | beam.io.WriteToText(str(tmp_path / "shards"), shard_name_template="")
         )
@@ -140,13 +143,13 @@ def test_every_split_gets_every_file(tmp_path, shuffle, on_disk):
 @pytest.mark.parametrize("spec", [PARQUET, ShardSpec("csv", "gzip")], ids=["parquet", "csv"])
 def test_every_attempt_writes_the_same_bytes(tmp_path, monkeypatch, shuffle, spec):
     monkeypatch.setattr(sorting, "HELD_BYTES", 3000)
-    dealing, attempts = Dealing(1, shuffle, Spill()), set()
+    sharding, attempts = FixedShards(1, shuffle, Spill()), set()
     work = [
         (start, 0, "train", rows(start, start + 100, shuffle).drop_columns("words")) for start in range(0, 900, 100)
     ]
-    pieces = [piece for one in work for _, piece in dealing.deal([one])]
+    pieces = [piece for one in work for _, piece in sharding.distribute([one])]
     shared = Staging(str(tmp_path), "run"), spec, sorting.pack(without_order(work[0][3]).slice(0, 0))
     for order in (pieces, pieces[::-1], pieces[4:] + pieces[:4]):
-        (shard,) = dealing.write((("train", 0), order), *shared)
+        (shard,) = sharding.write((("train", 0), order), *shared)
         attempts.add(Path(shard.path).read_bytes())
     assert len(attempts) == 1

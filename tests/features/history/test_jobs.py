@@ -20,7 +20,7 @@ from jobs import error_of, finished, job
 from support import run_job
 from tftflow.cli.main import main
 from tftflow.columns.kinds import MISSING_INT
-from tftflow.execution.annex import windows as stage
+from tftflow.execution.cross_row import windows as stage
 
 pytestmark = pytest.mark.usefixtures("own_folder")
 EVENTS = draw_events(3, 300, fractions=True)

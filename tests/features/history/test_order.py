@@ -20,13 +20,13 @@ from tftflow.features.history.windows import traced_windows
 from tftflow.features.recipe.derived import derived_for
 from tftflow.features.steps.tables import Tables
 from tftflow.features.steps.window import Window
-from tftflow.graph.tensors import marked_array, marked_tensor
+from tftflow.graph.tensors import array_from_sentinels, sentinel_tensor
 from tftflow.user_code.op_errors import op_error_text
 
 COLUMNS = (
     Column("timestamp", name="at", exact=True),
     Column("timestamp", name="known", exact=True),
-    Column("float", name="amount", wide=True, exact=True),
+    Column("float", name="amount", is_float64=True, exact=True),
     Column("int", name="line"),
 )
 
@@ -41,21 +41,21 @@ def window_function(window, known_at=None, order_by=()):
     )
     function = traced_windows(history, Tables())
 
-    def without_marks(cell):
+    def without_sentinels(cell):
         if isinstance(cell, list):
-            return [without_marks(value) for value in cell]
+            return [without_sentinels(value) for value in cell]
         return None if cell == MISSING_INT or math.isnan(cell) else cell
 
     def results(events, times):
         events = sorted(events, key=lambda event: event["at"])
         inputs = {
-            own.name: marked_tensor(pa.array([event[own.name] for event in events], own.arrow_type))
+            own.name: sentinel_tensor(pa.array([event[own.name] for event in events], own.arrow_type))
             for own in COLUMNS
             if own.name in history.columns
         }
         inputs[EVENT_GROUPS], inputs[ROW_GROUPS] = tf.ones(len(events), tf.int64), tf.ones(len(times), tf.int64)
         [result] = function(inputs | {ROW_TIMES: tf.constant([time * MICROS for time in times], tf.int64)}).values()
-        return without_marks(marked_array(result).to_pylist())
+        return without_sentinels(array_from_sentinels(result).to_pylist())
 
     return results
 

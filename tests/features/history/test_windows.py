@@ -11,7 +11,7 @@ import pytest
 from features.history.by_loop import WINDOWS, by_loop, draw_events
 from speeds import slow_except
 from tftflow.columns import buffers
-from tftflow.columns.gaps import without_marks
+from tftflow.columns.gaps import without_sentinels
 from tftflow.columns.kinds import Column
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.features.history import matching
@@ -21,13 +21,13 @@ from tftflow.features.history.windows import traced_windows
 from tftflow.features.recipe.derived import derived_for
 from tftflow.features.steps.tables import Tables
 from tftflow.features.steps.window import Window
-from tftflow.input.annex import KEPT, ROW
+from tftflow.input.cross_row import KEPT, ROW
 
 
 @functools.cache
 def prepared(fractions, known_at, ties, is_own):
-    columns = [Column("timestamp", name=name, wide=fractions, exact=True) for name in ("at", "known")]
-    columns += [Column("float", name="amount", wide=True, exact=True), Column("int", name="n")]
+    columns = [Column("timestamp", name=name, is_float64=fractions, exact=True) for name in ("at", "known")]
+    columns += [Column("float", name="amount", is_float64=True, exact=True), Column("int", name="n")]
     spec = ReadSpec("csv", (*columns, *(Column("string", name=name) for name in ("card", "shop", "line"))))
     views = [View(column, Window(within=span, last=last, statistic=name)) for column, span, last, name in WINDOWS]
     derived, known = derived_for([], {}, {}, spec), "known" if known_at else None
@@ -59,7 +59,9 @@ def windows_of(rows, events, matcher, function, draw):
     for name in matcher.history.results:
         levels, values = buffers.unnest(found[name])
         column = (
-            buffers.nest(levels[0], without_marks(values), empty_is_null=False) if levels else without_marks(values)
+            buffers.nest(levels[0], without_sentinels(values), empty_is_null=False)
+            if levels
+            else without_sentinels(values)
         )
         yield list(map(plain, column.to_pylist()))
 

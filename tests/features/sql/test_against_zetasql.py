@@ -20,7 +20,7 @@ from tftflow.graph.values import Values
 LINES = Path(__file__).with_name("reference.jsonl").read_text(encoding="utf-8").split("\n")[:-1]
 REFERENCE = {text: results for text, *results in map(json.loads, LINES)}
 KINDS = {
-    name: Kind("int", (None,)) if kind == "list" else Kind(kind, wide=kind in ("float", "timestamp"))
+    name: Kind("int", (None,)) if kind == "list" else Kind(kind, is_float64=kind in ("float", "timestamp"))
     for name, (kind, _) in COLUMNS.items()
 }
 

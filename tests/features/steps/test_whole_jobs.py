@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
+from tftflow.graph.observations import Observation
 
 import tftflow
 from recipes import chain, fit, transformed
@@ -18,9 +19,8 @@ from support import column, manifest_of, read_examples, run_job
 from tftflow.cli.main import main
 from tftflow.config.request import parse_request
 from tftflow.execution.job import JobError, prepared_job
-from tftflow.graph.marks import Mark
 from tftflow.plan.planning import make_plan
-from tftflow.transform.counters import count_marks
+from tftflow.transform.counters import count_observations
 
 VOCABULARY = "compute_and_apply_vocabulary"
 NAN = float("nan")
@@ -70,7 +70,9 @@ def test_every_per_key_step_warns_of_unseen_keys_in_every_pass_that_writes():
 def test_unseen_keys_are_counted_from_the_manifest_when_the_graph_has_no_counter():
     fitted = chain([{"scale_to_z_score_per_key": "k"}], [1.0, 2.0], k=[7, 8])
     keys = tf.sparse.from_dense(tf.constant([[7], [9], [9], [0]], tf.int64))
-    assert list(count_marks(tf.Module(), fitted.info, {"k": keys})) == [(Mark("unseen_key", "'y'", "k"), 3)]
+    assert list(count_observations(tf.Module(), fitted.info, {"k": keys})) == [
+        (Observation("unseen_key", "'y'", "k"), 3)
+    ]
 
 
 BUCKETS = {"apply_buckets": [15]}

@@ -52,9 +52,9 @@ def widest(column: Column, given: GivenType | None, needs: Needs, is_float32: bo
     if column.exact or column.type not in ("float", "timestamp"):
         return column
     if column.type == "float" and given != "double" and (is_float32 or (given == "float" and name in needs.exact)):
-        return replace(column, wide=False, exact=name in needs.exact)
+        return replace(column, is_float64=False, exact=name in needs.exact)
     is_read = given == "double" or any(name in some for some in (needs.exact, needs.kept, needs.tested, needs.stepped))
-    return replace(column, wide=is_read, exact=is_read)
+    return replace(column, is_float64=is_read, exact=is_read)
 
 
 def settled(column: Column, sample: pa.Array, given: GivenType | None, needs: Needs) -> Column:
@@ -63,19 +63,19 @@ def settled(column: Column, sample: pa.Array, given: GivenType | None, needs: Ne
     name, why = column.name, needs.exact.get(column.name, "")
     if column.type == "float":
         if given == "double":
-            return replace(column, wide=True, exact=not needs.is_fitted)
+            return replace(column, is_float64=True, exact=not needs.is_fitted)
         if why := why or ("" if given or needs.is_fitted else _rounding_that_shows(values, name, needs)):
-            return replace(column, wide=True, exact=True, reason=f"{column.reason}; double: {why}")
-        return replace(column, wide=name in needs.kept or name in needs.tested)
+            return replace(column, is_float64=True, exact=True, reason=f"{column.reason}; double: {why}")
+        return replace(column, is_float64=name in needs.kept or name in needs.tested)
     fractions = values - np.floor(values)
     if not why and name in needs.stepped and _shows(fractions, values):
         why = "whole seconds would show against its spread"
     if not (why or name in needs.kept):
-        return replace(column, wide=name in needs.tested)
-    if not (column.wide or column.unit != "s" or fractions.any()):
+        return replace(column, is_float64=name in needs.tested)
+    if not (column.is_float64 or column.unit != "s" or fractions.any()):
         return replace(column, exact=True)
     reason = f"{column.reason}; float64 seconds: {why}" if why else column.reason
-    return replace(column, wide=True, exact=bool(why), reason=reason)
+    return replace(column, is_float64=True, exact=bool(why), reason=reason)
 
 
 def numbers_in(column: pa.Array) -> np.ndarray:

@@ -202,7 +202,9 @@ def _choose_precision(plan: ColumnPlan, sample: Sample, demands: ColumnDemands) 
     read_as(precision.widest(one, given.get(one.name), needs, is_float32(one.name)) for one in spec.columns)
     (batch, faults), widest = _convert(sample, plan), plan.read_spec.columns
     read_as(
-        precision.settled(one, batch[one.name], given.get(one.name), needs) if wide.wide and not one.exact else wide
+        precision.settled(one, batch[one.name], given.get(one.name), needs)
+        if wide.is_float64 and not one.exact
+        else wide
         for one, wide in zip(spec.columns, widest, strict=True)
     )
     for index, (before, column) in enumerate(zip(widest, plan.read_spec.columns, strict=True)):
@@ -370,7 +372,7 @@ def _retyped(column: Column, demands: ColumnDemands) -> Column:
     if column.name not in demands.settings.types:
         return column
     kind, unit = type_named(demands.settings.types[column.name])
-    if (column.wide and kind != column.type) or STORAGE[kind].arrow != STORAGE[column.type].arrow:
+    if (column.is_float64 and kind != column.type) or STORAGE[kind].arrow != STORAGE[column.type].arrow:
         raise TftflowError(
             f"input.types makes {column.name!r} {kind}, but it is {column.type} in the "
             f"{'fitted run' if demands.inherited else 'schema'}. Remove the entry"

@@ -18,7 +18,7 @@ from tftflow.features.summaries.base import Summaries
 from tftflow.input.blocks import Block
 from tftflow.input.fitted_folds import fold_tables
 from tftflow.input.randomness import FOLD, sampled
-from tftflow.input.rows import Judge, Rows, read_block
+from tftflow.input.rows import LabelValidator, Rows, read_block
 
 FOLDS = "folds"  # the tag of a fit's notes of its rows' folds
 
@@ -30,12 +30,12 @@ class BlockPass:
     """Iterate over `to_analyze` or `to_write`. With ``reject`` it is the first pass, and `notes` has its account."""
 
     def __init__(
-        self, block: Block, spec: PassSpec, label: str, reject: Reject | None, judge: Judge | None = None
+        self, block: Block, spec: PassSpec, label: str, reject: Reject | None, validator: LabelValidator | None = None
     ) -> None:
         self._block = block
         self._spec = spec
         self._label = label
-        self._reject, self._judge = reject, judge
+        self._reject, self._validator = reject, validator
         self._account = RowAccount() if reject else None
         self._keys = Summaries()
         self._folds: list[pa.Table] = []
@@ -57,7 +57,7 @@ class BlockPass:
     def _read(self, derived: Collection[str]) -> Iterator[SplitBatch]:
         spec = self._spec
         derive = functools.partial(spec.derived.added, derived, self._tables) if derived else None
-        for rows in read_block(self._block, spec.read_spec, spec.selection, derive, spec.reads_ahead, self._judge):
+        for rows in read_block(self._block, spec.read_spec, spec.selection, derive, spec.reads_ahead, self._validator):
             if self._account is not None and self._reject:
                 self._account.add(rows, spec)
                 self._reject(rows.bad)

@@ -39,13 +39,13 @@ Group = tuple[str, int]  # split, group number
 
 
 @dataclass(frozen=True)
-class Dealing:
+class FixedShards:
     count: int  # of files a split
     shuffle: bool
     spill: Spill
 
     @classmethod
-    def of(cls, output: OutputSettings, input_bytes: int, local_folder: str | None) -> Dealing | None:
+    def of(cls, output: OutputSettings, input_bytes: int, local_folder: str | None) -> FixedShards | None:
         """None when each block writes its own files."""
         if not (output.num_shards or output.shuffle):
             return None
@@ -58,7 +58,7 @@ class Dealing:
         count = min(self.count, sorting.FAN_OUT if self.spill.folder else _REMOTE_GROUPS)
         return list(itertools.starmap(range, itertools.pairwise(sorting.divide(0, self.count, count))))
 
-    def deal(self, batches: Iterable[Numbered]) -> Iterator[tuple[Group, Any]]:
+    def distribute(self, batches: Iterable[Numbered]) -> Iterator[tuple[Group, Any]]:
         edges = [*(self._first_key(files.start) for files in self.groups), self._first_key(self.count)]
         for split, own in itertools.groupby(sorted(batches, key=itemgetter(2, 0, 1)), itemgetter(2)):
             members = list(own)
@@ -121,19 +121,19 @@ def _write(staging: Staging, spec: ShardSpec, split: str, index: int, batches: I
 class WriteFixedShards(beam.PTransform):
     """PCollection[Numbered] -> PCollection[Shard]."""
 
-    def __init__(self, staging: Staging, spec: ShardSpec, dealing: Dealing, split_names: Sequence[str]) -> None:
+    def __init__(self, staging: Staging, spec: ShardSpec, sharding: FixedShards, split_names: Sequence[str]) -> None:
         super().__init__()
         self._staging = staging
         self._spec = spec
-        self._dealing = dealing
+        self._sharding = sharding
         self._split_names = tuple(split_names)
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        dealing, held = self._dealing, sorting.HELD_BYTES
+        sharding, held = self._sharding, sorting.HELD_BYTES
         pieces = (
             batches
             | "Gather" >> beam.BatchElements(held, held, element_size_fn=lambda numbered: numbered[3].nbytes)
-            | "Deal" >> beam.FlatMap(dealing.deal)
+            | "Deal" >> beam.FlatMap(sharding.distribute)
         )
         # A file that gets no rows is still written, and takes its columns from any batch.
         no_rows = (
@@ -144,13 +144,13 @@ class WriteFixedShards(beam.PTransform):
         every_group = (
             batches.pipeline
             | "Splits" >> beam.Create(self._split_names, reshuffle=False)
-            | "Groups" >> beam.FlatMap(_empty_pieces, len(dealing.groups))
+            | "Groups" >> beam.FlatMap(_empty_pieces, len(sharding.groups))
         )
         return (
             (pieces, every_group)
             | beam.Flatten()
             | beam.GroupByKey()
-            | "Write" >> beam.FlatMap(dealing.write, self._staging, self._spec, beam.pvalue.AsSingleton(no_rows))
+            | "Write" >> beam.FlatMap(sharding.write, self._staging, self._spec, beam.pvalue.AsSingleton(no_rows))
         )
 
 

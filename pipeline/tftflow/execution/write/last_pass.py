@@ -16,7 +16,7 @@ from tftflow.execution.merge import MergeAll
 from tftflow.execution.read.accounting import ACCOUNT, KEYS, MergeAccounts, Sketches
 from tftflow.execution.read.pass_spec import PassSpec
 from tftflow.execution.read.scan import BlockPass, Tagged
-from tftflow.execution.write.fixed_shards import Dealing, WriteFixedShards, without_order
+from tftflow.execution.write.fixed_shards import FixedShards, WriteFixedShards, without_order
 from tftflow.execution.write.model import Model
 from tftflow.execution.write.staged_files import RejectWriter, ShardWriter
 from tftflow.formats.base import Shard
@@ -36,7 +36,7 @@ _BATCHES = "batches"
 class ApplySpec:
     pass_spec: PassSpec
     shards: ShardSpec
-    dealing: Dealing | None
+    sharding: FixedShards | None
     keep: tuple[str, ...]
     writes: bool  # If not, the pass only takes the statistics of the features.
     accounts: bool  # whether this is the first pass too
@@ -74,9 +74,9 @@ class ApplyAndWrite(beam.PTransform):
         apply = beam.ParDo(_Apply(spec), beam.pvalue.AsSingleton(self._fit))
         done = blocks | "Apply" >> apply.with_outputs(ACCOUNT, KEYS, _BATCHES, main="written")
         written = done.written
-        if spec.dealing:
+        if spec.sharding:
             write = WriteFixedShards(
-                spec.pass_spec.staging, spec.shards, spec.dealing, spec.pass_spec.selection.split_names
+                spec.pass_spec.staging, spec.shards, spec.sharding, spec.pass_spec.selection.split_names
             )
             shards = done[_BATCHES] | write | "AsWritten" >> beam.Map(lambda shard: Written([shard]))
             written = (written, shards) | beam.Flatten()
@@ -103,8 +103,8 @@ class _Apply(beam.DoFn):
         ):
             graph, read_spec = staged_transform_fn(spec.pass_spec), spec.pass_spec.read_spec
             rejects_labels = spec.is_earlier_fit and not spec.scores
-            judge = functools.partial(label_faults, graph, read_spec) if rejects_labels else None
-            rows = BlockPass(block, spec.pass_spec, "Transforming", rejects.write if spec.accounts else None, judge)
+            validator = functools.partial(label_faults, graph, read_spec) if rejects_labels else None
+            rows = BlockPass(block, spec.pass_spec, "Transforming", rejects.write if spec.accounts else None, validator)
             weight, batches = spec.pass_spec.selection.weighting, rows.to_write(spec.keep)
             self._held = (
                 graph,
@@ -130,7 +130,7 @@ class _Apply(beam.DoFn):
                 result = without_order(keyed)
                 if spec.pass_spec.statistics:
                     written.sketches.add(split, result)
-                if spec.dealing:
+                if spec.sharding:
                     yield beam.pvalue.TaggedOutput(_BATCHES, (block.index, number, split, keyed))
                 elif spec.writes:
                     writer.write(split, result)

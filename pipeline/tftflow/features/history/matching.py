@@ -27,8 +27,8 @@ from tftflow.features.history.definition import (
 )
 from tftflow.features.history.reach import EventIndex
 from tftflow.features.history.time_buckets import TimeBuckets
-from tftflow.graph.tensors import marked_array, marked_tensor, tf
-from tftflow.input.annex import KEPT, ROW
+from tftflow.graph.tensors import array_from_sentinels, sentinel_tensor, tf
+from tftflow.input.cross_row import KEPT, ROW
 from tftflow.input.keys import key_codes, plain_key, stable_order
 
 TIME, _KNOWN = ORDER_COLUMN, HIDDEN + "known"  # in microseconds
@@ -221,10 +221,10 @@ class Matcher:
                 ROW_GROUPS: groups[start:end] + 1,
                 ROW_TIMES: times[start:end],
             }
-            inputs = {name: marked_tensor(columns[name][own]) for name in self.history.columns}
+            inputs = {name: sentinel_tensor(columns[name][own]) for name in self.history.columns}
             results = windows(inputs | {name: tf.constant(array) for name, array in given.items()})
             yield pa.record_batch(
-                {ROW: numbers[start:end]} | {name: marked_array(one) for name, one in results.items()}
+                {ROW: numbers[start:end]} | {name: array_from_sentinels(one) for name, one in results.items()}
             )
             start = end
 

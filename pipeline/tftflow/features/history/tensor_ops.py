@@ -69,9 +69,9 @@ def sort_key(x: Values) -> tf.Tensor:
     """Numbers in the order of the values, with a missing one first. Text goes by its bytes."""
     if x.values.dtype != tf.string:
         return tf.where(x.mask, x.values, MISSING_INT if x.values.dtype == tf.int64 else -math.inf)
-    rows = tf.pad(x.marked(), [[1, 0]], constant_values="")[None]
+    rows = tf.pad(x.with_sentinels(), [[1, 0]], constant_values="")[None]
     ordered = tf.raw_ops.DenseToDenseSetOperation(set1=rows, set2=rows, set_operation="union").result_values
-    return tf.unique(tf.concat([ordered, x.marked()], 0), tf.int64).idx[tf.size(ordered) :]
+    return tf.unique(tf.concat([ordered, x.with_sentinels()], 0), tf.int64).idx[tf.size(ordered) :]
 
 
 def equals_previous(keys: Sequence[tf.Tensor]) -> tf.Tensor:

@@ -22,7 +22,7 @@ from tftflow.features.recipe.derived import ColumnReader
 from tftflow.features.steps.tables import Tables
 from tftflow.features.steps.window import MAX_LISTED, Window
 from tftflow.graph.calendar import micros_of
-from tftflow.graph.tensors import checked, marked_spec, tf
+from tftflow.graph.tensors import checked, sentinel_spec, tf
 from tftflow.graph.values import Values, one_zero
 
 
@@ -42,7 +42,7 @@ class Windows:
         self._events = Timeline(
             tf.gather(groups, self._by_time),
             tf.gather(micros, self._by_time),
-            has_fractions=history.derived.kinds[history.time].wide,
+            has_fractions=history.derived.kinds[history.time].is_float64,
         )
         # A row sees what lies before its limit.
         self._limit_offset = 1 if history.includes_ties else 0
@@ -177,14 +177,14 @@ def traced_windows(history: History, tables: Tables) -> Any:
 
     def results(inputs: Mapping[str, Any]) -> dict[str, Any]:
         def raw(name: str) -> Values:
-            return Values.from_marked(inputs[name], kinds[name])
+            return Values.from_sentinels(inputs[name], kinds[name])
 
         rows = Timeline(inputs[ROW_GROUPS], inputs[ROW_TIMES], has_fractions=True)
         windows = Windows(history, raw, tables, inputs[EVENT_GROUPS], rows, is_sorted=True)
-        return {name: windows.result(view).marked() for name, view in history.results.items()}
+        return {name: windows.result(view).with_sentinels() for name, view in history.results.items()}
 
     specs = dict.fromkeys((EVENT_GROUPS, ROW_GROUPS, ROW_TIMES), tf.TensorSpec([None], tf.int64))
-    specs |= {name: marked_spec(kind) for name, kind in kinds.items()}
+    specs |= {name: sentinel_spec(kind) for name, kind in kinds.items()}
     return tf.function(results, autograph=False).get_concrete_function(specs)
 
 

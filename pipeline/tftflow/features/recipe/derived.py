@@ -137,7 +137,7 @@ def plan_derived(
 ) -> Derived:
     """``examples`` gives a value of a raw column, for a message. ``absent`` columns are left out."""
     raw = {column.name: column.kind for column in read_spec.columns}
-    narrowed = tuple(column.name for column in read_spec.columns if column.wide and not column.exact)
+    narrowed = tuple(column.name for column in read_spec.columns if column.is_float64 and not column.exact)
     derived = Derived(raw, lookups=dict(lookups), narrowed=narrowed, exact=read_spec.exact)
     texts, reads, errors = expressions(settings), column_lineage(settings, lookups).derived, list[TftflowError]()
     texts = {name: text for name, text in texts.items() if name not in absent}
@@ -221,7 +221,7 @@ def _joined(name: str, derived: Derived, kinds: Mapping[str, Kind], examples: Ca
         kind.shape,
         name=name,
         tensor=tensor,
-        wide=kind.wide,
+        is_float64=kind.is_float64,
         exact=True,
         reason=f"looked up by {', '.join(lookup.on)}",
     )

@@ -76,7 +76,7 @@ class Lookup:
 
     def check_rounded_keys(self, keys: Collection[str]) -> None:
         """``keys`` are the input's that are float32, so that the table's are compared as that too."""
-        if rounded := [self.on[key] for key in keys if self.kind(self.on[key]).wide]:
+        if rounded := [self.on[key] for key in keys if self.kind(self.on[key]).is_float64]:
             table = self.read()
             own = {
                 name: narrowed(table[name].combine_chunks(), "float") if name in rounded else table[name]

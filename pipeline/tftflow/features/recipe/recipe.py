@@ -19,7 +19,7 @@ from tftflow.features.steps.context import Context, Scope, Slot
 from tftflow.features.steps.learnt import Fitted
 from tftflow.features.steps.window import Window
 from tftflow.features.summaries.vocabulary import VocabularyFile, classes_name
-from tftflow.graph.tensors import marked_tensor
+from tftflow.graph.tensors import sentinel_tensor
 from tftflow.graph.values import Values
 from tftflow.user_code.code import UserCode
 
@@ -140,7 +140,7 @@ class Recipe(_Value):
     def values_in(self, batch: pa.RecordBatch, name: str) -> Values:
         """A column of a job's batch."""
         if name in self.windows:
-            return Values.from_marked(marked_tensor(batch[name]), History.result_kind(*self.windows[name]))
+            return Values.from_sentinels(sentinel_tensor(batch[name]), History.result_kind(*self.windows[name]))
         return Values.from_arrow(batch[name], self.derived.kinds[name])
 
     def served_behind(self, names: Iterable[str]) -> list[str]:

@@ -202,7 +202,7 @@ def _chains(drafts: Sequence[_Draft], derived: Derived, parser: StepParser, labe
     required = labels_without_fill(labels, [(draft.columns, draft.steps) for draft in drafts])
     held = {name: _source_kind(kind, name in required) for name, kind in parser.columns.items()}
     held |= {name: replace(kind, shape=(None,)) for name, kind in parser.events.items()}
-    kinds = held | {name: replace(held[name], wide=False) for name in derived.narrowed}
+    kinds = held | {name: replace(held[name], is_float64=False) for name in derived.narrowed}
     by_name = {draft.name: draft for draft in reversed(drafts)}
     reads = {name: [draft.sources[place] for place in draft.features] for name, draft in by_name.items()}
     try:

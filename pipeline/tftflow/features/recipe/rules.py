@@ -63,7 +63,9 @@ def _sql(rule: FilterRule, source: Source, key: ConfigKey) -> str:
 def _literal(given: Any, column: Column, source: Source, key: ConfigKey) -> str:
     if column.type == "int" and isinstance(given, float) and math.isfinite(given) and not given.is_integer():
         return repr(given)
-    value = config_value(given, replace(column, wide=column.wide or column.type == "timestamp"), source.read_spec, key)
+    value = config_value(
+        given, replace(column, is_float64=column.is_float64 or column.type == "timestamp"), source.read_spec, key
+    )
     if isinstance(value, bytes):
         escaped = (f"\\u{ord(one):04x}" if one in "'\\" or one < " " else one for one in value.decode())
         return f"'{''.join(escaped)}'"

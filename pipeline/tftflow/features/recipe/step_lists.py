@@ -148,9 +148,11 @@ def _validated(step: type[Step], given: Any) -> Step:
 def _with_precision(result: Kind, inputs: Sequence[Any], step: Step) -> Kind:
     """Times keep their fractions through a step, and floats stay rough."""
     if result.type == "timestamp":
-        return replace(result, wide=any(kind.wide for kind in inputs))
-    is_rough = result.type == "float" and not step.jumps and any(kind.rough for kind in inputs)
-    return replace(result, rough=True) if is_rough else result
+        return replace(result, is_float64=any(kind.is_float64 for kind in inputs))
+    is_approximate = (
+        result.type == "float" and not step.is_discontinuous and any(kind.is_approximate for kind in inputs)
+    )
+    return replace(result, is_approximate=True) if is_approximate else result
 
 
 def _results(step: Step, kinds: tuple[Kind, ...], named: Mapping[Any, Any]) -> tuple[Kind, ...]:

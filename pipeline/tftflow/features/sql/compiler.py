@@ -49,13 +49,13 @@ class Expression:
         """The result as a column holds it: a bool is 0 or 1, a time is seconds, and an empty string is missing."""
         values, present = self._term.run(Batch(column, column(self.columns[0]).as_tensors().rows()))
         if self.kind.type == "timestamp":
-            values = seconds_of(values) if self.kind.wide else values // MICROS
+            values = seconds_of(values) if self.kind.is_float64 else values // MICROS
         values = tf.cast(values, tf.int64) if self.kind.type == "bool" else values
         values, present = (one if one.shape.rank == 1 else tf.ensure_shape(one, [None]) for one in (values, present))
         result = Values(values, present, cardinality=2 if self.kind.type == "bool" else None)
         if self.kind.type == "string":
             return result.strings(values)
-        return result.narrowed(self.kind) if self.kind.type == "float" and not self.kind.wide else result
+        return result.narrowed(self.kind) if self.kind.type == "float" and not self.kind.is_float64 else result
 
 
 def column_names(text: str) -> tuple[str, ...]:
@@ -105,9 +105,16 @@ def compile_sql(text: str, columns: Mapping[str, Kind], exact: bool = True) -> E
         raise TftflowError(f"{text!r:.200} reads no column. A name with spaces goes in backticks, not in quotes.")
     if term.is_list or term.type is None:
         raise TftflowError(f"{text!r:.200} must give one value a row. For a list, try ARRAY_LENGTH.")
-    wide = exact and (term.has_fractions or (term.type == "float" and not term.is_float32))
+    is_float64 = exact and (term.has_fractions or (term.type == "float" and not term.is_float32))
     return Expression(
-        Kind(term.type, wide=wide, rough=term.rough, time_type=term.time_type or "TIMESTAMP"), names, term
+        Kind(
+            term.type,
+            is_float64=is_float64,
+            is_approximate=term.is_approximate,
+            time_type=term.time_type or "TIMESTAMP",
+        ),
+        names,
+        term,
     )
 
 
@@ -239,8 +246,8 @@ def _column(name: str, kind: Kind) -> Term:
         x = batch.column(name).as_tensors()
         return Cells(replace(x, present=None).lengths(), x.lengths() > 0)
 
-    is_float32, has_fractions = kind.dtype == "float32", kind.type == "timestamp" and kind.wide
-    term = Term(kind.type, run, is_float32=is_float32, has_fractions=has_fractions, rough=kind.rough)
+    is_float32, has_fractions = kind.dtype == "float32", kind.type == "timestamp" and kind.is_float64
+    term = Term(kind.type, run, is_float32=is_float32, has_fractions=has_fractions, is_approximate=kind.is_approximate)
     term = replace(term, time_type=kind.time_type) if kind.type == "timestamp" else term
     return Term(kind.type, length, items=Items(term, rows)) if kind.shape else term
 

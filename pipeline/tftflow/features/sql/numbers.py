@@ -60,10 +60,10 @@ def _approximated(compute: Callable[..., Any], *terms: Term) -> Term:
     def padded(*values: Any) -> Any:
         return compute(*(tf.pad(each, [[0, _PADDING]]) for each in values))[:-_PADDING]
 
-    return replace(_on_floats(padded, *terms), rough=True)
+    return replace(_on_floats(padded, *terms), is_approximate=True)
 
 
-for _rough, _name, _arguments, _float_function in (
+for _approximate, _name, _arguments, _float_function in (
     (exp.Pow, "POW", "this expression", operator.pow),
     (exp.Atan2, "ATAN2", "this expression", lambda y, x: tf.atan2(y, x)),
     (exp.Exp, "EXP", "this", lambda x: tf.exp(x)),
@@ -73,7 +73,7 @@ for _rough, _name, _arguments, _float_function in (
     (exp.Asin, "ASIN", "this", lambda x: tf.asin(x)),
     (exp.Acos, "ACOS", "this", lambda x: tf.acos(x)),
 ):
-    function(_rough, _name, _arguments)(functools.partial(_approximated, _float_function))
+    function(_approximate, _name, _arguments)(functools.partial(_approximated, _float_function))
 
 
 @function(exp.Log, "LOG10", "this expression")

@@ -47,7 +47,7 @@ class Term:
     literal: Any = None  # its value, if that is written out
     is_float32: bool = False  # though it is held as float64
     has_fractions: bool = False  # a time that need not be a whole second
-    rough: bool = False  # as in Kind
+    is_approximate: bool = False  # as in Kind
     time_type: TimeType | None = None  # None for a literal, which takes that of the times beside it
     items: Items | None = None  # of a list, which itself runs to its length
 
@@ -111,9 +111,9 @@ def computed(kind: ColumnType, compute: Callable[..., Any], *terms: Term) -> Ter
 def like(result: Term, terms: Sequence[Term]) -> Term:
     """With the precision of the terms that it is made of."""
     has_fractions = result.type == "timestamp" and any(term.has_fractions for term in terms)
-    rough = result.type == "float" and any(term.rough for term in terms)
+    is_approximate = result.type == "float" and any(term.is_approximate for term in terms)
     time_type = common_time_type(*(term.time_type for term in terms)) if result.type == "timestamp" else None
-    return replace(result, has_fractions=has_fractions, rough=rough, time_type=time_type)
+    return replace(result, has_fractions=has_fractions, is_approximate=is_approximate, time_type=time_type)
 
 
 def common_time_type(*given: TimeType | None) -> TimeType | None:

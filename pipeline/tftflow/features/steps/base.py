@@ -94,7 +94,9 @@ class Step(BaseModel):
     owns_vocabulary: ClassVar[bool] = False
     maps_tokens: ClassVar[bool] = False  # each text to another, so that a batch's distinct ones are enough
     reads_lists: ClassVar[bool] = False  # so that lists which happen to be of one length are no vector
-    jumps: ClassVar[bool] = False  # at some values, so it gets rough floats as float32, which hides their last bits
+    is_discontinuous: ClassVar[bool] = (
+        False  # at some values, so it gets rough floats as float32, which hides their last bits
+    )
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
@@ -177,7 +179,7 @@ class Step(BaseModel):
         return None
 
     @property
-    def marks_rows(self) -> bool:
+    def observes_rows(self) -> bool:
         """Whether it may call Context.mark."""
         return False
 

@@ -57,7 +57,7 @@ def _buckets(x: Values, context: Context, ids: tf.Tensor, count: int, lowest_id:
 
 class _QuantileBuckets(Numbering):
     types = NUMBERS
-    jumps = True
+    is_discontinuous = True
 
     num_buckets: Annotated[int, Field(ge=1, le=1_000_000)]
     epsilon: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -112,7 +112,7 @@ class BucketizePerKey(_QuantileBuckets):
     key: Key
 
     @property
-    def marks_rows(self) -> bool:
+    def observes_rows(self) -> bool:
         return True
 
     def summarize(self, x: Values, context: Context) -> KeyedQuantiles:
@@ -139,7 +139,7 @@ class ApplyBuckets(Numbering):
     """How many of the boundaries are at or below x."""
 
     name = "apply_buckets"
-    jumps = True
+    is_discontinuous = True
     types = NUMBERS
 
     bucket_boundaries: Annotated[list[Int64 | Float32], Field(min_length=1), BeforeValidator(_one_row)]
@@ -158,10 +158,10 @@ class ApplyBucketsWithInterpolation(ApplyBuckets):
     """The place of x among the boundaries, from 0 to 1. A gap is written as 0.5."""
 
     name = "apply_buckets_with_interpolation"
-    jumps = False
+    is_discontinuous = False
 
     def result(self, x: Kind) -> Kind:
-        return replace(floats(super().result(x)), rough=True)
+        return replace(floats(super().result(x)), is_approximate=True)
 
     def apply(self, x: Values, fitted: None, context: Context) -> Values:
         import tensorflow_transform as tft

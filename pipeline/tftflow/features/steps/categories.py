@@ -43,7 +43,7 @@ from tftflow.features.summaries.vocabulary import (
     VocabularySpec,
     is_nearly_all_distinct,
 )
-from tftflow.graph.marks import Mark
+from tftflow.graph.observations import Observation
 from tftflow.graph.tensors import tf
 from tftflow.graph.values import Values, both
 
@@ -91,13 +91,13 @@ class _Vocabulary(Numbering):
             text = tf.strings.regex_replace(text, character, symbol)
         asset = Asset(fitted.name, fitted.tokens if fitted.lines is None else fitted.lines, fitted.file_format)
         ids = context.index(fitted.tokens, text, size if buckets else self.default_value, asset)
-        if self.marks_rows and context.scope.marks is not None:
+        if self.observes_rows and context.scope.observations is not None:
             unseen = size if buckets else -1  # which is most often the same table
             table = self.named("file") or f"of {self.named('vocabulary')!r}"
             known = context.index(fitted.tokens, text, unseen, asset) != unseen
-            context.mark(Mark("known_token", context.subject, table), x, known)
+            context.observe(Observation("known_token", context.subject, table), x, known)
         if context.is_label and self._has_only_classes:
-            context.mark(Mark("new_class", repr(context.slot.feature), ""), x, ids < 0)
+            context.observe(Observation("new_class", repr(context.slot.feature), ""), x, ids < 0)
         if buckets > 1:
             ids = tf.where(ids < size, ids, size + tf.strings.to_hash_bucket_fast(text, buckets))
         context.record(size=size, file=context.scope.tables.files.get(asset.name), plain=asset.lists(fitted.tokens))
@@ -208,7 +208,7 @@ class ApplyVocabulary(_Vocabulary):
     feature: Annotated[str | None, Names("vocabulary")] = None
 
     @property
-    def marks_rows(self) -> bool:
+    def observes_rows(self) -> bool:
         return True
 
     def result(self, x: Kind) -> Kind:

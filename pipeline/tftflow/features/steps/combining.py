@@ -77,7 +77,7 @@ class Cross(_Combining):
     """Joins the values into one token, for a vocabulary or a hash. Missing if any is."""
 
     name = "cross"
-    jumps = True
+    is_discontinuous = True
     layouts = ("scalar",)
 
     separator: str = "_X_"
@@ -140,7 +140,7 @@ class Pca(_Combining):
 
     def result(self, x: Sequence[Kind]) -> Kind:
         self._check_width(Stack().result(x).shape[0] or 0)
-        return Kind("float", (self.output_dim,), complete=_are_complete(x), rough=True)
+        return Kind("float", (self.output_dim,), complete=_are_complete(x), is_approximate=True)
 
     def summarize(self, x: Sequence[Values], context: Context) -> Covariance:
         return Covariance.of(context.sample(self._whole_rows(x, context), elementwise=True))

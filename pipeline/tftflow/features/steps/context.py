@@ -15,7 +15,7 @@ from tftflow.features.steps.samples import count_tokens, sample_of
 from tftflow.features.steps.tables import Asset, Tables
 from tftflow.features.summaries.base import Sample
 from tftflow.features.summaries.vocabulary import TokenCounts, VocabularySpec
-from tftflow.graph.marks import Mark
+from tftflow.graph.observations import Observation
 from tftflow.graph.tensors import tf
 from tftflow.graph.values import Values, joined_key
 
@@ -38,7 +38,7 @@ class Naming(Protocol):
     def key_columns(self) -> tuple[str, ...]: ...
 
     @property
-    def marks_rows(self) -> bool: ...
+    def observes_rows(self) -> bool: ...
 
     def named(self, role: Any) -> Any: ...
 
@@ -50,7 +50,7 @@ class Scope:
     column: Callable[[str], Values] = dict[str, Values]().__getitem__
     tables: Tables = field(default_factory=Tables)
     folds: Any = None  # for rows that were fitted on: a random number each, which decides its fold
-    marks: dict[Mark, tf.Tensor] | None = None  # a mask of rows for each; None when nobody asks
+    observations: dict[Observation, tf.Tensor] | None = None  # a mask of rows for each; None when nobody asks
 
     def __post_init__(self) -> None:
         self.column = functools.cache(self.column)
@@ -101,14 +101,16 @@ class Context:
         places = self.index(keys, self.key().values, len(keys), asset)
         places = tf.gather(places, x.row_ids()) if x.splits else places
         unseen = tf.reshape(places, [-1] + [1] * (x.values.shape.rank - 1)) >= len(keys)
-        if self.step.marks_rows:
-            self.mark(Mark("unseen_key", repr(self.slot.feature), self.step.key_columns[0]), x, unseen)
+        if self.step.observes_rows:
+            self.observe(Observation("unseen_key", repr(self.slot.feature), self.step.key_columns[0]), x, unseen)
         return places
 
-    def mark(self, mark: Mark, x: Values, where: tf.Tensor) -> None:
+    def observe(self, observation: Observation, x: Values, where: tf.Tensor) -> None:
         """Have the last pass count the rows with a present value under the mask."""
-        if (marks := self.scope.marks) is not None:
-            marks[mark] = (replace(x, present=x.mask & where).lengths() > 0) | marks.get(mark, False)
+        if (observations := self.scope.observations) is not None:
+            observations[observation] = (replace(x, present=x.mask & where).lengths() > 0) | observations.get(
+                observation, False
+            )
 
     def stored(self, name: str, array: np.ndarray) -> Any:
         """A table of the step's, made once for all batches and traces, and saved beside the graph if it is large."""

@@ -22,7 +22,7 @@ from tftflow.features.summaries.base import Several, encode
 from tftflow.features.summaries.label_sums import LabelSums
 from tftflow.features.summaries.moments import Moments
 from tftflow.features.summaries.vocabulary import VocabularyFile
-from tftflow.graph.marks import Mark
+from tftflow.graph.observations import Observation
 from tftflow.graph.tensors import flat_array, stripped, tf
 from tftflow.graph.values import Values
 
@@ -47,7 +47,7 @@ class Aggregate(Step):
     statistic: Literal["mean", "sum", "count", "min", "max", "std"] = "mean"
 
     @property
-    def marks_rows(self) -> bool:
+    def observes_rows(self) -> bool:
         return True
 
     def result(self, x: Kind) -> Kind:
@@ -85,8 +85,8 @@ class Aggregate(Step):
 
     def apply(self, x: None, fitted: Aggregates, context: Context) -> Values:
         places = context.index(fitted.tokens, context.key().values, len(fitted.tokens))
-        mark = Mark("unseen_group", repr(context.slot.feature), listed(self.key))
-        context.mark(mark, Values(places), places >= len(fitted.tokens))
+        observation = Observation("unseen_group", repr(context.slot.feature), listed(self.key))
+        context.observe(observation, Values(places), places >= len(fitted.tokens))
         found = Values(
             *(tf.gather(context.stored(name, getattr(fitted, name)), places) for name in ("values", "present"))
         )

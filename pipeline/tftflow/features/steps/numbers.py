@@ -38,7 +38,7 @@ class _Function(Arithmetic):
     types = NUMBERS
 
     def result(self, x: Kind) -> Kind:
-        return replace(floats(x, complete=False), rough=True)
+        return replace(floats(x, complete=False), is_approximate=True)
 
     def stand_in(self, x: Values, fitted: None, context: Context) -> Any:
         """A value for which the function has no result is no typical one, so it gets no stand-in."""
@@ -98,7 +98,7 @@ class Cast(_EachValue):
     """Converts the type. To an int, fractions are cut off; text that is no such number becomes missing."""
 
     name = "cast"
-    jumps = True
+    is_discontinuous = True
     keeps_units = True
 
     dtype: Literal["int", "float", "string", "int64", "float32"]

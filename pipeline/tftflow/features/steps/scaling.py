@@ -64,7 +64,7 @@ class _Scaler(Step):
         check_elementwise(x, self.elementwise)
         if self.elementwise and self.named("asset") is not None:
             raise StepError("cannot be elementwise with a key_vocabulary_filename, as in TFT. Remove one of the two")
-        return replace(floats(x), rough=True)
+        return replace(floats(x), is_approximate=True)
 
     def summarize(self, x: Values, context: Context) -> Any:
         return Moments.of(context.sample(x, self.elementwise))
@@ -164,7 +164,7 @@ class _PerKey(_Scaler):
     unseen: Literal["tft", "global", "missing"] = "tft"
 
     @property
-    def marks_rows(self) -> bool:
+    def observes_rows(self) -> bool:
         return self.unseen == "tft"
 
     def result(self, x: Kind) -> Kind:

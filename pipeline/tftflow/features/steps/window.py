@@ -54,7 +54,7 @@ class Window(Step):
         if self.statistic is None:
             if (self.last or 0) > MAX_LISTED:
                 raise StepError(f"lists at most {MAX_LISTED:,} events. Lower `last`, or take a statistic")
-            return Kind(x.type, (None,), wide=x.wide, rough=x.rough)
+            return Kind(x.type, (None,), is_float64=x.is_float64, is_approximate=x.is_approximate)
         if self.statistic in ("count", "distinct"):
             return Kind("int", complete=True)
         if self.statistic == "age" and x.type not in ("timestamp", "int"):
@@ -62,5 +62,5 @@ class Window(Step):
         if x.type == "string" and self.statistic != "last":
             raise StepError(f"cannot take the {self.statistic} of text. Use count, distinct or last")
         if self.statistic in ("min", "max", "last"):
-            return Kind(x.type, wide=x.wide, rough=x.rough)
-        return Kind("float", complete=self.statistic == "sum", wide=True, rough=x.rough)
+            return Kind(x.type, is_float64=x.is_float64, is_approximate=x.is_approximate)
+        return Kind("float", complete=self.statistic == "sum", is_float64=True, is_approximate=x.is_approximate)

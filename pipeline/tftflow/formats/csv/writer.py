@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
 from tftflow.columns import buffers
-from tftflow.columns.gaps import without_marks
+from tftflow.columns.gaps import without_sentinels
 from tftflow.columns.kinds import Column
 from tftflow.formats import streams
 from tftflow.formats.base import OutputFormat, WriteBatch
@@ -129,7 +129,7 @@ def _from_cells(cells: pa.Array, column: Column) -> pa.Array:
     if column.type == "string":
         return lists.cast(column.arrow_type)
     levels, items = buffers.unnest(lists)
-    return buffers.renest(levels, without_marks(items).cast(column.value_type))
+    return buffers.renest(levels, without_sentinels(items).cast(column.value_type))
 
 
 def _quoted_items(cell: bytes) -> list[bytes]:

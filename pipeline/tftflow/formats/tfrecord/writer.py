@@ -21,7 +21,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tftflow.columns import buffers
 from tftflow.columns.casting import narrowed
-from tftflow.columns.gaps import with_marks
+from tftflow.columns.gaps import with_sentinels
 from tftflow.columns.kinds import STORAGE, Column
 from tftflow.columns.shaping import first_values
 from tftflow.errors import JobFailure
@@ -134,7 +134,7 @@ def _storable(batch: pa.RecordBatch, text_columns: Collection[str]) -> pa.Record
             if values.type == pa.float64():
                 is_text = name.removesuffix("$ragged_values") in text_columns
                 values = _decimal_text(values) if is_text else narrowed(values, "float")
-            batch = batch.set_column(index, name, buffers.renest(levels, with_marks(values)) if is_list else values)
+            batch = batch.set_column(index, name, buffers.renest(levels, with_sentinels(values)) if is_list else values)
     return batch
 
 

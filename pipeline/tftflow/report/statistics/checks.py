@@ -169,5 +169,5 @@ def _cell(value: object, kind: Kind) -> str:
     if kind.type == "timestamp" and value is not None:
         return str(time_text(value))
     if isinstance(value, float):
-        return repr(value).removesuffix(".0") if kind.wide else f"{value:.7g}"
+        return repr(value).removesuffix(".0") if kind.is_float64 else f"{value:.7g}"
     return "NULL" if value is None else shown(value)

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tftflow.columns.kinds import MISSING_INT
 from tftflow.features.history.definition import EVENT_GROUPS, ROW_GROUPS, ROW_TIMES, History
-from tftflow.graph.marks import Mark
+from tftflow.graph.observations import Observation
 from tftflow.graph.subgraph import Subgraph
 from tftflow.graph.transform_fn import TransformFn, gap_counter_of
 from tftflow.output.manifest import Manifest
@@ -73,12 +73,19 @@ class CarriedGraph:
     def _label_checks(self, whole: TransformFn) -> Iterator[Any]:
         labels = {repr(name): name for name, feature in self._manifest.features.items() if feature.role == "label"}
         for check in map(TransformFn.of, self._source.label_checks):
-            marks = {mark: labels[subject] for mark in check.output_specs if (subject := _subject(mark)) in labels}
-            if marks and self._manifest.is_of_module:
+            observations = {
+                observation: labels[subject]
+                for observation in check.output_specs
+                if (subject := _subject(observation)) in labels
+            }
+            if observations and self._manifest.is_of_module:
                 # A module's own check is one call, which may take other features' inputs and tables with it.
-                yield from (_unseen_id_check(self._traced(whole, [label]), mark) for mark, label in marks.items())
-            elif marks:
-                yield self._traced(check, marks)
+                yield from (
+                    _unseen_id_check(self._traced(whole, [label]), observation)
+                    for observation, label in observations.items()
+                )
+            elif observations:
+                yield self._traced(check, observations)
 
     def _mark_counters(self, applied: Any) -> Iterator[Any]:
         """Those that need no input, table or key beyond what the features do."""
@@ -104,16 +111,16 @@ class CarriedGraph:
         return {record["file"] for record in records if record.get("file")}
 
 
-def _subject(mark: str) -> str:
-    return Mark(*json.loads(mark)).subject
+def _subject(observation: str) -> str:
+    return Observation(*json.loads(observation)).subject
 
 
-def _unseen_id_check(label: Any, mark: str) -> Any:
+def _unseen_id_check(label: Any, observation: str) -> Any:
     """From a function whose one output is a label's ids, one that marks the rows whose class has none."""
 
     def check(inputs: Mapping[str, Any]) -> dict[str, tf.Tensor]:
         [ids] = label(inputs).values()
-        return {mark: tf.reshape(ids, [-1]) < 0}
+        return {observation: tf.reshape(ids, [-1]) < 0}
 
     return tf.function(check, autograph=False).get_concrete_function(label.structured_input_signature[0][0])
 
@@ -140,9 +147,9 @@ def _without_file_names(counter: Any) -> Any:
     """The mark of a vocabulary that came from a file has the file's path, for its warning."""
 
     def renamed(key: str) -> str:
-        mark = Mark(*json.loads(key))
-        is_of_file = mark.kind == "known_token" and not mark.table.startswith("of ")
-        return json.dumps(mark._replace(table="of the export")) if is_of_file else key
+        observation = Observation(*json.loads(key))
+        is_of_file = observation.kind == "known_token" and not observation.table.startswith("of ")
+        return json.dumps(observation._replace(table="of the export")) if is_of_file else key
 
     def count(inputs: Mapping[str, Any]) -> dict[str, Any]:
         return {renamed(key): rows for key, rows in counter(inputs).items()}

@@ -13,7 +13,7 @@ import tensorflow as tf
 from google.protobuf.message import EncodeError
 
 from tftflow.errors import TftflowError
-from tftflow.graph.null_markers import missing_mark
+from tftflow.graph.null_markers import sentinel_of
 from tftflow.output.exports import GRAPHS, OWN_MODEL, Exported
 from tftflow.serving.export.folder import describe, writing_export
 from tftflow.serving.matrix import as_frame, outputs_in
@@ -193,7 +193,7 @@ def _feature_graph(
 def _row_of_gaps(specs: Mapping[str, tf.TensorSpec]) -> Arrays:
     """A request of one row in which every column is missing. It shows which features keep their gaps."""
     return {
-        spec.name: tf.fill([size or 1 for size in spec.shape], missing_mark(spec.dtype)).numpy()
+        spec.name: tf.fill([size or 1 for size in spec.shape], sentinel_of(spec.dtype)).numpy()
         for spec in specs.values()
     }
 

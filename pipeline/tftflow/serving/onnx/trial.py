@@ -43,7 +43,7 @@ def made_up_rows(transformer: Transformer, specs: Mapping[str, tf.TensorSpec]) -
         shape = [_ROWS, *(size or max(length, _LONGEST) for size in spec.shape[1:])]
         dtype = np.dtype(spec.dtype.as_numpy_dtype)
         cells = _cells(draw, seen, dtype, shape)
-        cells[_padding(spec, shape, length)] = _missing_mark(dtype, transformer, column)
+        cells[_padding(spec, shape, length)] = _sentinel_of(dtype, transformer, column)
         request[spec.name] = cells
     return request
 
@@ -86,7 +86,7 @@ def _by_row(numbers: np.ndarray, shape: list[int]) -> np.ndarray:
     return numbers.reshape(-1, *[1] * (len(shape) - 1))
 
 
-def _missing_mark(dtype: np.dtype, transformer: Transformer, column: str) -> Any:
+def _sentinel_of(dtype: np.dtype, transformer: Transformer, column: str) -> Any:
     if dtype.kind == "f":
         return MISSING_FLOAT if column in transformer.read_spec.sampled_nan else np.nan
     return b"" if dtype.kind == "O" else MISSING_INT

@@ -15,10 +15,10 @@ from tftflow.features.history.definition import History
 from tftflow.features.history.matching import Matcher
 from tftflow.features.recipe.derived import Derived
 from tftflow.features.steps.tables import Tables
-from tftflow.graph.tensors import marked_tensor
+from tftflow.graph.tensors import sentinel_tensor
 from tftflow.input.keys import key_codes
 from tftflow.input.python_rows import Given, RowError
-from tftflow.input.rivals import first_of_each
+from tftflow.input.same_key import first_of_each
 from tftflow.serving.times.request_table import RequestTable
 from tftflow.serving.times.row_events import absent_history, events_in_rows
 
@@ -55,7 +55,7 @@ class RequestWindows:
                 raise absent_history(name)
             else:
                 results |= self._from_table(history, rows, event_tables[name], columns)
-        return {name: marked_tensor(column) for name, column in results.items()}
+        return {name: sentinel_tensor(column) for name, column in results.items()}
 
     def _check_names(self, event_tables: Any) -> None:
         if not isinstance(event_tables, Mapping):

@@ -77,7 +77,7 @@ class ExactTimes:
             if read := self._windows_read(history, names):
                 lists = _list_reader(history, without_null_markers(inputs, history.lists))
                 windows = Windows.of_lists(history, lists, row_column(history.row_time), self._tables)
-                results |= {window: windows.result(history.results[window]).marked() for window in read}
+                results |= {window: windows.result(history.results[window]).with_sentinels() for window in read}
         return results
 
     def _windows_read(self, history: History, names: Sequence[str]) -> list[str]:

@@ -43,7 +43,7 @@ class RequestTable:
         if not times:
             return self
         columns = tuple(
-            replace(column, type="timestamp", wide=True, exact=True) if column.name in times else column
+            replace(column, type="timestamp", is_float64=True, exact=True) if column.name in times else column
             for column in self.read_spec.columns
         )
         epochs = tuple(name for name in self.read_spec.epochs if name not in times)
@@ -60,6 +60,6 @@ def whole_second_times(read_spec: ReadSpec) -> set[str]:
     def refuses_fractions(column: Column) -> bool:
         if column.type == "int":
             return column.name in read_spec.epochs and read_spec.cell_format(column.name) == PLAIN
-        return column.type == "timestamp" and column.exact and not column.wide
+        return column.type == "timestamp" and column.exact and not column.is_float64
 
     return {column.name for column in read_spec.columns if column.is_scalar and refuses_fractions(column)} - composed

@@ -13,7 +13,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tftflow.errors import listed
 from tftflow.features.steps.tables import Asset
-from tftflow.graph.marks import Mark
+from tftflow.graph.observations import Observation
 from tftflow.graph.transform_fn import inputs_behind
 from tftflow.output.saved_tokens import USER_VOCABULARY
 from tftflow.transform.tft.analyzers import Analyzer
@@ -108,11 +108,11 @@ def _label_checks(trace: Trace, schema: schema_pb2.Schema, labels: Collection[st
             # An output also waits for the assertions of other outputs, and their inputs do not make it a label.
             read = sorted(inputs_behind(trace.graph.inputs)([ids]))
             if own := [name for name in read if name in labels]:
-                yield _label_check(trace.graph.pruned(ids), Mark("new_class", repr(feature.name), own[0]))
+                yield _label_check(trace.graph.pruned(ids), Observation("new_class", repr(feature.name), own[0]))
 
 
-def _label_check(ids: Any, mark: Mark) -> Any:
-    check = tf.function(lambda inputs: {json.dumps(mark): tf.reshape(ids(inputs), [-1]) < 0}, autograph=False)
+def _label_check(ids: Any, observation: Observation) -> Any:
+    check = tf.function(lambda inputs: {json.dumps(observation): tf.reshape(ids(inputs), [-1]) < 0}, autograph=False)
     return check.get_concrete_function(ids.structured_input_signature[0][0])
 
 
@@ -124,8 +124,8 @@ def _key_counter(trace: Trace, analyzer: Analyzer) -> Any:
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(known, tf.zeros(known.shape, tf.int64)), 1)
     trace.graph.module.tftflow_key_tables.append(table)
     fails = analyzer.is_z_score and trace.function.code.unseen == "fail"
-    mark = json.dumps(
-        Mark("unscaled_key" if fails else "unseen_code_key", analyzer.title, listed(sorted(analyzer.columns[0])))
+    observation = json.dumps(
+        Observation("unscaled_key" if fails else "unseen_code_key", analyzer.title, listed(sorted(analyzer.columns[0])))
     )
-    counter = tf.function(lambda inputs: {mark: tf.reduce_sum(table.lookup(read_keys(inputs)))}, autograph=False)
+    counter = tf.function(lambda inputs: {observation: tf.reduce_sum(table.lookup(read_keys(inputs)))}, autograph=False)
     return counter.get_concrete_function(read_keys.structured_input_signature[0][0])

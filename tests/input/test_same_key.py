@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from jobs import error_of, finished, job
-from tftflow.input.annex import LATE_SPLIT, REPEATS, ROW
-from tftflow.input.rivals import late_rows, without_repeats
+from tftflow.input.cross_row import LATE_SPLIT, REPEATS, ROW
+from tftflow.input.same_key import late_rows, without_repeats
 
 pytestmark = pytest.mark.usefixtures("own_folder")
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tftflow.columns import buffers
 from tftflow.columns.shaping import first_values
-from tftflow.input.annex import LATE_SPLIT, REPEATS, ROW
+from tftflow.input.cross_row import LATE_SPLIT, REPEATS, ROW
 from tftflow.input.keys import key_codes, run_starts
 
 

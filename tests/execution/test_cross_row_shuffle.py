@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tftflow.execution.annex import shuffle as module
-from tftflow.execution.annex.shuffle import Shuffle
-from tftflow.input.annex import BLOCK_BITS, ROW, AnnexReader
+from tftflow.execution.cross_row import shuffle as module
+from tftflow.execution.cross_row.shuffle import Shuffle
+from tftflow.input.cross_row import BLOCK_BITS, ROW, CrossRowReader
 
 
 @pytest.mark.parametrize("sorted_bytes", [1 << 30, 100_000], ids=["in memory", "on disk"])
@@ -29,7 +29,7 @@ def test_each_row_gets_its_results_from_every_source(sorted_bytes, tmp_path, mon
     assert sorted(pages) == [0, 3, 4]
     for block, paths in pages.items():
         first = block << BLOCK_BITS
-        columns = AnnexReader(paths, {"all": pa.int64(), "few": pa.int64()}).columns(first, size)
+        columns = CrossRowReader(paths, {"all": pa.int64(), "few": pa.int64()}).columns(first, size)
         assert columns["all"].to_pylist() == list(range(first, first + size))
         assert columns["few"].to_pylist() == [None if row % 1000 else first + row + 1 for row in range(size)]
 

@@ -8,10 +8,10 @@ from dataclasses import replace
 import apache_beam as beam
 
 from tftflow.config.settings import Settings
-from tftflow.execution.annex.scan import Scanner
-from tftflow.execution.annex.shuffle import Shuffle
-from tftflow.execution.annex.stage import Annex, DayFiles, Files
-from tftflow.execution.annex.windows import HistorySpec
+from tftflow.execution.cross_row.scan import Scanner
+from tftflow.execution.cross_row.shuffle import Shuffle
+from tftflow.execution.cross_row.stage import CrossRowResults, DayFiles, Files
+from tftflow.execution.cross_row.windows import HistorySpec
 from tftflow.execution.read.pass_spec import PassSpec
 from tftflow.input.selection import Selection
 from tftflow.input.series import Place, days_without_files
@@ -23,7 +23,7 @@ from tftflow.plan.job_spec import JobSpec
 FindBlocks = Callable[[str, Source, set[str]], beam.PCollection]  # from a label, the files and the columns to fetch
 
 
-def annex_stage(
+def cross_row_stage(
     job_spec: JobSpec,
     settings: Settings,
     spec: PassSpec,
@@ -31,13 +31,13 @@ def annex_stage(
     find_blocks: FindBlocks,
     fit: beam.PCollection | None,
 ) -> beam.PTransform:
-    names = tuple(job_spec.annex_columns)
+    names = tuple(job_spec.cross_row_columns)
     scanner = Scanner(spec, spec.read_spec, spec.selection, spec.derived, names, job_spec.shared_columns)
     other_days = [_day_files(job_spec, number, scanner, find_blocks) for number in range(len(job_spec.other_days))]
     histories = [
         (_history_spec(plan, job_spec, settings), _table(plan, spec, find_blocks)) for plan in job_spec.histories
     ]
-    return Annex(scanner, shuffle, other_days, histories, fit)
+    return CrossRowResults(scanner, shuffle, other_days, histories, fit)
 
 
 def _day_files(job_spec: JobSpec, number: int, of_input: Scanner, find_blocks: FindBlocks) -> DayFiles:

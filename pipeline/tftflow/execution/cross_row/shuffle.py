@@ -18,7 +18,7 @@ from tftflow.columns.kinds import ORDER_COLUMN
 from tftflow.execution import sorting
 from tftflow.execution.read.find_blocks import Spread
 from tftflow.execution.spill import Spill, explaining_scratch
-from tftflow.input import annex
+from tftflow.input import cross_row
 from tftflow.input.blocks import Block
 from tftflow.input.keys import plain_key, run_starts, stable_order
 from tftflow.input.row_hash import draws, hash_rows
@@ -30,7 +30,7 @@ GATHERED_BYTES = 32 << 20  # before they are cut, so that the pieces are not tin
 _INPUT_BYTES_A_PART = 32 << 20
 _MOST_PARTS = 1024
 _SORTED_BYTES = 64 << 20  # of one source's results in one part; more are sorted on disk
-_PAGES_A_BLOCK = 1 << (annex.BLOCK_BITS - annex.PAGE_BITS)
+_PAGES_A_BLOCK = 1 << (cross_row.BLOCK_BITS - cross_row.PAGE_BITS)
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class Shuffle:
         A piece for each page would hold fewer rows the larger the input is, until its schema outweighed them.
         """
         for batch in sorting.gather(filter(len, results), GATHERED_BYTES):
-            numbers = batch[annex.ROW].to_numpy()
-            pages = numbers >> annex.PAGE_BITS
-            parts = ((numbers >> annex.BLOCK_BITS) + pages % _PAGES_A_BLOCK) % self.parts
+            numbers = batch[cross_row.ROW].to_numpy()
+            pages = numbers >> cross_row.PAGE_BITS
+            parts = ((numbers >> cross_row.BLOCK_BITS) + pages % _PAGES_A_BLOCK) % self.parts
             low, high = int(pages.min()), int(pages.max()) + 1
             for part, piece in self._cut(batch, parts, stable_order(parts)):
                 yield part, (low, high, piece)
@@ -67,11 +67,11 @@ class Shuffle:
         batch, parts = batch.take(order), parts[order]
         starts = np.flatnonzero(run_starts(parts)).tolist()
         slices = (batch[start:end] for start, end in itertools.pairwise([*starts, len(batch)]))
-        pieces = [annex.packed(rows, is_remote=self.spill.folder is None) for rows in slices]
+        pieces = [cross_row.packed(rows, is_remote=self.spill.folder is None) for rows in slices]
         return zip(parts[starts].tolist(), self.spill.wrap_parts(pieces) if pieces else (), strict=True)
 
     def fetch(self, pieces: Iterable[Any]) -> Iterator[pa.RecordBatch]:
-        return (annex.unpacked(self.spill.unwrap_part(piece)) for piece in pieces)
+        return (cross_row.unpacked(self.spill.unwrap_part(piece)) for piece in pieces)
 
     def write_pages(self, _part: int, pieces: Iterable[tuple[int, PagesPiece]]) -> Iterator[tuple[int, Any]]:
         """Gives each page's number and path under its block's index. Each piece comes with the number of its source."""
@@ -83,7 +83,7 @@ class Shuffle:
         for page, slices in itertools.groupby(heapq.merge(*streams, key=itemgetter(0)), itemgetter(0)):
             batches = [batch for _, batch in slices]
             with explaining_scratch(self.folder):
-                path = annex.write_page(batches, self.folder)
+                path = cross_row.write_page(batches, self.folder)
             yield page // _PAGES_A_BLOCK, (page, path)
 
     def _in_page_order(
@@ -92,7 +92,7 @@ class Shuffle:
         """One source's results, in slices of one page. Those that do not fit in memory are sorted on disk."""
         batches = self.fetch(piece for number, (_, _, piece) in pieces if number == source)
         keyed = (
-            batch.append_column(ORDER_COLUMN, pa.array(batch[annex.ROW].to_numpy() >> annex.PAGE_BITS))
+            batch.append_column(ORDER_COLUMN, pa.array(batch[cross_row.ROW].to_numpy() >> cross_row.PAGE_BITS))
             for batch in batches
         )
         for batch in sorting.in_order(keyed, low, high, self.spill.folder, _SORTED_BYTES):
@@ -127,4 +127,4 @@ def _with_source(keyed: tuple[int, PagesPiece], source: int) -> tuple[int, tuple
 def _joined(group: Group, *_waited: Any) -> Block:
     parts = list(group[1])
     [block] = (one for one in parts if isinstance(one, Block))
-    return replace(block, annex=dict(one for one in parts if isinstance(one, tuple)))
+    return replace(block, cross_row=dict(one for one in parts if isinstance(one, tuple)))

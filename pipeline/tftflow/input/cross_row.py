@@ -54,7 +54,7 @@ def write_page(pieces: Iterable[pa.RecordBatch], folder: str) -> str:
     return path
 
 
-class AnnexReader:
+class CrossRowReader:
     """For the rows of one block, in order."""
 
     def __init__(self, pages: Mapping[int, str], types: Mapping[str, pa.DataType]) -> None:

@@ -15,7 +15,7 @@ from tftflow.columns.epoch import MICROS, time_text
 from tftflow.config.settings import rows_allowed
 from tftflow.errors import JobFailure, TftflowError, failing_clearly
 from tftflow.execution import sorting
-from tftflow.execution.annex.shuffle import Shuffle
+from tftflow.execution.cross_row.shuffle import Shuffle
 from tftflow.execution.loaded_graph import skip_optimizer, staged_transform_fn
 from tftflow.execution.merge import MergeAll
 from tftflow.execution.read.pass_spec import PassSpec
@@ -26,7 +26,7 @@ from tftflow.features.history.matching import TIME, Matcher, Tally
 from tftflow.features.history.windows import traced_windows
 from tftflow.graph.tensors import start_tensorflow, tf
 from tftflow.graph.transform_fn import TransformFn
-from tftflow.input.annex import KEPT
+from tftflow.input.cross_row import KEPT
 from tftflow.user_code.op_errors import op_error_text
 
 HELD_BYTES = 96 << 20  # of one part's rows; more are put in order on disk

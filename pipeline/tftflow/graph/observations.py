@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 
-class Mark(NamedTuple):
+class Observation(NamedTuple):
     """What a step finds out about rows and no output shows. Saved graphs name their counts by this, as JSON."""
 
     kind: Literal[

@@ -11,7 +11,7 @@ import apache_beam as beam
 
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.errors import failing_clearly
-from tftflow.execution.annex.shuffle import Gather
+from tftflow.execution.cross_row.shuffle import Gather
 from tftflow.execution.read.pass_spec import PassSpec
 from tftflow.execution.read.pins import unchanged
 from tftflow.features.history.matching import Tally

@@ -14,14 +14,14 @@ import pyarrow as pa
 
 from tftflow.columns import buffers
 from tftflow.execution import sorting
-from tftflow.execution.annex.scan import Scan, Scanner
-from tftflow.execution.annex.shuffle import GATHERED_BYTES, Attach, Group, Shuffle
-from tftflow.execution.annex.windows import FindWindows, HistorySpec
+from tftflow.execution.cross_row.scan import Scan, Scanner
+from tftflow.execution.cross_row.shuffle import GATHERED_BYTES, Attach, Group, Shuffle
+from tftflow.execution.cross_row.windows import FindWindows, HistorySpec
 from tftflow.execution.merge import MergeAll
 from tftflow.execution.read.pass_spec import PassSpec
-from tftflow.input.annex import KEPT, REPEATS
+from tftflow.input.cross_row import KEPT, REPEATS
 from tftflow.input.other_days import Comparison, Overlap, input_rows, other_rows
-from tftflow.input.rivals import late_rows, without_repeats
+from tftflow.input.same_key import late_rows, without_repeats
 from tftflow.input.selection import LastRows
 from tftflow.input.series import Place
 
@@ -40,7 +40,7 @@ class DayFiles:
 
 
 @beam.ptransform_fn
-def Annex(
+def CrossRowResults(
     blocks: beam.PCollection,
     scanner: Scanner,
     shuffle: Shuffle,
