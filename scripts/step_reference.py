@@ -5,7 +5,7 @@ import json
 import sys
 
 from tftflow.features.steps import STEPS, Step
-from tftflow.features.steps.base import ANY, NUMBERS
+from tftflow.features.steps.base import ANY, NUMBERS, KeepsUnits
 
 HEAD = """\
 # Steps
@@ -57,6 +57,6 @@ if __name__ == "__main__":
     for module, steps in itertools.groupby(STEPS.values(), lambda step: sys.modules[step.__module__]):
         print(f"\n## {module.__doc__}\n\n| Step | Gives | Takes | Parameters | Inverse | ONNX |\n{'|---' * 6}|")
         for step in steps:
-            inverse = "yes" if step.has_inverse() else "passed over" * step.keeps_units
+            inverse = "yes" if step.has_inverse() else "passed over" * issubclass(step, KeepsUnits)
             cells = " ".join(step.__doc__.split()), takes(step), parameters(step), inverse
             print(f"| `{step.name}` | {' | '.join(cells)} | {IN_ONNX.get(step.name, 'yes')} |")

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from tftflow.errors import TftflowError
-from tftflow.features.steps import STEPS
+from tftflow.features.steps.categories import ComputeAndApplyVocabulary
 from tftflow.features.steps.token_files import saved_lines
 from tftflow.features.summaries.vocabulary import classes_name
 from tftflow.output.layout import ASSET_MAP, ASSETS, TRANSFORMED_METADATA
@@ -77,6 +77,6 @@ def _uses(manifest: Manifest) -> Iterator[tuple[str, str | None, bool | None]]:
             yield from ((entry["file"], None, entry.get("store_frequency")) for entry in files)
         for step, entry in zip(steps, entries, strict=False):
             params = step.get("params", {})
-            if STEPS[step["step"]].owns_vocabulary or params.get("file"):
+            if step["step"] == ComputeAndApplyVocabulary.name or params.get("file"):
                 records: list[dict[str, Any]] = list(entry.get("columns", {"": entry}).values())
                 yield from ((one["file"], name, bool(params.get("store_frequency"))) for one in records)

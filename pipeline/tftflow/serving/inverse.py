@@ -13,6 +13,9 @@ from numpy.typing import ArrayLike
 from tftflow.columns.kinds import TYPE_OF_DTYPE, Column
 from tftflow.errors import TftflowError
 from tftflow.features.steps import STEPS, Step
+from tftflow.features.steps.base import CombiningStep, KeepsUnits, RearrangingStep
+from tftflow.features.steps.combining import Stack
+from tftflow.features.steps.missing import Fill
 from tftflow.features.steps.token_files import saved_lines
 from tftflow.features.steps.window import Window
 from tftflow.output.earlier_releases import stored_read_spec
@@ -74,9 +77,9 @@ class _Inversion:
         self._are_ids = True  # while no step has been undone
         for index, (step, record) in reversed(list(enumerate(fits))):
             before = fits[:index]
-            if step.combines and step.keeps_units and _are_apart(before):
+            if isinstance(step, Stack) and _are_apart(before):
                 return self._undo_apart(before, sources, values)
-            if step.keeps_units:
+            if isinstance(step, KeepsUnits):
                 continue
             if not step.has_inverse():
                 others = ", ".join(name for name, other in STEPS.items() if other.has_inverse())
@@ -86,7 +89,7 @@ class _Inversion:
                 values, self._are_ids = np.asarray(step.inverse(values, self)), False
             if values.dtype == object:  # tokens, which no earlier step can take
                 are_whole = all(column.type not in ("float", "string") for column in sources)
-                is_raw = all(one.keeps_units and (one.fills or one.keeps_ids or one.combines) for one, _ in before)
+                is_raw = all(isinstance(earlier, Fill | RearrangingStep | Stack) for earlier, _ in before)
                 return as_integers(values) if are_whole and is_raw else values
         return values
 
@@ -125,11 +128,11 @@ class _Inversion:
 
 def _are_apart(fits: Fits) -> bool:
     """Whether these steps fit several columns apart, in a way that can be undone for each."""
-    changing = [(step, record) for step, record in fits if not step.keeps_units]
+    changing = [(step, record) for step, record in fits if not isinstance(step, KeepsUnits)]
     return (
         any(record.get("columns") for _, record in changing)
         and changing[-1][0].has_inverse()
-        and not any(step.combines or step.named("key") is not None for step, _ in fits)
+        and not any(isinstance(step, CombiningStep) or step.named("key") is not None for step, _ in fits)
     )
 
 

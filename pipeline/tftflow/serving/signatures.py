@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tftflow.config.names import safe_names
 from tftflow.features.steps import Step
+from tftflow.features.steps.missing import Fill
 from tftflow.graph.null_markers import sentinel_of, without_null_markers
 from tftflow.graph.subgraph import captured_state
 from tftflow.output.feature_columns import has_indices
@@ -136,7 +137,7 @@ class RawLabels:
         """A row without its label gets the mark of a missing value, and not what the steps would make of a gap."""
         feature, [source] = self._transformer.features[name], self._transformer.fn.sources[name]
         dense, cells = as_dense(label, feature), inputs[source]
-        is_filled = any(Step.from_entry(entry).fills for entry in feature.steps)
+        is_filled = any(isinstance(Step.from_entry(entry), Fill) for entry in feature.steps)
         if is_filled or not isinstance(cells, tf.SparseTensor) or self._transformer.columns[source].is_variable:
             return dense
         rows = cells.indices[:, 0]

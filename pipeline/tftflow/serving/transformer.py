@@ -21,6 +21,7 @@ from tftflow.errors import TftflowError, suggest
 from tftflow.features.history.definition import History, served_spec
 from tftflow.features.recipe.derived import Derived
 from tftflow.features.steps import Step
+from tftflow.features.steps.missing import Fill
 from tftflow.features.steps.tables import Tables
 from tftflow.graph.batches import to_tensors
 from tftflow.graph.doubles import parsed, with_dtype
@@ -201,7 +202,7 @@ class Transformer:
         names = [name for name in names if name not in self.event_lists]
         if not (has_events and all(map(rows.has, names))):
             return ~has
-        if any(Step.from_entry(entry).fills for entry in self.features[label].steps):
+        if any(isinstance(Step.from_entry(entry), Fill) for entry in self.features[label].steps):
             return has
         required = self.manifest.config.get("label_columns") or names
         batch, columns = self._lenient_batch(rows, names)

@@ -18,6 +18,7 @@ from tftflow.columns.dictionaries import Distinct, decoded, is_coded
 from tftflow.columns.kinds import ORDER_COLUMN, WINDOW
 from tftflow.columns.read_spec import ReadSpec
 from tftflow.features.steps import Step
+from tftflow.features.steps.missing import Fill
 from tftflow.graph.batches import column_tensor, output_columns, ragged_columns, to_arrow, to_tensors
 from tftflow.graph.labels import label_observations
 from tftflow.graph.observations import Observation
@@ -214,7 +215,7 @@ class Applier:
         for name in self._vocabulary_sizes.keys() & self._fit.features.keys():
             feature, size = self._fit.features[name], self._vocabulary_sizes[name]
             ids = unnest(result[name])[1].to_numpy()
-            is_filled = any(Step.from_entry(entry).fills for entry in feature.steps)
+            is_filled = any(isinstance(Step.from_entry(entry), Fill) for entry in feature.steps)
             has_no_gaps = feature.shape or is_filled or not feature.steps or feature.columns != feature.sources
             missing = 0 if has_no_gaps else raw[feature.sources[0]].null_count
             found.looked_up[name] += len(ids) - missing

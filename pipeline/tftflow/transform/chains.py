@@ -14,6 +14,7 @@ from tftflow.errors import TftflowError
 from tftflow.features.history.definition import window_column
 from tftflow.features.recipe.recipe import Chain, FittedRecipe
 from tftflow.features.steps import Step, StepError
+from tftflow.features.steps.base import CombiningStep, TokenStep
 from tftflow.features.steps.context import Context, Scope, Slot
 from tftflow.graph.tensors import flat_array, flat_tensor, tf
 from tftflow.graph.values import Values
@@ -63,7 +64,7 @@ class Evaluation:
         elif start < 0:
             state = [self._source(chain, place) for place in range(len(chain.sources))]
         for index, step in list(enumerate(chain.steps))[max(start, 0) : end]:
-            if step.maps_tokens and all(isinstance(x.values, pa.DictionaryArray) for x in state):
+            if isinstance(step, TokenStep) and all(isinstance(x.values, pa.DictionaryArray) for x in state):
                 state = [_by_token(step, x, context) for x, context in self.inputs(chain, index, state)]
                 continue
             inputs = self.inputs(chain, index, [values and values.as_tensors() for values in state])
@@ -74,17 +75,16 @@ class Evaluation:
         """One for each of the step's outputs."""
         fitted = self._fitted.by_slot[context.slot].values
         with explaining(step, context):
-            result = step.apply(x, fitted, context)
+            outputs = step.outputs(x, fitted, context)
             stand_in = step.stand_in(x, fitted, context)
         if context.result.type == "bool":
-            result = replace(result, cardinality=2)
-        outputs = result if isinstance(result, tuple) else [result]
+            outputs = [replace(output, cardinality=2) for output in outputs]
         return [replace(output, stand_in=stand_in) for output in outputs]
 
     def inputs(self, chain: Chain, index: int, state: list[Values]) -> list[tuple[Any, Context]]:
         """What each use of a step is called with."""
         state = [_as_taken(x, kind, chain.steps[index]) for x, kind in zip(state, chain.kinds[index], strict=True)]
-        groups = [[values.as_tensors() for values in state]] if chain.steps[index].combines else state
+        groups = [[values.as_tensors() for values in state]] if isinstance(chain.steps[index], CombiningStep) else state
         code = self._fitted.recipe.code.get(chain.steps[index].named("code"))
         self.contexts |= {slot: chain.context(slot, self.scope, code) for slot in chain.slots(index)}
         return [(x, self.contexts[slot]) for x, slot in zip(groups, chain.slots(index), strict=True)]
@@ -101,9 +101,7 @@ def _by_token(step: Step, x: Values, context: Context) -> Values:
 
 
 def _as_taken(x: Values, kind: Kind, step: Step) -> Values:
-    """A step that takes no floats gets a time as whole seconds."""
-    is_narrowed = (kind.is_approximate and step.is_discontinuous) or (kind.is_float64 and "float" not in step.types)
-    return x.as_tensors().narrowed(kind) if x is not None and is_narrowed else x
+    return x.as_tensors().narrowed(kind) if x is not None and step.narrows(kind) else x
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from tftflow.config.names import safe_names
 from tftflow.features.history.definition import served_spec
 from tftflow.features.history.windows import Windows, traced_windows
 from tftflow.features.recipe.recipe import Chain, FittedRecipe
+from tftflow.features.steps.base import RearrangingStep
 from tftflow.features.steps.context import Context, Scope, Slot
 from tftflow.features.steps.tables import Tables
 from tftflow.graph.batches import spec_of
@@ -193,5 +194,7 @@ class _Tracer:
 
 def _vocabulary(chain: Chain, records: Sequence[Mapping[str, Any]]) -> str | None:
     """The plain vocabulary file that the output's ids number, if they still do."""
-    changing = [record for step, record in zip(chain.steps, records, strict=True) if not step.keeps_ids]
+    changing = [
+        record for step, record in zip(chain.steps, records, strict=True) if not isinstance(step, RearrangingStep)
+    ]
     return changing[-1].get("file") if changing and changing[-1].get("plain") else None

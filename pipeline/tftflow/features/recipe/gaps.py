@@ -13,7 +13,7 @@ from tftflow.errors import listed
 from tftflow.features.history.definition import window_column
 from tftflow.features.recipe.recipe import Chain, Recipe
 from tftflow.features.recipe.resolution import default_group
-from tftflow.features.steps.base import Gaps
+from tftflow.features.steps.base import CombiningStep, Gaps, RearrangingStep
 from tftflow.features.steps.other import Pad
 
 
@@ -31,7 +31,7 @@ def may_write_zero(chain: Chain) -> bool:
             return False
         if isinstance(step, Pad) and any(earlier.key_columns for earlier in chain.steps[:index]):
             return True  # A key's stand-in belongs to a value, and padding has none.
-        if not step.keeps_ids:
+        if not isinstance(step, RearrangingStep):
             return step.gaps_after(chain.kinds[index][0], Gaps.ZERO) == Gaps.ZERO
     return not chain.kinds[0][0].complete
 
@@ -43,7 +43,7 @@ def makes_gaps(chain: Chain) -> bool:
             return True
         if not results[0].complete:
             present = [replace(kind, complete=True) for kind in inputs]
-            if not all(step.result(x).complete for x in ([present] if step.combines else present)):
+            if not all(step.result(x).complete for x in ([present] if isinstance(step, CombiningStep) else present)):
                 return True
     return False
 
@@ -108,7 +108,7 @@ def _after_step(chain: Chain, index: int, columns: Sequence[_ColumnGaps]) -> lis
         column._replace(gaps=step.gaps_after(kind, column.gaps)) if column.gaps != Gaps.NONE else column
         for column, kind in zip(columns, chain.kinds[index], strict=True)
     ]
-    if step.combines:
+    if isinstance(step, CombiningStep):
         after = [max(after)]
     return [
         _ColumnGaps() if kind.complete else column for column, kind in zip(after, chain.kinds[index + 1], strict=True)

@@ -10,7 +10,8 @@ from tftflow.features.recipe.lineage import ColumnNode, EventNode, Node, StepNod
 from tftflow.features.recipe.outcomes import Outcomes
 from tftflow.features.recipe.recipe import Chain
 from tftflow.features.steps import Step
-from tftflow.features.steps.categories import CountEncode
+from tftflow.features.steps.categories import ComputeAndApplyVocabulary, CountEncode
+from tftflow.features.steps.groups import Aggregate
 
 
 def find_leaks(
@@ -106,12 +107,12 @@ def _step_leak(node: StepNode, outcomes: Outcomes, *, is_label: bool) -> str | N
     """A step that pools rows hands each row what the others hold, and they may hold this row's outcome."""
     lineage = outcomes.lineage
     step, values = lineage.step_at(node), lineage.values_into(node)
-    if step.reads_key_only and (route := outcomes.route(values, Via.STEPS | Via.COLUMNS)):
+    if isinstance(step, Aggregate) and (route := outcomes.route(values, Via.STEPS | Via.COLUMNS)):
         return (
             f"of {_told(route, outcomes)}, would give each row's own label away. Use target_encode on the key, which "
             "leaves that row out." + _unless_known(route, outcomes)
         )
-    if is_label and not step.reads_key_only:
+    if is_label and not isinstance(step, Aggregate):
         return None
     weights = step.named("weights")
     if weights and _weighs_by_group(step) and (route := outcomes.route([ColumnNode(weights)])):
@@ -121,7 +122,7 @@ def _step_leak(node: StepNode, outcomes: Outcomes, *, is_label: bool) -> str | N
         )
     sources = lineage.behind(values, Via.VALUE)
     # A vocabulary ranks its tokens by their counts, which tell of single rows once a column is a part of the token.
-    ranks_groups = step.owns_vocabulary and bool(columns_among(sources))
+    ranks_groups = isinstance(step, ComputeAndApplyVocabulary) and bool(columns_among(sources))
     if not (_pools_rows(step) or ranks_groups):
         return None
     for source in sources:
@@ -164,7 +165,7 @@ def _pools_rows(step: Step) -> bool:
 
 def _weighs_by_group(step: Step) -> bool:
     """A vocabulary orders its tokens by their weights, so an id tells of the rows that have its token."""
-    return bool(step.key_columns) or step.owns_vocabulary
+    return bool(step.key_columns) or isinstance(step, ComputeAndApplyVocabulary)
 
 
 def _told(route: Sequence[Node], outcomes: Outcomes) -> str:

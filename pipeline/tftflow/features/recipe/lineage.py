@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tftflow.features.steps import Step
+from tftflow.features.steps.groups import Aggregate
 from tftflow.features.steps.window import Window
 
 
@@ -272,7 +273,10 @@ class Lineage:
 
     def _step_reads(self, node: StepNode) -> list[Edge]:
         step = self.step_at(node)
-        edges = [Edge(value, Via.AGGREGATED if step.reads_key_only else Via.VALUE) for value in self.values_into(node)]
+        edges = [
+            Edge(value, Via.AGGREGATED if isinstance(step, Aggregate) else Via.VALUE)
+            for value in self.values_into(node)
+        ]
         edges += [Edge(ColumnNode(key), Via.STEP_KEY) for key in step.key_columns]
         if weights := step.named("weights"):
             edges.append(Edge(ColumnNode(weights), Via.WEIGHTS))

@@ -25,8 +25,10 @@ from tftflow.features.recipe.lookups import Lookup
 from tftflow.features.recipe.outcomes import Outcomes
 from tftflow.features.recipe.step_lists import known_steps
 from tftflow.features.steps import Step
+from tftflow.features.steps.base import CombiningStep, KeepsUnits, ListStep
 from tftflow.features.steps.groups import Aggregate
 from tftflow.features.steps.numbers import Cast
+from tftflow.features.steps.other import DatePart
 from tftflow.features.steps.text import Split
 from tftflow.features.steps.window import Window
 
@@ -75,7 +77,7 @@ def taken_for_times(lineage: Lineage) -> list[Node]:
     """The columns, of rows and of events, in which a history or a step takes an int for epoch seconds."""
     edges = [edge for history in lineage.histories for edge in lineage.matched_by(history)]
     clocks = [edge.node for edge in edges if edge.via in Via.TIME | Via.KNOWN_AT]
-    takers = [node for node, step in lineage.steps() if step.reads_calendar_only or _takes_age(step)]
+    takers = [node for node, step in lineage.steps() if isinstance(step, DatePart) or _takes_age(step)]
     values = [value for node in takers for value in lineage.values_into(node)]
 
     def changes_units(node: Node) -> bool:
@@ -84,7 +86,7 @@ def taken_for_times(lineage: Lineage) -> list[Node]:
         step = lineage.step_at(node)
         if isinstance(step, Window | Aggregate) and step.statistic:
             return step.statistic not in ("min", "max", "last")
-        return not step.keeps_units
+        return not isinstance(step, KeepsUnits)
 
     reached = lineage.behind(values, Via.VALUE | Via.AGGREGATED | Via.EVENTS, changes_units)
     return [node for node in dict.fromkeys([*clocks, *reached]) if isinstance(node, ColumnNode | EventNode)]
@@ -192,7 +194,7 @@ def _sources(features: Iterable[FeatureLinks]) -> list[str]:
 
 def _is_served(feature: FeatureLinks) -> bool:
     """Whether the graph reads its columns. Those of an aggregate are read only by the fit."""
-    return not any(step.reads_key_only for step in feature.steps)
+    return not any(isinstance(step, Aggregate) for step in feature.steps)
 
 
 def _all_steps(settings: Settings, lineage: Lineage) -> list[tuple[str, Step]]:
@@ -234,10 +236,10 @@ def _combined(lineage: Lineage) -> Iterator[tuple[str, str]]:
     """The columns of the steps on several, also through features that leave their values as they are."""
 
     def changes_values(node: Node) -> bool:
-        return isinstance(node, StepNode) and not lineage.step_at(node).keeps_units
+        return isinstance(node, StepNode) and not isinstance(lineage.step_at(node), KeepsUnits)
 
     for name, links in lineage.features.items():
-        combining = [step for step in links.steps if step.combines and not step.named("code")]
+        combining = [step for step in links.steps if isinstance(step, CombiningStep) and not step.named("code")]
         if combining and _is_served(links) and len(links.sources) > 1:
             for column in columns_among(lineage.behind(links.sources, Via.VALUE, changes_values)):
                 yield column, f"{combining[0].name} reads it in {name!r}"
@@ -247,7 +249,7 @@ def _first_changed_by(test: Callable[[Step], bool], lineage: Lineage) -> list[st
     """The columns whose values first change in a step that passes this test."""
     names = []
     for links in lineage.features.values():
-        changing = [step for step in links.steps if isinstance(step, Cast) or not step.keeps_units]
+        changing = [step for step in links.steps if isinstance(step, Cast) or not isinstance(step, KeepsUnits)]
         if changing and test(changing[0]):
             names += _sources([links])
     return names
@@ -284,7 +286,7 @@ def _lists(settings: Settings, lineage: Lineage) -> set[str]:
             if "list" not in step.layouts or getattr(step, "elementwise", False):
                 vectors.update(_sources([links]))
                 break
-            if step.reads_lists or isinstance(step, Split):
+            if isinstance(step, ListStep | Split):
                 lists.update(_sources([links]))
                 break
     if written := expressions(settings):

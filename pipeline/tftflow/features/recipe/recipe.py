@@ -15,7 +15,9 @@ from tftflow.features.history.definition import History, View, window_column
 from tftflow.features.recipe.derived import Derived
 from tftflow.features.recipe.lineage import ColumnNode, FeatureLinks, FeatureNode, Lineage, WindowNode
 from tftflow.features.steps import Step
+from tftflow.features.steps.categories import ComputeAndApplyVocabulary
 from tftflow.features.steps.context import Context, Scope, Slot
+from tftflow.features.steps.groups import Aggregate
 from tftflow.features.steps.learnt import Fitted
 from tftflow.features.steps.window import Window
 from tftflow.features.summaries.vocabulary import VocabularyFile, classes_name
@@ -65,12 +67,19 @@ class Chain(_Value):
 
     def start(self, end: int | None = None) -> int:
         """The first step that it takes to apply the first ``end``; those before it serve only its fit."""
-        return max((index for index, step in enumerate(self.steps[:end]) if step.reads_key_only), default=-1)
+        return max((index for index, step in enumerate(self.steps[:end]) if isinstance(step, Aggregate)), default=-1)
 
     @property
     def vocabulary_step(self) -> int | None:
         """The index of the step whose vocabulary bears the feature's name."""
-        return next((i for i, step in enumerate(self.steps) if step.owns_vocabulary and len(self.kinds[i]) == 1), None)
+        return next(
+            (
+                i
+                for i, step in enumerate(self.steps)
+                if isinstance(step, ComputeAndApplyVocabulary) and len(self.kinds[i]) == 1
+            ),
+            None,
+        )
 
     def slots(self, step: int) -> list[Slot]:
         """A step is used once for each column that comes out of it."""

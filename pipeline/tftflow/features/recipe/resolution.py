@@ -24,6 +24,8 @@ from tftflow.features.recipe.schedule import schedule
 from tftflow.features.recipe.step_lists import Entry, StepParser
 from tftflow.features.steps import Step
 from tftflow.features.steps.context import Slot
+from tftflow.features.steps.groups import Aggregate
+from tftflow.features.steps.missing import Fill
 from tftflow.features.steps.tables import Tables
 from tftflow.features.steps.window import Window
 
@@ -130,7 +132,7 @@ def _with_views(history: History, chains: Iterable[Chain]) -> History:
 
 def labels_without_fill(labels: Sequence[str], features: Iterable[tuple[Sequence[str], Iterable[Step]]]) -> list[str]:
     """The labels that a row must have, given each feature's sources and steps."""
-    filled = {name for sources, steps in features if any(step.fills for step in steps) for name in sources}
+    filled = {name for sources, steps in features if any(isinstance(step, Fill) for step in steps) for name in sources}
     return [name for name in labels if name not in filled]
 
 
@@ -219,7 +221,8 @@ def _chains(drafts: Sequence[_Draft], derived: Derived, parser: StepParser, labe
                 choices = [name for name in by_name if name not in (other, draft.name)]
                 parser.refuse(f"there is no feature {other!r} with one output. {suggest(other, choices)}", draft.key)
         is_sound = all(name in (done if i in draft.features else kinds) for i, name in enumerate(draft.sources))
-        is_served = not any(step.reads_key_only for step in draft.steps)  # or else only the fit reads its columns
+        # Only the fit reads the columns of an aggregate.
+        is_served = not any(isinstance(step, Aggregate) for step in draft.steps)
         if is_sound and (chain := _chain(draft, kinds if is_served else held, done, parser)):
             found[place] = done[draft.name] = chain
     return [found[place] for place in sorted(found)]

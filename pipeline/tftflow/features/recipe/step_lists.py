@@ -15,6 +15,8 @@ from tftflow.config.request import describe_value_error
 from tftflow.config.settings import PreprocessingSettings
 from tftflow.errors import ConfigKey, TftflowError, suggest
 from tftflow.features.steps import STEPS, Step, StepError
+from tftflow.features.steps.base import CombiningStep
+from tftflow.features.steps.missing import KeepMissing
 from tftflow.features.steps.python import forget_traces
 from tftflow.graph.values import MAX_ROW_VALUES
 from tftflow.system import storage
@@ -57,7 +59,7 @@ class StepParser:
             if step is None:
                 return None
             try:
-                if step.is_last and index < len(steps) - 1:
+                if _must_be_last(step) and index < len(steps) - 1:
                     raise StepError("must be the last step")
                 named = {
                     role: self.columns.get(step.named(role)) or self.code.get(step.named(role)) for role in step.roles()
@@ -145,13 +147,16 @@ def _validated(step: type[Step], given: Any) -> Step:
     return step.model_validate(given or {} if isinstance(given, dict | None) else step.from_bare_value(given))
 
 
+def _must_be_last(step: Step) -> bool:
+    """No step can follow one that has several outputs, or one that writes its gaps as NaN."""
+    return len(step.suffixes) > 1 or isinstance(step, KeepMissing)
+
+
 def _with_precision(result: Kind, inputs: Sequence[Any], step: Step) -> Kind:
     """Times keep their fractions through a step, and floats stay rough."""
     if result.type == "timestamp":
         return replace(result, is_float64=any(kind.is_float64 for kind in inputs))
-    is_approximate = (
-        result.type == "float" and not step.is_discontinuous and any(kind.is_approximate for kind in inputs)
-    )
+    is_approximate = result.type == "float" and any(kind.is_approximate and not step.narrows(kind) for kind in inputs)
     return replace(result, is_approximate=True) if is_approximate else result
 
 
@@ -166,8 +171,8 @@ def _results(step: Step, kinds: tuple[Kind, ...], named: Mapping[Any, Any]) -> t
             hint = "`split` the text" if kind.layout == "scalar" else "`pad` the list, or use `multi_hot`"
             raise StepError(f"takes a {' or a '.join(step.layouts)}, but gets {kind}. First {hint}")
     results = tuple(
-        _with_precision(step.result_with(x, named), kinds if step.combines else [x], step)
-        for x in ([kinds] if step.combines else kinds)
+        _with_precision(step.result_with(x, named), kinds if isinstance(step, CombiningStep) else [x], step)
+        for x in ([kinds] if isinstance(step, CombiningStep) else kinds)
     )
     for kind in results:
         if math.prod(abs(size or 1) for size in kind.shape) > MAX_ROW_VALUES:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -14,6 +14,8 @@ from tftflow.columns.kinds import Kind, Layout
 from tftflow.config.settings import ColumnType
 from tftflow.features.steps.context import Context
 from tftflow.features.summaries.vocabulary import VocabularyFile
+from tftflow.graph.tensors import tf
+from tftflow.graph.values import Values
 
 STEPS: dict[str, type[Step]] = {}
 
@@ -68,51 +70,63 @@ class Record(Protocol):
         """The lines of the step's vocabulary."""
 
 
-class Step(BaseModel):
-    """A step's fields are its parameters, and its docstring is its entry in the docs.
+KindT = TypeVar("KindT")  # what `check` knows of a step's input
+InputT = TypeVar("InputT")  # a batch of that input
+SummaryT = TypeVar("SummaryT")  # None for a step that needs no pass over the data
+FittedT = TypeVar("FittedT")  # None for a step that fits nothing
 
-    `check` calls `result`. A job calls `summarize` on every batch, `fit` on the merged summary, and then `apply`: on
-    batches for the steps after it, and once on placeholders to make the transform_fn.
+# What a missing value is written as: an array that all rows share, a tensor with a value for each row, or None for 0.
+StandIn: TypeAlias = "np.ndarray | tf.Tensor | None"
+
+
+class Step(BaseModel, Generic[KindT, InputT, SummaryT, FittedT]):
+    """One operation in a feature's chain. Each step derives from ColumnStep or from CombiningStep.
+
+    A step's fields are its parameters, and its docstring is its entry in the docs. `tftflow check` calls `result`.
+    A job calls `summarize` on every batch and `fit` on the merged summary. Then it calls `apply`: on batches, for the
+    steps that follow, and once on placeholders, to make the transform_fn.
     """
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
     )
 
-    name: ClassVar[str]
-    types: ClassVar[tuple[ColumnType, ...]] = ANY
+    name: ClassVar[str]  # in a config
+    types: ClassVar[tuple[ColumnType, ...]] = ANY  # of the columns that it takes
     layouts: ClassVar[tuple[Layout, ...]] = ("scalar", "vector", "list", "nested list")
     bare: ClassVar[str] = ""  # the parameter in {step: value}, unless it is the first required one or the first
-    combines: ClassVar[bool] = False  # takes all of the feature's columns at once, as a list
     suffixes: ClassVar[tuple[str, ...]] = ("",)  # of its outputs' names
-    is_last: ClassVar[bool] = False  # no step may follow
-    reads_key_only: ClassVar[bool] = False  # once it is fitted, so `apply` gets no input
-    fills: ClassVar[bool] = False  # so that a row may lack a label that goes through it
-    keeps_units: ClassVar[bool] = False  # the inverse passes over it
-    keeps_ids: ClassVar[bool] = False  # ids and tokens come out as they went in
-    reads_calendar_only: ClassVar[bool] = False  # so that later dates alone are no drift
-    owns_vocabulary: ClassVar[bool] = False
-    maps_tokens: ClassVar[bool] = False  # each text to another, so that a batch's distinct ones are enough
-    reads_lists: ClassVar[bool] = False  # so that lists which happen to be of one length are no vector
-    is_discontinuous: ClassVar[bool] = (
-        False  # at some values, so it gets rough floats as float32, which hides their last bits
-    )
+
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, arguments: object) -> type[Step]:
+            """Leaves the type arguments to mypy. Pydantic would build a class for each set of them, which is slow."""
+            return cls
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         if "name" in vars(cls):
             STEPS[cls.name] = cls
 
-    def result(self, x: Any) -> Kind:
-        """What it makes of its input's Kind, or a StepError."""
+    def result(self, x: KindT) -> Kind:
+        """Returns the Kind of the step's result, or raises a StepError if the step does not suit this input."""
         raise NotImplementedError
 
-    def result_with(self, x: Any, named: Mapping[Role, Any]) -> Kind:
-        """For a step whose result also depends on what it names: a column's Kind, or the user's code."""
+    def result_with(self, x: KindT, named: Mapping[Role, Any]) -> Kind:
+        """Is `result` for a step that must also see what its parameters name: a column's Kind, or the user's code."""
         return self.result(x)
+
+    def narrows(self, x: Kind) -> bool:
+        """Returns whether this column must be rounded to its stored type, float32 or int64, before the step gets it.
+
+        A step that takes no floats gets a time as whole seconds. A step that is discontinuous, such as `bucketize`,
+        asks for approximate floats as float32, so that their last bits cannot change its result.
+        """
+        return x.is_float64 and "float" not in self.types
 
     @property
     def needs_pass(self) -> bool:
+        """Whether the step must see the data before it can be applied."""
         return type(self).summarize is not Step.summarize
 
     @property
@@ -120,30 +134,36 @@ class Step(BaseModel):
         """Whether, for a label, it must also know the tokens of the rows that are not fitted on."""
         return False
 
-    def summarize(self, x: Any, context: Context) -> Any:
-        """One batch's summary. A raw column arrives in NumPy or Arrow, as summaries want it; see Values.as_tensors."""
+    def summarize(self, x: InputT, context: Context) -> SummaryT:
+        """Returns one batch's summary. A raw column arrives in NumPy or Arrow; `Values.as_tensors` converts it."""
         raise NotImplementedError
 
-    def fit(self, summary: Any, context: Context) -> Any:
-        """The step's Fitted values. Without a pass there is no summary."""
+    def fit(self, summary: SummaryT, context: Context) -> FittedT:
+        """Returns what `apply` needs to know of the data. A step that needs no pass gets None for a summary."""
+        return cast(FittedT, None)
 
-    def apply(self, x: Any, fitted: Any, context: Context) -> Any:
-        """The result's Values, in TensorFlow; a tuple of them if the step has several outputs."""
+    def apply(self, x: InputT, fitted: FittedT, context: Context) -> Values:
+        """Computes the step's result in TensorFlow."""
         raise NotImplementedError
 
-    def stand_in(self, x: Any, fitted: Any, context: Context) -> Any:
-        """What the result's gaps are written as; see Values.stand_in. It gets what `apply` does."""
+    def outputs(self, x: InputT, fitted: FittedT, context: Context) -> list[Values]:
+        """Computes one result for each of `suffixes`. A step with several has this method in place of `apply`."""
+        return [self.apply(x, fitted, context)]
+
+    def stand_in(self, x: InputT, fitted: FittedT, context: Context) -> StandIn:
+        """Returns what the result's gaps are written as; see `Values.stand_in`."""
         return None
 
     def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
-        """What becomes of the gaps of one of its columns, for `check`. It is not asked where the result has none."""
+        """Tells `check` what becomes of the gaps of one input column. It is not asked where the result has none."""
         return Gaps.ZERO
 
     def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
+        """Returns the inputs that gave these results."""
         raise NotImplementedError
 
     def shape_after(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        """For a step that the inverse undoes or passes over."""
+        """Returns the shape of a row after the step. It is asked only of steps that the inverse undoes or skips."""
         return shape
 
     @classmethod
@@ -172,7 +192,7 @@ class Step(BaseModel):
 
     @property
     def writes_asset(self) -> bool:
-        return bool(self.owns_vocabulary or self.named("file") or self.named("asset"))
+        return bool(self.named("file") or self.named("asset"))
 
     def vocabulary_file(self, name: str) -> VocabularyFile | None:
         """Of a step that numbers tokens. ``name`` is that of its asset."""
@@ -203,6 +223,35 @@ class Step(BaseModel):
         return f"{self.name}({', '.join(given)})" if given else self.name
 
 
+class ColumnStep(Step[Kind, Values, SummaryT, FittedT]):
+    """A step that takes one column. In a feature with several columns, it is fitted and applied to each apart."""
+
+
+class CombiningStep(Step[Sequence[Kind], Sequence[Values], SummaryT, FittedT]):
+    """A step that takes all of a feature's columns at once, and gives one."""
+
+
+class TokenStep(ColumnStep[None, None]):
+    """A step that maps each text to another, so that it is enough to apply it to a batch's distinct texts."""
+
+    types = ("string",)
+
+
+class ListStep(ColumnStep[SummaryT, FittedT]):
+    """A step that takes a row's values together, as a list.
+
+    So its column is read as lists even where they all happen to have one length, which would otherwise be a vector.
+    """
+
+
+class KeepsUnits:
+    """A mixin for a step whose result is in the units of its input, such as `fill` or `clip`. The inverse skips it."""
+
+
+class RearrangingStep(KeepsUnits, ListStep[None, None]):
+    """A step that moves, drops or pads the values of a list and changes none, so that ids keep their meaning."""
+
+
 class Arithmetic(Step):
     """A step that computes numbers from numbers, and so computes its stand-ins from those of its input."""
 
@@ -210,7 +259,7 @@ class Arithmetic(Step):
         return Gaps.STAND_IN if gaps == Gaps.STAND_IN else Gaps.ZERO
 
 
-class NoneIsZero(Step):
+class NoneIsZero(ColumnStep):
     """A step that counts or weighs tokens. A missing token is like an unseen one, for which 0 is the true answer."""
 
     def stand_in(self, x: Any, fitted: Any, context: Context) -> Any:
@@ -220,7 +269,7 @@ class NoneIsZero(Step):
         return Gaps.STAND_IN
 
 
-class Numbering(Step):
+class Numbering(ColumnStep):
     """A step that gives ids, and gives a gap one too."""
 
     def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:

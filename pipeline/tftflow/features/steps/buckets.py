@@ -57,7 +57,6 @@ def _buckets(x: Values, context: Context, ids: tf.Tensor, count: int, lowest_id:
 
 class _QuantileBuckets(Numbering):
     types = NUMBERS
-    is_discontinuous = True
 
     num_buckets: Annotated[int, Field(ge=1, le=1_000_000)]
     epsilon: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -67,6 +66,9 @@ class _QuantileBuckets(Numbering):
     def rank_error(self) -> float:
         """A sketch's memory is in proportion to 1 / epsilon."""
         return max(self.epsilon or min(1 / self.num_buckets, 0.01), 1e-6)
+
+    def narrows(self, x: Kind) -> bool:
+        return x.is_approximate
 
     def result(self, x: Kind) -> Kind:
         return _bucket_kind(x, self.num_buckets)
@@ -139,10 +141,12 @@ class ApplyBuckets(Numbering):
     """How many of the boundaries are at or below x."""
 
     name = "apply_buckets"
-    is_discontinuous = True
     types = NUMBERS
 
     bucket_boundaries: Annotated[list[Int64 | Float32], Field(min_length=1), BeforeValidator(_one_row)]
+
+    def narrows(self, x: Kind) -> bool:
+        return x.is_approximate
 
     def result(self, x: Kind) -> Kind:
         if self.bucket_boundaries != sorted(self.bucket_boundaries):
@@ -158,7 +162,9 @@ class ApplyBucketsWithInterpolation(ApplyBuckets):
     """The place of x among the boundaries, from 0 to 1. A gap is written as 0.5."""
 
     name = "apply_buckets_with_interpolation"
-    is_discontinuous = False
+
+    def narrows(self, x: Kind) -> bool:
+        return False
 
     def result(self, x: Kind) -> Kind:
         return replace(floats(super().result(x)), is_approximate=True)

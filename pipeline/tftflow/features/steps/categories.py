@@ -20,13 +20,14 @@ from tftflow.features.steps.base import (
     DENSE,
     TOKENS,
     AssetName,
+    ColumnStep,
     Count,
     Int64,
+    ListStep,
     Names,
     NoneIsZero,
     Numbering,
     Record,
-    Step,
     StepError,
     Weights,
     floats,
@@ -115,7 +116,6 @@ class ComputeAndApplyVocabulary(_Vocabulary):
 
     name = "compute_and_apply_vocabulary"
     bare = "top_k"
-    owns_vocabulary = True
 
     top_k: Count | None = None
     frequency_threshold: Annotated[float, Field(ge=0)] | None = None
@@ -146,6 +146,10 @@ class ComputeAndApplyVocabulary(_Vocabulary):
     @property
     def lists_classes(self) -> bool:
         return self._has_only_classes and not self.labels
+
+    @property
+    def writes_asset(self) -> bool:
+        return True
 
     def vocabulary_file(self, name: str) -> VocabularyFile:
         reserved = tuple(token.encode() for token in self.reserved_tokens or ())
@@ -276,7 +280,7 @@ def id_count(x: Kind | Values, given: int | None, parameter: str, most: int) -> 
     return (given or -1) if isinstance(x, Kind) else count
 
 
-class _Hot(Step):
+class _Hot(ColumnStep):
     types = ("int", "bool")
 
     depth: Annotated[int, Field(ge=1, le=MAX_DENSE_WIDTH)] | None = None
@@ -303,11 +307,10 @@ class OneHot(_Hot):
         return Values(tf.one_hot(self._ids(x, context), self._depth(x)))
 
 
-class MultiHot(_Hot):
+class MultiHot(_Hot, ListStep):
     """A vector with a 1 at each of the row's ids."""
 
     name = "multi_hot"
-    reads_lists = True
 
     def result(self, x: Kind) -> Kind:
         return Kind("float", (self._depth(x),), complete=True)

@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import DENSE, NUMBERS, Arithmetic, Count, Gaps, StepError
+from tftflow.features.steps.base import (
+    DENSE,
+    NUMBERS,
+    Arithmetic,
+    CombiningStep,
+    Count,
+    Gaps,
+    KeepsUnits,
+    StepError,
+)
 from tftflow.features.steps.context import Context
 from tftflow.features.steps.learnt import Numbers
 from tftflow.features.summaries.shapes import Covariance
@@ -20,8 +29,7 @@ from tftflow.graph.tensors import tf
 from tftflow.graph.values import Values, both
 
 
-class _Combining(Arithmetic):
-    combines = True
+class _Combining(Arithmetic, CombiningStep):
     layouts = DENSE
 
     def stand_in(self, x: Sequence[Values], fitted: Any, context: Context) -> Any:
@@ -35,11 +43,10 @@ def _are_complete(x: Sequence[Kind]) -> bool:
     return all(kind.complete for kind in x)
 
 
-class Stack(_Combining):
+class Stack(KeepsUnits, _Combining):
     """Joins the columns into one vector. Ids stay ids, with the largest cardinality."""
 
     name = "stack"
-    keeps_units = True
 
     def result(self, x: Sequence[Kind]) -> Kind:
         types = {kind.type for kind in x}
@@ -77,10 +84,12 @@ class Cross(_Combining):
     """Joins the values into one token, for a vocabulary or a hash. Missing if any is."""
 
     name = "cross"
-    is_discontinuous = True
     layouts = ("scalar",)
 
     separator: str = "_X_"
+
+    def narrows(self, x: Kind) -> bool:
+        return x.is_approximate
 
     def result(self, x: Sequence[Kind]) -> Kind:
         if len(x) < 2:

@@ -14,7 +14,15 @@ from pydantic import Field
 from tftflow.columns.kinds import Kind
 from tftflow.config import settings
 from tftflow.errors import listed
-from tftflow.features.steps.base import NUMBERS, TOKENS, Gaps, Names, Role, Step, StepError
+from tftflow.features.steps.base import (
+    NUMBERS,
+    TOKENS,
+    ColumnStep,
+    Gaps,
+    Names,
+    Role,
+    StepError,
+)
 from tftflow.features.steps.constants import point
 from tftflow.features.steps.context import Context
 from tftflow.features.steps.learnt import Array, NumbersByToken
@@ -34,14 +42,13 @@ class Aggregates(NumbersByToken):
     present: Array
 
 
-class Aggregate(Step):
+class Aggregate(ColumnStep):
     """The `mean`, `sum`, `count`, `min`, `max` or `std` of the column over the fitted rows with this row's `key`, which
     is a column or a list of them. Missing for an unseen key. Serving needs only the key. `std` divides by n - 1, as
     SQL and pandas do.
     """
 
     name = "aggregate"
-    reads_key_only = True
 
     key: Annotated[settings.Names, Field(min_length=1), Names("key")]
     statistic: Literal["mean", "sum", "count", "min", "max", "std"] = "mean"
@@ -83,7 +90,7 @@ class Aggregate(Step):
         context.record(key_count=len(keys))
         return Aggregates(tokens=keys, values=np.pad(values, (0, 1)), present=np.append(count >= least, False))
 
-    def apply(self, x: None, fitted: Aggregates, context: Context) -> Values:
+    def apply(self, x: Values | None, fitted: Aggregates, context: Context) -> Values:
         places = context.index(fitted.tokens, context.key().values, len(fitted.tokens))
         observation = Observation("unseen_group", repr(context.slot.feature), listed(self.key))
         context.observe(observation, Values(places), places >= len(fitted.tokens))
@@ -92,7 +99,7 @@ class Aggregate(Step):
         )
         return found.floats(found.values) if context.result.type == "float" else found
 
-    def stand_in(self, x: None, fitted: Aggregates, context: Context) -> np.ndarray | None:
+    def stand_in(self, x: Values | None, fitted: Aggregates, context: Context) -> np.ndarray | None:
         return np.zeros(()) if self._is_zero_for_no_rows else None
 
     def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
@@ -116,7 +123,7 @@ class _Cells(NamedTuple):
     sums: np.ndarray
 
 
-class TargetEncode(Step):
+class TargetEncode(ColumnStep):
     """(the `label`'s sum for this token + `smoothing` × its overall mean) / (the token's count + `smoothing`); one
     value for each class of a text label. An unseen or missing token gets the overall mean. The rows that it is fitted
     on [get the figures of the other `folds`](config.md#target-encoding).

@@ -9,7 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import NUMBERS, Constant, Gaps, Step, StepError, floats
+from tftflow.features.steps.base import (
+    NUMBERS,
+    ColumnStep,
+    Constant,
+    Gaps,
+    KeepsUnits,
+    StepError,
+    floats,
+)
 from tftflow.features.steps.constants import cell_value, point, type_holding
 from tftflow.features.steps.context import Context
 from tftflow.features.steps.learnt import Fitted, Numbers
@@ -24,14 +32,13 @@ class Mode(Fitted):
     token: pa.Array  # none when the column has no value
 
 
-class Fill(Step):
+class Fill(KeepsUnits, ColumnStep):
     """Replaces missing values with `mean`, `median`, `min`, `max`, `mode` or `{value: X}`. A vector gets each
     position's own statistic (one `mode` serves all); an empty list gets one value. Ids stay ids with `min`, `max`,
     `mode` and 0.
     """
 
     name = "fill"
-    fills = keeps_units = True
 
     statistic: Literal["mean", "median", "min", "max", "mode"] | None = None
     value: Constant = None
@@ -101,7 +108,7 @@ class Fill(Step):
         return token if context.kind.type == "string" else np.array(token or b"0").astype(x.values.dtype.as_numpy_dtype)
 
 
-class IsMissing(Step):
+class IsMissing(ColumnStep):
     """1 where the value is missing or the list is empty, else 0."""
 
     name = "is_missing"
@@ -113,12 +120,11 @@ class IsMissing(Step):
         return Values(tf.cast(x.lengths() == 0 if x.splits else ~x.mask, tf.int64))
 
 
-class KeepMissing(Step):
+class KeepMissing(KeepsUnits, ColumnStep):
     """As the last step, writes a float that is NaN where it is missing, for models that handle that, such as trees."""
 
     name = "keep_missing"
     types = NUMBERS
-    is_last = keeps_units = True
 
     def result(self, x: Kind) -> Kind:
         return floats(x)

@@ -9,7 +9,16 @@ import numpy as np
 from pydantic import Field
 
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import NUMBERS, Arithmetic, Constant, Record, StepError, floats
+from tftflow.features.steps.base import (
+    NUMBERS,
+    Arithmetic,
+    ColumnStep,
+    Constant,
+    KeepsUnits,
+    Record,
+    StepError,
+    floats,
+)
 from tftflow.features.steps.constants import cell_value, point, type_holding
 from tftflow.features.steps.context import Context
 from tftflow.features.steps.learnt import Array, Fitted
@@ -22,7 +31,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 
 
-class _EachValue(Arithmetic):
+class _EachValue(Arithmetic, ColumnStep):
     """A step that has a result for every number by itself. It changes a stand-in as it does a value."""
 
     def stand_in(self, x: Values, fitted: Any, context: Context) -> Any:
@@ -34,7 +43,7 @@ class _EachValue(Arithmetic):
             return np.asarray(self.apply(x.stand_ins(), fitted, context).as_stand_in())
 
 
-class _Function(Arithmetic):
+class _Function(Arithmetic, ColumnStep):
     types = NUMBERS
 
     def result(self, x: Kind) -> Kind:
@@ -94,14 +103,15 @@ class Abs(_EachValue):
         return Values(tf.abs(x.values), x.present, x.splits)
 
 
-class Cast(_EachValue):
+class Cast(KeepsUnits, _EachValue):
     """Converts the type. To an int, fractions are cut off; text that is no such number becomes missing."""
 
     name = "cast"
-    is_discontinuous = True
-    keeps_units = True
 
     dtype: Literal["int", "float", "string", "int64", "float32"]
+
+    def narrows(self, x: Kind) -> bool:
+        return x.is_approximate
 
     def result(self, x: Kind) -> Kind:
         wanted: Any = self.dtype.removesuffix("64").removesuffix("32")
@@ -158,12 +168,11 @@ class Bounds(Fitted):
     high: Array
 
 
-class Clip(_EachValue):
+class Clip(KeepsUnits, _EachValue):
     """Limits values to `min` and `max`, or to two fitted `quantiles` such as [0.01, 0.99]."""
 
     name = "clip"
     types = NUMBERS
-    keeps_units = True
 
     min: Constant = None
     max: Constant = None

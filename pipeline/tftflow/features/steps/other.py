@@ -10,7 +10,15 @@ import numpy as np
 
 from tftflow.columns.epoch import LAST_SECOND
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import FLAT, Constant, Count, Gaps, Step, StepError
+from tftflow.features.steps.base import (
+    FLAT,
+    ColumnStep,
+    Constant,
+    Count,
+    Gaps,
+    RearrangingStep,
+    StepError,
+)
 from tftflow.features.steps.constants import cell_value, type_holding
 from tftflow.features.steps.context import Context
 from tftflow.graph.calendar import CLOCK, DAY, first_day, months, to_local, weekday, zone_problem
@@ -18,13 +26,12 @@ from tftflow.graph.tensors import checked, tf
 from tftflow.graph.values import Values
 
 
-class DatePart(Step):
+class DatePart(ColumnStep):
     """A part of a time or of epoch seconds, in UTC or in an IANA `time_zone`. Days, months and quarters count from 1,
     and Monday is 0. With `cyclic`, its sine and cosine, which for a gap are both 0.
     """
 
     name = "date_part"
-    reads_calendar_only = True
     types = ("timestamp", "int")
 
     part: Literal["year", "quarter", "month", "day", "day_of_week", "day_of_year", "hour", "minute", "second"]
@@ -79,15 +86,13 @@ def _calendar(days: tf.Tensor, part: str) -> tuple[tf.Tensor, Any, int]:
     return days - start, end - start, 31 if part == "day" else 366
 
 
-class Pad(Step):
+class Pad(RearrangingStep):
     """Pads or cuts a list to `length`; `keep` says which end of a longer one stays, and `side` where a shorter one is
     padded. Without a `value` the padding is missing; after ids it is one extra last id.
     """
 
     name = "pad"
-    reads_lists = True
     layouts = FLAT
-    keeps_units = keeps_ids = True
 
     length: Count
     value: Constant = None
@@ -143,7 +148,7 @@ class Pad(Step):
         return Gaps.NONE if x.is_scalar and self.value is not None else gaps
 
 
-class DecodeImage(Step):
+class DecodeImage(ColumnStep):
     """JPEG, PNG, GIF or BMP bytes, resized, as floats from 0 to 1."""
 
     name = "decode_image"

@@ -10,20 +10,26 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tftflow.columns.kinds import STORAGE, Kind
-from tftflow.features.steps.base import DENSE, Gaps, Names, Role, Step, StepError
+from tftflow.features.steps.base import (
+    DENSE,
+    CombiningStep,
+    Gaps,
+    Names,
+    Role,
+    StepError,
+)
 from tftflow.features.steps.context import Context
 from tftflow.graph.tensors import batch_dependent, start_tensorflow, tf
 from tftflow.graph.values import Values, both
 from tftflow.user_code.code import UserCode
 
 
-class Python(Step):
+class Python(CombiningStep):
     """Calls a [function](user-code.md#one-step) given as `file.py:name`, with a tensor for each column. It sees only
     the rows that have all of their values; the others are missing.
     """
 
     name = "python"
-    combines = True
     layouts = DENSE
 
     function: Annotated[str, Field(pattern=r"^.+\.py:\w+$"), Names("code")]

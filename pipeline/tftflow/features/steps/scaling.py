@@ -14,11 +14,11 @@ from tftflow.columns.kinds import Kind
 from tftflow.features.steps.base import (
     NUMBERS,
     AssetName,
+    ColumnStep,
     Float32,
     Gaps,
     Key,
     Record,
-    Step,
     StepError,
     check_elementwise,
     floats,
@@ -53,7 +53,7 @@ class Scale(Fitted):
     centre: Array | None = None  # the scaled mean, where that is not 0; with keys, a last row is for an unseen one
 
 
-class _Scaler(Step):
+class _Scaler(ColumnStep):
     """A gap is written as the scaled centre of its column: the mean, or the median that the scaler subtracts."""
 
     types = NUMBERS

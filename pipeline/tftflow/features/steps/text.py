@@ -11,7 +11,16 @@ import pyarrow.compute as pc
 from pydantic import Field
 
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import FLAT, Count, NoneIsZero, Step, StepError
+from tftflow.features.steps.base import (
+    FLAT,
+    ColumnStep,
+    Count,
+    ListStep,
+    NoneIsZero,
+    RearrangingStep,
+    StepError,
+    TokenStep,
+)
 from tftflow.features.steps.categories import id_count
 from tftflow.features.steps.context import Context
 from tftflow.features.steps.learnt import Numbers
@@ -24,18 +33,17 @@ NgramLength = Annotated[int, Field(ge=1, le=100)]
 _TOKEN_LIST = Kind("string", (None,), complete=True)
 
 
-class _Text(Step):
+class _Text(ColumnStep):
     types = ("string",)
 
     def result(self, x: Kind) -> Kind:
         return Kind("string", x.shape)
 
 
-class Lower(_Text):
+class Lower(_Text, TokenStep):
     """Lower case, in any script."""
 
     name = "lower"
-    maps_tokens = True
 
     def result(self, x: Kind) -> Kind:
         return Kind("string", x.shape, complete=x.complete)
@@ -44,21 +52,19 @@ class Lower(_Text):
         return x.strings(tf.strings.lower(x.values, "utf-8"))
 
 
-class Strip(_Text):
+class Strip(_Text, TokenStep):
     """Removes white space at both ends, no-break spaces too."""
 
     name = "strip"
-    maps_tokens = True
 
     def apply(self, x: Values, fitted: None, context: Context) -> Values:
         return x.strings(stripped(x.values))
 
 
-class RegexReplace(_Text):
+class RegexReplace(_Text, TokenStep):
     """Replaces matches of an RE2 `pattern`; `\\1` in `rewrite` is its first group."""
 
     name = "regex_replace"
-    maps_tokens = True
 
     pattern: str
     rewrite: str = ""
@@ -92,11 +98,10 @@ class Split(_Text):
         return Values(words.values, None, (*texts.splits, words.row_splits)).strings().as_list()
 
 
-class Ngrams(_Text):
+class Ngrams(_Text, ListStep):
     """Every run of tokens with a length in `ngram_range`."""
 
     name = "ngrams"
-    reads_lists = True
     layouts = ("vector", "list")
 
     ngram_range: tuple[NgramLength, NgramLength]
@@ -123,11 +128,10 @@ class BagOfWords(Ngrams):
         return DeduplicateTensorPerRow().apply(super().apply(x, fitted, context), fitted, context)
 
 
-class WordCount(Step):
+class WordCount(ListStep):
     """The number of tokens."""
 
     name = "word_count"
-    reads_lists = True
     layouts = ("vector", "list", "nested list")
 
     def result(self, x: Kind) -> Kind:
@@ -137,15 +141,13 @@ class WordCount(Step):
         return Values(x.lengths())
 
 
-class Tfidf(NoneIsZero):
+class Tfidf(NoneIsZero, ListStep):
     """From a list of ids, writes `NAME_index` (the distinct ids) and `NAME_weight`."""
 
     name = "tfidf"
-    reads_lists = True
     types = ("int", "bool")
     layouts = ("vector", "list")
     suffixes = ("_index", "_weight")
-    is_last = True
 
     vocab_size: Count | None = None
     smooth: bool = True
@@ -164,11 +166,11 @@ class Tfidf(NoneIsZero):
         with np.errstate(divide="ignore"):
             return Numbers(values=np.log((summary.documents + self.smooth) / (holding + self.smooth)) + 1)
 
-    def apply(self, x: Values, fitted: Numbers, context: Context) -> tuple[Values, Values]:
+    def outputs(self, x: Values, fitted: Numbers, context: Context) -> list[Values]:
         terms, counts = self._terms(x, len(fitted.values))
         frequency = tf.cast(counts, tf.float64) / tf.cast(tf.gather(x.lengths(), terms.row_ids()), tf.float64)
         weights = frequency * tf.gather(fitted.values, terms.values)
-        return terms.ids(terms.values, len(fitted.values)), terms.floats(weights)
+        return [terms.ids(terms.values, len(fitted.values)), terms.floats(weights)]
 
     def _terms(self, x: Values, size: int) -> tuple[Values, tf.Tensor]:
         """Each row's distinct ids, and how often it holds each."""
@@ -177,13 +179,11 @@ class Tfidf(NoneIsZero):
         return Values(pairs % size, None, x.splits_of(pairs // size)), counts
 
 
-class DeduplicateTensorPerRow(Step):
+class DeduplicateTensorPerRow(RearrangingStep):
     """Keeps the first of each value in a row."""
 
     name = "deduplicate_tensor_per_row"
-    reads_lists = True
     layouts = FLAT
-    keeps_units = keeps_ids = True
 
     def result(self, x: Kind) -> Kind:
         return Kind(x.type, (None,), ids=x.ids, least_ids=x.least_ids, complete=True)

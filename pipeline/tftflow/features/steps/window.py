@@ -10,7 +10,11 @@ from pydantic import AfterValidator, Field
 
 from tftflow.columns.epoch import LAST_SECOND, MICROS
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import Step, StepError
+from tftflow.features.steps.base import (
+    ColumnStep,
+    KeepsUnits,
+    StepError,
+)
 
 MAX_LISTED = 1000  # events in one row's list
 
@@ -25,7 +29,7 @@ def _micros(span: str) -> int:
     return micros
 
 
-class Window(Step):
+class Window(KeepsUnits, ColumnStep):
     """Of a [history's](history.md) column, the events `within` a span before the row, and of those the `last` few.
     It gives their list, oldest first, or their `statistic`: `count`, `sum`, `mean`, `min`, `max`, `std`, `distinct`,
     `last`, or `age`, which is the seconds since the latest of some times.
@@ -33,7 +37,6 @@ class Window(Step):
 
     name = "window"
     layouts = ("list",)
-    keeps_units = True
 
     within: Annotated[str, AfterValidator(lambda span: _micros(span) and span)] | None = None
     last: Annotated[int, Field(ge=1, lt=2**31)] | None = None

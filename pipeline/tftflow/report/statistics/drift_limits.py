@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from tftflow.config.settings import DriftSettings
 from tftflow.features.recipe.derived import Derived
 from tftflow.features.steps import Step
+from tftflow.features.steps.missing import Fill
+from tftflow.features.steps.other import DatePart
 from tftflow.output.manifest import Feature, Manifest
 
 DEFAULT_MAX_DRIFT = 0.1
@@ -54,9 +56,9 @@ def read_by_calendar_only(features: Mapping[str, Feature], derived: Derived) -> 
     """The timestamps of which the features see only parts, such as the hour. New dates are no news to those."""
     whole: set[str] = set()  # the columns of which something sees the whole value
     for feature in features.values():
-        steps = [step for step in map(Step.from_entry, feature.steps) if not step.fills]
+        steps = [step for step in map(Step.from_entry, feature.steps) if not isinstance(step, Fill)]
         whole.update(key for step in steps for key in step.key_columns)
-        whole.update(() if steps and steps[0].reads_calendar_only else feature.columns)
+        whole.update(() if steps and isinstance(steps[0], DatePart) else feature.columns)
     sources = [name for feature in features.values() for name in feature.columns]
     used = set(derived.lineage.columns_behind([*whole, *sources]))
     for name in reversed(derived.columns):

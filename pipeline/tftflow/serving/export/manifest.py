@@ -19,6 +19,7 @@ from tftflow.config.settings import CsvSettings, DriftSettings, HistorySettings,
 from tftflow.features.history.definition import History
 from tftflow.features.history.matching import Tally
 from tftflow.features.steps import STEPS, Step
+from tftflow.features.steps.groups import Aggregate
 from tftflow.output.earlier_releases import stored_read_spec
 from tftflow.output.feature_columns import stored_schema
 from tftflow.output.manifest import Feature, HistoryEntry, LookupTable, Manifest, Split
@@ -115,7 +116,7 @@ def _fitted(feature: Feature, records: list[dict[str, Any]], keys: Collection[st
     if not feature.steps:  # user code's records are of its files, and share a feature's name only by chance
         return []
     steps = map(Step.from_entry, feature.steps)
-    first_served = max((index for index, step in enumerate(steps) if step.reads_key_only), default=0)
+    first_served = max((index for index, step in enumerate(steps) if isinstance(step, Aggregate)), default=0)
     unserved = [{"step": record["step"]} for record in records[:first_served]]
     return unserved + [record if keys is None else _picked(record, keys) for record in records[first_served:]]
 

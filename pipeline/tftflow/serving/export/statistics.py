@@ -15,7 +15,9 @@ from tensorflow_metadata.proto.v0 import statistics_pb2
 
 from tftflow.features.steps import Step
 from tftflow.features.steps.combining import Cross
+from tftflow.features.steps.groups import Aggregate
 from tftflow.features.steps.missing import IsMissing
+from tftflow.features.steps.other import DatePart
 from tftflow.features.steps.python import Python
 from tftflow.output.manifest import Feature, Manifest
 from tftflow.report.statistics.feature_drift import (
@@ -60,9 +62,9 @@ def _takes_amounts(feature: Feature, column: str) -> bool:
     steps = list(map(Step.from_entry, feature.steps))
     if column not in feature.columns or feature.dtype == "string":
         return False
-    if any(column in step.key_columns or step.reads_key_only or isinstance(step, Cross | Python) for step in steps):
+    if any(column in step.key_columns or isinstance(step, Aggregate | Cross | Python) for step in steps):
         return False
-    return all("float" in step.types or step.reads_calendar_only for step in steps)
+    return all("float" in step.types or isinstance(step, DatePart) for step in steps)
 
 
 def _holdable(columns: Columns, numbers: Collection[str], known_tokens: KnownTokens) -> set[str]:
