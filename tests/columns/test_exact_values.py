@@ -291,13 +291,6 @@ def test_check_says_which_floats_are_doubles_and_why(capsys):
     assert all(why in said for why in ("its spread", "the SQL of 's'", "a key of 'plain'", "ratio reads it in 'r'"))
 
 
-@pytest.mark.job
-def test_a_number_that_was_once_taken_for_a_time_keeps_its_split():
-    revenues = pa.table({"revenue": np.random.default_rng(0).uniform(1.1e9, 4e9, 50).round(2)})
-    config = {"keep": ["revenue"], "splits": {"ratios": {"train": 1, "eval": 1}}}
-    assert written(revenues, **config) == written(revenues, {"revenue": "timestamp"}, **config)
-
-
 def test_one_file_of_float32s_rounds_no_other():
     Path("in").mkdir()
     pq.write_table(pa.table({"x": pa.array([0.1], pa.float32())}), "in/a")

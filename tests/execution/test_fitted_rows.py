@@ -191,6 +191,11 @@ def test_a_fit_of_an_earlier_release(release, name, file, tmp_path, monkeypatch,
     for split in stored.splits:
         assert out.to_pandas(split)["risk"].tolist() == stored.to_pandas(split)["risk"].tolist()
 
+    manifest = manifest_of("output")
+    manifest["reading"]["unhashed"] = ["returned"]
+    Path("output/manifest.json").write_text(json.dumps(manifest))
+    assert "hashed returned otherwise" in error_of(capsys, "--config=job.yaml", *flags).replace("'", "")
+
 
 def test_with_the_last_rows_held_out_training_and_serving_have_one_spread(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

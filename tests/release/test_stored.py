@@ -17,7 +17,7 @@ import tftflow
 from release import observing
 from release.pinned import EXPORTS, JOBS, RELEASES, assert_same, name_of, read_json, unpacked
 from release.surface import printed
-from release.upgrading import fill_gaps_with_zero
+from release.upgrading import fill_gaps_with_zero, with_settings
 from speeds import slow_except
 from support import manifest_of, run_job
 
@@ -44,6 +44,11 @@ CENTRED = (
 )
 # A feature, and another window's column by which the release ordered its simultaneous events.
 NO_LONGER_READ = {"v0_3_0-payments": [("idle", "past.amount")]}
+# The upgrade steps that keep each row in its split, where a list of records or a large float is now hashed otherwise.
+TO_KEEP_SPLITS = {
+    "v0_2_0-events": {"splits": {"by": ["id", "at", "count", "user.age", "user.score", "stars", "tags", "balance"]}},
+    "v0_2_0-sql": {"input": {"types": {"revenue": "timestamp"}}},
+}
 
 
 @dataclass
@@ -142,6 +147,9 @@ def test_is_kept_unless_overwritten(stored):
 def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
     job = shutil.copytree(stored.job.parent, tmp_path / "jobs") / stored.job.name
     output, values = job / "output", stored.values
+    added_settings = TO_KEEP_SPLITS.get(stored.name, {})
+    if added_settings:
+        with_settings(job / "job.yaml", added_settings)
     filled = fill_gaps_with_zero(job / "job.yaml")
     assert run_job(f"--config={job / 'job.yaml'}", f"--output={output}", "--overwrite=true") == 0
 
@@ -151,6 +159,8 @@ def test_is_overwritten_by_a_refit_with_the_same_values(stored, tmp_path):
     made_in = str(Path(stored.manifest["config"]["output"]["path"]).parents[1])
     pinned = json.loads(json.dumps(stored.manifest).replace(made_in, str(job.parent)))
     pinned["config"]["output"]["overwrite"] = "true"
+    for section, added in added_settings.items():
+        pinned["config"][section] |= added
     sort_by_key(manifest)
     sort_by_key(pinned)
     without_new_fills(manifest, pinned, filled)

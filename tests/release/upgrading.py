@@ -22,3 +22,9 @@ def fill_gaps_with_zero(path):
         path.write_text(json.dumps(config | {"features": config.get("features", {}) | filled}))
         return list(filled)
     return []
+
+
+def with_settings(path, settings):
+    """Adds settings to sections of the config, as the steps that keep each row in its split do."""
+    config = read_document(str(path)).content
+    path.write_text(json.dumps(config | {section: config[section] | added for section, added in settings.items()}))

@@ -52,7 +52,7 @@ class Target:
     keeps_nan: bool = False  # a stored NaN or infinity is a value; in text it never is
     keeps_gaps: bool = False  # a missing value in a list keeps its place
     counts_seconds: bool = False  # ints that are taken for epoch seconds
-    has_exponents: bool = False  # as in ReadSpec
+    has_exponents: bool = False  # as in Compatibility
     refuses_gaps: bool = False  # a missing value before the end of a list is a fault
     key_decimals: int | None = None  # as in ReadSpec
 

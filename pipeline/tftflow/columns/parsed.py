@@ -95,7 +95,6 @@ class Sample:
     lacking: dict[str, str] = field(default_factory=dict)  # a column that only some files have -> what to say of it
     partitions: tuple[str, ...] = ()  # the columns that come from key=value folders, as text
     record_lists: tuple[str, ...] = ()  # the fields of lists of records, which are lists whatever their lengths
-    unhashed: tuple[str, ...] = ()  # as in ReadSpec
     digits: Mapping[str, Collection[str]] = field(default_factory=dict)  # numbers that stand among a column's strings
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)

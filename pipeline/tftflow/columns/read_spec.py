@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from pydantic import Base64Bytes, TypeAdapter
@@ -89,8 +89,34 @@ class CellFormat:
 PLAIN = CellFormat()
 
 
+@dataclass(frozen=True, kw_only=True)
+class Compatibility:
+    """How a stored fit needs its input read, so that its graph gets the values that it was fitted on.
+
+    A new fit has the defaults. A job that applies a fit takes that fit's, and stores them again.
+    """
+
+    exact: bool = True  # False means float32 and whole seconds throughout, in SQL too
+    has_exponents: bool = False  # stored floats that are read as tokens are spelt like 4.006381333931e+12
+    has_raw_avro: bool = False  # Avro's tokens are undecoded UUIDs and spellings like b'abc'
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunState:
+    """What only the present run knows about reading its input. It goes to the workers, but not into the manifest."""
+
+    csv_settings: CsvSettings = field(default_factory=CsvSettings, compare=False)  # as this run was given them
+    format_title: str = field(default="", compare=False)
+    absent_is_missing: bool = False  # a file may lack a column that the job needs
+    # A Container of the names that the job would have used, had the sample held them. Pydantic cannot take that type.
+    used_if_present: Any = ()
+    untyped: tuple[str, ...] = ()  # taken for text, only because the sample has no value of theirs
+
+
 @dataclass(frozen=True)
 class ReadSpec:
+    """The format, columns and spellings of an input. The manifest stores all of it but ``run``."""
+
     format: str
     columns: tuple[Column, ...]
     dialect: Dialect | None = None  # for CSV: the largest file's. Each file is read in its own
@@ -106,18 +132,10 @@ class ReadSpec:
     epochs: tuple[str, ...] = ()  # ints that a step takes for epoch seconds
     # For keys that are read as floats, the decimals of a fraction that ends in a zero. Any other may be a second id.
     key_decimals: dict[str, int] = field(default_factory=dict)
-    unhashed: tuple[str, ...] = ()  # stay out of a row's hash, since 0.2.0 did not read them
-    hashed_whole: tuple[str, ...] = ()  # floats that are hashed without their fractions, as 0.2.0 took them for times
     keeps_gaps: bool = True  # a missing value in a list keeps its place; user code's tensors have no room for one
     accents: dict[str, str] = field(default_factory=dict)  # a text column's Unicode form, where the sample shows one
-    exact: bool = True  # False for a fit from before 0.3.0: float32 and whole seconds throughout, in SQL too
-    has_exponents: bool = False  # such a fit's tokens, where its files stored floats: 4.006381333931e+12
-    has_raw_avro: bool = False  # a fit of 0.3.0 on Avro, whose tokens are undecoded UUIDs and spellings like b'abc'
-    settings: CsvSettings = field(default_factory=CsvSettings, compare=False)  # what this run was given; not stored
-    title: str = field(default="", compare=False)  # the format's; not stored
-    absent_is_missing: bool = False  # a file may lack a column that the job needs; not stored
-    awaited: Any = ()  # a Container of the names that the job would have used, had the sample held them; not stored
-    untyped: tuple[str, ...] = ()  # taken for text, only because the sample has no value of theirs; not stored
+    compatibility: Compatibility = field(default_factory=Compatibility)
+    run: RunState = field(default_factory=RunState)
 
     @property
     def names(self) -> list[str]:
@@ -137,27 +155,28 @@ class ReadSpec:
 
     def describe(self) -> list[str]:
         """What was detected or given, a fact a line."""
-        lines = [self.title + (f": {self.dialect.describe()}" if self.dialect else "")]
+        lines = [self.run.format_title + (f": {self.dialect.describe()}" if self.dialect else "")]
         users: dict[CellFormat, list[str]] = {}
         for name, cell_format in self.cell_formats.items():
             users.setdefault(cell_format, []).append(name)
         return lines + [f"{cell_format.describe()}: {listed(names, 6)}" for cell_format, names in users.items()]
 
     def to_json(self) -> dict[str, Any]:
-        unstored: Any = dict.fromkeys(("settings", "title", "absent_is_missing", "awaited", "untyped"), True)
+        unstored: Any = {"run": True, "compatibility": True}
         unstored["columns"] = {"__all__": {"ids", "least_ids", "complete", "is_approximate", "time_type"}}
         content: dict[str, Any] = _adapter().dump_python(self, mode="json", exclude=unstored)
         for stored, column in zip(content["columns"], self.columns, strict=True):
             stored["type"] = "double" if column.type_name == "double" else column.type
             stored["wide"] = stored.pop("is_float64")  # the name that manifests have for it
-        return content
+        return content | asdict(self.compatibility)
 
     @staticmethod
     def from_json(content: dict[str, Any]) -> ReadSpec:
-        """Of this release. `output.earlier_releases` takes any."""
+        """The inverse of `to_json`. For a stored manifest, use `output.earlier_releases.stored_read_spec`."""
         columns = [one | {"type": "float"} if one["type"] == "double" else one for one in content["columns"]]
         columns = [column | {"is_float64": column.get("wide", False)} for column in columns]
-        return _adapter().validate_python(content | {"columns": columns})
+        compatibility = {flag.name: content[flag.name] for flag in fields(Compatibility)}
+        return _adapter().validate_python(content | {"columns": columns, "compatibility": compatibility})
 
 
 @functools.cache

@@ -30,8 +30,8 @@ def targets_of(read_spec: ReadSpec, aligned: Collection[str] = (), only: Collect
             column.name in read_spec.keeps_nan,
             read_spec.keeps_gaps and column.name not in aligned,
             column.name in read_spec.epochs,
-            read_spec.has_exponents,
-            read_spec.exact and not read_spec.keeps_gaps,
+            read_spec.compatibility.has_exponents,
+            read_spec.compatibility.exact and not read_spec.keeps_gaps,
             key_decimals=read_spec.key_decimals.get(column.name),
         )
         for column in read_spec.columns

@@ -49,7 +49,7 @@ def staged_transform_fn(spec: PassSpec) -> AnyTransformFn:
         if staging.run_id in read_claims(staging.output).ended_runs:
             raise TftflowError(overtaken(staging.output)) from None
         raise
-    spec.tables.adopt(getattr(getattr(graph, "module", None), "shared_tables", {}))
+    spec.tables.adopt(graph.saved.shared_tables)
     return graph
 
 

@@ -131,7 +131,12 @@ def _summary_cache(folder: str, job_spec: JobSpec, settings: Settings) -> Summar
     random_draws = replace(
         random_draws, shuffle=False, root=random_draws.root if random_draws.folded or random_draws.sample else ""
     )
-    rows = read_spec, read_spec.settings, replace(job_spec.selection, random_draws=random_draws), job_spec.derived
+    rows = (
+        read_spec,
+        read_spec.run.csv_settings,
+        replace(job_spec.selection, random_draws=random_draws),
+        job_spec.derived,
+    )
     return SummaryCache(folder, fingerprint(rows, job_spec.checks, settings.output.statistics))
 
 

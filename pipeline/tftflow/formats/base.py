@@ -31,7 +31,7 @@ class Expected:
     format_given: bool = False
     absent_is_missing: bool = False
     texts: Collection[str] = ()  # the columns that are to be text, whatever they hold
-    has_raw_avro: bool = False  # as in ReadSpec
+    has_raw_avro: bool = False  # as in Compatibility
 
     @property
     def needed(self) -> list[str]:
@@ -46,9 +46,10 @@ def absent_columns(path: str, present: Collection[str], wanted: Expected | ReadS
     needed, has = wanted.needed, set(present)
     if not (absent := [name for name in needed if name not in has]):
         return []
-    if wanted.absent_is_missing and has.intersection(wanted.names):
+    absent_is_missing = wanted.run.absent_is_missing if isinstance(wanted, ReadSpec) else wanted.absent_is_missing
+    if absent_is_missing and has.intersection(wanted.names):
         return [f"{path} has no column {listed(absent)}, so all its rows count as missing there."]
-    remedy = "" if wanted.absent_is_missing else " To read its cells as missing, set input.absent_columns: missing."
+    remedy = "" if absent_is_missing else " To read its cells as missing, set input.absent_columns: missing."
     raise TftflowError(
         f"{path} has no column {listed(absent)}; its columns are {listed(present)}. "
         f"Add what is missing, or leave the file out{advice}.{remedy}",

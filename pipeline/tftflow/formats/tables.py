@@ -119,15 +119,6 @@ def record_lists(kind: pa.DataType) -> list[str]:
     return [name for name, _, in_records in _leaf_types(kind) if in_records]
 
 
-def unhashed(kind: pa.DataType) -> list[str]:
-    """As in ReadSpec: the fields of lists of records, durations, times of day, and types that wrap another."""
-    return [
-        name
-        for name, leaf, in_records in _leaf_types(kind)
-        if in_records or isinstance(leaf, pa.BaseExtensionType) or pa.types.is_duration(leaf) or pa.types.is_time(leaf)
-    ]
-
-
 def _leaf_types(
     kind: pa.DataType, prefix: str = "", in_records: bool = False
 ) -> Iterator[tuple[str, pa.DataType, bool]]:

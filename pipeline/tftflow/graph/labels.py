@@ -1,4 +1,4 @@
-"""The rows whose labels a saved graph would give wrong. A graph from before 0.3.0 finds none."""
+"""The rows whose labels a saved graph would give wrong."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def label_observations(
     transform_fn: Any, read_spec: ReadSpec, batch: pa.RecordBatch
 ) -> Iterator[tuple[Observation, np.ndarray]]:
     """Each mark, with its rows."""
-    for check in getattr(getattr(transform_fn, "module", None), "label_checks", ()):
+    for check in transform_fn.saved.label_checks:
         specs = check.structured_input_signature[0][0]
         made_of = tensor_columns(read_spec) if read_spec.schema else {}
         columns = {column for name in specs for column in made_of.get(name, [name])}

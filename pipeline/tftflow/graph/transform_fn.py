@@ -13,6 +13,7 @@ from tftflow.config.names import TRANSFORM_FN
 from tftflow.errors import TftflowError
 from tftflow.graph.doubles import as_text
 from tftflow.graph.memory import batch_rows
+from tftflow.graph.saved_functions import SavedFunctions
 from tftflow.graph.subgraph import Subgraph
 from tftflow.graph.tf_internals import call_flat
 from tftflow.system import storage
@@ -38,14 +39,16 @@ class TransformFn:
             raise
         except Exception as error:  # a damaged graph fails with any type
             raise TftflowError(f"Cannot load {folder}/{TRANSFORM_FN}: {error}. Restore it, or fit again.") from None
-        if not hasattr(self.module, TRANSFORM_FN):
+        self.saved = SavedFunctions.of(self.module)
+        if self.saved.transform_fn is None:
             raise Tf1GraphError(f"{folder} holds a TensorFlow 1 graph. Open it with tft.TFTransformOutput.")
-        self._take(self.module.transform_fn)
+        self._take(self.saved.transform_fn)
 
     @classmethod
     def of(cls, function: Any) -> TransformFn:
         """Of a function that is loaded or traced already."""
         made = object.__new__(cls)
+        made.saved = SavedFunctions()
         made._take(function)
         return made
 
@@ -58,11 +61,17 @@ class TransformFn:
     @functools.cached_property
     def from_windows(self) -> TransformFn:
         """The same, but given the result of each window in place of the events."""
-        if not hasattr(self.module, "from_windows"):
+        if self.saved.from_windows is None:
             return self
-        other = TransformFn.of(self.module.from_windows)
+        other = TransformFn.of(self.saved.from_windows)
+        other.saved = self.saved
         other.module, other.path, other._copy = self.module, self.path, self._copy
         return other
+
+    @functools.cached_property
+    def gap_counter(self) -> TransformFn | None:
+        """The function that counts, for each feature, the rows in which a gap is written as 0, if the graph has one."""
+        return None if self.saved.gap_counter is None else TransformFn.of(self.saved.gap_counter)
 
     @functools.cached_property
     def output_specs(self) -> dict[str, tf.TypeSpec]:
@@ -140,14 +149,6 @@ class TransformFn:
         flat = [one for name in sorted(self.input_specs) for one in dummies.get(name) or _flat(given[name])]
         outputs = call_flat(self.function, flat)
         return {name: tensor for name, tensor in outputs.items() if not (absent and self.sources[name] & absent)}
-
-
-def gap_counter_of(module: Any) -> TransformFn | None:
-    """The function of a saved graph that counts, for each feature, the rows in which a gap is written as 0.
-
-    A graph has none if no feature can write one, if user code made it, or if 0.3.0 or an earlier release did.
-    """
-    return TransformFn.of(module.gap_counter) if hasattr(module, "gap_counter") else None
 
 
 class Parts(NamedTuple):

@@ -122,7 +122,7 @@ class StoredFolds:
 
 @dataclass(frozen=True)
 class RedrawnFolds:
-    """Draws the folds again, for a fit of 0.3.0 or earlier, which stored none."""
+    """Draws the folds again, for a fit that has no stored folds."""
 
     names: Mapping[str, str]  # from this job's input file to the name that the fit drew its folds from
     splits: tuple[str, ...]  # those of this job that hold the fitted rows

@@ -143,12 +143,13 @@ class _RowRouter:
         self._rules = SchemaRules(read_spec)
         self._targets = shaping.targets_of(read_spec, self._rules.aligned)
         parents = {name[:end] for name in read_spec.names for end, letter in enumerate(name) if letter == "."}
-        self._known, self._awaited = {*read_spec.names, *read_spec.ignored, *parents}, read_spec.awaited
-        self._untyped = [name for name in read_spec.untyped if name not in read_spec.unused]
+        self._known = {*read_spec.names, *read_spec.ignored, *parents}
+        self._used_if_present = read_spec.run.used_if_present
+        self._untyped = [name for name in read_spec.run.untyped if name not in read_spec.unused]
         self._tested = set(selection.tested)
         self._unused = set(read_spec.unused) - self._tested
         self._used = [column for column in read_spec.columns if column.name not in self._unused]
-        self._closed_up = [] if read_spec.exact else self._used
+        self._closed_up = [] if read_spec.compatibility.exact else self._used
         dense = "it is missing, and the column is dense (see --infer_feature_shape and --schema)"
         self._dense = {column.name: dense for column in self._used if column.tensor == "dense"}
         for name in selection.optional_labels.columns:
@@ -242,7 +243,7 @@ class _RowRouter:
                 )
 
     def _is_new(self, name: str, values: pa.Array | None = None) -> bool:
-        return name not in self._known and name in self._awaited and (values is None or has_values(values))
+        return name not in self._known and name in self._used_if_present and (values is None or has_values(values))
 
 
 def _gaps(
@@ -257,7 +258,7 @@ def _gaps(
 
 
 def lacks_label(cells: pa.Array, read_spec: ReadSpec) -> pa.Array:
-    """White space alone is no class, but for user code and for a fit from before 0.3.0."""
+    """White space alone is no class, but for a fit that keeps no gaps, as one of user code does not."""
     if cells.type != pa.large_binary() or not read_spec.keeps_gaps:
         return cells.is_null()
     return pc.match_substring_regex(cells, r"^(\s|\xc2\xa0)+$").fill_null(True)

@@ -157,7 +157,7 @@ def plan_selection(
 
     conditions = [condition_column(text) for text in settings.filter if isinstance(text, str)]
     own = [name for name in raw.names if name not in raw.partitions]
-    split = attempt(_split, settings.splits, source, [name for name in own if name not in raw.unhashed] or own)
+    split = attempt(_split, settings.splits, source, own)
     analyze = split and not settings.applies_a_fit and attempt(_analyzed, settings.splits, split.split_names)
     if split and settings.sample:
         attempt(_check_splits, settings.sample.splits, split.split_names, ("sample", "splits"))
@@ -170,7 +170,7 @@ def plan_selection(
         _fold_keys(settings.splits),
         settings.output.shuffle,
         settings.sample,
-        (*raw.hashed_whole, *(one.name for one in source.read_spec.columns if one.type == "timestamp")),
+        tuple(column.name for column in source.read_spec.columns if column.type == "timestamp"),
     )
     present = set(source.read_spec.names)
     needed = tuple(name for name in required if name in present)

@@ -70,7 +70,7 @@ class Uses:
     hashes_all: bool = False  # for the splits, so that BigQuery must send unused columns too
     needs: Needs = field(default_factory=Needs)
     varying_folders: bool = False  # whether to take all those folders too whose values differ
-    awaited: Container[str] = ()  # as in ReadSpec
+    used_if_present: Container[str] = ()  # as in RunState
     may_be_empty: Collection[str] = ()  # optional columns that count as present even if the sample has no value
     runs_queries: bool = True  # or else a query's sample is one row of NULLs
 
@@ -104,7 +104,7 @@ def inspect_input(
         unused,
         unread_by_code,
         uses.needs,
-        uses.awaited,
+        uses.used_if_present,
         uses.may_be_empty,
     )
     tables = find_tables(settings, uses.runs_queries) if settings.is_bigquery else []
@@ -154,7 +154,7 @@ def _expected(demands: ColumnDemands, partitions: Collection[str] = ()) -> Expec
         format_given,
         demands.absent_is_missing,
         texts,
-        has_raw_avro=bool(demands.inherited and demands.inherited.has_raw_avro),
+        has_raw_avro=bool(demands.inherited and demands.inherited.compatibility.has_raw_avro),
     )
 
 

@@ -6,6 +6,7 @@ import importlib.util
 from typing import Literal
 
 from tftflow.errors import TftflowError, explained
+from tftflow.output.earlier_releases import RELEASES_WHOSE_EXPORTS_SCORE
 from tftflow.output.manifest import Feature, Record
 from tftflow.system import storage
 
@@ -27,8 +28,8 @@ def read_export(folder: str) -> Exported:
     path = storage.join(folder, DESCRIPTION)
     if not all(storage.exists(one) for one in (path, storage.join(folder, "_SUCCESS"))):
         raise TftflowError(
-            f"{folder} is no finished export of tftflow 0.3.0 or later. Give a folder that `export` or `export_onnx` "
-            "wrote; for the output of a run, use --transform_fn.",
+            f"{folder} is no finished export of tftflow {RELEASES_WHOSE_EXPORTS_SCORE}. Give a folder that `export` or "
+            "`export_onnx` wrote; for the output of a run, use --transform_fn.",
             ("model",),
         )
     try:

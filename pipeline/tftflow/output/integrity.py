@@ -54,7 +54,7 @@ def _digest(path: str) -> str:
 
 
 def _of_another_size(folder: str, manifest: Manifest) -> Iterator[str]:
-    """A manifest from before 0.3.0 has only the number of each table's lines."""
+    """A manifest without checksums has only the number of each table's lines."""
     records = (
         one for fits in manifest.fitted.values() for fit in fits for one in fit.get("columns", {"": fit}).values()
     )

@@ -8,13 +8,13 @@ import json
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from tftflow.columns.kinds import Dtype, TensorKind
 from tftflow.config.settings import CheckSettings, DriftSettings, Mode, OutputFormat
 from tftflow.errors import TftflowError
 from tftflow.formats.registry import INPUT_FORMATS
-from tftflow.output.earlier_releases import stored_read_spec
+from tftflow.output.earlier_releases import filled_manifest, stored_read_spec
 from tftflow.output.layout import MANIFEST, SUCCESS
 from tftflow.system import storage
 
@@ -85,14 +85,16 @@ class HistoryEntry(Record):
     ties: Literal["exclude", "include"]
     own: bool  # whether its events are rows of the input's kind
     windows: list[tuple[str, dict[str, Any]]]  # a column, and a window's parameters
-    order_by: list[str] | None = None  # None in a fit of 0.3.0, whose graph ordered ties by the windows' values
-    copies_windows: bool = True  # with `known_at`, as the graphs of 0.3.0 do
+    order_by: list[str] = []
+    # Its graph orders the events of one time by the windows' values. This is filled in at load, and never stored.
+    orders_ties_by_value: bool = Field(default=False, exclude=True)
+    copies_windows: bool = False  # whether, with `known_at`, its graph copies each row's window
     reading: dict[str, Any]
     computed: dict[str, str]
     events: int
     earliest: float | None  # of this run's events, in epoch seconds
     fitted_earliest: float | None
-    longest_silence: float | None = None  # among the fit's events, in seconds. A fit of 0.3.0 recorded none
+    longest_silence: float | None = None  # among the fit's events, in seconds; None if it was not measured
     silence_spread: float = 0  # how much the fit's silences varied, in seconds
     cold_rows: int  # whose longest `within` starts before the earliest event
 
@@ -124,7 +126,7 @@ class FittedFile(Record):
     path: str = ""  # empty in an export
     key: int  # stands for the path in fitted_rows/
     size: int
-    digest: str = ""  # of both ends of its content; empty for a fit of 0.3.0 or earlier
+    digest: str = ""  # of both ends of its content; empty if the fit has no stored folds
 
 
 class FittedSample(Record):
@@ -179,8 +181,13 @@ class Manifest(Record):
 
     @property
     def is_of_module(self) -> bool:
-        """Whether user code made its features. Releases before 0.3.0 recorded no digest of that code."""
+        """Whether user code made its features. Where no digest of that code is recorded, the features tell."""
         return "" in self.code or not any(feature.reads or feature.steps for feature in self.features.values())
+
+    @property
+    def has_stored_folds(self) -> bool:
+        """Whether the fit stored the folds of its rows, for a target encoding."""
+        return self.fitted_rows is not None
 
     def to_json(self) -> bytes:
         return json.dumps(self.model_dump(mode="json"), indent=1, allow_nan=False).encode()
@@ -206,7 +213,7 @@ class _Config(Record):
 
 def _validated(content: Any) -> Manifest:
     """Users get `config`, `reading` and `steps` as plain data, but tftflow relies on their parts too."""
-    manifest = Manifest.model_validate(content)
+    manifest = Manifest.model_validate(filled_manifest(content))
     _Config.model_validate(manifest.config)
     INPUT_FORMATS[stored_read_spec(manifest.reading).format]
     for name, feature in manifest.features.items():

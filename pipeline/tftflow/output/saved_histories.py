@@ -70,7 +70,7 @@ def fitted_histories(folder: str, manifest: Manifest) -> dict[str, History]:
         [(row_time, time)], read_spec = entry.time.items(), stored_read_spec(entry.reading)
         views = tuple(View(column, Window(**parameters)) for column, parameters in entry.windows)
         names = [time, *entry.by.values(), *filter(None, [entry.known_at]), *entry.computed, *dict(views)]
-        order_by = _value_order(views, time) if entry.order_by is None else tuple(entry.order_by)
+        order_by = _value_order(views, time) if entry.orders_ties_by_value else tuple(entry.order_by)
         names += order_by
         names += manifest.config.get("dedup", ()) if entry.own else ()
         derived = derived_for(names, entry.computed, fitted_lookups(folder, manifest), read_spec)
@@ -93,5 +93,5 @@ def fitted_histories(folder: str, manifest: Manifest) -> dict[str, History]:
 
 
 def _value_order(views: Iterable[View], time: str) -> tuple[str, ...]:
-    """The columns by which a graph of 0.3.0 orders the events of one time: those of all windows that show an order."""
+    """Returns the columns that order ties by value: those of all windows that show an order."""
     return tuple(sorted({view.column for view in views if view.window.needs_order} - {time}))

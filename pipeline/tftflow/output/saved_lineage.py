@@ -25,7 +25,7 @@ def fitted_lineage(manifest: Manifest) -> Lineage:
             by=entry.by,
             time=entry.time,
             known_at=entry.known_at,
-            order_by=entry.order_by or (),
+            order_by=entry.order_by,
             is_own=entry.own,
             computed=sql_reads(entry.computed),
         )

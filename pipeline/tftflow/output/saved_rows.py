@@ -8,7 +8,7 @@ from tftflow.output.manifest import FittedFile, FittedRows, Manifest
 
 
 def recorded_rows(folder: str, manifest: Manifest) -> FittedRows | None:
-    """None without a target encoding. A fit of 0.3.0 or earlier has no record, so its input's files make one."""
+    """None without a target encoding. A fit without stored folds has no record, so its input's files make one."""
     if record := manifest.fitted_rows:
         is_the_fit = manifest.run_id == record.run_id and not manifest.is_reduced
         return record.model_copy(update={"folder": folder}) if is_the_fit else record  # a fit may have been moved

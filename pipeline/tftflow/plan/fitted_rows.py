@@ -22,6 +22,7 @@ from tftflow.input.fitted_sample import RepeatFinder, RowHasher, RowSample
 from tftflow.input.randomness import common_folder
 from tftflow.input.selection import Selection
 from tftflow.input.source import Source
+from tftflow.output.earlier_releases import RELEASES_WITHOUT_STORED_FOLDS, columns_hashed_otherwise
 from tftflow.output.layout import FITTED_ROWS
 from tftflow.output.manifest import FittedFile, FittedRows, FittedSample, Manifest, read_manifest
 from tftflow.system import storage
@@ -86,7 +87,7 @@ def finding_rows(selection: Selection, record: FittedRows, settings: Settings, s
     folds: StoredFolds | RedrawnFolds | None = None
     if matches:
         fit = _manifest_of_fit(record, matches)
-        if fit.fitted_rows:
+        if fit.has_stored_folds:
             folds = _stored_folds(record.folder, fit, matches)
         else:
             folds = _redrawn_folds(fit, matches, selection, settings, source)
@@ -127,7 +128,7 @@ def _matching_files(record: FittedRows, source: Source) -> list[_Match]:
 
     def match(file: InputFile) -> FittedFile | None:
         same_path = by_key.get(file_key(file.name))
-        if source.tables:  # only a fit of an earlier release lists tables
+        if source.tables:  # only a fit without stored folds lists tables
             return same_path if same_path and same_path.size == file.size else None
         if same_path and same_path.size <= file.size and _starts_with(file, same_path):
             return same_path
@@ -143,7 +144,7 @@ def _starts_with(file: InputFile, fitted: FittedFile) -> bool:
         return _digest(file, fitted.size) == fitted.digest
     if file.size == fitted.size:
         return True
-    # An earlier release recorded only the size. Lines may have been appended if one ends where the file did.
+    # Only the size is recorded. Lines may have been appended if one ends where the file did.
     with explained(file.path), storage.open_read(file.path, fetch_bytes=_END_BYTES) as content:
         content.seek(max(fitted.size - 1, 0))
         return fitted.size > 0 and b"\n" in content.read(2)
@@ -161,7 +162,7 @@ def _original_of(file: InputFile, same_size: Sequence[FittedFile]) -> FittedFile
     if same_size[0].digest:
         digest = _digest(file, file.size)
         originals = [fitted for fitted in same_size if fitted.digest == digest]
-    else:  # an earlier release recorded no digest, so the file's name and its folder's must do
+    else:  # no digest is recorded, so the file's name and its folder's must do
         originals = [fitted for fitted in same_size if shared_names(fitted) >= 2]
     return max(originals, key=shared_names, default=None)
 
@@ -208,12 +209,16 @@ def _stored_folds(folder: str, fit: Manifest, matches: Sequence[_Match]) -> Stor
 def _redrawn_folds(
     fit: Manifest, matches: Sequence[_Match], selection: Selection, settings: Settings, source: Source
 ) -> RedrawnFolds:
-    """A fit of 0.3.0 or earlier stored no folds. They can be drawn again where this job picks the same rows."""
-    release, refit = "a fit of release 0.3.0 or earlier did not store them", "Fit again with this release"
+    """The folds of a fit that stored none can be drawn again, where this job picks the same rows."""
+    release = f"a fit of release {RELEASES_WITHOUT_STORED_FOLDS} did not store them"
+    refit = "Fit again with this release"
     if source.tables or any(match.file.size != match.fitted.size for match in matches):
         raise _refusal(matches, f"{release}, and the rows may no longer be in their places", refit)
     splits = SplitSettings.model_validate(fit.config["splits"])
     held_out = sum(split.rows for name, split in fit.splits.items() if name not in fit.analyzed_splits)
+    depends_on_hash = splits.by or (splits.ratios and (held_out or fit.rows.filtered))
+    if depends_on_hash and (columns := columns_hashed_otherwise(fit.reading, splits.by)):
+        raise _refusal(matches, f"{release}, and it hashed {listed(columns, 3)} otherwise than this release", refit)
     if not (held_out or fit.rows.filtered or splits.by):
         fitted_splits = selection.split_names
     elif splits.last or fit.config.get("dedup"):

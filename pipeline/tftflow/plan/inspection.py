@@ -43,8 +43,10 @@ def inspect_source(
     dropped = set(settings.drop) - named
     if not settings.preprocessing.is_user_code:
         unused = AllBut(named) if settings.other_columns == "drop" else dropped
-        awaited: Container[str] = () if settings.other_columns == "drop" else AllBut(settings.drop)
-        return inspect_input(settings.input, user_code=False, unused=unused, uses=replace(uses, awaited=awaited)), None
+        wanted: Container[str] = () if settings.other_columns == "drop" else AllBut(settings.drop)
+        return inspect_input(
+            settings.input, user_code=False, unused=unused, uses=replace(uses, used_if_present=wanted)
+        ), None
     trace = None
 
     def unread(read_spec: ReadSpec) -> set[str]:
@@ -61,8 +63,9 @@ def inspect_source(
         from tftflow.transform.tft.probing import check_batches
 
         if source.read_spec.schema is None:
-            awaited = AllBut(settings.drop) if trace.function.lists_inputs else tuple(sorted(trace.function.sought))
-            source = replace(source, read_spec=replace(source.read_spec, awaited=awaited))
+            wanted = AllBut(settings.drop) if trace.function.lists_inputs else tuple(sorted(trace.function.sought))
+            run = replace(source.read_spec.run, used_if_present=wanted)
+            source = replace(source, read_spec=replace(source.read_spec, run=run))
         trace.function.read_spec = source.read_spec  # which by now knows what is unused
         for table in trace.graph.tables:
             reload_from_file(table)

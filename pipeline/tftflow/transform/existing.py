@@ -15,6 +15,7 @@ from tftflow.columns.schema import read_schema
 from tftflow.errors import TftflowError, listed
 from tftflow.graph.batches import tensor_specs
 from tftflow.graph.memory import TFT_ROWS
+from tftflow.graph.saved_functions import SavedFunctions
 from tftflow.graph.transform_fn import Tf1GraphError, TransformFn
 from tftflow.output.earlier_releases import stored_read_spec
 from tftflow.output.layout import ASSETS, RUNS, SCHEMA_FILE, TRANSFORM_FN, TRANSFORMED_METADATA
@@ -29,6 +30,8 @@ class Tf1TransformFn:
     """A graph saved with force_tf_compat_v1, behind the part of TransformFn that a job uses."""
 
     batch_rows = TFT_ROWS
+    saved = SavedFunctions()
+    gap_counter = None
 
     def __init__(self, folder: str, read_spec: ReadSpec) -> None:
         import tensorflow_transform as tft
@@ -38,6 +41,11 @@ class Tf1TransformFn:
         layer = tft.TFTransformOutput(self._copy.path).transform_features_layer()
         self.input_specs = tensor_specs(read_spec)
         self._layer = tf.function(layer, autograph=False, reduce_retracing=True)
+
+    @property
+    def from_windows(self) -> Tf1TransformFn:
+        """It has no histories, so there are no windows to give it."""
+        return self
 
     def apply(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
         return dict(self._layer(dict(tensors)))

@@ -153,7 +153,7 @@ def test_the_counts_are_no_outputs_of_the_transform_fn(fitted):
 
 def test_a_scaled_feature_needs_no_counter():
     features = {"x": [UNIT, {"clip": {"max": 1}}], "both": {"from": ["x", "other"], "steps": [UNIT, "stack"]}}
-    assert not hasattr(fit(features, DATA).graph.module, "gap_counter")
+    assert fit(features, DATA).graph.gap_counter is None
 
 
 def test_ids_that_are_filled_with_one_of_them_stay_ids():

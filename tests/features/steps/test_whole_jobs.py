@@ -10,7 +10,6 @@ import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose, assert_array_equal
-from tftflow.graph.observations import Observation
 
 import tftflow
 from recipes import chain, fit, transformed
@@ -20,7 +19,6 @@ from tftflow.cli.main import main
 from tftflow.config.request import parse_request
 from tftflow.execution.job import JobError, prepared_job
 from tftflow.plan.planning import make_plan
-from tftflow.transform.counters import count_observations
 
 VOCABULARY = "compute_and_apply_vocabulary"
 NAN = float("nan")
@@ -65,14 +63,6 @@ def test_every_per_key_step_warns_of_unseen_keys_in_every_pass_that_writes():
     assert column(read_examples("o", "eval"), "z") == [0, 7000, 5, 0]
     [fitted] = manifest_of("o")["fitted"]["z"]
     assert (fitted["keys"], fitted["mean"]) == (["a", "b"], [2000, 7000])
-
-
-def test_unseen_keys_are_counted_from_the_manifest_when_the_graph_has_no_counter():
-    fitted = chain([{"scale_to_z_score_per_key": "k"}], [1.0, 2.0], k=[7, 8])
-    keys = tf.sparse.from_dense(tf.constant([[7], [9], [9], [0]], tf.int64))
-    assert list(count_observations(tf.Module(), fitted.info, {"k": keys})) == [
-        (Observation("unseen_key", "'y'", "k"), 3)
-    ]
 
 
 BUCKETS = {"apply_buckets": [15]}

@@ -32,7 +32,7 @@ def digit_format(column: pa.Array) -> str | None:
 
 
 def says_epoch_seconds(read_spec: ReadSpec) -> bool:
-    return "%s" in (read_spec.settings.timestamp_formats or ())
+    return "%s" in (read_spec.run.csv_settings.timestamp_formats or ())
 
 
 def taken_for_seconds(name: str, date_format: str) -> TftflowError:

@@ -148,7 +148,7 @@ def _wide_numbers(arrays: Sequence[pa.Array]) -> Guess | None:
         return None
     numbers = np.concatenate([one.cast(pa.float64(), safe=False).to_numpy() for one in values if len(one)])
     guess = wide_number_guess(numbers[np.isfinite(numbers)])
-    return guess if guess.type != "float" or guess.hashed_whole else None
+    return guess if guess.type != "float" or guess.could_be_epoch_seconds else None
 
 
 def _held_type(name: str, sample: Sample, guesses: Guesses) -> Guess:

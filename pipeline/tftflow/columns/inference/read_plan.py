@@ -22,7 +22,7 @@ from tftflow.columns.inference.precision import Needs
 from tftflow.columns.inference.text_types import Guess, Guesses
 from tftflow.columns.kinds import STORAGE, Column, TensorKind, type_named
 from tftflow.columns.parsed import Fault, Sample, joined
-from tftflow.columns.read_spec import PLAIN, CellFormat, InputFile, ReadSpec
+from tftflow.columns.read_spec import PLAIN, CellFormat, InputFile, ReadSpec, RunState
 from tftflow.columns.schema import representations, schema_columns, source_paths
 from tftflow.columns.schema_rules import SchemaRules
 from tftflow.config.settings import CsvSettings, InputSettings
@@ -43,7 +43,7 @@ class ColumnDemands:
     unused: Container[str]
     unread_by_code: Callable[[ReadSpec], Collection[str]] | None = None
     needs: Needs = field(default_factory=Needs)
-    awaited: Container[str] = ()  # as in ReadSpec
+    used_if_present: Container[str] = ()  # as in RunState
     may_be_empty: Collection[str] = ()  # optional columns that count as present even if the sample has no value
 
     @functools.cached_property
@@ -186,7 +186,6 @@ def _convert(sample: Sample, plan: ColumnPlan) -> tuple[pa.RecordBatch, list[Fau
 def _choose_precision(plan: ColumnPlan, sample: Sample, demands: ColumnDemands) -> tuple[pa.RecordBatch, list[Fault]]:
     """Settles the columns' precision, and gives the sample in it."""
     spec, given, needs = plan.read_spec, demands.settings.types, demands.needs
-    needs = replace(needs, tested={*needs.tested, *spec.hashed_whole})
     composite = SchemaRules(spec).aligned
 
     def read_as(columns: Iterable[Column]) -> None:
@@ -197,7 +196,7 @@ def _choose_precision(plan: ColumnPlan, sample: Sample, demands: ColumnDemands) 
         held = {buffers.unnest(array)[1].type for array in sample.arrays(name)} - {pa.null()}
         return sample.format.holds_examples or (bool(held) and held <= {pa.float32(), pa.float16()})
 
-    if not spec.exact:
+    if not spec.compatibility.exact:
         return _convert(sample, plan)
     read_as(precision.widest(one, given.get(one.name), needs, is_float32(one.name)) for one in spec.columns)
     (batch, faults), widest = _convert(sample, plan), plan.read_spec.columns
@@ -249,7 +248,7 @@ def _with_inferred_columns(sample: Sample, demands: ColumnDemands) -> ColumnPlan
         guesses.columns[name] = guess
     columns = []
     for name in names:
-        if guesses.columns[name].hashed_whole and name in demands.needs.epochs:
+        if guesses.columns[name].could_be_epoch_seconds and name in demands.needs.epochs:
             guesses.columns[name] = Guess("timestamp", "epoch seconds, since a step takes it for a time")
         why = "from input.types" if name in given else guesses.columns[name].reason
         shape, unit = _shape(name, sample, demands), given[name][1] if name in given else "s"
@@ -259,7 +258,8 @@ def _with_inferred_columns(sample: Sample, demands: ColumnDemands) -> ColumnPlan
     plan = _plan(sample, demands, columns, guesses)
     empty = (one.name for one in columns if one.reason == "no values" and one.name not in demands.needs.texts)
     untyped = tuple(name for name in empty if name in demands.needs.by_type)
-    plan.read_spec = replace(plan.read_spec, awaited=demands.awaited, untyped=untyped)
+    run = replace(plan.read_spec.run, used_if_present=demands.used_if_present, untyped=untyped)
+    plan.read_spec = replace(plan.read_spec, run=run)
     return plan
 
 
@@ -304,20 +304,25 @@ def _plan(sample: Sample, demands: ColumnDemands, columns: list[Column], guesses
         demands.schema_bytes,
         null_values=demands.csv_settings.null_values,
         mixed=mixed,
-        settings=demands.csv_settings,
-        title=sample.format.title,
         partitions=sample.partitions,
-        absent_is_missing=demands.absent_is_missing,
         epochs=tuple(one.name for one in columns if one.type == "int" and one.name in demands.needs.epochs),
         key_decimals=_key_decimals(guesses, demands),
-        unhashed=sample.unhashed,
-        hashed_whole=tuple(one.name for one in columns if guesses.columns[one.name].hashed_whole),
         keeps_gaps=not demands.user_code,
         accents=guesses.accents,
+        run=RunState(
+            csv_settings=demands.csv_settings,
+            format_title=sample.format.title,
+            absent_is_missing=demands.absent_is_missing,
+        ),
     )
-    if demands.inherited:
-        fitted = ("epochs", "hashed_whole", "keeps_gaps", "accents", "exact", "has_exponents", "has_raw_avro")
-        read_spec = replace(read_spec, **{name: getattr(demands.inherited, name) for name in fitted})
+    if fitted := demands.inherited:
+        read_spec = replace(
+            read_spec,
+            epochs=fitted.epochs,
+            keeps_gaps=fitted.keeps_gaps,
+            accents=fitted.accents,
+            compatibility=fitted.compatibility,
+        )
     files = [replace(file, cell_formats=formats) for file, formats in zip(sample.files, own, strict=True)]
     return ColumnPlan(
         read_spec,

@@ -48,7 +48,7 @@ def spelling_warnings(read_spec: ReadSpec, spellings: Mapping[str, tuple[str, st
 
 def unreadable_columns(sample: Sample, read_spec: ReadSpec) -> Iterator[TftflowError]:
     for name, kind in sample.unreadable.items():
-        if name in read_spec.awaited:
+        if name in read_spec.run.used_if_present:
             message = f"no tensor holds the type of column {name!r}, {kind}. `drop` it, or export it in another type."
             yield TftflowError(f"{sample.files[0].name}: {message}", ("drop",))
 
@@ -73,7 +73,7 @@ def other_epoch_units(sample: Sample, batch: pa.RecordBatch, faults: Sequence[Fa
 
 def serial_dates(sample: Sample, read_spec: ReadSpec, batch: pa.RecordBatch) -> Iterator[TftflowError]:
     """Columns of times whose numbers could count a spreadsheet's days as well as seconds."""
-    if not (sample.format.is_text and read_spec.exact) or digit_dates.says_epoch_seconds(read_spec):
+    if not (sample.format.is_text and read_spec.compatibility.exact) or digit_dates.says_epoch_seconds(read_spec):
         return
     times = [column.name for column in read_spec.columns if column.type == "timestamp"]
     for name in (*times, *(name for name in read_spec.names if name in read_spec.epochs)):

@@ -28,8 +28,8 @@ class Guess:
     reason: str
     formats: Sequence[CellFormat] = ()  # one for each file; none when all are PLAIN
     ambiguity: ambiguities.Ambiguity | None = None
-    hashed_whole: bool = False  # see ReadSpec
-    key_decimals: int | None = None  # likewise
+    could_be_epoch_seconds: bool = False  # of floats, which are then times if a step takes them for such
+    key_decimals: int | None = None  # see ReadSpec
     two_spellings: tuple[str, str] | None = None  # tokens that may be meant as one
 
 
@@ -146,9 +146,8 @@ def wide_number_guess(numbers: np.ndarray, is_rounded: np.ndarray | int = 0) -> 
         return Guess("float", "numbers")
     if (numbers == np.floor(numbers)).all() and np.abs(numbers).max() < 2**63:
         return Guess("int", "whole numbers that float32 would round")
-    return Guess(
-        "float", "numbers", hashed_whole=_EPOCH_SECONDS[0] <= numbers.min() <= numbers.max() < _EPOCH_SECONDS[1]
-    )
+    in_range = bool(_EPOCH_SECONDS[0] <= numbers.min() <= numbers.max() < _EPOCH_SECONDS[1])
+    return Guess("float", "numbers", could_be_epoch_seconds=in_range)
 
 
 def review_text(

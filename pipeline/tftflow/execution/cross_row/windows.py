@@ -148,7 +148,7 @@ class _Windows(beam.DoFn):
         if not self._history.is_fitted:
             return traced_windows(history, self._spec.tables)
         self._graph = cast(TransformFn, staged_transform_fn(self._spec))  # which keeps its tables alive
-        return self._graph.module.windows[history.name]
+        return self._graph.saved.windows[history.name]
 
     def process(self, group: tuple[int, Iterable[Any]], before: Tally, *_fit: Any) -> Iterator[Any]:
         tally, times = Tally(), (before.low, before.high + 1)

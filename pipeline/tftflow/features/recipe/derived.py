@@ -37,7 +37,7 @@ class Derived:
     looked_up: dict[str, tuple[str, str]] = field(default_factory=dict)  # a column -> its lookup, and its name there
     lookups: dict[str, Lookup] = field(default_factory=dict)
     narrowed: tuple[str, ...] = ()  # the raw columns that are wide in a batch, but not in the graph
-    exact: bool = True  # as in ReadSpec
+    exact: bool = True  # as in Compatibility
 
     @property
     def visible(self) -> dict[str, Column]:
@@ -138,7 +138,7 @@ def plan_derived(
     """``examples`` gives a value of a raw column, for a message. ``absent`` columns are left out."""
     raw = {column.name: column.kind for column in read_spec.columns}
     narrowed = tuple(column.name for column in read_spec.columns if column.is_float64 and not column.exact)
-    derived = Derived(raw, lookups=dict(lookups), narrowed=narrowed, exact=read_spec.exact)
+    derived = Derived(raw, lookups=dict(lookups), narrowed=narrowed, exact=read_spec.compatibility.exact)
     texts, reads, errors = expressions(settings), column_lineage(settings, lookups).derived, list[TftflowError]()
     texts = {name: text for name, text in texts.items() if name not in absent}
     reads = {name: read for name, read in reads.items() if name not in absent}

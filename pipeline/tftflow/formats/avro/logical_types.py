@@ -45,8 +45,8 @@ def logical_type_of(schema: Mapping[str, Any]) -> LogicalType | None:
     return _ON_PRIMITIVES.get((base, name))
 
 
-def as_read_in_0_3_0(schema: Mapping[str, Any]) -> dict[str, Any]:
-    """That release knew neither big-decimal nor a UUID in bytes, and it took a time on an int and on a long alike."""
+def as_raw_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Raw reading decodes neither big-decimal nor a UUID in bytes, and takes a time on an int and a long alike."""
     base, name = schema["type"], schema.get(LOGICAL_TYPE)
     if (base, name) in (("bytes", "big-decimal"), ("fixed", "uuid")):
         return {**schema, LOGICAL_TYPE: None}

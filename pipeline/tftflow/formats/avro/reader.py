@@ -65,14 +65,13 @@ class AvroInput(InputFormat):
             unread=tuple(unreadable),
             unreadable=unreadable,
             record_lists=tuple(record_lists),
-            unhashed=tuple(record_lists),
         )
 
     def read_part(self, part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
         """Numbers that are held as text stay so: the column's type reads them, as it would in a CSV file."""
         if not part.file.size:
             return
-        for batch in _read_batches(part.file.path, is_raw=read_spec.has_raw_avro):
+        for batch in _read_batches(part.file.path, is_raw=read_spec.compatibility.has_raw_avro):
             readable = [field.name for field in batch.table.schema if tables.is_readable(field.type)]
             warnings = absent_columns(part.file.name, readable, read_spec)
             names = [name for name in read_spec.names if name in readable]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import fastavro
 import pyarrow as pa
 
-from tftflow.formats.avro.logical_types import as_read_in_0_3_0, digits_of, logical_type_of
+from tftflow.formats.avro.logical_types import as_raw_schema, digits_of, logical_type_of
 from tftflow.formats.avro.schema import LOGICAL_TYPE, Schema, branches_of, without_null
 
 _BASE_TYPES = {
@@ -50,7 +50,7 @@ class Conversion(NamedTuple):
 
 
 def row_conversion(schema: Schema, *, is_raw: bool) -> Conversion:
-    """``is_raw`` is ReadSpec.has_raw_avro."""
+    """``is_raw`` is Compatibility.has_raw_avro."""
     return _Planner(schema.named_types, is_raw=is_raw).plan(schema.row)
 
 
@@ -84,7 +84,7 @@ class _Planner:
             return _array(self.plan(schema["items"]))
         if schema["type"] == "map":
             return _map(self.plan(schema["values"]))
-        logical = logical_type_of(as_read_in_0_3_0(schema) if self._is_raw else schema)
+        logical = logical_type_of(as_raw_schema(schema) if self._is_raw else schema)
         if logical is None:
             return Conversion(_BASE_TYPES[schema["type"]])
         if logical.arrow_type is None:
@@ -149,7 +149,7 @@ class _Planner:
             return [self._python_value(schema["items"], item) for item in value]
         if schema["type"] == "map":
             return {key: self._python_value(schema["values"], item) for key, item in value.items()}
-        return _python_scalar(as_read_in_0_3_0(schema) if self._is_raw else schema, value)
+        return _python_scalar(as_raw_schema(schema) if self._is_raw else schema, value)
 
 
 def _array(items: Conversion) -> Conversion:

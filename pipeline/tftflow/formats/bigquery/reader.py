@@ -24,7 +24,7 @@ from tftflow.formats import streams
 from tftflow.formats.base import Expected, absent_columns
 from tftflow.formats.bigquery.service import BigQuery, Pages, Stream, Table
 from tftflow.formats.parquet.reader import ParquetInput
-from tftflow.formats.tables import cells_of, flattened, is_readable, record_lists, unhashed
+from tftflow.formats.tables import cells_of, flattened, is_readable, record_lists
 from tftflow.system import storage
 
 _SAMPLED_STREAMS = 4
@@ -44,12 +44,11 @@ class BigQueryInput(ParquetInput):
         for table in tables:
             absent_columns(table.file.name, table.fields, expected)
         chosen, groups, odd = spread(tables, _SAMPLED_TABLES), list[Cells](), dict[str, pa.DataType]()
-        lists, left_out = dict[str, None](), dict[str, None]()
+        lists: dict[str, None] = {}
         for number, table in enumerate(chosen):
             for rows in _first_rows(table, service, fields_for(table, is_read), limits.SAMPLE_BYTES // len(chosen)):
                 flat = flattened(rows)
                 lists |= dict.fromkeys(record_lists(pa.struct(rows.schema)))
-                left_out |= lists | dict.fromkeys(unhashed(pa.struct(flat.schema)))
                 odd |= {one.name: one.type for one in flat.schema if not is_readable(one.type)}
                 groups.append(cells_of(flat, [name for name in flat.column_names if name not in odd], number))
         read = {name for group in groups for name in group.arrays}
@@ -60,7 +59,6 @@ class BigQueryInput(ParquetInput):
             unread=tuple(dict.fromkeys(name for table in tables for name in table.fields if name not in read)),
             lacking=lacking_columns({table.file.name: list(table.fields) for table in tables}),
             record_lists=tuple(lists),
-            unhashed=tuple(left_out),
             unreadable=odd,
         )
 

@@ -91,7 +91,7 @@ class CsvInput(InputFormat):
 
         batches = read(part)
         if part.end in (None, part.file.size):
-            batches = totals.without_total(batches, lambda: read(Part(part.file)), path, read_spec.settings)
+            batches = totals.without_total(batches, lambda: read(Part(part.file)), path, read_spec.run.csv_settings)
         for parsed in batches:
             yield replace(parsed, cell_formats=formats, warnings=[*warnings, *absent, *parsed.warnings])
 
@@ -112,7 +112,7 @@ def _dialect_of(file: InputFile, read_spec: ReadSpec, warnings: list[str]) -> Di
     if file.dialect:
         return file.dialect
     names, optional = [*read_spec.names, *read_spec.ignored], {*read_spec.unused, *read_spec.ignored}
-    expected = Expected(read_spec.settings, names, optional, read_spec.dialect)
+    expected = Expected(read_spec.run.csv_settings, names, optional, read_spec.dialect)
     # Whether it is compressed is not known yet, so only its head is read.
     return _dialect(replace(file, compressed=True), _LATE_SHARE, expected, warnings)
 
@@ -152,7 +152,7 @@ def _cell_formats(file: InputFile, read_spec: ReadSpec) -> dict[str, CellFormat]
     batches = _sample_file(replace(file, compressed=True), _LATE_SHARE, parser, CsvSettings(total_row=False))
     groups = [batch.groups[0] for batch in batches]
     sample, usual = Sample(CsvInput(), groups, [file]), Precedent.of(read_spec)
-    guesses = profiles.guess_types(sample, list(types), types, read_spec.settings, read_spec.unused, usual)
+    guesses = profiles.guess_types(sample, list(types), types, read_spec.run.csv_settings, read_spec.unused, usual)
     return {name: (guess.formats or [PLAIN])[0] for name, guess in guesses.columns.items()}
 
 

@@ -59,7 +59,7 @@ class SmallFiles:
     def _content(self, part: Part) -> tuple[bytes, bytes]:
         """No body, unless the file may join others."""
         file, spec = part.file, self.read_spec
-        is_special = file.dialect or spec.partitions or spec.untyped or spec.settings.total_row
+        is_special = file.dialect or spec.partitions or spec.run.untyped or spec.run.csv_settings.total_row
         if is_special or part.end is not None or file.size > _MOST_BYTES or formulas.are_escaped_in(file.path):
             return b"", b""
         content = next(pieces := streams.read_pieces(file.path, _MOST_BYTES + 1), b"")
@@ -97,7 +97,7 @@ class SmallFiles:
             return None
         parsed = parser.parse(records)
         if len(parsed.lines) < len(records) or (
-            self.read_spec.settings.total_row is None and totals.may_hold_total(parsed, firsts)
+            self.read_spec.run.csv_settings.total_row is None and totals.may_hold_total(parsed, firsts)
         ):
             return None
         typed = [one for one in shaping.targets_of(self.read_spec) if one.column.type != "string"]

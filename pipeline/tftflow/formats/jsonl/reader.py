@@ -48,7 +48,7 @@ class JsonLinesInput(InputFormat):
         digits = defaultdict(set)
         for name, number in (pair for parser in parsers.values() for pair in parser.digits):
             digits[name].add(number)
-        return replace(_without_parents(sample), record_lists=lists, unhashed=lists, digits=digits)
+        return replace(_without_parents(sample), record_lists=lists, digits=digits)
 
     def read_part(self, part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
         # A line of JSON is mostly keys, so a batch of as many rows as CSV's takes more bytes.

@@ -31,7 +31,6 @@ from tftflow.formats.tables import (
     is_readable,
     parsed_table,
     record_lists,
-    unhashed,
 )
 
 _LEAST_CELL_BYTES = 8  # in memory, however well it is encoded in the file
@@ -54,13 +53,12 @@ class ParquetInput(InputFormat):
     def sample(self, shares: Mapping[InputFile, int], expected: Expected) -> Sample:
         groups: list[Cells] = []
         schemas: dict[str, dict[str, pa.DataType]] = {}
-        in_memory, lists, late = 0, list[str](), list[str]()
+        in_memory, lists = 0, list[str]()
         for number, (file, share) in enumerate(shares.items()):
             with _opened(file.path) as opened:
                 schemas[file.path] = columns = _columns(opened, file.path)
                 readable = [name for name, kind in columns.items() if is_readable(kind)]
                 lists += record_lists(pa.struct(opened.schema_arrow))
-                late += [*unhashed(pa.struct(opened.schema_arrow)), *_range_index(opened)]
                 every = range(opened.num_row_groups)
                 size = sum(_row_bytes(opened, group) * opened.metadata.row_group(group).num_rows for group in every)
                 in_memory += size
@@ -79,7 +77,7 @@ class ParquetInput(InputFormat):
         files = list(shares)
         expansion = in_memory / sum(file.size for file in files)
         sample = Sample(self, groups, files, expansion, unread=tuple(unread), lacking=lacking, unreadable=unread)
-        return replace(sample, record_lists=(*dict.fromkeys(lists),), unhashed=(*dict.fromkeys(late),))
+        return replace(sample, record_lists=(*dict.fromkeys(lists),))
 
     def read_part(self, part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
         if not part.file.size:

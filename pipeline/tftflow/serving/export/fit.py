@@ -35,8 +35,7 @@ def write_fit(transformer: Transformer, exported: Exported, export: str) -> Expo
     with same_run(source, fit.run_id):
         used = exported.features or transformer.served
         needs = find_needs(fit, used, fitted_lookups(source, fit), transformer.histories)
-        counts_keys = hasattr(transformer.fn.module, "mark_counters")
-        manifest = export_manifest(fit, needs, has_model=bool(exported.outputs), counts_keys=counts_keys)
+        manifest = export_manifest(fit, needs, has_model=bool(exported.outputs))
         graph = CarriedGraph(transformer.fn, manifest, needs.histories)
         graph.save(os.path.join(folder, layout.TRANSFORM_FN))
         _write_lookups(source, fit, manifest, folder)

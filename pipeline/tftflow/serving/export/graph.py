@@ -16,7 +16,7 @@ from tftflow.columns.kinds import MISSING_INT
 from tftflow.features.history.definition import EVENT_GROUPS, ROW_GROUPS, ROW_TIMES, History
 from tftflow.graph.observations import Observation
 from tftflow.graph.subgraph import Subgraph
-from tftflow.graph.transform_fn import TransformFn, gap_counter_of
+from tftflow.graph.transform_fn import TransformFn
 from tftflow.output.manifest import Manifest
 from tftflow.serving.export.paths import remove_paths
 
@@ -24,6 +24,7 @@ from tftflow.serving.export.paths import remove_paths
 class CarriedGraph:
     def __init__(self, whole: TransformFn, manifest: Manifest, histories: Mapping[str, History]) -> None:
         self._source = whole.module
+        self._saved = whole.saved
         self._assets = os.path.join(whole.path, "assets")
         self._manifest = manifest
         self._parts: list[Subgraph] = []
@@ -32,11 +33,9 @@ class CarriedGraph:
         if histories:
             module.from_windows = self._traced(whole.from_windows, manifest.features)
         module.windows = {name: self._windows(history) for name, history in histories.items()}
-        if hasattr(self._source, "label_checks"):
-            module.label_checks = list(self._label_checks(whole))
-        if hasattr(self._source, "mark_counters"):
-            module.mark_counters = list(self._mark_counters(module.from_windows if histories else module.transform_fn))
-        gap_counter = gap_counter_of(self._source)
+        module.label_checks = list(self._label_checks(whole))
+        module.mark_counters = list(self._mark_counters(module.from_windows if histories else module.transform_fn))
+        gap_counter = whole.gap_counter
         if gap_counter and (counted := [name for name in gap_counter.output_specs if name in manifest.features]):
             module.gap_counter = self._traced(gap_counter, counted)
 
@@ -67,12 +66,12 @@ class CarriedGraph:
         return graph.traced(part, outputs, inputs)
 
     def _windows(self, history: History) -> Any:
-        graph = TransformFn.of(self._source.windows[history.name])
+        graph = TransformFn.of(self._saved.windows[history.name])
         return self._traced(graph, history.results, [EVENT_GROUPS, ROW_GROUPS, ROW_TIMES, *history.columns])
 
     def _label_checks(self, whole: TransformFn) -> Iterator[Any]:
         labels = {repr(name): name for name, feature in self._manifest.features.items() if feature.role == "label"}
-        for check in map(TransformFn.of, self._source.label_checks):
+        for check in map(TransformFn.of, self._saved.label_checks):
             observations = {
                 observation: labels[subject]
                 for observation in check.output_specs
@@ -90,11 +89,11 @@ class CarriedGraph:
     def _mark_counters(self, applied: Any) -> Iterator[Any]:
         """Those that need no input, table or key beyond what the features do."""
         inputs, state = applied.structured_input_signature[0][0], set(map(id, self._state()))
-        for table in getattr(self._source, "tftflow_key_tables", ()):  # a module's counters have tables of their own
+        for table in self._saved.key_tables:  # a module's counters have tables of their own
             keys = _keys_of(table)
             if self.known_tokens(keys) == keys:
                 state.add(id(table))
-        for counter in map(TransformFn.of, self._source.mark_counters):
+        for counter in map(TransformFn.of, self._saved.observation_counters):
             if counter.output_specs and counter.input_specs.keys() <= inputs.keys():
                 part = counter.subgraph(counter.output_specs)
                 if state.issuperset(map(id, part.state_in(self._source))):

@@ -39,20 +39,20 @@ class ExactTimes:
     ) -> None:
         self._fn, self._features, self._fitted_rows, self._tables = fn, manifest.features, rows, tables
         self._lineage = fitted_lineage(manifest)
-        # The code of today puts simultaneous events in the order of `known_at`, which a graph of 0.3.0 does not.
-        older = [
+        # A new graph puts simultaneous events in the order of `known_at`, which one that copies windows does not.
+        copying = [
             history
             for history in histories.values()
             if history.copies_windows and history.known_at and history.order_by
         ]
-        stay_whole = [history.row_time for history in older]
+        stay_whole = [history.row_time for history in copying]
         if manifest.is_of_module:  # It may read any computed column, in any way.
             stay_whole += rows.derived.columns
         self.rows = rows.with_fractions(but=rows.derived.raw_behind(stay_whole))
         self.histories = dict(histories)
         self.widened = set(self.rows.widened)  # the graph's inputs that take fractions here
-        self._older = {history.name for history in older}
-        for name in histories.keys() - self._older:
+        self._copying = {history.name for history in copying}
+        for name in histories.keys() - self._copying:
             history = histories[name]
             events = RequestTable(history.read_spec, history.derived).with_fractions()
             self.histories[name] = replace(history, read_spec=events.read_spec, derived=events.derived)
@@ -61,13 +61,13 @@ class ExactTimes:
 
     def _trace_windows(self, name: str) -> Any:
         """What stands for a history's function in the saved graph."""
-        if name in self._older:
-            return self._fn.module.windows[name]
+        if name in self._copying:
+            return self._fn.saved.windows[name]
         return traced_windows(self.histories[name], self._tables)
 
     def can_take_lists(self, names: Sequence[str]) -> bool:
         """Whether `windows_of_lists` gives these features what the saved graph would."""
-        return not any(self._windows_read(self.histories[name], names) for name in self._older)
+        return not any(self._windows_read(self.histories[name], names) for name in self._copying)
 
     def windows_of_lists(self, inputs: Tensors, names: Sequence[str]) -> dict[str, Any]:
         """The windows that these features read, from a list of each column for each row."""
