@@ -55,7 +55,7 @@ class Transformer:
         self.columns = {name: by_name[names[0]] for name, names in self._made_of.items() if len(names) == 1}
         self.features = {name: feature for name, feature in manifest.features.items() if feature.is_transformed}
         self._tables = Tables()
-        self._tables.adopt(getattr(self.fn.module, "shared_tables", {}))
+        self._tables.adopt(self.fn.saved.shared_tables)
         named = [*manifest.config["label_columns"], *manifest.config["keep"]]
         is_raw = by_name.keys() >= set(named) and not self.histories and not whole_second_times(self.rows_spec)
         self._derived = Derived() if is_raw else fitted_columns(folder, manifest)
@@ -127,7 +127,7 @@ class Transformer:
         """With the times as the fit had them."""
         specs = self._row_specs(wanted)
         tensors = to_tensors(self._batch(rows, self.rows_spec, wanted), self.rows_spec, specs, Parts)
-        windows = self._windows(self._rows, self.histories, lambda name: self.fn.module.windows[name])
+        windows = self._windows(self._rows, self.histories, lambda name: self.fn.saved.windows[name])
         return self.fn.from_windows.apply(tensors | windows.results(rows, history, self.input_specs(wanted)))
 
     def _from_exact_times(self, rows: Given, history: Any, wanted: list[str]) -> Mapping[str, Any]:

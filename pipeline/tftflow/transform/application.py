@@ -22,7 +22,7 @@ from tftflow.features.steps.missing import Fill
 from tftflow.graph.batches import column_tensor, output_columns, ragged_columns, to_arrow, to_tensors
 from tftflow.graph.labels import label_observations
 from tftflow.graph.observations import Observation
-from tftflow.graph.transform_fn import TransformFn, gap_counter_of
+from tftflow.graph.transform_fn import TransformFn
 from tftflow.graph.values import MAX_BATCH_VALUES
 from tftflow.input.fitted_folds import NO_FOLD
 from tftflow.input.randomness import FOLD, visible
@@ -65,7 +65,7 @@ class Applier:
         optional_labels: Collection[str] | None = None,
     ) -> None:
         """``optional_labels`` is given for rows to score, and names the label columns that a row may lack."""
-        self._transform_fn = transform_fn = getattr(transform_fn, "from_windows", transform_fn)
+        self._transform_fn = transform_fn = transform_fn.from_windows
         self._written = [column.name for column in all_stored_columns(fit.written)]
         self._vocabulary_sizes = _vocabulary_sizes(fit)
         self._labels = None
@@ -88,7 +88,7 @@ class Applier:
             read = {name for each in fit.features.values() for name in each.sources}
             self._specs = {name: spec for name, spec in self._specs.items() if name in read or name.startswith(WINDOW)}
         self._per_token = {} if model else per_token_inputs(transform_fn, fit)
-        self._gap_counter = gap_counter_of(getattr(transform_fn, "module", None))
+        self._gap_counter = transform_fn.gap_counter
 
     def apply(
         self, batch: pa.RecordBatch, found: Findings, watch: Callable[[Mapping[str, pa.Array]], None] | None = None
@@ -113,9 +113,7 @@ class Applier:
                 columns |= self._predicted(self._model(outputs), raw.num_rows)
             if self._model or self._labels:
                 columns = {name: columns[name] for name in self._written}
-            for observation, rows in count_observations(
-                getattr(self._transform_fn, "module", None), self._fit, tensors
-            ):
+            for observation, rows in count_observations(self._transform_fn.saved, tensors):
                 found.observations[observation] += rows
             for observation, marked in (
                 label_observations(self._transform_fn, self._read_spec, raw) if self._checks_labels else ()
@@ -179,7 +177,7 @@ class Applier:
 
     @functools.cached_property
     def _out_of_fold_fn(self) -> TransformFn:
-        return TransformFn.of(self._transform_fn.module.out_of_fold)
+        return TransformFn.of(self._transform_fn.saved.out_of_fold)
 
     def _out_of_fold(self, raw: pa.RecordBatch, tensors: dict[str, Any]) -> dict[str, pa.Array]:
         """The stored columns of the features that depend on a row's fold, if any of these rows has one."""

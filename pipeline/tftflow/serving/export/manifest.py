@@ -32,12 +32,10 @@ _COUNTED_WITH = ("step", "size", "file", "plain", "unseen_share")
 _SCHEMA_FIELDS = ("name", "type", "shape", "presence", "value_count", "deprecated", "lifecycle_stage")
 
 
-def export_manifest(fit: Manifest, needs: ExportNeeds, has_model: bool, counts_keys: bool) -> Manifest:
-    """``counts_keys`` is whether the graph counts unseen keys itself, which those of release 0.1.0 do not."""
+def export_manifest(fit: Manifest, needs: ExportNeeds, has_model: bool) -> Manifest:
     features = {name: _feature(fit.features[name]) for name in needs.features}
-    counted_with = _COUNTED_WITH if counts_keys else (*_COUNTED_WITH, "keys")
     fitted = {
-        name: _fitted(feature, fit.fitted[name], counted_with if has_model and feature.role == "feature" else None)
+        name: _fitted(feature, fit.fitted[name], _COUNTED_WITH if has_model and feature.role == "feature" else None)
         for name, feature in features.items()
         if name in fit.fitted
     }
@@ -181,13 +179,9 @@ def _reading(read_spec: ReadSpec, names: Collection[str]) -> dict[str, Any]:
         partitions=tuple(name for name in read_spec.partitions if name in names),
         epochs=read_spec.epochs,
         key_decimals={name: count for name, count in read_spec.key_decimals.items() if name in names},
-        unhashed=read_spec.unhashed,
-        hashed_whole=read_spec.hashed_whole,
         keeps_gaps=read_spec.keeps_gaps,
         accents=read_spec.accents,
-        exact=read_spec.exact,
-        has_exponents=read_spec.has_exponents,
-        has_raw_avro=read_spec.has_raw_avro,
+        compatibility=read_spec.compatibility,
     ).to_json()
 
 
