@@ -54,17 +54,17 @@ def all_cases(setup: Setup) -> dict[str, Case]:
 
 def _click_cases(setup: Setup) -> list[Case]:
     rows, few = setup.rows, setup.mltransform_rows
-    full, small, some = (partial(datasets.clicks_csv, setup.data, count) for count in (rows, _SMALL_ROWS, few))
+    full, small, sampled = (partial(datasets.clicks_csv, setup.data, count) for count in (rows, _SMALL_ROWS, few))
     records = partial(datasets.clicks_tfrecord, setup.data, rows)
     config = f"--config={JOBS / 'clicks.yaml'}"
     module = (f"--module_file={JOBS / 'clicks_module.py'}", "--label_columns=label")
     return [
         _tftflow("config", "tftflow, config", rows, full, config),
         _tftflow("module", "tftflow, unchanged TFT module", rows, full, *module),
-        _rival("baseline", "stock TFT", rows, _on_beam("stock_tft.py", full, "csv")),
-        _rival("polars", _POLARS, rows, _script("polars_floor.py", full)),
+        _baseline("baseline", "stock TFT", rows, _on_beam("stock_tft.py", full, "csv")),
+        _baseline("polars", _POLARS, rows, _script("polars_floor.py", full)),
         _tftflow("tfrecord", "tftflow, gzipped TFRecords", rows, records, config),
-        _rival(
+        _baseline(
             "tfrecord_baseline",
             "stock TFT, gzipped TFRecords",
             rows,
@@ -72,9 +72,11 @@ def _click_cases(setup: Setup) -> list[Case]:
         ),
         _tftflow("jsonl", "tftflow, JSON Lines", rows, partial(datasets.clicks_jsonl, setup.data, rows), config),
         _tftflow("small", "tftflow, config", _SMALL_ROWS, small, config),
-        _rival("small_baseline", "stock TFT", _SMALL_ROWS, _on_beam("stock_tft.py", small, "csv")),
-        _tftflow("no_log", "tftflow, MLTransform's steps", few, some, f"--config={JOBS / 'clicks_without_log.yaml'}"),
-        _rival("mltransform", "Beam's MLTransform", few, _on_beam("ml_transform.py", some)),
+        _baseline("small_baseline", "stock TFT", _SMALL_ROWS, _on_beam("stock_tft.py", small, "csv")),
+        _tftflow(
+            "no_log", "tftflow, MLTransform's steps", few, sampled, f"--config={JOBS / 'clicks_without_log.yaml'}"
+        ),
+        _baseline("mltransform", "Beam's MLTransform", few, _on_beam("ml_transform.py", sampled)),
     ]
 
 
@@ -91,7 +93,7 @@ def _scale_cases(setup: Setup) -> list[Case]:
         Case("large", "tftflow, config", rows, large, check=counted),
         Case("large_beam", "tftflow, in Beam's own processes", rows, in_beams_processes, check=counted),
         Case("large_one_core", "tftflow, config", rows, large, cores=1, check=counted),
-        _rival("large_polars", _POLARS, rows, _script("polars_floor.py", clicks)),
+        _baseline("large_polars", _POLARS, rows, _script("polars_floor.py", clicks)),
         Case(
             "tokens",
             f"tftflow, {distinct:,} distinct tokens",
@@ -137,8 +139,8 @@ def _probe_cases(setup: Setup) -> list[Case]:
 
     def probe(name: str, title: str, rows: int, script: str, source: Input) -> Case:
         def check(output: Path) -> Verdict:
-            seconds, found = outputs.own_timing(output)
-            return Verdict(found == rows, f"{found:,} rows in {seconds:.2f} s")
+            seconds, written = outputs.own_timing(output)
+            return Verdict(written == rows, f"{written:,} rows in {seconds:.2f} s")
 
         return Case(name, title, rows, _script(PROBES / script, source), check=check)
 
@@ -180,24 +182,30 @@ def _flight_cases(setup: Setup) -> list[Case]:
 def _window_cases(setup: Setup) -> list[Case]:
     rows = 10 * setup.rows
 
-    def with_rivals(name: str, what: str, *rivals: str, stretch: int = 1, hot: bool = False) -> list[Case]:
-        source, config = partial(windows.payments, setup.data, rows, hot), partial(windows.config, setup.data, stretch)
+    def with_baselines(name: str, what: str, *baselines: str, stretch: int = 1, hot: bool = False) -> list[Case]:
+        source, config = (
+            partial(windows.payments, setup.data, rows, hot=hot),
+            partial(windows.config, setup.data, stretch),
+        )
 
         def ours(output: Path) -> list[str]:
             return _tftflow_command(source, f"--config={config()}")(output)
 
         def theirs(engine: str, output: Path) -> list[str]:
-            return _script("windows_rival.py", source, engine, str(config()))(output)
+            return _script("window_engines.py", source, engine, str(config()))(output)
 
         return [
             Case(name, f"tftflow, {what}", rows, ours, check=partial(_check_rows, rows)),
-            *(_rival(f"{name}_{one}", f"{one}, {what}", rows, partial(theirs, one)) for one in rivals),
+            *(
+                _baseline(f"{name}_{engine}", f"{engine}, {what}", rows, partial(theirs, engine))
+                for engine in baselines
+            ),
         ]
 
     return [
-        *with_rivals("windows", "eight windows", "polars", "duckdb"),
-        *with_rivals("windows_long", "windows ten times as long", "polars", stretch=10),
-        *with_rivals("windows_hot", "half of all rows under one key", "polars", hot=True),  # DuckDB takes minutes
+        *with_baselines("windows", "eight windows", "polars", "duckdb"),
+        *with_baselines("windows_long", "windows ten times as long", "polars", stretch=10),
+        *with_baselines("windows_hot", "half of all rows under one key", "polars", hot=True),  # DuckDB takes minutes
     ]
 
 
@@ -244,10 +252,10 @@ def _tftflow(name: str, title: str, rows: int, source: Input, *flags: str) -> Ca
     return Case(name, title, rows, _tftflow_command(source, *flags), check=partial(_check_rows, rows))
 
 
-def _rival(name: str, title: str, rows: int, command: Command) -> Case:
+def _baseline(name: str, title: str, rows: int, command: Command) -> Case:
     def check(output: Path) -> Verdict:
-        found = outputs.count_rows(output)
-        return Verdict(found == rows, f"its files hold {found:,} of {rows:,} rows")
+        written = outputs.count_rows(output)
+        return Verdict(written == rows, f"its files hold {written:,} of {rows:,} rows")
 
     return Case(name, title, rows, command, check=check)
 

@@ -46,7 +46,7 @@ def clicks_jsonl(folder: Path, rows: int) -> Path:
                 row for table in _clicks(rows) for batch in table.to_batches(10_000) for row in batch.to_pylist()
             ):
                 print(
-                    json.dumps({key: one for key, one in row.items() if one is not None}, separators=(",", ":")),
+                    json.dumps({key: cell for key, cell in row.items() if cell is not None}, separators=(",", ":")),
                     file=file,
                 )
 

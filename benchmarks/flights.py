@@ -56,8 +56,8 @@ def compare_outputs(ours: Path, theirs: Path) -> Verdict:
     spec = {name: tf.io.FixedLenFeature([], tf.int64 if name in _IDS else tf.float32) for name in _IDS + _FLOATS}
     records = tf.data.TFRecordDataset([str(file) for file in (ours / split).iterdir()], "GZIP")
     batches = records.batch(20_000).map(lambda batch: tf.io.parse_example(batch, spec))
-    found = pd.concat(map(pd.DataFrame, batches.as_numpy_iterator()))
-    if len(found) != len(expected):
-        return Verdict(False, f"{len(found):,} eval rows against {len(expected):,}")
-    gap = float(np.max([np.abs(np.sort(found[name]) - np.sort(expected[name])).max() for name in spec]))
-    return Verdict(gap <= TOLERANCE, f"{len(found):,} eval rows; {len(spec)} sorted columns within {gap:.1e}")
+    written = pd.concat(map(pd.DataFrame, batches.as_numpy_iterator()))
+    if len(written) != len(expected):
+        return Verdict(passed=False, detail=f"{len(written):,} eval rows against {len(expected):,}")
+    gap = float(np.max([np.abs(np.sort(written[name]) - np.sort(expected[name])).max() for name in spec]))
+    return Verdict(gap <= TOLERANCE, f"{len(written):,} eval rows; {len(spec)} sorted columns within {gap:.1e}")

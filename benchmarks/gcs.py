@@ -56,7 +56,7 @@ class Emulator:
             self._storage.objects.setdefault(BUCKET, {})[name] = {"name": name, **facts}
 
     def sizes(self) -> dict[str, int]:
-        return {name: int(one["size"]) for name, one in self._storage.objects[BUCKET].items()}
+        return {name: int(blob["size"]) for name, blob in self._storage.objects[BUCKET].items()}
 
 
 @contextlib.contextmanager
@@ -103,9 +103,9 @@ def requests_for_latest(gcs: Emulator, below: int) -> int:
     gcs.put({f"fits/{day}/{number}": b"x" for day in (1, 2, 3) for number in range(below)})
     gcs.put({f"fits/{day}/_SUCCESS": b"x" for day in (1, 2)})
     gcs.requests.clear()
-    found = Placeholders(datetime.date.today(), "run").earlier_output(f"gs://{BUCKET}/fits/{{latest}}", ())
-    if found != f"gs://{BUCKET}/fits/2" or not all("delimiter=/" in one for one in gcs.requests if "prefix=" in one):
-        raise RuntimeError(f"{found} came from {gcs.requests}")
+    latest = Placeholders(datetime.date.today(), "run").earlier_output(f"gs://{BUCKET}/fits/{{latest}}", ())
+    if latest != f"gs://{BUCKET}/fits/2" or not all("delimiter=/" in url for url in gcs.requests if "prefix=" in url):
+        raise RuntimeError(f"{latest} came from {gcs.requests}")
     return len(gcs.requests)
 
 
@@ -144,9 +144,9 @@ def main() -> int:
     are_met = True
     for title, (measure, size, limit) in figures.items():
         with emulator() as gcs:
-            started, found = time.monotonic(), measure(gcs, size)
-        print(f"| {title} | {found:,.0f} | {limit:,} | {time.monotonic() - started:.0f} |", flush=True)
-        are_met &= found <= limit
+            started, figure = time.monotonic(), measure(gcs, size)
+        print(f"| {title} | {figure:,.0f} | {limit:,} | {time.monotonic() - started:.0f} |", flush=True)
+        are_met &= figure <= limit
     return int(not are_met)
 
 

@@ -85,8 +85,10 @@ class Results:
         usage = processes.measure(command, self.log(case.name), cores, environment)
         size = sum(file.stat().st_size for file in outputs.data_files(output))
         check = case.check(output) if case.check and usage.status == 0 else None
-        own = outputs.own_timing(output)[0] if (output / "seconds").exists() else 0
-        measurement = Measurement(started, _commit(), shlex.join(command), case.rows, cores, usage, size, check, own)
+        reported = outputs.own_timing(output)[0] if (output / "seconds").exists() else 0
+        measurement = Measurement(
+            started, _commit(), shlex.join(command), case.rows, cores, usage, size, check, reported
+        )
         self._runs[case.name].append(measurement)
         record.write_text(json.dumps(asdict(typical(self._runs[case.name])), indent=1))
         return measurement

@@ -62,7 +62,7 @@ def read_vocabulary(output: Path, name: str) -> list[bytes]:
 def compare_outputs(ours: Path, theirs: Path) -> Verdict:
     different = [name for name in TOKENS if read_vocabulary(ours, name) != read_vocabulary(theirs, name)]
     if different:
-        return Verdict(False, f"the vocabularies of {', '.join(different)} differ")
+        return Verdict(passed=False, detail=f"the vocabularies of {', '.join(different)} differ")
     values = compare_columns(_read_columns(ours), _read_columns(theirs))
     return Verdict(values.passed, f"{len(TOKENS)} equal vocabularies; {values.detail}")
 
@@ -82,10 +82,10 @@ def compare_columns(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> Verdi
     """Whole rows are matched, in any order: ids must be equal, and floats within the tolerance."""
     rows, their_rows = len(ours["label"]), len(theirs["label"])
     if rows != their_rows or not rows:
-        return Verdict(False, f"{rows:,} rows against {their_rows:,}")
+        return Verdict(passed=False, detail=f"{rows:,} rows against {their_rows:,}")
     ours, theirs = _sorted(ours), _sorted(theirs)
     if not all(np.array_equal(ours[name], theirs[name]) for name in _WHOLE):
-        return Verdict(False, "the rows' labels or ids differ")
+        return Verdict(passed=False, detail="the rows' labels or ids differ")
     gap = float(np.max([np.abs(ours[name] - theirs[name]).max() for name in NUMBERS]))  # np.max keeps a NaN
     return Verdict(gap <= TOLERANCE, f"{rows:,} rows with equal ids, floats within {gap:.1e}")
 

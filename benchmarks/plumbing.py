@@ -1,6 +1,6 @@
 """Times the plumbing that tftflow has of its own, beside the library call that could replace it.
 
-Usage: python -m benchmarks.plumbing. The line for configs needs `pip install ruamel.yaml`.
+Usage: python -m benchmarks.plumbing.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 
 from tftflow.columns import buffers
-from tftflow.config.document import parse_document
 from tftflow.formats.tfrecord import writer
 from tftflow.formats.tfrecord.bsl_internals import ExampleDecoder, ExampleEncoder
 from tftflow.formats.tfrecord.decoder import decode_examples
@@ -21,8 +20,8 @@ ROWS = 100_000
 
 
 def compare(what: str, ours: Callable[[], object], theirs: Callable[[], object]) -> None:
-    own, library = (float(np.median(timeit.repeat(one, number=1, repeat=3))) for one in (ours, theirs))
-    print(f"| {what} | {own:.2f} | {library:.2f} |", flush=True)
+    our_seconds, their_seconds = (np.median(timeit.repeat(call, number=1, repeat=3)) for call in (ours, theirs))
+    print(f"| {what} | {our_seconds:.2f} | {their_seconds:.2f} |", flush=True)
 
 
 def _as_lists(batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -49,10 +48,6 @@ def main() -> None:
         lambda: [decode_examples(batch, raw.schema.names) for batch in batches],
         lambda: [ExampleDecoder().DecodeBatch(batch) for batch in batches],
     )
-    from ruamel.yaml import YAML
-
-    text = "features:\n" + "".join(f"  c{n}: [{{fill: median}}, log1p, scale_to_z_score]\n" for n in range(5000))
-    compare("Reading a config of 5,000 features", lambda: parse_document(text, "config"), lambda: YAML().load(text))
 
 
 if __name__ == "__main__":

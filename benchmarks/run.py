@@ -54,12 +54,12 @@ def main(argv: Sequence[str]) -> int:
     for case in chosen * options.rounds:  # in turn, so that a slow spell of the machine meets all of them
         _run(case, results)
 
-    measured = {name: found for name, case in cases.items() if (found := results.read(case))}
+    measured = {name: result for name, case in cases.items() if (result := results.read(case))}
     checks = _checks(measured, results)
     print(f"\n{tables.render(cases, measured, checks)}")
     if options.rows != FULL_ROWS:
         print(f"\nThe targets are meant for --rows={FULL_ROWS}.")
-    failed = any(found.failed for found in measured.values())
+    failed = any(result.failed for result in measured.values())
     return int(failed or not all(check.passed for check in checks.values()))
 
 
@@ -73,13 +73,13 @@ def _run(case: Case, results: Results) -> None:
 
 
 def _checks(measured: Mapping[str, Measurement], results: Results) -> dict[str, Verdict]:
-    finished = {name for name, found in measured.items() if found.usage.status == 0}
+    finished = {name for name, result in measured.items() if result.usage.status == 0}
     agreements = {
         f"`{name}` against `{reference}`": results.agreement(name)
         for name, reference in REFERENCES.items()
         if {name, reference} <= finished
     }
-    return agreements | {f"`{name}`": found.check for name, found in measured.items() if found.check}
+    return agreements | {f"`{name}`": result.check for name, result in measured.items() if result.check}
 
 
 if __name__ == "__main__":

@@ -41,8 +41,8 @@ def signature(work: Path) -> Callable[[], Any]:
     serve = tf.saved_model.load(str(work / "savedmodel")).signatures["serving_raw"]
     specs = serve.structured_input_signature[1]
     return lambda: {
-        name: one.numpy()
-        for name, one in serve(**{key: tf.constant([ROW[key]], specs[key].dtype) for key in ROW}).items()
+        name: tensor.numpy()
+        for name, tensor in serve(**{key: tf.constant([ROW[key]], specs[key].dtype) for key in ROW}).items()
     }
 
 
@@ -54,7 +54,7 @@ def onnx_runtime(work: Path) -> Callable[[], Any]:
     options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(onnxruntime_extensions.get_library_path())
     session = onnxruntime.InferenceSession(work / "onnx/model.onnx", options)
-    names = [one.name.removesuffix("_out") for one in session.get_outputs()]
+    names = [output.name.removesuffix("_out") for output in session.get_outputs()]
     dtypes = {name: object if isinstance(cell, str) else np.int64 for name, cell in ROW.items()}
     return lambda: dict(
         zip(names, session.run(None, {key: np.array([ROW[key]], dtypes[key]) for key in ROW}), strict=True)
@@ -116,13 +116,13 @@ def main(work: Path) -> int:
         *figures, values = json.loads((work / "answer.json").read_bytes())
         runs[way].append((*figures, usage.peak_bytes / 1e6, values))
     print("| Way | Milliseconds a row | Seconds to the first answer | Peak MB |\n|---|---|---|---|")
-    for way, own in runs.items():
+    for way, rounds in runs.items():
         print(
             "| {} | {:.2f} | {:.2f} | {:.0f} |".format(
-                way, *(statistics.median(run[n] for run in own) for n in range(3))
+                way, *(statistics.median(run[n] for run in rounds) for n in range(3))
             )
         )
-    gap = max(abs(own[0][3][name] - runs["signature"][0][3][name]) for own in runs.values() for name in COMPARED)
+    gap = max(abs(rounds[0][3][name] - runs["signature"][0][3][name]) for rounds in runs.values() for name in COMPARED)
     print(f"\n{len(COMPARED)} features agree within {gap:.1e}")
     return int(gap > TOLERANCE)
 

@@ -34,7 +34,8 @@ class Target:
         first, *second = (self.quantity(finished[name]) for name in self.cases)
         value = first / second[0] if second else first
         met = (self.at_least or value) <= value <= (self.at_most or value)
-        return [self.title, f"{value:.2f}{self.unit}", goal, ("met" if met else "**missed**") if goal else ""]
+        verdict = "met" if met else "**missed**"
+        return [self.title, f"{value:.2f}{self.unit}", goal, verdict if goal else ""]
 
 
 def _targets(two_cores: str) -> list[Target]:

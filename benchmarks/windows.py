@@ -1,4 +1,4 @@
-"""Payments, and eight windows on them: the input, the config, and the comparison with a rival's columns."""
+"""Payments, and eight windows on them: the input, the config, and the comparison with a baseline's columns."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ WINDOWS = {
 }
 
 
-def payments(folder: Path, rows: int, hot: bool = False) -> Path:
+def payments(folder: Path, rows: int, *, hot: bool = False) -> Path:
     """A year of them in the order of time, 200 a card on average. If ``hot``, one card has half of all."""
 
     def write(path: Path) -> None:
@@ -36,7 +36,7 @@ def payments(folder: Path, rows: int, hot: bool = False) -> Path:
         columns = {"id": np.arange(rows), "card": cards, "at": times, "amount": draw.lognormal(3, 1, rows).round(2)}
         pq.write_table(pa.table(columns), path, row_group_size=250_000)
 
-    return cached(folder / f"payments-{rows}{'-hot' * hot}.parquet", write)
+    return cached(folder / f"payments-{rows}{'-hot' if hot else ''}.parquet", write)
 
 
 def config(folder: Path, stretch: int) -> Path:
@@ -45,8 +45,8 @@ def config(folder: Path, stretch: int) -> Path:
             "from": f"card.{column}",
             "steps": [
                 {"window": {"within": f"{seconds * stretch}s", "statistic": how}},
-                {"fill": 0},
-            ],  # as the rivals do
+                {"fill": 0},  # as the baselines do
+            ],
         }
         for name, (column, seconds, how) in WINDOWS.items()
     }
@@ -58,14 +58,14 @@ def config(folder: Path, stretch: int) -> Path:
 
 
 def compare_outputs(ours: Path, theirs: Path) -> Verdict:
-    """The rivals' running sums lose a few digits."""
+    """The baselines' running sums lose a few digits."""
 
     def column(output: Path, name: str) -> np.ndarray:
         table = pa.concat_tables(pq.read_table(file, columns=["id", name]) for file in data_files(output))
         return np.asarray(table[name].to_numpy()[np.argsort(table["id"].to_numpy())])
 
     for name in WINDOWS:
-        found, expected = column(ours, name), column(theirs, name)
-        if len(found) != len(expected) or not np.allclose(found, expected, 1e-6, 1e-4):
-            return Verdict(False, f"{name} differs")
-    return Verdict(True, f"{len(WINDOWS)} windows of {len(found):,} rows agree")
+        written, expected = column(ours, name), column(theirs, name)
+        if len(written) != len(expected) or not np.allclose(written, expected, 1e-6, 1e-4):
+            return Verdict(passed=False, detail=f"{name} differs")
+    return Verdict(passed=True, detail=f"{len(WINDOWS)} windows of {len(written):,} rows agree")

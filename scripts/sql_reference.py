@@ -45,19 +45,21 @@ def value_of(sql):
 def results(expression):
     """IFERROR gives NULL where BigQuery would stop, as tftflow does."""
     columns = CASES["rows_of"](expression)
-    cells = ([f"{literal(CASES['COLUMNS'][name][0], cell)} AS {name}" for cell in own] for name, own in columns.items())
+    cells = (
+        [f"{literal(CASES['COLUMNS'][name][0], cell)} AS {name}" for cell in column] for name, column in columns.items()
+    )
     rows = "UNNEST([" + ", ".join(f"STRUCT({', '.join(row)})" for row in zip(*cells, strict=True)) + "]) WITH OFFSET"
 
     def selected(what):
-        found = value_of(f"ARRAY(SELECT {what} FROM {rows} ORDER BY offset)")
-        return found.array_value.element
+        array = value_of(f"ARRAY(SELECT {what} FROM {rows} ORDER BY offset)")
+        return array.array_value.element
 
     is_time = selected(f"TYPEOF({expression})")[0].string_value in ("TIMESTAMP", "DATE", "DATETIME")
     for value in selected(
         f"IFERROR({f'UNIX_MICROS(CAST({expression} AS TIMESTAMP))' if is_time else expression}, NULL)"
     ):
-        held = (getattr(value, f"{kind}_value", None) for kind in ("int64", "double", "bool", "string"))
-        result = next((one for one in held if one is not None), None)
+        fields = (getattr(value, f"{kind}_value", None) for kind in ("int64", "double", "bool", "string"))
+        result = next((field for field in fields if field is not None), None)
         yield None if isinstance(result, float) and not math.isfinite(result) else result
 
 

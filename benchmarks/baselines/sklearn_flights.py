@@ -41,8 +41,8 @@ def fitted_pipeline(folder: Path) -> Pipeline:
         return pd.to_datetime(times).dt.as_unit("s").astype("int64")
 
     rows = pd.concat(map(pd.read_csv, sorted(folder.glob("flights/*.csv")))).dropna(subset="arr_delay")
-    rows = rows[rows.time_hour < "2013-11-01"].assign(time_hour=lambda own: seconds(own.time_hour))
-    weather = pd.read_csv(folder / "weather.csv").assign(hour=lambda own: seconds(own.hour))
+    rows = rows[rows.time_hour < "2013-11-01"].assign(time_hour=lambda frame: seconds(frame.time_hour))
+    weather = pd.read_csv(folder / "weather.csv").assign(hour=lambda frame: seconds(frame.hour))
     counts = pd.concat([rows.origin, rows.dest]).value_counts()
     tables = {
         "planes": pd.read_csv(folder / "planes.csv", index_col="tailnum")[["year", "seats"]],

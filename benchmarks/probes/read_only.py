@@ -12,6 +12,8 @@ from tftflow.input.source import inspect_input
 source, output = inspect_input(InputSettings(files=(sys.argv[1],)), user_code=False), Path(sys.argv[2])
 started = time.perf_counter()
 block = Block(0, tuple(map(Part, source.files)))
-rows = sum(len(batch) for some in read_block(block, source.read_spec, Selection()) for batch in some.splits.values())
+rows = sum(
+    len(batch) for routed in read_block(block, source.read_spec, Selection()) for batch in routed.splits.values()
+)
 output.mkdir()
 (output / "seconds").write_text(f"{time.perf_counter() - started} {rows}")

@@ -25,7 +25,7 @@ def load(path: str | os.PathLike[str]) -> Output:
 
 
 def __getattr__(name: str) -> Any:
-    """Loaded at first use, so that the command line starts quickly."""
+    """Imports the heavier public names at their first use, so that the command line starts quickly."""
     if name in ("preview", "run"):
         return getattr(importlib.import_module("tftflow.api"), name)
     if name == "beam":

@@ -17,6 +17,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -45,55 +46,65 @@ def run(config: Config = None, **flags: Any) -> Output:
     The job has a process of its own, so this one keeps its Keras, its threads and all else.
     """
     with _request(config, flags) as (request, folder):
-        ending = _in_child(request, folder)
+        ending = _run_in_child(request, folder)
     if ending.status == INTERRUPTED:
         raise KeyboardInterrupt(ending.message)
     if ending.status != DONE:
-        raise (DataError if ending.blames_data else TftflowError)(ending.message)
+        raise DataError(ending.message) if ending.blames_data else TftflowError(ending.message)
     return Output(ending.output)
 
 
 def preview(config: Config = None, rows: int = 10, **flags: Any) -> pd.DataFrame:
-    """The first rows as a job with these arguments would write them, but fitted on a sample. Nothing is written."""
+    """Return the first rows as a job with these arguments would write them, fitted on a sample. Nothing is written."""
     from tftflow.output.frames import as_frame
     from tftflow.plan.preview import make_preview
 
     with _request(config, flags) as (request, _), _keeping_keras():
         try:
-            found = make_preview(request, rows)
+            result = make_preview(request, rows)
         except TftflowError as error:
             raise TftflowError(request.explain(error)) from None
-    for warning in found.warnings:
+    for warning in result.warnings:
         warnings.warn(warning, stacklevel=2)
-    return as_frame(found.transformed)
+    return as_frame(result.transformed)
 
 
 @contextlib.contextmanager
 def _request(config: Config, keywords: Mapping[str, Any]) -> Iterator[tuple[Request, Path]]:
-    """With a folder for whatever had to become a file."""
-    given, function = {name: value for name, value in keywords.items() if value is not None}, None
+    """Gives the request for these arguments, and a temporary folder for whatever has to become a file."""
+    keywords = {name: value for name, value in keywords.items() if value is not None}
+    function = None
     with storage.working_folder(tempfile.gettempdir()) as folder:
-        if hasattr(given.get("input"), "columns"):
-            given["input"] = _stored(given["input"], os.path.join(folder, "frame.parquet"))
-            given["input_format"] = "parquet"
-        if not isinstance(code := given.get("preprocessing_fn", ""), str):
-            function, given["preprocessing_fn"] = _pickled(code), getattr(code, "__name__", type(code).__name__)
-        given = Document.of(given).content
-        flags = {flag.name: value for flag in FLAGS if (value := given.pop(flag.name, "")) != ""}
-        if config is None or isinstance(config, Mapping):
-            document = Document.of(config or {})
-        else:
-            document = read_document(os.path.expanduser(config))
-        yield replace(build_request(flags, list(_beam_args(given)), document), function=function), Path(folder)
+        if hasattr(keywords.get("input"), "columns"):
+            keywords["input"] = _save_frame(keywords["input"], os.path.join(folder, "frame.parquet"))
+            keywords["input_format"] = "parquet"
+        if not isinstance(code := keywords.get("preprocessing_fn", ""), str):
+            function = _pickled(code)
+            keywords["preprocessing_fn"] = getattr(code, "__name__", type(code).__name__)
+        plain_values = Document.of(keywords).content
+        flags = {flag.name: value for flag in FLAGS if (value := plain_values.pop(flag.name, "")) != ""}
+        request = build_request(flags, list(_beam_args(plain_values)), _document(config))
+        yield replace(request, function=function), Path(folder)
+
+
+def _document(config: Config) -> Document:
+    if config is None or isinstance(config, Mapping):
+        return Document.of(config or {})
+    return read_document(os.path.expanduser(config))
 
 
 def _beam_args(keywords: Mapping[str, Any]) -> Iterator[str]:
+    """Spells keywords as Beam's flags. A list repeats its flag, True is a bare switch, and False leaves it out."""
     for name, value in keywords.items():
-        for one in value if isinstance(value, list) else [value] * (value is not False):
-            yield f"--{name}" if one is True else f"--{name}={one}"
+        if value is False:
+            continue
+        items = value if isinstance(value, list) else [value]
+        for item in items:
+            yield f"--{name}" if item is True else f"--{name}={item}"
 
 
-def _stored(frame: Any, path: str) -> str:
+def _save_frame(frame: Any, path: str) -> str:
+    """Writes a frame as Parquet, which the job then reads like any other file."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -111,17 +122,15 @@ def _stored(frame: Any, path: str) -> str:
 
 
 def _pickled(code: Any) -> PickledFunction:
-    """By value, unless it is from an installed package: workers have none of the user's own modules."""
+    """Pickles code by value, since workers have none of the user's modules, unless it is from an installed package."""
     module = inspect.getmodule(code if hasattr(code, "__name__") else type(code))
-    installed = tuple(sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib"))
-    is_own = module is not None and not (getattr(module, "__file__", None) or installed[0]).startswith(installed)
     with contextlib.ExitStack() as stack:
-        if is_own and module and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+        if module and _is_users_file(module) and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(module)
             stack.callback(cloudpickle.unregister_pickle_by_value, module)
         try:
             pickled = cloudpickle.dumps(code)
-        except Exception as error:  # whatever the code refers to may refuse in its own way
+        except Exception as error:  # Whatever the code refers to may refuse in its own way.
             raise TftflowError(
                 f"preprocessing_fn cannot be pickled: {error}. Make what it uses inside it, or use a module."
             ) from error
@@ -130,15 +139,24 @@ def _pickled(code: Any) -> PickledFunction:
     return PickledFunction(pickled, filename, tuple(linecache.getlines(filename)))
 
 
-def _in_child(request: Request, folder: Path) -> Ending:
-    question, answer = folder / "request", folder / "ending"
-    question.write_bytes(pickle.dumps((request, sys.path)))
+def _is_users_file(module: ModuleType) -> bool:
+    installed = tuple(sysconfig.get_path(name) for name in ("purelib", "platlib", "stdlib"))
+    path = getattr(module, "__file__", None)
+    return bool(path) and not str(path).startswith(installed)
+
+
+def _run_in_child(request: Request, folder: Path) -> Ending:
+    """Runs the job in a new process and prints its lines. The request and the ending travel as files in ``folder``."""
+    request_file = folder / "request"
+    ending_file = folder / "ending"
+    request_file.write_bytes(pickle.dumps((request, sys.path)))
     environment = {name: value for name, value in os.environ.items() if name not in (_LEGACY_KERAS, "FORCE_COLOR")}
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # The child's lines are printed there.
     environment["PYTHONIOENCODING"] = f"{encoding}:backslashreplace"
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-    command = [sys.executable, "-u", "-P", "-m", "tftflow.cli.child", str(question), str(answer), str(os.getpid())]
-    # In a session of its own, so that it hears of Ctrl-C once, from here.
+    command = [sys.executable, "-u", "-P", "-m", "tftflow.cli.child"]
+    command += [str(request_file), str(ending_file), str(os.getpid())]
+    # The child has a session of its own, so that it hears of Ctrl-C only once, from here.
     with subprocess.Popen(
         command, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, env=environment, start_new_session=True
     ) as child:
@@ -151,11 +169,11 @@ def _in_child(request: Request, folder: Path) -> Ending:
                 child.communicate(timeout=_SECONDS_TO_STOP)
             child.kill()
             raise
-    if not answer.exists():
+    if not ending_file.exists():
         raise TftflowError(
             f"The job's process ended with status {child.returncode}. Status -9 means too little memory."
         )
-    ending: Ending = pickle.loads(answer.read_bytes())
+    ending: Ending = pickle.loads(ending_file.read_bytes())
     return ending
 
 

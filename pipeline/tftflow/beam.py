@@ -36,8 +36,11 @@ class Transform(beam.PTransform):
 
 
 class _Transform(beam.DoFn):
+    """Gathers single rows into batches, since the graph costs about as much for one row as for hundreds."""
+
     def __init__(self, output: Output) -> None:
-        self._output, self._shared = output, Shared()
+        self._output = output
+        self._shared = Shared()
 
     def setup(self) -> None:
         from tftflow.serving.streaming import RowTransformer
@@ -66,5 +69,7 @@ class _Transform(beam.DoFn):
     def finish_bundle(self) -> Iterator[Any]:
         """No row waits longer than its bundle, so a stream is not held up."""
         waiting, self._waiting = self._waiting, []
-        for given, (is_good, row) in zip(waiting, self._transformer.dicts([one.value for one in waiting]), strict=True):
-            yield given.with_value(row) if is_good else beam.pvalue.TaggedOutput(_BAD, given.with_value(row))
+        results = self._transformer.dicts([element.value for element in waiting])
+        for element, (is_good, row) in zip(waiting, results, strict=True):
+            result = element.with_value(row)
+            yield result if is_good else beam.pvalue.TaggedOutput(_BAD, result)

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 ConfigKey = tuple[str | int, ...]
 
-_MARKED = re.compile(r"<tftflow( data)?>(.*?)</tftflow>", re.DOTALL)
+_TAGGED_MESSAGE = re.compile(r"<tftflow( data)?>(.*?)</tftflow>", re.DOTALL)
 
 
 class TftflowError(Exception):
@@ -33,9 +33,9 @@ class ManyErrors(TftflowError):
     """Several mistakes that were found in one go."""
 
     def __init__(self, errors: Sequence[TftflowError]) -> None:
-        self.errors: list[TftflowError] = [
-            single for error in errors for single in (error.errors if isinstance(error, ManyErrors) else [error])
-        ]
+        self.errors: list[TftflowError] = []
+        for error in errors:
+            self.errors += error.errors if isinstance(error, ManyErrors) else [error]
         super().__init__("\n".join(error.message for error in self.errors))
 
     def __reduce__(self) -> tuple[type[ManyErrors], tuple[list[TftflowError]]]:
@@ -46,26 +46,30 @@ class JobFailure(RuntimeError):
     """A user-facing message on its way out of a worker.
 
     Runners hand a worker's exception back as text inside their own tracebacks, so the message travels between
-    markers that `message_in` finds again.
+    tags that `message_in` finds again.
     """
 
     @classmethod
-    def of(cls, message: str, blames_data: bool = False) -> JobFailure:
-        return cls(f"<tftflow{' data' * blames_data}>{message.replace('</tftflow>', '</ tftflow>')}</tftflow>")
+    def of(cls, message: str, *, blames_data: bool = False) -> JobFailure:
+        tag = "<tftflow data>" if blames_data else "<tftflow>"
+        return cls(f"{tag}{message.replace('</tftflow>', '</ tftflow>')}</tftflow>")
 
     @staticmethod
     def message_in(text: str) -> str | None:
-        found = _MARKED.findall(text)
-        return str(found[-1][1]) if found else None
+        """Returns the last such message in a runner's traceback or log."""
+        matches = list(_TAGGED_MESSAGE.finditer(text))
+        return matches[-1][2] if matches else None
 
     @staticmethod
     def blames_data(text: str) -> bool:
-        return any(mark for mark, _ in _MARKED.findall(text)[-1:])
+        """Whether that message is about the data, so that Python callers get a DataError."""
+        matches = list(_TAGGED_MESSAGE.finditer(text))
+        return bool(matches and matches[-1][1])
 
 
 @contextlib.contextmanager
 def explained(path: str) -> Iterator[None]:
-    """Turn the system's failures to read a file into a message."""
+    """Turns the system's failures to read a file into a message."""
     try:
         yield
     except OSError as error:
@@ -74,7 +78,7 @@ def explained(path: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def failing_clearly() -> Iterator[None]:
-    """Let a user's mistake that only a worker can find reach the user as its message."""
+    """Lets a user's mistake that only a worker can find reach the user as its message."""
     try:
         yield
     except TftflowError as error:
@@ -87,7 +91,7 @@ def raise_all(errors: Sequence[TftflowError]) -> None:
 
 
 def suggest(name: object, choices: Iterable[str], most: int = 12) -> str:
-    """A sentence that points from a wrong name to the nearest right one, or else lists the choices."""
+    """Returns a sentence that points from a wrong name to the nearest right one, or else lists the choices."""
     options = list(choices)
     by_folded = {option.casefold(): option for option in options}
     close = difflib.get_close_matches(str(name).casefold(), list(by_folded), n=1, cutoff=0.55)
@@ -97,5 +101,12 @@ def suggest(name: object, choices: Iterable[str], most: int = 12) -> str:
 
 
 def listed(names: Iterable[object], most: int = 12) -> str:
+    """Returns the names for a message, quoted, and cut after ``most`` of them."""
     items = [repr(name) for name in names]
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+    text = ", ".join(items[:most])
+    return f"{text} and {len(items) - most:,} more" if len(items) > most else text
+
+
+def counted(count: int, noun: str) -> str:
+    """Returns such words as "1 row" and "2,000 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -6,9 +6,11 @@ _LIBRARIES = ("apache-beam", "tensorflow", "tensorflow-cpu", "tensorflow-transfo
 
 
 def versions() -> dict[str, str]:
-    """Of all that has a part in a result."""
+    """Returns the versions of everything that has a part in a result, for the manifest."""
     import importlib.metadata
     import platform
 
-    found = {name: one.version for name in _LIBRARIES for one in importlib.metadata.distributions(name=name)}
-    return {"tftflow": __version__, "python": platform.python_version(), **found}
+    libraries = {
+        name: installed.version for name in _LIBRARIES for installed in importlib.metadata.distributions(name=name)
+    }
+    return {"tftflow": __version__, "python": platform.python_version(), **libraries}

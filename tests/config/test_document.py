@@ -35,19 +35,26 @@ def test_aliases_merges_and_lines():
     assert [document.line_of(key) for key in [("b", "q", 1), ("b", "p"), ("c",)]] == [6, 2, None]
 
 
+def test_an_anchors_name_may_be_used_again_and_keys_are_text():
+    content = parse_document("a: &x 1\nb: &x <<\nnull: *x\n'<<': TRUE\ne:", "c").content
+    assert content == {"a": 1, "b": "<<", "null": "<<", "<<": True, "e": None}
+
+
 _BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12))
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a: 1\nb: !!python/object/apply:os.getcwd []", "c:2: the tag .* is not allowed"),
+        ("a: 1\nb: !!python/object/apply:os.getcwd []", "c:2: .* the tag .* is not allowed"),
         (_BOMB, "aliases expanded"),
-        ("a: &a [*a]", "no finished anchor"),
+        ("a: &a [*a]", "nested more than"),
+        ("a: *b", "c:1: .* undefined alias"),
+        ("a: " + "[" * 100_000, "nest"),
         ("a: " + "[" * 60 + "]" * 60, "nested more than"),
         ("a: 1\n b: 2", "c:2: this is not valid YAML"),
         ("- a", "is a mapping"),
-        ("a: 1\n---\nb: 2", "second document"),
+        ("a: 1\n---\nb: 2", "c:2: .* expected a single document"),
         ("a: {{date}}", "Quote a value"),
     ],
     ids=lambda value: value[:20],

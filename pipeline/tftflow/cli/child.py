@@ -39,7 +39,7 @@ def _end_with(caller: int) -> None:
     """Nobody waits for the result of a caller that was killed. The next run clears up, as after any death."""
     while os.getppid() == caller:
         time.sleep(0.1)
-    os.killpg(0, signal.SIGKILL)  # the session is the job's own, with its workers
+    os.killpg(0, signal.SIGKILL)  # The session holds only this job and its workers.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""One function a command: its arguments in, its exit status out."""
+"""A function for each command, which takes its arguments and returns its exit status."""
 
 from __future__ import annotations
 
@@ -30,10 +30,13 @@ def _parser(command: str, epilog: str | None = None) -> Parser:
 
 @contextlib.contextmanager
 def _request(command: str, argv: Sequence[str], only: Sequence[str] = ()) -> Iterator[Request]:
-    """The parsed request; a refusal inside the block is told where the setting at fault is."""
+    """Gives the parsed request. A refusal inside the block gets the flag or the config's line that is at fault."""
     parser = _parser(command, None if only else _BEAM_FLAGS)
     add_run_flags(parser, only)
-    (parser.parse_args if only else parser.parse_known_args)(argv)
+    if only:  # This parser prints the help, and refuses flags that the command does not take.
+        parser.parse_args(argv)
+    else:
+        parser.parse_known_args(argv)
     request = parse_request(argv)
     try:
         yield request
@@ -41,15 +44,16 @@ def _request(command: str, argv: Sequence[str], only: Sequence[str] = ()) -> Ite
         raise TftflowError(request.explain(error)) from error
 
 
-def _own_flag(command: str, argv: Sequence[str], flag: str, **options: Any) -> tuple[Any, list[str]]:
-    """The value of a flag that `run` lacks, and the other arguments."""
-    whole, own = _parser(command, _BEAM_FLAGS), Parser(add_help=False)
-    for parser in (whole, own):
+def _extra_flag(command: str, argv: Sequence[str], flag: str, **options: Any) -> tuple[Any, list[str]]:
+    """Returns the value of a flag that `run` lacks, and the other arguments."""
+    help_parser = _parser(command, _BEAM_FLAGS)
+    flag_parser = Parser(add_help=False)
+    for parser in (help_parser, flag_parser):
         parser.add_argument(flag, dest="value", **options)
-    add_run_flags(whole)
-    whole.parse_known_args(argv)
-    given, rest = own.parse_known_args(argv)
-    return given.value, rest
+    add_run_flags(help_parser)
+    help_parser.parse_known_args(argv)
+    parsed, rest = flag_parser.parse_known_args(argv)
+    return parsed.value, rest
 
 
 def init(argv: Sequence[str]) -> int:
@@ -63,14 +67,15 @@ def init(argv: Sequence[str]) -> int:
 
 def check(argv: Sequence[str]) -> int:
     export = {"choices": ["onnx"], "help": "Also check that the features can be exported so, with a fit on a sample."}
-    given, rest = _own_flag("check", argv, "--export", **export)
+    export_format, rest = _extra_flag("check", argv, "--export", **export)
     with _request("check", rest) as request, quiet_libraries(), relaxed_gc():
         from tftflow.cli.describe import print_plan
         from tftflow.plan.planning import make_plan
 
         out = terminal.for_args(argv)
-        print_plan(plan := make_plan(request, "check"), out, most_columns=None)
-        if given and plan.job_spec:
+        plan = make_plan(request, "check")
+        print_plan(plan, out, most_columns=None)
+        if export_format and plan.job_spec:
             from tftflow.cli.export import check_onnx
 
             check_onnx(plan, out)
@@ -89,7 +94,7 @@ def run(argv: Sequence[str]) -> int:
 
 def preview(argv: Sequence[str]) -> int:
     shown = {"type": int, "default": 5, "metavar": "COUNT", "help": "The rows to show. Default 5."}
-    rows, rest = _own_flag("preview", argv, "--rows", **shown)
+    rows, rest = _extra_flag("preview", argv, "--rows", **shown)
     with _request("preview", rest) as request, quiet_libraries():
         from tftflow.cli.preview import print_preview
         from tftflow.plan.preview import make_preview
@@ -127,14 +132,16 @@ def export(argv: Sequence[str]) -> int:
     parser.add_argument("--format", choices=["savedmodel", "onnx"], help="Default savedmodel; with --model, onnx.")
     parser.add_argument("--model", metavar="FILE.onnx", help="A model that takes the features, to join to them.")
     parser.add_argument("--features", nargs="+", metavar="NAME", help="Only these; in this order in a model's matrix.")
-    given = parser.parse_args(argv)
-    if given.model and given.format == "savedmodel":
+    options = parser.parse_args(argv)
+    if options.model and options.format == "savedmodel":
         raise TftflowError("--model is for --format=onnx. A Keras model is exported in Python, with `out.export`.")
     with quiet_libraries(), relaxed_gc():
         from tftflow.cli.export import export as export_fit
 
-        as_onnx = given.format == "onnx" or bool(given.model)
-        export_fit(given.output, given.target, given.model, given.features, terminal.Terminal(), as_onnx=as_onnx)
+        as_onnx = options.format == "onnx" or bool(options.model)
+        export_fit(
+            options.output, options.target, options.model, options.features, terminal.Terminal(), as_onnx=as_onnx
+        )
     return DONE
 
 
@@ -143,12 +150,12 @@ def diff(argv: Sequence[str]) -> int:
     parser.usage = "%(prog)s OLD NEW"
     for name in ("old", "new"):
         parser.add_argument(name, metavar=name.upper(), help="the folder of a finished run, local or gs://")
-    given = parser.parse_args(argv)
+    options = parser.parse_args(argv)
     with quiet_libraries():
         from tftflow.cli.diff import print_difference
         from tftflow.report.difference import compare_outputs
 
-        difference = compare_outputs(storage.absolute(given.old), storage.absolute(given.new))
+        difference = compare_outputs(storage.absolute(options.old), storage.absolute(options.new))
         print_difference(difference, terminal.Terminal())
     return FAILED if difference.breaking else DONE
 

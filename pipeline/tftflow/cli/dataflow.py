@@ -78,7 +78,7 @@ class Dataflow:
         self._reading = _retrying(_TRANSIENT_READ, notify)
 
     def launch(self, request: Any, *, name_is_unique: bool) -> Job:
-        """Start the job of a LaunchFlexTemplateRequest.
+        """Starts the job of a LaunchFlexTemplateRequest.
 
         An attempt whose answer was lost may have started the job, and the next then finds the name taken. When
         nobody else can have used the name, that job is ours.
@@ -87,7 +87,8 @@ class Dataflow:
             answer = self._launching(self._templates.launch_flex_template, request, timeout=_TIMEOUT_SECONDS)
             return Job(request.project_id, request.location, answer.job.id)
         except _CALL_ERRORS as error:
-            status, attempts = _status(error), self._launching.statistics["attempt_number"]
+            status = _status(error)
+            attempts = self._launching.statistics["attempt_number"]
             if status == 409 and attempts > 1 and name_is_unique and (job := self._active_job(request)):
                 return job
             lines = [f"Dataflow did not accept the launch: {_describe(error)}"]
@@ -102,17 +103,19 @@ class Dataflow:
             raise TftflowError("\n".join(lines)) from error
 
     def follow(self, job: Job) -> Iterator[tuple[str, tuple[str, ...]]]:
-        """Poll the job until it ends, for its state (such as QUEUED, RUNNING or DONE) and all errors so far."""
+        """Polls the job until it ends, and yields its state (such as QUEUED, RUNNING or DONE) and all errors so far."""
         polls_after_failure = 0
         for poll in itertools.count():
             try:
-                state, errors = self._reading(self._state, job), self._reading(self._errors, job)
+                state = self._reading(self._state, job)
+                errors = self._reading(self._errors, job)
             except _CALL_ERRORS as error:
                 if _status(error) != 404 or poll >= _POLLS_A_MINUTE:
                     raise LostContactError(_describe(error)) from error
-                state, errors = "QUEUED", ()  # a job that was only just accepted is not yet known everywhere
+                state, errors = "QUEUED", ()  # A job that was only just accepted is not yet known everywhere.
             yield state, errors
-            polls_after_failure += state == "FAILED"
+            if state == "FAILED":
+                polls_after_failure += 1
             # The reason for a failure may be posted up to a minute after the state.
             lacks_reason = all(_NO_REASON.fullmatch(error) for error in errors)
             if state in _FINAL_STATES and not (lacks_reason and 0 < polls_after_failure <= _POLLS_A_MINUTE):
@@ -121,7 +124,7 @@ class Dataflow:
 
     def _state(self, job: Job) -> str:
         state = self._jobs.get_job(job.address, timeout=_TIMEOUT_SECONDS).current_state
-        return str(getattr(state, "name", state)).removeprefix("JOB_STATE_")  # a state newer than the client is an int
+        return str(getattr(state, "name", state)).removeprefix("JOB_STATE_")  # A state newer than the client is an int.
 
     def _errors(self, job: Job) -> tuple[str, ...]:
         request = {**job.address, "minimum_importance": api.JobMessageImportance.JOB_MESSAGE_ERROR}

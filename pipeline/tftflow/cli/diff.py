@@ -20,7 +20,8 @@ def print_difference(difference: Difference, out: Terminal) -> None:
         out.say("Drift: unknown, since an output has no statistics", "bold")
     else:
         worst = sorted(difference.drift.items(), key=lambda item: -item[1].score)
-        _section(out, "Drift", [Change(name, f"{one.score:.3f} ({cause(one)})") for name, one in worst if one.score])
+        changes = [Change(name, f"{drift.score:.3f} ({cause(drift)})") for name, drift in worst if drift.score]
+        _section(out, "Drift", changes)
     if breaking := dict.fromkeys(change.subject for change in difference.breaking):
         out.say(f"A model trained on the old output cannot take the new one's features: see {listed(breaking)}.", "red")
     else:

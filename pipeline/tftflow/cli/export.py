@@ -19,12 +19,14 @@ def export(
             Output(output).export_onnx(target, model, features=features)
         else:
             Output(output).export(None, target, features=features)
-    for note in (one for one in notes if one.filename == __file__):
-        out.say(str(note.message))
+    for note in notes:
+        if note.filename == __file__:  # The export's own warnings point at their caller.
+            out.say(str(note.message))
     out.say(f"Exported to {target}", style="green")
 
 
 def check_onnx(plan: Plan, out: Terminal) -> None:
+    """Fits on the sample and converts that graph, to refuse now what an export would refuse after the job."""
     require_onnx()
     from tftflow.plan.preview import sampled_rows
     from tftflow.plan.trial import trial_graph
@@ -32,7 +34,7 @@ def check_onnx(plan: Plan, out: Terminal) -> None:
 
     assert plan.job_spec is not None
     with trial_graph(plan, sampled_rows(plan.job_spec)[1]) as (graph, features):
-        needs_extensions = check_convertible(
-            graph, {key: one for key, one in features.items() if one.role == "feature"}
-        )
-    out.say(" ".join(["Every feature can be exported to ONNX.", *[EXTENSIONS_NOTE] * needs_extensions]))
+        model_inputs = {name: feature for name, feature in features.items() if feature.role == "feature"}
+        needs_extensions = check_convertible(graph, model_inputs)
+    message = "Every feature can be exported to ONNX."
+    out.say(f"{message} {EXTENSIONS_NOTE}" if needs_extensions else message)

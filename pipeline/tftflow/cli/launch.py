@@ -46,20 +46,9 @@ def launch(argv: Sequence[str], out: Terminal) -> int:
     unique = f"{datetime.datetime.now(datetime.UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
     # With the day fixed, a launch just before midnight reads the files that were checked.
     parameters = {**request.flags, "run_date": str(plan.run_date)}
-    if (code := plan.job_spec.code) and not plan.settings.preprocessing.module_file:
-        if code.path:  # it was found below the working folder, and goes up as a module file
-            parameters["preprocessing_fn"] = code.name
-        else:
-            out.warn(f"{code.name} is not below the working folder, so the template's image must have its package.")
+    parameters |= _code_parameters(plan, out)
     if uploads.paths:
-        if not (temp_location := options.temp_location or defaults.temp_location):
-            raise TftflowError(
-                "Local files have to be uploaded, and the template names no folder for them. "
-                "Give --temp_location=gs://..."
-            )
-        folder = storage.join(temp_location, "uploads", unique)
-        parameters |= uploads.send(folder)
-        out.say(f"Uploaded to {folder}: {', '.join(path.rpartition('/')[2] for path in uploads.paths)}")
+        parameters |= _upload(uploads, options.temp_location or defaults.temp_location, unique, out)
 
     job_name = options.job_name or f"tftflow-{unique}"
     launch_request = api.LaunchFlexTemplateRequest(
@@ -82,11 +71,34 @@ def launch(argv: Sequence[str], out: Terminal) -> int:
     return _follow(dataflow, job, out) if options.wait == "true" else 0
 
 
+def _code_parameters(plan: Plan, out: Terminal) -> dict[str, str]:
+    """Code that was named as package.module.name, and found below the working folder, goes up as a module file."""
+    code = plan.job_spec.code if plan.job_spec else None
+    if code is None or plan.settings.preprocessing.module_file:
+        return {}
+    if code.path:
+        return {"preprocessing_fn": code.name}
+    out.warn(f"{code.name} is not below the working folder, so the template's image must have its package.")
+    return {}
+
+
+def _upload(uploads: Uploads, temp_location: str, launch_id: str, out: Terminal) -> dict[str, str]:
+    """Uploads the local files, and returns the parameters that name their copies."""
+    if not temp_location:
+        raise TftflowError(
+            "Local files have to be uploaded, and the template names no folder for them. Give --temp_location=gs://..."
+        )
+    folder = storage.join(temp_location, "uploads", launch_id)
+    parameters = uploads.send(folder)
+    out.say(f"Uploaded to {folder}: {', '.join(path.rpartition('/')[2] for path in uploads.paths)}")
+    return parameters
+
+
 def _paid_by(project: str, request: Request) -> Request:
-    """As the job will be, unless the config names who pays."""
-    given = request.settings.input
-    bigquery = given.bigquery.model_copy(update={"project": given.bigquery.project or project})
-    inputs = given.model_copy(update={"bigquery": bigquery})
+    """Has the job's project pay for the check's use of BigQuery too, unless the config names who pays."""
+    bigquery = request.settings.input.bigquery
+    bigquery = bigquery.model_copy(update={"project": bigquery.project or project})
+    inputs = request.settings.input.model_copy(update={"bigquery": bigquery})
     return dataclasses.replace(request, settings=request.settings.model_copy(update={"input": inputs}))
 
 
@@ -108,7 +120,7 @@ def _check(request: Request) -> tuple[Plan, Uploads]:
 
 
 def _template_defaults(path: str) -> Any:
-    """The template file's FlexTemplateRuntimeEnvironment."""
+    """Returns the template file's FlexTemplateRuntimeEnvironment."""
     try:
         spec = api.ContainerSpec.from_json(storage.read_bytes(path, _MAX_TEMPLATE_BYTES), ignore_unknown_fields=True)
     except OSError as error:
@@ -125,7 +137,8 @@ def _template_defaults(path: str) -> Any:
 def _follow(dataflow: Dataflow, job: Job, out: Terminal) -> int:
     where = f"{job.id} --project={job.project} --region={job.region}"
     how_to = f"See it:    gcloud dataflow jobs show {where}\nCancel it: gcloud dataflow jobs cancel {where}"
-    state, shown = "", set[str]()
+    state = ""
+    shown: set[str] = set()
     try:
         for latest, errors in dataflow.follow(job):
             if latest != state:
@@ -152,7 +165,7 @@ def _follow(dataflow: Dataflow, job: Job, out: Terminal) -> int:
 
 
 def _essence(message: str) -> str:
-    """The job's own words if the message holds any; otherwise its end, where a traceback has its cause."""
+    """Returns the job's own words if the message holds any, and otherwise its end, where a traceback has its cause."""
     return JobFailure.message_in(message) or "\n".join(message.strip().split("\n")[-_MAX_MESSAGE_LINES:])
 
 

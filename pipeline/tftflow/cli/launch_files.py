@@ -26,7 +26,7 @@ class Uploads:
     flags: Mapping[str, str]  # the flags that must name a copy, with the local path of each
 
     def send(self, folder: str) -> dict[str, str]:
-        """Upload the files, and give the flags' new values."""
+        """Uploads the files, and returns the flags' new values."""
         try:
             for path in self.paths:
                 storage.copy(path, folder + path)
@@ -38,9 +38,13 @@ class Uploads:
 
 
 def refuse_local_data(request: Request) -> None:
-    settings, files = request.settings, request.settings.input.files
+    settings = request.settings
     paths: list[tuple[ConfigKey, str | None]] = [
-        *((("input", "files"), pattern) for pattern in _texts(files) if not pattern.startswith(BIGQUERY)),
+        *(
+            (("input", "files"), pattern)
+            for pattern in _texts(settings.input.files)
+            if not pattern.startswith(BIGQUERY)
+        ),
         *((("lookups", name, "files"), path) for name, lookup in settings.lookups.items() for path in lookup.files),
         *(
             (("history", name, "files"), path)
@@ -89,7 +93,8 @@ def _with_siblings(module_file: str) -> list[str]:
 
 def _require_relative(request: Request, key: ConfigKey, path: str) -> None:
     """No flag can redirect a step's file, and the config is uploaded as it is, to keep its line numbers."""
-    for text in (re.sub(r"(?<=\.py):\w+$", "", text) for text in _texts(request.document.content)):
+    for entry in _texts(request.document.content):
+        text = re.sub(r"(?<=\.py):\w+$", "", entry)  # A step names its code as file.py:function.
         if os.path.isabs(os.path.expanduser(text)) and anchor_path(text, "") == path:
             raise TftflowError(
                 f"Dataflow cannot see {text}. Give it relative to a local config, so that it is uploaded with it, "
@@ -99,8 +104,11 @@ def _require_relative(request: Request, key: ConfigKey, path: str) -> None:
 
 
 def _texts(value: Any) -> Iterator[str]:
+    """Yields every string in nested dicts and lists."""
     if isinstance(value, str):
         yield value
-    elif isinstance(value, dict | list | tuple):
-        for item in value.values() if isinstance(value, dict) else value:
+    elif isinstance(value, dict):
+        yield from _texts(list(value.values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from _texts(item)

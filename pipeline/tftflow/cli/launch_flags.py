@@ -74,10 +74,10 @@ def launch_parser() -> Parser:
 
 
 def runtime_environment(options: argparse.Namespace, beam_args: Sequence[str]) -> dict[str, Any]:
-    """The fields of a FlexTemplateRuntimeEnvironment. One that is left out keeps the template's default."""
+    """Returns the fields of a FlexTemplateRuntimeEnvironment. One that is left out keeps the template's default."""
     fields = {name: getattr(options, name, None) for name in api.FlexTemplateRuntimeEnvironment.meta.fields} | {
         "ip_configuration": "WORKER_IP_PRIVATE" if options.no_use_public_ips else None,
-        "additional_experiments": [name for given in options.experiments for name in given.split(",")],
+        "additional_experiments": [name for names in options.experiments for name in names.split(",")],
         "additional_user_labels": dict(label.split("=") for label in options.labels),
         "additional_pipeline_options": _pipeline_options(beam_args),
     }
@@ -85,7 +85,7 @@ def runtime_environment(options: argparse.Namespace, beam_args: Sequence[str]) -
 
 
 def _pipeline_options(beam_args: Sequence[str]) -> list[str]:
-    """Beam's flags as the API takes them: ``name=value``, or ``name`` for a switch."""
+    """Returns Beam's flags as the API takes them: ``name=value``, or ``name`` for a switch."""
     options: list[str] = []
     for word in beam_args:
         if word.startswith("--"):
@@ -94,7 +94,8 @@ def _pipeline_options(beam_args: Sequence[str]) -> list[str]:
             options[-1] += f"={word}"
         else:
             raise TftflowError(f"{word!r} belongs to no flag. Quote a glob, so that the shell does not expand it.")
-    for name in (option.partition("=")[0] for option in options):
+    for option in options:
+        name = option.partition("=")[0]
         if name in _SET_BY_DATAFLOW:
             raise TftflowError(f"--{name} is set by Dataflow when it starts a template. Leave it out.")
     return options

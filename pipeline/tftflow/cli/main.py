@@ -33,6 +33,7 @@ Exit status: 0 done, 1 the job failed, 2 refused before the job started."""
 
 
 def main(argv: Sequence[str]) -> int:
+    """Runs one command, and returns its exit status. A user's mistake is printed, without a traceback."""
     if not argv or argv[0] in ("-h", "--help", "help"):
         print(_HELP.format(commands="\n".join(f"  {name:9}{text}" for name, text in COMMANDS.items())))
         return DONE if argv else REFUSED
@@ -42,10 +43,7 @@ def main(argv: Sequence[str]) -> int:
     from tftflow.cli import commands, terminal
 
     try:
-        if argv[0] not in COMMANDS:
-            raise TftflowError(f"Unknown command {argv[0]!r}. {suggest(argv[0], COMMANDS)}")
-        if odd := [arg for arg in argv if re.search("[\0\ud800-\udfff]", arg)]:
-            raise TftflowError(f"{odd[0]!a} holds a NUL or is not UTF-8. Correct it, or rename what it names.")
+        _check_arguments(argv)
         status: int = getattr(commands, argv[0])(argv[1:])
         return status
     except TftflowError as error:
@@ -56,17 +54,25 @@ def main(argv: Sequence[str]) -> int:
     except OSError as error:
         terminal.for_args(argv).error(f"{error}. Check the path and its permissions.")
         return REFUSED
-    except SystemExit as stop:  # argparse, after --help
+    except SystemExit as stop:  # argparse exits after --help.
         return stop.code if isinstance(stop.code, int) else FAILED
     except KeyboardInterrupt:
         terminal.for_args(argv).error("Interrupted.")
         return INTERRUPTED
     finally:
-        gc.unfreeze()  # see interpreter.relaxed_gc
+        gc.unfreeze()  # This undoes interpreter.relaxed_gc.
+
+
+def _check_arguments(argv: Sequence[str]) -> None:
+    if argv[0] not in COMMANDS:
+        raise TftflowError(f"Unknown command {argv[0]!r}. {suggest(argv[0], COMMANDS)}")
+    for arg in argv:
+        if re.search("[\0\ud800-\udfff]", arg):
+            raise TftflowError(f"{arg!a} holds a NUL or is not UTF-8. Correct it, or rename what it names.")
 
 
 def console(argv: Sequence[str] | None = None) -> NoReturn:
-    """Run as the whole process."""
+    """Runs a command as the whole process, which it then ends."""
     use_utf8_for_paths()
     cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="backslashreplace")
     try:

@@ -10,7 +10,8 @@ from tftflow.report.text import brief
 
 def print_preview(preview: Preview, out: Terminal) -> None:
     """Each output stands below the columns that it is made of."""
-    lines, raw = [], preview.raw.to_pydict()
+    lines = []
+    raw = preview.raw.to_pydict()
 
     def add_raw(name: str) -> None:
         if name in raw:

@@ -1,4 +1,4 @@
-"""Process-wide settings for the length of a command."""
+"""Keeps the libraries' logs and temporary files out of the user's way, for the length of a command."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ class _UntilInterrupted:
 
 @contextlib.contextmanager
 def _stderr_to(stream: TextIO) -> Iterator[None]:
-    """As `contextlib.redirect_stderr`, but after an interrupt no worker gets at the stream that comes back."""
+    """Works like `contextlib.redirect_stderr`, but after an interrupt no worker can write to the restored stream."""
     usual, sys.stderr = sys.stderr, stream
     try:
         yield
@@ -53,7 +53,7 @@ def _stderr_to(stream: TextIO) -> Iterator[None]:
 
 @contextlib.contextmanager
 def quiet_libraries() -> Iterator[None]:
-    """Hide the logs of TensorFlow, absl, gRPC and Beam, unless TFTFLOW_LOG asks for them.
+    """Hides the logs of TensorFlow, absl, gRPC and Beam, unless TFTFLOW_LOG asks for them.
 
     Some are written by C++ before any setting is read, and some by worker processes, so the descriptor itself is
     turned away. ``sys.stderr`` still reaches the terminal.
@@ -71,10 +71,10 @@ def quiet_libraries() -> Iterator[None]:
         stack.callback(os.dup2, saved, _STDERR)
         os.dup2(stack.enter_context(open(os.devnull, "w")).fileno(), _STDERR)
         if sys.stderr is sys.__stderr__:
-            # Left open: loggers that are made meanwhile hold on to it.
+            # This stays open, because loggers that are made meanwhile hold on to it.
             real = open(os.dup(saved), "w", buffering=1, errors="backslashreplace")  # noqa: SIM115
             stack.enter_context(_stderr_to(cast(TextIO, _UntilInterrupted(real))))
-            if not faulthandler.is_enabled():  # a native crash must not vanish with the logs
+            if not faulthandler.is_enabled():  # A native crash must not vanish with the logs.
                 faulthandler.enable(real)
                 stack.callback(faulthandler.disable)
         stack.enter_context(warnings.catch_warnings(action="ignore"))
@@ -85,7 +85,7 @@ def quiet_libraries() -> Iterator[None]:
 
 @contextlib.contextmanager
 def own_temporary_folder() -> Iterator[None]:
-    """Gather the temporary files of every library and worker, so that the next run can remove a killed one's."""
+    """Gathers the temporary files of every library and worker, so that the next run can remove a killed one's."""
     usual = tempfile.gettempdir()
     with storage.working_folder(usual) as folder:
         tempfile.tempdir = os.environ["TMPDIR"] = folder

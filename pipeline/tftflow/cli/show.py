@@ -103,7 +103,7 @@ def _other_fitted(folder: str, manifest: Manifest, console: Console) -> None:
 
 
 def _first_rows(folder: str, manifest: Manifest, console: Console) -> None:
-    """One line a feature and one column a row, since tables are mostly wider than terminals."""
+    """Prints a line for each feature and a column for each row, since tables are mostly wider than terminals."""
     split = next((name for name, split in manifest.splits.items() if split.rows and split.files), None)
     if split is None:
         return
@@ -124,16 +124,18 @@ def _first_rows(folder: str, manifest: Manifest, console: Console) -> None:
 def _checks(folder: str, manifest: Manifest, console: Console) -> None:
     if manifest.checks:
         _heading(console, "Checks")
-        rows = ((inert(one.check, 200), verdict(one), f"{one.failing:,}") for one in manifest.checks)
+        rows = ((inert(result.check, 200), verdict(result), f"{result.failing:,}") for result in manifest.checks)
         _table(console, ("check", "result", "failing rows"), rows)
 
 
 def _drift(folder: str, manifest: Manifest, console: Console) -> None:
     if not manifest.drift:
         return
-    limits, rows = limits_in(manifest), list[Sequence[str | Text]]()
+    limits = limits_in(manifest)
+    rows: list[Sequence[str | Text]] = []
     for name, drift in sorted(manifest.drift.items(), key=lambda item: -item[1].score)[:_LINES]:
-        limit, measures = limits[name], (drift.distribution, drift.missing, drift.unseen)
+        limit = limits[name]
+        measures = (drift.distribution, drift.missing, drift.unseen)
         score = Text(f"{drift.score:.3f}", style="red" if limit is not None and drift.score > limit else "")
         cells = ["" if measure is None else f"{measure:.3f}" for measure in measures]
         rows.append((inert(name, 80), score, "none" if limit is None else f"{limit:g}", *cells))

@@ -44,15 +44,15 @@ def starter_config(request: Request) -> str:
     row_numbers = [name for name in row_number_columns(source) if name not in labels]
     features = [name for name in source.read_spec.names if name not in (*labels, *row_numbers)]
     dropped = identifier_columns(source, features)
-    if len(dropped) == len(features):  # a config must have something to write
+    if len(dropped) == len(features):  # A config must have something to write.
         dropped = {}
-    given = request.settings.input.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"types"})
+    input_keys = request.settings.input.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude={"types"})
     lines = [
         "# Run it with: tftflow run --config=THIS_FILE --output=FOLDER",
         f"# From a sample of {source.sample.num_rows:,} rows.",
         *(f"# {inert(line)}" for line in [*source.read_spec.describe(), *source.notes, *source.warnings]),
         "input:",
-        *(f"  {key}: {_flow(value)}" for key, value in given.items()),
+        *(f"  {key}: {_flow(value)}" for key, value in input_keys.items()),
         *(() if settings.input.schema_file else _type_lines(source.read_spec.columns, settings.input.types)),
         "",
         "# splits: {ratios: {train: 8, eval: 2}}",
@@ -72,8 +72,8 @@ def starter_config(request: Request) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _type_lines(columns: Sequence[Column], given: Mapping[str, str]) -> Iterator[str]:
-    types = {column.name: column.type for column in columns if column.type != "float"} | dict(given)
+def _type_lines(columns: Sequence[Column], given_types: Mapping[str, str]) -> Iterator[str]:
+    types = {column.name: column.type for column in columns if column.type != "float"} | dict(given_types)
     yield f"  types:{'' if types else ' {}'}  # int, float, double, bool, string or timestamp"
     yield from (f"    {_flow(name)}: {kind}" for name, kind in types.items())
     if floats := [column.name for column in columns if column.name not in types]:
@@ -105,6 +105,8 @@ def _label_filter(source: Source, labels: Sequence[str]) -> Iterator[str]:
 
 
 class _Dumper(yaml.SafeDumper):
+    """Quotes all text but plain words, so that no name of a column can be taken for YAML."""
+
     def represent_str(self, text: str) -> yaml.ScalarNode:
         is_plain = re.fullmatch(r"[^\W\d]\w*", text) is not None
         return self.represent_scalar("tag:yaml.org,2002:str", text, None if is_plain else '"')
@@ -114,12 +116,13 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def _flow(value: Any) -> str:
-    """YAML on one line."""
+    """Returns the value as YAML on one line."""
     text = yaml.dump([value], Dumper=_Dumper, default_flow_style=True, allow_unicode=True, width=2**31, sort_keys=False)
     return text.strip()[1:-1]
 
 
 def _hint(column: Column, cells: pa.Array) -> str | None:
+    """Returns advice for a column whose default steps are unlikely to be what the user wants."""
     present = cells.drop_null()
     if not len(present):
         return "Wholly missing in the sample: consider `drop`."

@@ -26,7 +26,7 @@ _MAX_CELL = 40
 _MAX_LINE = 20_000
 
 
-def new_console(stderr: bool = False) -> Console:
+def new_console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 
@@ -35,8 +35,11 @@ def inert_lines(message: str) -> str:
 
 
 class Terminal:
+    """Prints for a person, with control characters made harmless."""
+
     def __init__(self, log_seconds: float = _LOG_SECONDS) -> None:
-        self._out, self._log_seconds = new_console(), log_seconds
+        self._out = new_console()
+        self._log_seconds = log_seconds
 
     def say(self, message: str, style: str = "") -> None:
         self._out.print(Text(inert(message, _MAX_LINE), style))
@@ -60,7 +63,7 @@ class Terminal:
 
     @contextlib.contextmanager
     def watching(self, progress: Progress) -> Iterator[None]:
-        """Show the rows done and their rate while the block runs."""
+        """Shows the rows done and their rate while the block runs."""
         if not progress.path:
             yield
             return
@@ -75,7 +78,8 @@ class Terminal:
 
     def _watch(self, progress: Progress, stop: threading.Event) -> None:
         meter = rich.progress.Progress(rich.progress.SpinnerColumn(), _Rate(), console=self._out, transient=True)
-        logged, stopped = time.monotonic(), False
+        logged_at = time.monotonic()
+        stopped = False
         with meter if self._out.is_terminal else contextlib.nullcontext():
             while not stopped:
                 stopped = stop.wait(_REDRAW_SECONDS)
@@ -84,13 +88,15 @@ class Terminal:
                         self._close_pass(meter)
                         meter.add_task(label, total=None)
                     meter.update(meter.task_ids[number], completed=rows)
-                if not self._out.is_terminal and time.monotonic() - logged > self._log_seconds:
+                if not self._out.is_terminal and time.monotonic() - logged_at > self._log_seconds:
                     self.say(f"{_Rate().render(meter.tasks[-1]) if meter.tasks else 'Starting'} ...")
-                    logged = time.monotonic()
+                    logged_at = time.monotonic()
             self._close_pass(meter)
 
     def _close_pass(self, meter: rich.progress.Progress) -> None:
-        for task in meter.tasks[-1:]:
+        """Replaces the moving line of the latest pass with one that stays."""
+        if meter.tasks:
+            task = meter.tasks[-1]
             meter.update(task.id, visible=False)
             self.say(_Rate().render(task).plain)
 

@@ -1,22 +1,17 @@
-"""A YAML or JSON file as plain data, with the line of every entry.
-
-The loader works on the parser's events, so it builds no objects and can stop an alias bomb before it expands.
-Scalars follow YAML 1.2 rather than PyYAML's 1.1: `NO`, `on`, `02139` and `2024-06-01` stay the text that they are.
-docs/performance.md says why it is not ruamel.yaml.
-"""
+"""A YAML or JSON config as plain data, with the line of every entry for the messages about it."""
 
 from __future__ import annotations
 
 import datetime
 import json
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
 
+from tftflow.config.yaml_loader import MERGE_TAG, TEXT_TAG, ConfigLoader
 from tftflow.errors import ConfigKey, TftflowError
 from tftflow.system import storage
 
@@ -24,13 +19,13 @@ MAX_BYTES = 4 << 20
 MAX_ENTRIES = 500_000  # with aliases expanded
 MAX_DEPTH = 50
 
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_INT = re.compile(r"[-+]?(0|[1-9][0-9]{0,38})")
-_FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_TOO_DEEP = f"the config is nested more than {MAX_DEPTH} deep."
 
 
 @dataclass(frozen=True)
 class Document:
+    """A config as the user wrote it, before it is validated."""
+
     path: str = ""
     content: dict[str, Any] = field(default_factory=dict)
     lines: dict[ConfigKey, int] = field(default_factory=dict)
@@ -38,28 +33,33 @@ class Document:
 
     @classmethod
     def of(cls, content: Mapping[str, Any]) -> Document:
-        """A config that was given in Python. Its paths are relative to the working folder."""
+        """Takes a config that was given in Python. Its paths are relative to the working folder."""
         try:
-            text = json.dumps(content, default=_as_text)
+            text = json.dumps(content, default=_as_plain_data)
         except (TypeError, ValueError, RecursionError) as error:
             raise TftflowError(f"A config holds only dicts, lists, text, numbers, paths and dates: {error}.") from None
         return cls(os.path.abspath("config"), parse_document(text, "config").content)
 
     def where(self, key: ConfigKey) -> str:
-        """What leads a message about this entry."""
+        """Returns what leads a message about this entry: its file and line, or its place in a Python dict."""
         if line := self.line_of(key):
             return f"{self.path}:{line}: "
-        return f"config{''.join(f'[{part!r}]' for part in key)}: " if key[:1] and key[0] in self.content else ""
+        if key and key[0] in self.content:
+            subscripts = "".join(f"[{part!r}]" for part in key)
+            return f"config{subscripts}: "
+        return ""
 
     def line_of(self, key: ConfigKey) -> int | None:
-        """The line of ``key``, or of the nearest entry above it."""
-        return next((self.lines[key[:end]] for end in range(len(key), 0, -1) if key[:end] in self.lines), None)
+        """Returns the line of ``key``, or of the nearest entry that holds it."""
+        while key and key not in self.lines:
+            key = key[:-1]
+        return self.lines[key] if key else None
 
 
-def _as_text(value: object) -> object:
+def _as_plain_data(value: object) -> object:
     if isinstance(value, os.PathLike | datetime.date):
         return str(value)
-    if hasattr(value, "tolist"):  # NumPy's and pandas' own types
+    if hasattr(value, "tolist"):  # These are NumPy's and pandas' own types.
         return value.tolist()
     raise TypeError(f"this one has a {type(value).__name__}")
 
@@ -80,104 +80,77 @@ def read_document(path: str) -> Document:
 
 
 def parse_document(text: str, path: str) -> Document:
-    loader: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-    if text.lstrip().startswith("{"):
-        # JSON allows two things that libyaml does not: tabs between tokens, and escaped surrogate pairs.
-        text, loader = re.sub(r'("(?:[^"\\]|\\.)*")|\t', lambda m: m[1] or " ", text), yaml.BaseLoader
-    builder = _Builder(path, yaml.parse(text, loader))
+    """Reads a config's text. ``path`` is what messages call it."""
+    outline = _Outline(path)
+    content = None
     try:
-        content = builder.document()
+        loader = ConfigLoader(text)
+        if root := loader.get_single_node():
+            outline.visit(root, ())
+            content = loader.construct_document(root)
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}:{mark.line + 1}" if mark else path
-        raise TftflowError(
-            f"{where}: this is not valid YAML: {getattr(error, 'problem', None) or error}. "
-            "Check the indentation, and quote text that holds ':', '#', '*' or brackets."
-        ) from None
+        raise _invalid_yaml(error, path) from None
+    except RecursionError:
+        raise TftflowError(f"{path}: {_TOO_DEEP}") from None
     if not isinstance(content, dict | None):
         raise TftflowError(f"{path}:1: a config is a mapping with keys such as `input` and `features`.")
-    return Document(path, content or {}, builder.lines, tuple(builder.problems))
+    return Document(path, content or {}, outline.lines, tuple(outline.problems))
 
 
-def _scalar(event: Any) -> Any:
-    text = event.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    if event.style or event.tag:
-        return text
-    if text.lower() in _WORDS:
-        return _WORDS[text.lower()]
-    return int(text) if _INT.fullmatch(text) else float(text) if _FLOAT.fullmatch(text) else text
+def _invalid_yaml(error: yaml.YAMLError, path: str) -> TftflowError:
+    where, problem = path, str(error)
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        where = f"{path}:{error.problem_mark.line + 1}"
+        problem = ", ".join(filter(None, [error.context, error.problem]))
+    return TftflowError(
+        f"{where}: this is not valid YAML: {problem}. "
+        "Check the indentation, and quote text that holds ':', '#', '*' or brackets."
+    )
 
 
-class _Builder:
-    def __init__(self, path: str, events: Iterator[Any]) -> None:
+class _Outline:
+    """Notes the line of each entry, and stops an alias bomb before anything expands it."""
+
+    def __init__(self, path: str) -> None:
         self.lines: dict[ConfigKey, int] = {}
         self.problems: list[TftflowError] = []
         self._path = path
-        self._events = events
-        self._anchors: dict[str, tuple[Any, int]] = {}
         self._entries = 0
 
-    def document(self) -> Any:
-        content, seen = None, False
-        for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                if seen:
-                    raise self._error(event, "a second document starts here. A config is one; remove the `---`.")
-                content, seen = self._value(next(self._events), ()), True
-        return content
-
-    def _error(self, event: Any, message: str) -> TftflowError:
-        return TftflowError(f"{self._path}:{event.start_mark.line + 1}: {message}")
-
-    def _count(self, event: Any, entries: int) -> None:
-        self._entries += entries
+    def visit(self, node: yaml.Node, key: ConfigKey) -> None:
+        self.lines.setdefault(key, _line(node))
+        self._entries += 1
         if self._entries > MAX_ENTRIES:
-            raise self._error(event, f"with its aliases expanded, the config passes {MAX_ENTRIES:,} entries.")
-
-    def _value(self, event: Any, key: ConfigKey) -> Any:
-        self.lines.setdefault(key, event.start_mark.line + 1)
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise self._error(event, f"*{event.anchor} has no finished anchor above it. If it is text, quote it.")
-            value, entries = self._anchors[event.anchor]
-            self._count(event, entries)
-            return value
-        if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
-            raise self._error(event, f"the tag {event.tag} is not allowed: a config is plain data.")
+            raise self._error(node, f"with its aliases expanded, the config passes {MAX_ENTRIES:,} entries.")
         if len(key) > MAX_DEPTH:
-            raise self._error(event, f"the config is nested more than {MAX_DEPTH} deep.")
-        before = self._entries
-        self._count(event, 1)
-        if isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, (*key, index)) for index, item in enumerate(self._until(yaml.SequenceEndEvent))]
-        else:
-            value = self._mapping(key) if isinstance(event, yaml.MappingStartEvent) else _scalar(event)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._entries - before
-        return value
+            raise self._error(node, _TOO_DEEP)
+        if isinstance(node, yaml.SequenceNode):
+            for index, item in enumerate(node.value):
+                self.visit(item, (*key, index))
+        elif isinstance(node, yaml.MappingNode):
+            self._visit_mapping(node, key)
 
-    def _until(self, end: type) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), end):
-            yield event
+    def _visit_mapping(self, mapping: yaml.MappingNode, key: ConfigKey) -> None:
+        names = set()
+        for name_node, value_node in mapping.value:
+            if not isinstance(name_node, yaml.ScalarNode):
+                advice = "Quote a value that starts with '{', such as \"{date}\"."
+                raise self._error(name_node, f"a key must be text. {advice}")
+            name = name_node.value
+            if name in names:
+                first_line = self.lines[(*key, name)]
+                self.problems.append(
+                    self._error(name_node, f"{name!r} is already set on line {first_line}. Rename one.")
+                )
+            if name_node.tag != MERGE_TAG:
+                name_node.tag = TEXT_TAG  # A column may be called 2020 or null.
+                names.add(name)
+            self.lines[(*key, name)] = _line(name_node)
+            self.visit(value_node, (*key, name))
 
-    def _mapping(self, key: ConfigKey) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
-        for event in self._until(yaml.MappingEndEvent):
-            line = event.start_mark.line + 1
-            if not isinstance(event, yaml.ScalarEvent):
-                raise self._error(event, "a key must be text. Quote a value that starts with '{', such as \"{date}\".")
-            name = _scalar(event) if event.style else event.value
-            if name in own:
-                first = self.lines[(*key, name)]
-                self.problems.append(self._error(event, f"{name!r} is already set on line {first}. Rename one."))
-            self.lines[(*key, name)] = line
-            value = self._value(next(self._events), (*key, name))
-            if name != "<<" or event.style:
-                own[name] = value
-                continue
-            for other in value if isinstance(value, list) else [value]:
-                if not isinstance(other, dict):
-                    raise self._error(event, "`<<` merges mappings, and this is not one.")
-                merged = other | merged
-        return merged | own
+    def _error(self, node: yaml.Node, message: str) -> TftflowError:
+        return TftflowError(f"{self._path}:{_line(node)}: {message}")
+
+
+def _line(node: yaml.Node) -> int:
+    return node.start_mark.line + 1

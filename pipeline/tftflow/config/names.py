@@ -13,7 +13,7 @@ _MAX_LENGTH = 100
 
 
 def safe_names(names: Iterable[str]) -> dict[str, str]:
-    """One safe, unique name for each. A name that is safe as it is keeps it; the order of the names does not matter.
+    """Returns a safe, unique name for each. A name that is safe already stays, and their order does not matter.
 
     Uniqueness ignores case, as some file systems do.
     """
@@ -29,7 +29,7 @@ def safe_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def _simplified(name: str) -> str:
-    if keyword.iskeyword(name) or name == "self":  # a signature's inputs become Python parameters
+    if keyword.iskeyword(name) or name == "self":  # A signature's inputs become Python parameters.
         return f"{name}_"
     if re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name) and len(name) <= _MAX_LENGTH:
         return name

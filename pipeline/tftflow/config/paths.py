@@ -6,7 +6,7 @@ import datetime
 import re
 from dataclasses import dataclass
 
-from tftflow.config.settings import BIGQUERY, Settings
+from tftflow.config.settings import BIGQUERY, InputSettings, Settings
 from tftflow.errors import ConfigKey, TftflowError, explained, listed
 from tftflow.system import globs, storage
 
@@ -21,11 +21,13 @@ _INPUT = ("input", "files")
 
 @dataclass(frozen=True)
 class Placeholders:
+    """What {date} and {run_id} stand for in one run. Each method's ``key`` is the setting to blame for a mistake."""
+
     date: datetime.date
     run_id: str
 
     def path(self, path: str, key: ConfigKey) -> str:
-        path = _ONE_DAY.sub(lambda found: self._day(int(found[1] or 0)), path).replace("{run_id}", self.run_id)
+        path = _ONE_DAY.sub(lambda match: self._day(int(match[1] or 0)), path).replace("{run_id}", self.run_id)
         if unknown := _LEFT_OVER.search(path):
             raise TftflowError(
                 f"{unknown[0]} in {path} is no placeholder here. Any path takes {{date}}, {{date-N}} and {{run_id}}; "
@@ -35,7 +37,7 @@ class Placeholders:
         return path
 
     def earlier_output(self, path: str, key: ConfigKey) -> str | None:
-        """A path that may hold {latest}; None when no folder there has a finished result."""
+        """Expands a path that may hold {latest}. Returns None when no folder there has a finished result."""
         if path.count(_LATEST) != 1:
             return self.path(path, key)
         before, after = (self.path(part, key) for part in path.rstrip("/").split(_LATEST))
@@ -46,6 +48,7 @@ class Placeholders:
             return next((folder for folder in newest_first if storage.exists(storage.join(folder, "_SUCCESS"))), None)
 
     def patterns(self, patterns: tuple[str, ...], warnings: list[str], key: ConfigKey = _INPUT) -> tuple[str, ...]:
+        """Expands the patterns of an input. A range of days gives one for each day that has files."""
         return tuple(path for pattern in patterns for path in self._pattern(pattern, warnings, key))
 
     def _day(self, days_back: int) -> str:
@@ -73,25 +76,25 @@ class Placeholders:
 
 
 def _natural_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key in which runs of digits count by their value, so that version 10 comes after version 9."""
+    """Returns a sort key in which runs of digits count by their value, so that version 10 comes after version 9."""
     pieces = re.split("([0-9]+)", name)  # The runs of digits are at the odd places.
     return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
 
 
 def _holds_files(path: str) -> bool:
     if path.startswith(BIGQUERY):
-        return True  # or else BigQuery says that it lacks the table
+        return True  # BigQuery will say so if it lacks the table.
     with explained(path):
         return bool(globs.match(path) or globs.match(storage.join(path, "**")) or storage.exists(path))
 
 
-def _fits(settings: Settings, placeholders: Placeholders, warnings: list[str]) -> dict[str, str | None]:
-    """The earlier outputs that the job builds on. One that applies a fit keeps no ids and caches nothing."""
+def _earlier_outputs(settings: Settings, placeholders: Placeholders, warnings: list[str]) -> dict[str, str | None]:
+    """Returns the folders that the job builds on, by setting. One that applies a fit keeps no ids and no cache."""
     for key, advice in (("transform_fn", "Run the fitting job first"), ("model", "Export a model first")):
         if path := getattr(settings, key):
-            if not (found := placeholders.earlier_output(path, (key,))):
+            if not (folder := placeholders.earlier_output(path, (key,))):
                 raise TftflowError(f"No folder that matches {path} has a _SUCCESS file. {advice}.", (key,))
-            return {key: found, "keep_ids_from": None, "cache_dir": None}
+            return {key: folder, "keep_ids_from": None, "cache_dir": None}
     earlier = settings.keep_ids_from and placeholders.earlier_output(settings.keep_ids_from, ("keep_ids_from",))
     if settings.keep_ids_from and not earlier:
         warnings.append(f"No folder that matches {settings.keep_ids_from} has a result yet, so the ids start afresh.")
@@ -100,36 +103,33 @@ def _fits(settings: Settings, placeholders: Placeholders, warnings: list[str]) -
 
 
 def expand_paths(settings: Settings, placeholders: Placeholders, warnings: list[str]) -> Settings:
-    def one(path: str | None, *key: str) -> str | None:
-        return path and placeholders.path(path, key)
-
-    given = settings.input.files
-    files = (
-        {split: placeholders.patterns(patterns, warnings) for split, patterns in given.items()}
-        if isinstance(given, dict)
-        else placeholders.patterns(given, warnings)
-    )
-    schema_file = one(settings.input.schema_file, "input", "schema")
-    query = one(settings.input.query, "input", "query")
-    bigquery = settings.input.bigquery
-    bigquery = bigquery.model_copy(update={"where": one(bigquery.where, "input", "bigquery", "where")})
-    inputs = {"files": files, "schema_file": schema_file, "query": query, "bigquery": bigquery}
-    module_file = one(settings.preprocessing.module_file, "preprocessing", "module_file")
-    tables = {
-        section: {
+    """Returns the settings with every placeholder replaced."""
+    changes: dict[str, object] = {"input": _expand_input(settings.input, placeholders, warnings)}
+    module_file = _expand(settings.preprocessing.module_file, placeholders, ("preprocessing", "module_file"))
+    changes["preprocessing"] = settings.preprocessing.model_copy(update={"module_file": module_file})
+    for section in ("lookups", "history"):
+        changes[section] = {
             name: table.model_copy(update={"files": placeholders.patterns(table.files, warnings, (section, name))})
             for name, table in getattr(settings, section).items()
         }
-        for section in ("lookups", "history")
-    }
-    return settings.model_copy(
-        update={
-            **tables,
-            "input": settings.input.model_copy(update=inputs),
-            "preprocessing": settings.preprocessing.model_copy(update={"module_file": module_file}),
-            **_fits(settings, placeholders, warnings),
-            "output": settings.output.model_copy(
-                update={"path": one(settings.output.path.rstrip("/"), "output", "path")}
-            ),
-        }
-    )
+    changes |= _earlier_outputs(settings, placeholders, warnings)
+    output_path = _expand(settings.output.path.rstrip("/"), placeholders, ("output", "path"))
+    changes["output"] = settings.output.model_copy(update={"path": output_path})
+    return settings.model_copy(update=changes)
+
+
+def _expand_input(settings: InputSettings, placeholders: Placeholders, warnings: list[str]) -> InputSettings:
+    changes: dict[str, object] = {}
+    if isinstance(settings.files, dict):
+        changes["files"] = {split: placeholders.patterns(files, warnings) for split, files in settings.files.items()}
+    else:
+        changes["files"] = placeholders.patterns(settings.files, warnings)
+    changes["schema_file"] = _expand(settings.schema_file, placeholders, ("input", "schema"))
+    changes["query"] = _expand(settings.query, placeholders, ("input", "query"))
+    where = _expand(settings.bigquery.where, placeholders, ("input", "bigquery", "where"))
+    changes["bigquery"] = settings.bigquery.model_copy(update={"where": where})
+    return settings.model_copy(update=changes)
+
+
+def _expand(text: str | None, placeholders: Placeholders, key: ConfigKey) -> str | None:
+    return placeholders.path(text, key) if text else text

@@ -45,7 +45,7 @@ def _count_or_share(value: Any) -> Any:
 
 
 def rows_allowed(limit: int | str, rows: int) -> int:
-    """How many of so many rows a count, or a share such as 0.1%, allows."""
+    """Returns how many of these rows a count, or a share such as 0.1%, allows."""
     return limit if isinstance(limit, int) else int(rows * float(limit[:-1]) / 100 + 1e-9)
 
 
@@ -67,7 +67,7 @@ class Section(BaseModel):
 
 
 class CsvSettings(Section):
-    """None means "detect it"."""
+    """How to read CSV files. What is left as None is detected, unless its comment says otherwise."""
 
     delimiter: str | None = None
     encoding: str | None = None
@@ -178,11 +178,11 @@ class SplitSettings(Section):
 
     @model_validator(mode="after")
     def _one_way(self) -> SplitSettings:
-        given = {key for key, value in self if value and key != "analyze"}
+        keys = {key for key, value in self if value and key != "analyze"}
         ways = ("", "ratios", "ratios by", "column names", "column before rest", "by time last")
-        if given not in (set(way.split()) for way in ways):
+        if keys not in (set(way.split()) for way in ways):
             raise ValueError(
-                f"{', '.join(sorted(given))} is not a way to split. Give `ratios` (and maybe `by`), "
+                f"{', '.join(sorted(keys))} is not a way to split. Give `ratios` (and maybe `by`), "
                 "or `column` and `names`, or `column`, `before` and `rest`, or `by`, `time` and `last`"
             )
         return self
@@ -266,7 +266,7 @@ class Settings(Section):
     keep: Names = ()
     drop: Names = ()
     other_columns: Literal["default", "drop", "keep"] = "default"
-    defaults: dict[DefaultGroup, Any] = {}  # steps: see features.py
+    defaults: dict[DefaultGroup, Any] = {}  # lists of steps, which features/recipe parses
     features: dict[str, Any] = {}
     preprocessing: PreprocessingSettings = PreprocessingSettings()
     mode: Mode = "analyze_and_transform"
@@ -283,14 +283,19 @@ class Settings(Section):
 
     @property
     def weight_name(self) -> str | None:
-        """Of the output."""
-        return (self.sample and self.sample.weight) or (self.weight and "weight")
+        """The name of the output column that holds the rows' weights, if there is one."""
+        if self.sample and self.sample.weight:
+            return self.sample.weight
+        return "weight" if self.weight else None
 
     @property
     def matching_columns(self) -> list[str]:
-        """Those that decide which rows go together, or which goes first."""
-        own = [name for one in self.history.values() for name in (*one.by, *one.time)]
-        return [*own, *self.dedup, *([*self.splits.by, self.splits.time] if self.splits.time else ())]
+        """The columns that decide which rows go together, or which of them goes first."""
+        names = [name for history in self.history.values() for name in (*history.by, *history.time)]
+        names += self.dedup
+        if self.splits.time:
+            names += [*self.splits.by, self.splits.time]
+        return names
 
 
 class RunSettings(Section):

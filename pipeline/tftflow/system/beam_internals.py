@@ -23,7 +23,7 @@ _URN = "tftflow:env:local_processes:v1"
 
 
 def add_beam_flags(parser: argparse.ArgumentParser) -> list[str]:
-    """Returns their names."""
+    """Adds all of Beam's flags to a parser, and returns their names."""
     vars(parser)["add_value_provider_argument"] = parser.add_argument
     for options in PipelineOptions.__subclasses__():
         options._add_argparse_args(parser)
@@ -61,7 +61,7 @@ class _LoopbackGrpc:
 
 
 class Process(Protocol):
-    """One that calls `serve` for each worker that is added."""
+    """A process that calls `serve` for each worker that is added to it."""
 
     def add_worker(self, control_address: str, worker_id: str) -> None: ...
 
@@ -71,12 +71,14 @@ class Process(Protocol):
 
 
 def serve(control_address: str, worker_id: str) -> None:
-    cache, capabilities = worker_handlers.STATE_CACHE_SIZE_MB << 20, worker_handlers.FNAPI_RUNNER_CAPABILITIES
+    """Works as one of the runner's workers, until the job ends."""
+    cache = worker_handlers.STATE_CACHE_SIZE_MB << 20
+    capabilities = worker_handlers.FNAPI_RUNNER_CAPABILITIES
     SdkHarness(control_address, worker_id=worker_id, state_cache_size=cache, runner_capabilities=capabilities).run()
 
 
 def runner_with(processes: Sequence[Process]) -> FnApiRunner:
-    """Beam's local runner, with its workers dealt out to this process and to others that were started earlier."""
+    """Returns Beam's local runner, with its workers placed in turn in this process and in the given ones."""
     homes = itertools.cycle([None, *processes])
 
     def handler(_payload: bytes, *rest: Any) -> Any:
@@ -89,7 +91,7 @@ def runner_with(processes: Sequence[Process]) -> FnApiRunner:
 
 class _Runner(FnApiRunner):
     def run_pipeline(self, pipeline: Any, options: Any) -> Any:
-        options.view_as(DirectOptions).direct_running_mode = None  # any mode would replace the environment
+        options.view_as(DirectOptions).direct_running_mode = None  # Any mode would replace the environment.
         return super().run_pipeline(pipeline, options)
 
 
@@ -119,13 +121,14 @@ class _ProcessHandler(worker_handlers.GrpcWorkerHandler):
         """`close` does it, since Beam does not get here after a fault in the data channel."""
 
     def _watch(self) -> None:
-        """Once the process is gone, fail whatever the runner waits for: sending to it, its output, or its answer."""
+        """Once the process is gone, fails whatever the runner waits for: sending to it, its output, or its answer."""
         self._process.wait()
         if self._closed.is_set():
             return
+        # A deque of length 0 throws away what is still to be sent, which frees a sender that waits for room.
         threading.Thread(target=collections.deque, args=(self.data_conn._write_outputs(), 0), daemon=True).start()
-        with contextlib.suppress(Exception):  # it raises the broken channel's error
+        with contextlib.suppress(Exception):  # It raises the broken channel's error.
             self.data_conn.close()
         while not self._closed.wait(0.1):
-            with contextlib.suppress(RuntimeError):  # a request was added meanwhile
+            with contextlib.suppress(RuntimeError):  # A request was added meanwhile.
                 self.control_conn.abort(ConnectionError("The worker process is gone."))

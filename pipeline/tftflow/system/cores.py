@@ -24,12 +24,12 @@ def default_workers(input_bytes: int) -> int:
 
 
 def arrow_threads(usual_bytes: float) -> int:
-    """For calls that each spend their time in Arrow, on about so many bytes."""
+    """Returns how many threads pay off for calls that each spend their time in Arrow, on about so many bytes."""
     return min(usable_cores(), _MOST_THREADS) if usual_bytes >= _LEAST_BYTES else 1
 
 
 def in_parallel(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> list[Result]:
-    """The results in order."""
+    """Calls the function on each item in so many threads, and returns the results in order."""
     if threads < 2:
         return list(map(function, items))
     with ThreadPoolExecutor(threads) as pool:

@@ -18,16 +18,17 @@ _MOST_FOLDERS = 100  # that are listed one by one; more take fewer requests in o
 
 
 def match(pattern: str) -> list[FileInfo]:
-    """The files that a glob matches, by name.
+    """Returns the files that a glob matches, by name.
 
     ``**`` crosses folders, and ``**/`` may stand for none. No wildcard matches the dot that starts a name.
     """
     if is_remote(pattern):
         bucket, name = bucket_and_name(pattern)
         return _matches([f"gs://{bucket}/"], name.split("/"))
-    start, crossing, rest = pattern.partition("**")
-    wider = [f"{start}*", f"{start}*/**"] if crossing else [pattern]
-    paths = {path for one in wider for path in glob.glob(one, recursive=True, include_hidden="/." in rest)}
+    # Python's `**` crosses folders only as a whole name. So it finds too many files here, and our own rule picks.
+    start, double_star, rest = pattern.partition("**")
+    searches = [f"{start}*", f"{start}*/**"] if double_star else [pattern]
+    paths = {path for search in searches for path in glob.glob(search, recursive=True, include_hidden="/." in rest)}
     return [stat(path) for path in sorted(filter(_matcher(pattern), paths)) if os.path.isfile(path)]
 
 
@@ -36,6 +37,7 @@ def _matcher(pattern: str) -> Callable[[str], object]:
 
 
 def _regex(piece: str) -> str:
+    """Translates one wildcard, one set in brackets or one plain character."""
     if piece.endswith("*/"):
         return "(?:[^./][^/]*/)*"
     if piece.startswith("*"):
@@ -48,7 +50,8 @@ def _regex(piece: str) -> str:
 def _matches(folders: list[str], levels: list[str]) -> list[FileInfo]:
     """Lists one level at a time, so that what lies further down costs nothing."""
     level, *deeper = levels
-    start, fits = _WILDCARD.split(level)[0], _matcher(level)
+    start = _WILDCARD.split(level)[0]
+    fits = _matcher(level)
     if deeper and start == level:
         return _matches([f"{folder}{level}/" for folder in folders], deeper)
     if "**" in level or len(folders) > _MOST_FOLDERS:
@@ -56,14 +59,16 @@ def _matches(folders: list[str], levels: list[str]) -> list[FileInfo]:
     listed = in_parallel(lambda folder: listing(folder + start, "/"), folders, THREADS)
     if not deeper:
         return sorted(file for files, _ in listed for file in files if fits(_last(file.path)))
-    return _matches([one for _, some in listed for one in some if fits(_last(one))], deeper)
+    return _matches([path for _, subfolders in listed for path in subfolders if fits(_last(path))], deeper)
 
 
 def _matches_in_one_listing(folders: list[str], levels: list[str]) -> list[FileInfo]:
-    """The folders are equally deep."""
+    """Lists all that lies below the folders, which are equally deep, and picks the matches from that."""
     if not folders:
         return []
-    fits, wanted, depth = _matcher("/".join(levels)), set(folders), folders[0].count("/")
+    fits = _matcher("/".join(levels))
+    wanted = set(folders)
+    depth = folders[0].count("/")
     starts = [folder + _WILDCARD.split(levels[0])[0] for folder in folders]
     files = listing(os.path.commonprefix(starts))[0]  # noqa: RUF071  (a listing's prefix is characters too)
     below = ((file, file.path.split("/", depth)[-1]) for file in files)
@@ -75,7 +80,7 @@ def _last(path: str) -> str:
 
 
 def folders_starting(prefix: str) -> list[str]:
-    """The folders whose path is this, with more characters in its last name."""
+    """Returns the folders whose path is this prefix, with any more characters in its last name."""
     if is_remote(prefix):
         return [folder.removesuffix("/") for folder in listing(prefix, "/")[1]]
     return [path for path in glob.glob(glob.escape(prefix) + "*") if os.path.isdir(path)]

@@ -9,7 +9,7 @@ from typing import Any
 
 
 def import_without(library: str, optional: Iterable[str]) -> None:
-    """The library takes these modules as not installed. Anyone can still import them afterwards."""
+    """Imports a library as if these modules were not installed. Anyone can still import them afterwards."""
     hidden: dict[str, Any] = {name: None for name in optional if name not in sys.modules}
     sys.modules.update(hidden)
     try:

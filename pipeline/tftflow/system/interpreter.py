@@ -23,13 +23,13 @@ def use_utf8_for_paths() -> None:
 
 
 def import_beam_without_connectors() -> None:
-    """They are a third of its import, and only a user's own code could want them."""
+    """Beam's connectors take a third of its import time, and only a user's own code could want them."""
     import_without("apache_beam", _CONNECTORS)
 
 
 @contextlib.contextmanager
 def relaxed_gc() -> Iterator[None]:
-    """Importing TensorFlow and building a graph make millions of objects that all stay, so do not collect."""
+    """Stops garbage collection, while importing TensorFlow and building a graph make millions of objects that stay."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -42,11 +42,12 @@ def relaxed_gc() -> Iterator[None]:
 
 @contextlib.contextmanager
 def tuned_for_workers() -> Iterator[None]:
-    """Hand the GIL over soon, since a worker needs it only between two calls of Arrow, NumPy or TensorFlow.
+    """Hands the GIL over soon, since a worker needs it only between two calls of Arrow, NumPy or TensorFlow.
 
-    And seldom collect the oldest objects, most of which are a graph's operations.
+    It also seldom collects the oldest objects, most of which are a graph's operations.
     """
-    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
+    interval = sys.getswitchinterval()
+    thresholds = gc.get_threshold()
     sys.setswitchinterval(0.0005)
     gc.set_threshold(10_000, 10, 100)
     try:

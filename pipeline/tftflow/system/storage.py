@@ -32,7 +32,7 @@ _MAX_DEPTH = 200  # os.makedirs and os.walk recurse
 _OWNER = ".tftflow-owner"
 THREADS = 16
 
-_held: dict[str, bytes] = {}
+_prefetched: dict[str, bytes] = {}  # by path; see `holding`
 
 
 class FileInfo(NamedTuple):
@@ -78,11 +78,11 @@ def relative(path: str, folder: str) -> str:
 
 
 def bucket_and_name(path: str) -> tuple[str, str]:
-    if not (found := _GCS.fullmatch(path)):
+    if not (match := _GCS.fullmatch(path)):
         raise TftflowError(
             f"Cannot use {path}: a path is either local or gs://BUCKET/NAME. Correct it, or copy the files."
         )
-    return found[1], found[2] or ""
+    return match[1], match[2] or ""
 
 
 @functools.cache
@@ -92,7 +92,7 @@ def _client(process: int, emulator: str | None) -> Any:
     from requests.adapters import HTTPAdapter
 
     client = Client(project=None)
-    if not client._http.is_mtls:  # the usual pool of ten would drop and reopen connections under our threads
+    if not client._http.is_mtls:  # The usual pool of ten would drop and reopen connections under our threads.
         for scheme in ("http://", "https://"):
             client._http.mount(scheme, HTTPAdapter(pool_maxsize=8 * THREADS))
     return client
@@ -105,7 +105,7 @@ def _blob(path: str) -> Any:
 
 @contextlib.contextmanager
 def _as_os_error(path: str) -> Iterator[None]:
-    """Give remote failures the types that local ones have, so that callers catch only OSError."""
+    """Gives remote failures the types that local ones have, so that callers catch only OSError."""
     try:
         yield
     except Exception as error:
@@ -134,7 +134,7 @@ def _needing_bucket(path: str) -> Iterator[None]:
 
 
 def request_threads(*paths: str) -> int:
-    """For work on these paths, which on GCS is mostly waiting."""
+    """Returns how many threads to use on these paths. On GCS the work is mostly waiting."""
     return THREADS if any(map(is_remote, paths)) else 1
 
 
@@ -156,22 +156,23 @@ def stat(path: str) -> FileInfo:
 
 
 def open_read(path: str, fetch_bytes: int = _CHUNK_BYTES) -> BinaryIO:
-    """The file's stored bytes, seekable, never decompressed. A remote read fetches at least ``fetch_bytes``."""
+    """Opens the file's stored bytes, which are never decompressed. A remote read fetches at least ``fetch_bytes``."""
     if not is_remote(path):
         return open(path, "rb")
-    if (content := _held.get(path)) is not None:
+    if (content := _prefetched.get(path)) is not None:
         return io.BytesIO(content)
     if not (blob := _blob(path)).name or path.endswith("/"):
         raise FileNotFoundError(2, "No such file", path)
     with _as_os_error(path):
         blob.reload()
     file = blob.open("rb", fetch_bytes, raw_download=True)
-    file.read, file.seek = _as_os_error(path)(file.read), _as_os_error(path)(file.seek)
+    file.read = _as_os_error(path)(file.read)
+    file.seek = _as_os_error(path)(file.seek)
     return cast(BinaryIO, file)
 
 
 def fetch(path: str) -> bytes:
-    """A whole object on GCS, in one request."""
+    """Downloads a whole object from GCS in one request."""
     with _as_os_error(path):
         return bytes(_blob(path).download_as_bytes(raw_download=True))
 
@@ -179,16 +180,16 @@ def fetch(path: str) -> bytes:
 @contextlib.contextmanager
 def holding(path: str, content: bytes) -> Iterator[None]:
     """Within the block, opening this object costs no request."""
-    _held[path] = content
+    _prefetched[path] = content
     try:
         yield
     finally:
-        _held.pop(path, None)
+        _prefetched.pop(path, None)
 
 
 @contextlib.contextmanager
 def open_write(path: str) -> Iterator[BinaryIO]:
-    """Write a file that appears whole or not at all. Local parent folders are made."""
+    """Writes a file that appears whole or not at all. Local parent folders are made."""
     if is_remote(path):
         with _needing_bucket(path):
             upload = _blob(path).open("wb", _CHUNK_BYTES, ignore_flush=True)
@@ -196,7 +197,7 @@ def open_write(path: str) -> Iterator[BinaryIO]:
                 yield upload
                 upload.close()
             except BaseException:
-                upload._buffer.close()  # if cancelling fails too, garbage collection would finish the upload
+                upload._buffer.close()  # If cancelling fails too, garbage collection would finish the upload.
                 with contextlib.suppress(Exception):
                     upload.terminate()
                 raise
@@ -223,7 +224,7 @@ def write_bytes(path: str, content: bytes) -> None:
 
 
 def swap(path: str, generation: str, content: bytes | None) -> str:
-    """Write an object on GCS, or with None delete it, and give its new generation, where "0" means no object.
+    """Writes an object on GCS, or with None deletes it, and returns its new generation, where "0" means no object.
 
     Raises FileExistsError unless the object is still at ``generation``.
     """
@@ -236,25 +237,28 @@ def swap(path: str, generation: str, content: bytes | None) -> str:
 
 
 def listing(prefix: str, delimiter: str | None = None) -> tuple[list[FileInfo], list[str]]:
-    """The objects that start so and, with a delimiter, the folders in place of what they hold."""
+    """Returns the objects with this prefix and, with a delimiter, the folders in place of what they hold."""
     with _needing_bucket(prefix):
         start = _blob(prefix)
-        blobs, top = start.bucket.list_blobs(prefix=start.name, delimiter=delimiter), f"gs://{start.bucket.name}/"
-        files = [FileInfo(top + one.name, one.size, str(one.generation)) for one in blobs if not one.name.endswith("/")]
+        blobs = start.bucket.list_blobs(prefix=start.name, delimiter=delimiter)
+        top = f"gs://{start.bucket.name}/"
+        files = [
+            FileInfo(top + blob.name, blob.size, str(blob.generation)) for blob in blobs if not blob.name.endswith("/")
+        ]
         return sorted(files), sorted(top + folder for folder in blobs.prefixes)
 
 
 def list_files(folder: str) -> list[FileInfo]:
-    """Every file below ``folder``, hidden ones too, by name; none when there is no such folder."""
+    """Returns every file below ``folder`` by name, hidden ones too. An absent folder has none."""
     if is_remote(folder):
         return listing(join(folder, ""))[0]
-    found = []
+    files = []
     for root, _, names in os.walk(folder):
         for name in names:
             path = os.path.join(root, name)
-            with contextlib.suppress(FileNotFoundError):  # another run may be moving it
-                found.append(stat(path))
-    return sorted(found)
+            with contextlib.suppress(FileNotFoundError):  # Another run may be moving it.
+                files.append(stat(path))
+    return sorted(files)
 
 
 def copy(source: str, target: str) -> None:
@@ -263,7 +267,7 @@ def copy(source: str, target: str) -> None:
 
 
 def duplicate(source: str, target: str) -> None:
-    """Copy within one file system without moving the bytes through this process, where that can be done."""
+    """Copies within one file system without moving the bytes through this process, where that can be done."""
     if is_remote(source):
         from google.cloud.storage.retry import DEFAULT_RETRY
 
@@ -271,7 +275,7 @@ def duplicate(source: str, target: str) -> None:
             # The client repeats only a copy that names a generation, but this one is the same each time.
             rewrite = functools.partial(_blob(target).rewrite, _blob(source), retry=DEFAULT_RETRY)
             token = rewrite()[0]
-            while token:  # a large object takes several calls, where a plain copy would time out
+            while token:  # A large object takes several calls, where a plain copy would time out.
                 token = rewrite(token)[0]
         return
     os.makedirs(parent(target), exist_ok=True)
@@ -279,37 +283,43 @@ def duplicate(source: str, target: str) -> None:
         os.link(source, target)
     except (FileExistsError, FileNotFoundError):
         raise
-    except OSError:  # a file system without hard links
+    except OSError:  # The file system has no hard links.
         copy(source, target)
 
 
 def copy_tree(source: str, target: str) -> None:
-    paths, threads = [file.path for file in list_files(source)], request_threads(source, target)
+    paths = [file.path for file in list_files(source)]
+    threads = request_threads(source, target)
     in_parallel(lambda path: copy(path, join(target, relative(path, source))), paths, threads)
 
 
 def sync(paths: Iterable[str]) -> None:
-    """Have local files and folders outlast a power cut. An object on GCS does once it exists."""
-    for path in (path for path in paths if not is_remote(path)):
+    """Makes local files and folders outlast a power cut. An object on GCS does once it exists."""
+    for path in paths:
+        if is_remote(path):
+            continue
         with contextlib.suppress(FileNotFoundError, PermissionError):
             descriptor = os.open(path, os.O_RDONLY)
             try:
                 os.fsync(descriptor)
             except OSError as error:
-                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # not every file system can
+                if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Not every file system can sync.
                     raise
             finally:
                 os.close(descriptor)
 
 
 def delete(paths: Sequence[str]) -> None:
-    """Delete files; one that is already gone is no error."""
+    """Deletes files. One that is already gone is no error."""
 
     def delete_one(path: str) -> None:
         with contextlib.suppress(FileNotFoundError), _as_os_error(path):
-            _blob(path).delete() if is_remote(path) else os.remove(path)
+            if is_remote(path):
+                _blob(path).delete()
+            else:
+                os.remove(path)
 
-    in_parallel(delete_one, paths, request_threads(*paths[1:2]))
+    in_parallel(delete_one, paths, request_threads(paths[0]) if len(paths) > 1 else 1)
 
 
 def delete_tree(folder: str) -> None:
@@ -321,26 +331,34 @@ def delete_tree(folder: str) -> None:
 
 @contextlib.contextmanager
 def working_folder(base: str) -> Iterator[str]:
-    """A new folder in the local ``base``, for the length of the block. Those of dead processes are removed."""
-    for mark in glob.glob(join(glob.escape(base), "tftflow-*", _OWNER)):
-        with contextlib.suppress(OSError), open(mark, "r+") as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            delete_tree(os.path.dirname(mark))
+    """Gives a new folder in the local ``base``, for the length of the block.
+
+    Its process holds a lock on an owner file in it. So a later run can tell that the process has died, and clear up.
+    """
+    _remove_abandoned_folders(base)
     os.makedirs(base, exist_ok=True)
     with (
         tempfile.TemporaryDirectory(prefix="tftflow-", dir=base, ignore_cleanup_errors=True) as folder,
         open(join(folder, "lock"), "w") as file,
     ):
-        with contextlib.suppress(OSError):  # a folder that cannot be locked gets no mark, and is never taken for dead
+        # A folder that cannot be locked gets no owner file, and is never taken for abandoned.
+        with contextlib.suppress(OSError):
             fcntl.flock(file, fcntl.LOCK_EX)
             os.rename(file.name, join(folder, _OWNER))
         yield folder
+
+
+def _remove_abandoned_folders(base: str) -> None:
+    for owner_file in glob.glob(join(glob.escape(base), "tftflow-*", _OWNER)):
+        with contextlib.suppress(OSError), open(owner_file, "r+") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            delete_tree(os.path.dirname(owner_file))
 
 
 class TemporaryFolder:
     """A working folder in the system's temporary one, which lasts as long as this object does."""
 
     def __init__(self) -> None:
-        held = contextlib.ExitStack()
-        self.path = held.enter_context(working_folder(tempfile.gettempdir()))
-        weakref.finalize(self, held.close)
+        stack = contextlib.ExitStack()
+        self.path = stack.enter_context(working_folder(tempfile.gettempdir()))
+        weakref.finalize(self, stack.close)

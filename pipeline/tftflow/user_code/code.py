@@ -20,7 +20,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -43,6 +43,8 @@ _roots: list[str] = []  # of the user code that this process has imported
 
 @dataclass(frozen=True)
 class UserCode:
+    """A user's function or class: in source files that are held here, in an installed module, or pickled."""
+
     name: str
     custom_config: Mapping[str, Any] | None
     root: str = ""  # where the sources came from; empty for an installed module
@@ -52,14 +54,15 @@ class UserCode:
 
     @classmethod
     def find(cls, settings: PreprocessingSettings, function: PickledFunction | None = None) -> UserCode:
-        """It is imported afresh, since a file that it reads may have changed since an earlier job of this process."""
+        """Finds the code. It will be imported afresh, as a file that it reads may have changed since an earlier job."""
         code = replace(cls._find(settings, function), unseen=settings.unseen)
         _modules.pop(code._digest, None)
         return code
 
     @classmethod
     def _find(cls, settings: PreprocessingSettings, function: PickledFunction | None) -> UserCode:
-        name, path = settings.fn or _DEFAULT_NAME, settings.module_file
+        name = settings.fn or _DEFAULT_NAME
+        path = settings.module_file
         if function:
             return cls(name, settings.custom_config, function=function)
         if not path:
@@ -72,13 +75,12 @@ class UserCode:
                 return cls(name, settings.custom_config)
             name = attribute
         sources = module_sources(path)
-        return cls(
-            name, settings.custom_config, path.removesuffix(next(iter(sources))).rstrip("/"), tuple(sources.items())
-        )
+        root = path.removesuffix(next(iter(sources))).rstrip("/")
+        return cls(name, settings.custom_config, root, tuple(sources.items()))
 
     @property
     def path(self) -> str | None:
-        """Of the module, unless that is installed."""
+        """The module's file, unless the module is installed."""
         return storage.join(self.root, self.sources[0][0]) if self.sources else None
 
     @functools.cached_property
@@ -86,7 +88,7 @@ class UserCode:
         return hashlib.sha256(repr((self.root, self.sources)).encode()).hexdigest()[:16]
 
     def meaning(self) -> str:
-        """A digest of what it says, whatever its place, its comments and its layout."""
+        """Returns a digest of what the code says, whatever its place, its comments and its layout."""
         said: list[object] = [self.name, json.dumps(self.custom_config, sort_keys=True, default=str)]
         if self.function:
             said.append(self.function.pickled)
@@ -98,7 +100,7 @@ class UserCode:
         return hashlib.sha256(repr(said).encode()).hexdigest()[:16]
 
     def load(self) -> Callable[[Mapping[str, Any]], Any]:
-        """The user's code as a function of the inputs alone."""
+        """Returns the user's code as a function of the inputs alone."""
         try:
             target = self._target()
             if inspect.isclass(target):
@@ -107,44 +109,44 @@ class UserCode:
                 target = target.preprocessing_fn
             if not callable(target):
                 raise TftflowError(f"{self.name} is a {type(target).__name__}, not a function or a class.", _FN_KEY)
-            if "custom_config" in (parameters := inspect.signature(target).parameters):
-                unset = (
-                    self.custom_config is None and parameters["custom_config"].default is not inspect.Parameter.empty
-                )
-                return target if unset else functools.partial(target, custom_config=self.custom_config)
-            if self.custom_config:
-                raise TftflowError(f"{self.name} has no custom_config parameter to take it. Add one.", _CONFIG_KEY)
-            return target
+            return self._with_custom_config(target)
         except TftflowError:
             raise
         except (Exception, SystemExit) as error:
             raise self.explain(error, "could not be loaded") from error
 
     def explain(self, error: BaseException, what: str) -> TftflowError:
-        """One message for an error in the user's code, with the last of the user's own lines that led to it."""
-        text = "".join(traceback.format_exception(error))
+        """Returns one message for an error in the user's code, with the last of the user's lines that led to it."""
         # AutoGraph puts the user's stack inside the message, above the error that it wraps.
         summary = f"{type(error).__name__}: {error}"
         if wrapped := re.search(r"in user code:.*\n\n    (\w+: .*)", summary, re.DOTALL):
             summary = wrapped[1].strip()
         if isinstance(error, ModuleNotFoundError):
             summary = f"it imports {error.name}, which is not installed. Install it, or put it beside the module"
-        sources, where, line = dict(self.sources), self.name, ""
-        for path, number in re.findall(r'File "(.+?)", line (\d+)', text):
+        lines = list(self._users_lines("".join(traceback.format_exception(error))))
+        if not lines:
+            return TftflowError(f"{self.name}: the preprocessing code {what}: {summary[:1500]}")
+        where, line = lines[-1]
+        return TftflowError(f"{where}: the preprocessing code {what}: {summary[:1500]}\n    {line.strip()}")
+
+    def _users_lines(self, traceback_text: str) -> Iterator[tuple[str, str]]:
+        """Yields the place and the text of each line of a traceback that is in the user's code."""
+        sources = dict(self.sources)
+        for path, number in re.findall(r'File "(.+?)", line (\d+)', traceback_text):
             if self.function and path == self.function.filename:
-                where, line = f"{self.name}, line {number}", "\n    " + linecache.getline(path, int(number)).strip()
-            for name in [storage.relative(path, root) for root in _roots]:
+                yield f"{self.name}, line {number}", linecache.getline(path, int(number))
+            for root in _roots:
+                name = storage.relative(path, root)
                 if name in sources:
-                    where = f"{storage.join(self.root, name)}:{number}"
-                    line = "\n    " + sources[name].splitlines()[int(number) - 1].decode(errors="replace").strip()
-        return TftflowError(f"{where}: the preprocessing code {what}: {summary[:1500]}{line}")
+                    line = sources[name].splitlines()[int(number) - 1].decode(errors="replace")
+                    yield f"{storage.join(self.root, name)}:{number}", line
 
     def modules(self) -> list[str]:
-        """The names of the user's own modules that this process has loaded."""
+        """Returns the names of the user's own modules that this process has loaded."""
         return _loaded_code() if self.sources else []
 
     def place_of(self, function: Any) -> str:
-        """The file and line where the loaded function is defined."""
+        """Returns the file and line where the loaded function is defined."""
         code = getattr(getattr(function, "func", function), "__code__", None)
         if code is None:
             return self.name
@@ -152,6 +154,16 @@ class UserCode:
             storage.join(self.root, storage.relative(code.co_filename, _roots[0])) if self.sources else code.co_filename
         )
         return f"{path}:{code.co_firstlineno}, {code.co_name}"
+
+    def _with_custom_config(self, function: Callable[..., Any]) -> Callable[[Mapping[str, Any]], Any]:
+        parameter = inspect.signature(function).parameters.get("custom_config")
+        if parameter is None:
+            if self.custom_config:
+                raise TftflowError(f"{self.name} has no custom_config parameter to take it. Add one.", _CONFIG_KEY)
+            return function
+        if self.custom_config is None and parameter.default is not inspect.Parameter.empty:
+            return function
+        return functools.partial(function, custom_config=self.custom_config)
 
     def _method_of(self, target: type) -> Any:
         if not hasattr(target, _DEFAULT_NAME) or inspect.isabstract(target):
@@ -165,7 +177,7 @@ class UserCode:
     def _target(self) -> Any:
         if self.function:
             _, filename, lines = self.function
-            if lines and not linecache.getlines(filename):  # a notebook's cell
+            if lines and not linecache.getlines(filename):  # The function is from a notebook's cell.
                 linecache.cache[filename] = (sum(map(len, lines)), None, list(lines), filename)
             return pickle.loads(self.function.pickled)
         with _lock, tfx_placeholders():
@@ -177,32 +189,35 @@ class UserCode:
                 path, _, name = self.name.rpartition(".")
                 module = importlib.import_module(path)
         if not hasattr(module, name):
-            own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
-            where = storage.join(self.root, self.sources[0][0]) if self.sources else module.__name__
-            raise TftflowError(f"{where} has no {name!r}; --preprocessing_fn names what to run. {suggest(name, own)}")
+            hint = suggest(name, _names_defined_in(module))
+            raise TftflowError(
+                f"{self.path or module.__name__} has no {name!r}; --preprocessing_fn names what to run. {hint}"
+            )
         return getattr(module, name)
 
     def _import(self) -> ModuleType:
-        root, own = self._local_root(), self.sources[0][0]
+        root = self._local_root()
+        module_file = self.sources[0][0]
         _forget_earlier_code()
-        folders = list(dict.fromkeys([root, os.path.dirname(os.path.join(root, own))]))
+        folders = list(dict.fromkeys([root, os.path.dirname(os.path.join(root, module_file))]))
         _roots.extend(folders)
         sys.path[:0] = folders
         importlib.invalidate_caches()
-        # A name of its own, since users' modules are often called `pipeline`, `transform` or `main`.
-        name = ".".join([*own.split("/")[:-1], f"tftflow_user_{self._digest}"])
-        spec = importlib.util.spec_from_file_location(name, os.path.join(root, own))
+        # It gets a name of its own, since users' modules are often called `pipeline`, `transform` or `main`.
+        name = ".".join([*module_file.split("/")[:-1], f"tftflow_user_{self._digest}"])
+        spec = importlib.util.spec_from_file_location(name, os.path.join(root, module_file))
         assert spec is not None and spec.loader is not None
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        written, sys.dont_write_bytecode = sys.dont_write_bytecode, True  # `check` writes nothing
+        earlier_setting = sys.dont_write_bytecode
+        sys.dont_write_bytecode = True  # `check` must write nothing.
         try:
             spec.loader.exec_module(module)
         finally:
-            sys.dont_write_bytecode = written
+            sys.dont_write_bytecode = earlier_setting
         return module
 
     def _local_root(self) -> str:
-        """The user's own folder where it is unchanged, so that data files beside the module are found too."""
+        """Returns a folder with the sources: the user's if it is unchanged, so that its data files are found too."""
         with contextlib.suppress(OSError):
             if not storage.is_remote(self.root) and all(
                 storage.read_bytes(storage.join(self.root, name)) == content for name, content in self.sources
@@ -215,9 +230,16 @@ class UserCode:
         return root
 
 
+def _names_defined_in(module: ModuleType) -> list[str]:
+    return [name for name, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
+
+
 def _loaded_code() -> list[str]:
+    """Returns the names of the modules that were imported from the user's folders."""
+    if not _roots:
+        return []
     names = []
-    for name, module in list(sys.modules.items()) if _roots else ():
+    for name, module in list(sys.modules.items()):
         top = name.split(".")[0]
         places = [getattr(module, "__dict__", {}).get("__file__"), *getattr(module, "__dict__", {}).get("__path__", ())]
         homes = tuple(os.path.join(root, top) for root in _roots)
@@ -241,5 +263,5 @@ def _forget_earlier_code() -> None:
 def _without_layout(source: bytes) -> str:
     try:
         return ast.unparse(ast.parse(source))
-    except (SyntaxError, ValueError):  # in a sibling that is never imported
+    except (SyntaxError, ValueError):  # A sibling that is never imported may be invalid.
         return source.decode(errors="replace")

@@ -6,7 +6,7 @@ from google.protobuf import text_encoding
 
 
 def op_error_text(message: str) -> str:
-    """The operation's own complaint, without the graph's names for itself."""
+    """Returns the operation's own complaint, without the graph's names for itself."""
     text = re.sub(r"\{\{.*?\}\}|\[\[.*?\]\]|\[Op:.*?\]( name: ?\S*)?", "", message)
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("  File")]
     noise = ("Graph execution error", "Detected at node", "<stack traces")

@@ -1,4 +1,4 @@
-"""The windows of benchmarks/windows.py, to Parquet. Usage: windows_rival.py polars|duckdb CONFIG INPUT OUTPUT"""
+"""The windows of benchmarks/windows.py, to Parquet. Usage: window_engines.py polars|duckdb CONFIG INPUT OUTPUT"""
 
 import json
 import sys
@@ -7,8 +7,8 @@ from pathlib import Path
 engine, config, source, output = sys.argv[1:]
 features = json.loads(Path(config).read_text())["features"]
 windows = {
-    name: (one["steps"][0]["window"]["statistic"], int(one["steps"][0]["window"]["within"][:-1]))
-    for name, one in features.items()
+    name: (feature["steps"][0]["window"]["statistic"], int(feature["steps"][0]["window"]["within"][:-1]))
+    for name, feature in features.items()
 }
 target = Path(output, "transformed_examples/Split-train/part.parquet")
 target.parent.mkdir(parents=True)
@@ -19,9 +19,9 @@ if engine == "polars":
     def column(statistic, seconds):
         values = {"count": pl.col("one"), "age": pl.col("second")}.get(statistic, pl.col("amount"))
         method = {"count": "sum", "age": "max"}.get(statistic, statistic)
-        found = getattr(values, f"rolling_{method}_by")("second", f"{seconds}i", closed="left").over("card")
-        found = pl.col("second") - found if statistic == "age" else found
-        return found.fill_null(0).cast(pl.Int64 if statistic == "count" else pl.Float32)
+        result = getattr(values, f"rolling_{method}_by")("second", f"{seconds}i", closed="left").over("card")
+        result = pl.col("second") - result if statistic == "age" else result
+        return result.fill_null(0).cast(pl.Int64 if statistic == "count" else pl.Float32)
 
     rows = pl.scan_parquet(source).with_columns(second=pl.col("at").dt.epoch("s"), one=pl.lit(1, pl.Int64))
     rows.select("id", **{name: column(*window) for name, window in windows.items()}).collect().write_parquet(

@@ -1,0 +1,71 @@
+"""PyYAML, set up to read a config as plain data with the scalars of YAML 1.2.
+
+PyYAML's own rules are those of YAML 1.1, which would turn `NO`, `on`, `02139` and `2024-06-01` into a bool, a number
+or a date. Here they stay the text that they are.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+import yaml
+from yaml.composer import Composer
+from yaml.constructor import SafeConstructor
+from yaml.resolver import BaseResolver
+
+TEXT_TAG = "tag:yaml.org,2002:str"
+MERGE_TAG = "tag:yaml.org,2002:merge"
+
+_SCALARS = {
+    "null": r"(?i:null|~|)",
+    "bool": r"(?i:true|false)",
+    "int": r"[-+]?(0|[1-9][0-9]{0,38})",
+    "float": r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
+    "merge": "<<",
+}
+_STRING_OR_TAB = re.compile(r'("(?:[^"\\]|\\.)*")|\t')
+
+
+class ConfigLoader(Composer, SafeConstructor, BaseResolver):
+    """Composes the nodes in Python, because libyaml's composer overflows the stack on a deeply nested file."""
+
+    def __init__(self, text: str) -> None:
+        Composer.__init__(self)
+        SafeConstructor.__init__(self)
+        BaseResolver.__init__(self)
+        parser = _parser_for(text)
+        self.check_event = parser.check_event
+        self.peek_event = parser.peek_event
+        self.get_event = parser.get_event
+
+    def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
+        event = self.peek_event()
+        if not isinstance(event, yaml.AliasEvent):
+            if event.tag not in (None, "!", TEXT_TAG):
+                problem = f"the tag {event.tag} is not allowed, since a config is plain data"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+            self.anchors.pop(event.anchor, None)  # YAML allows an anchor's name to be used again, and PyYAML does not.
+        return super().compose_node(parent, index)
+
+
+def _parser_for(text: str) -> Any:
+    if text.lstrip().startswith("{"):
+        # JSON allows two things that libyaml does not: tabs between tokens, and escaped surrogate pairs.
+        return yaml.BaseLoader(_STRING_OR_TAB.sub(lambda match: match[1] or " ", text))
+    return getattr(yaml, "CBaseLoader", yaml.BaseLoader)(text)
+
+
+def _construct_text(loader: ConfigLoader, node: yaml.ScalarNode) -> str:
+    """Joins the surrogate pairs with which JSON escapes a character beyond U+FFFF."""
+    return loader.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+for _name, _pattern in _SCALARS.items():
+    ConfigLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_name}", re.compile(rf"(?:{_pattern})\Z"), None)
+# `<<` merges only as a key, and is text anywhere else.
+ConfigLoader.yaml_constructors = {
+    **SafeConstructor.yaml_constructors,
+    TEXT_TAG: _construct_text,
+    MERGE_TAG: _construct_text,
+}
