@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import apache_beam as beam
 
+from tftflow.config.settings import Settings
 from tftflow.errors import ConfigKey, JobFailure, TftflowError, raise_all
 from tftflow.execution.options import Execution, plan_execution
 from tftflow.execution.processes import WorkerProcess
@@ -19,15 +20,15 @@ from tftflow.graph.tensors import start_tensorflow
 from tftflow.output.ownership import read_claims
 from tftflow.output.publishing import withdraw
 from tftflow.output.staging import overtaken
-from tftflow.plan.job_spec import Plan
+from tftflow.plan.job_spec import JobSpec, Plan
 from tftflow.system import storage
 from tftflow.system.beam_internals import runner_with
 
 
 class JobError(Exception):
-    """A job that had started failed. ``is_explained`` when the message is for a user rather than a traceback."""
+    """A job failed after it had started. If ``is_explained``, the message is for a user; otherwise a traceback."""
 
-    def __init__(self, message: str, is_explained: bool, blames_data: bool = False) -> None:
+    def __init__(self, message: str, *, is_explained: bool, blames_data: bool = False) -> None:
         super().__init__(message)
         self.blames_data = blames_data
         self.is_explained = is_explained
@@ -35,6 +36,8 @@ class JobError(Exception):
 
 @dataclass(frozen=True)
 class Job:
+    """A pipeline that is ready to run."""
+
     plan: Plan
     execution: Execution
     pipeline: beam.Pipeline
@@ -42,11 +45,12 @@ class Job:
     processes: Sequence[WorkerProcess] = ()
 
     def run(self) -> None:
+        """Runs the job to its end, or under the Flex launcher only stages it. A failure raises JobError."""
         try:
             result = self.pipeline.run()
             state = "DONE" if self.execution.only_stages else result.wait_until_finish()
         except Exception as error:
-            if isinstance(error.__context__, KeyboardInterrupt):  # Beam wraps one that strikes inside a step
+            if isinstance(error.__context__, KeyboardInterrupt):  # Beam wraps one that strikes inside a step.
                 raise KeyboardInterrupt from None
             if self._has_result():
                 return
@@ -55,7 +59,7 @@ class Job:
             raise JobError(f"The job ended as {state}. See the runner's log.", is_explained=True)
 
     def interrupt(self) -> str:
-        """What became of the output, for a user who has stopped the job."""
+        """Withdraws a local job that the user has stopped, and returns a message on what became of the output."""
         output = self.plan.staging.output
         if not self.execution.is_local:
             return f"The runner may go on with the job, and publish to {output}. Cancel it there."
@@ -67,17 +71,19 @@ class Job:
         return "Nothing was published; the same command starts afresh."
 
     def _has_result(self) -> bool:
-        """Despite a failure: only clearing up failed, or a rival that finished first removed this run's files."""
-        staging, overwrite = self.plan.staging, self.plan.settings.output.overwrite
+        """Returns whether the output holds a result that will do, although the pipeline failed.
+
+        Perhaps only the clearing up failed. Or another run finished first, and removed this run's files: that is a
+        success with --overwrite=skip, and otherwise raises a JobError that says so.
+        """
+        staging = self.plan.staging
+        overwrite = self.plan.settings.output.overwrite
         with contextlib.suppress(OSError):
             claims = read_claims(staging.output)
             if claims.finished_run == staging.run_id:
                 return True
-            if (
-                self.plan.job_spec
-                and claims.finished_run
-                and (overwrite != "true" or staging.run_id in claims.ended_runs)
-            ):
+            could_not_replace = overwrite != "true" or staging.run_id in claims.ended_runs
+            if self.plan.job_spec and claims.finished_run and could_not_replace:
                 withdraw(staging)
                 if overwrite == "skip":
                     return True
@@ -85,12 +91,13 @@ class Job:
         return False
 
     def _failure(self, error: Exception) -> JobError:
+        """Finds the cause in what the runner raised, which holds a step's own error only as text."""
         text = "".join(traceback.format_exception(error))
         if message := JobFailure.message_in(text):
             return JobError(message, is_explained=True, blames_data=JobFailure.blames_data(text))
         if lost := [process.failure for process in self.processes if process.failure]:
             return JobError(lost[0], is_explained=True)
-        if "[while running" not in text:  # Beam's mark on whatever a step raises
+        if "[while running" not in text:  # Beam adds these words to whatever a step raises.
             return JobError(
                 f"The runner stopped it: {type(error).__name__}: {error}. Check Beam's flags.", is_explained=True
             )
@@ -99,13 +106,13 @@ class Job:
 
 @contextlib.contextmanager
 def prepared_job(plan: Plan, beam_args: Sequence[str], processes: Sequence[WorkerProcess] = ()) -> Iterator[Job]:
-    """A job whose graph is built. A mistake up to here is still a refusal, and has left nothing behind."""
+    """Gives a job whose graph is built. A mistake up to here is still a refusal, and has left nothing behind."""
     execution = plan_execution(beam_args, plan.job_spec.weight if plan.job_spec else 0)
     _check_reach(plan, execution)
     _check_workers(execution)
     try:
         pipeline = beam.Pipeline(runner_with(processes) if processes else None, execution.options)
-    except Exception as error:  # --runner may name anything that can be imported
+    except Exception as error:  # --runner may name anything that can be imported.
         raise TftflowError(f"Beam refuses its options: {error}") from None
     if plan.job_spec is None:
         pipeline | "AlreadyFinished" >> beam.Impulse() | "Skip" >> beam.Map(bool)
@@ -116,20 +123,23 @@ def prepared_job(plan: Plan, beam_args: Sequence[str], processes: Sequence[Worke
     from tftflow.execution.pipeline import build_graph
 
     with contextlib.ExitStack() as stack:
-        base = local = stack.enter_context(tempfile.TemporaryDirectory(prefix="tftflow-", ignore_cleanup_errors=True))
+        temporary = stack.enter_context(tempfile.TemporaryDirectory(prefix="tftflow-", ignore_cleanup_errors=True))
         if not execution.is_local:
-            base = plan.scratch_dir or execution.temp_location or local
+            base = plan.scratch_dir or execution.temp_location or temporary
         elif plan.scratch_dir:
             base = _scratch_in(plan.scratch_dir, stack)
-        progress = Progress(os.path.join(local, "progress") if execution.is_local else None)
+        else:
+            base = temporary
+        progress = Progress(os.path.join(temporary, "progress") if execution.is_local else None)
         try:
             build_graph(pipeline, plan, execution, storage.join(base, f"tftflow-{plan.run_id}"), progress)
-        except JobFailure as failure:  # a long list of files could not be staged
+        except JobFailure as failure:  # A long list of files could not be staged.
             raise TftflowError(JobFailure.message_in(str(failure)) or "", ("scratch_dir",)) from None
         yield Job(plan, execution, pipeline, progress, processes)
 
 
 def _scratch_in(folder: str, stack: contextlib.ExitStack) -> str:
+    """Returns where a local job works, given --scratch_dir. A local folder is removed when the stack closes."""
     try:
         return folder if storage.is_remote(folder) else stack.enter_context(storage.working_folder(folder))
     except OSError as error:
@@ -137,7 +147,10 @@ def _scratch_in(folder: str, stack: contextlib.ExitStack) -> str:
 
 
 def _check_workers(execution: Execution) -> None:
-    """A template is staged in an image that has tftflow, and may name the workers' image when it is launched."""
+    """Refuses a job on Dataflow whose workers would lack tftflow.
+
+    A template is staged in an image that has tftflow, and may name the workers' image when it is launched.
+    """
     if execution.is_dataflow and not (execution.only_stages or execution.gives_workers_code):
         raise TftflowError(
             "Dataflow's workers would start Beam's stock image, which lacks tftflow. Use `tftflow launch` with the "
@@ -146,25 +159,12 @@ def _check_workers(execution: Execution) -> None:
 
 
 def _check_reach(plan: Plan, execution: Execution) -> None:
-    """Dataflow's workers see nothing of the launcher's disk. The config, schema and module travel in the graph."""
+    """Refuses local paths in a job on Dataflow, whose workers see nothing of the launcher's disk."""
     if not execution.is_dataflow:
         return
     paths: list[tuple[ConfigKey, str | None]] = [(("output", "path"), plan.settings.output.path)]
     if plan.job_spec:
-        paths += [
-            (("input", "files"), file.path) for file in plan.job_spec.source.files if not storage.is_remote(file.path)
-        ][:1]
-        paths += [(("history_files",), days.source.files[0].path) for days in plan.job_spec.other_days]
-        paths += [
-            (("history", one.history.name, "files"), one.files.files[0].path)
-            for one in plan.job_spec.histories
-            if one.files
-        ]
-        paths += [
-            *(((key,), getattr(plan.settings, key)) for key in ("transform_fn", "model", "keep_ids_from", "cache_dir")),
-            *(plan.job_spec.recipe.files if plan.job_spec.recipe else ()),
-            *((("lookups", name), one.files[0].path) for name, one in plan.job_spec.derived.lookups.items()),
-        ]
+        paths += _paths_that_workers_read(plan.job_spec, plan.settings)
     if not execution.has_loopback_endpoint:
         paths.append((("scratch_dir",), plan.scratch_dir))
     raise_all(
@@ -174,3 +174,20 @@ def _check_reach(plan: Plan, execution: Execution) -> None:
             if path and not storage.is_remote(path)
         ]
     )
+
+
+def _paths_that_workers_read(job_spec: JobSpec, settings: Settings) -> Iterator[tuple[ConfigKey, str | None]]:
+    """Yields one path for each setting. The config, the schema and the module need none, as they are in the graph."""
+    local_inputs = (file.path for file in job_spec.source.files if not storage.is_remote(file.path))
+    yield ("input", "files"), next(local_inputs, None)
+    for days in job_spec.other_days:
+        yield ("history_files",), days.source.files[0].path
+    for history_plan in job_spec.histories:
+        if history_plan.files:
+            yield ("history", history_plan.history.name, "files"), history_plan.files.files[0].path
+    for key in ("transform_fn", "model", "keep_ids_from", "cache_dir"):
+        yield (key,), getattr(settings, key)
+    if job_spec.recipe:
+        yield from job_spec.recipe.files
+    for name, lookup in job_spec.derived.lookups.items():
+        yield ("lookups", name), lookup.files[0].path

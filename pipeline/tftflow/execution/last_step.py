@@ -1,4 +1,4 @@
-"""The graph's last step: the checks of the rows, the manifest, the report and _SUCCESS."""
+"""The graph's last step, which checks the rows' counts, writes the manifest and the report, and publishes."""
 
 from __future__ import annotations
 
@@ -6,16 +6,15 @@ import datetime
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from tftflow.columns.kinds import Column
 from tftflow.columns.read_spec import InputFile, ReadSpec
-from tftflow.columns.schema import raw_schema, with_decimal_text
-from tftflow.columns.tfxio import tensor_columns
 from tftflow.config.names import safe_names
 from tftflow.config.settings import Settings
-from tftflow.errors import JobFailure, failing_clearly, listed
+from tftflow.errors import JobFailure, failing_clearly
+from tftflow.execution.finish import descriptions, messages
+from tftflow.execution.finish.drift import DriftCheck
 from tftflow.execution.read.accounting import RowAccount
 from tftflow.execution.read.pins import Pinned, check_unchanged
 from tftflow.execution.read.row_limits import RowLimits
@@ -24,13 +23,13 @@ from tftflow.execution.write.last_pass import Written
 from tftflow.features.history.definition import History, served_spec
 from tftflow.features.history.matching import Tally
 from tftflow.features.recipe.derived import Derived
-from tftflow.features.recipe.gaps import Remedy, gaps_message
+from tftflow.features.recipe.gaps import Remedy
 from tftflow.formats.shards import ShardSpec
 from tftflow.input.selection import Selection
 from tftflow.output.integrity import checksums
-from tftflow.output.layout import RAW_METADATA, REJECTED, REPORT, TRANSFORMED_METADATA
+from tftflow.output.layout import RAW_METADATA, REPORT, TRANSFORMED_METADATA
 from tftflow.output.manifest import CacheUse, ColumnDrift, Feature, FittedRows, HistoryEntry, Manifest, RowCounts, Split
-from tftflow.output.publishing import already_published, lay_out, publish
+from tftflow.output.publishing import NamedShards, already_published, lay_out, publish
 from tftflow.output.saved_histories import history_entry
 from tftflow.output.saved_lookups import store_lookups
 from tftflow.output.staging import Staging
@@ -39,14 +38,9 @@ from tftflow.plan.fitted_rows import repeated_rows_message, with_samples
 from tftflow.plan.job_spec import Plan
 from tftflow.report.page import render_report
 from tftflow.report.statistics.checks import Checks
-from tftflow.report.statistics.drift import drift_message, measure_drift, without_missing
-from tftflow.report.statistics.drift_limits import drifting_inputs, own_limits, read_by_calendar_only, usual_limit
-from tftflow.report.statistics.feature_drift import StandIns, unbiased, window_features, with_feature_drift
 from tftflow.report.statistics.files import Statistics, write_statistics
-from tftflow.report.statistics.gap_drift import gap_limits, gap_warnings, with_gap_drift
+from tftflow.report.statistics.gap_drift import gap_warnings, with_gap_drift
 from tftflow.system import storage
-from tftflow.transform.application import Findings
-from tftflow.transform.known_labels import with_gaps
 from tftflow.transform.schemas import GraphInfo, schema_of, write_schema
 from tftflow.version import versions
 
@@ -57,14 +51,32 @@ _ADVICE = {
 
 
 class _Alarm(NamedTuple):
-    kind: str
+    """A check that failed, or drift beyond its limit."""
+
+    kind: str  # "check" or "drift"
     message: str
-    action: str
+    action: str  # "warn" or "fail"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class _Results:
+    """What the job's passes have found."""
+
+    fit: GraphInfo
+    account: RowAccount
+    applied: Written | None  # from the last pass, if there was one
+    written: Written | None  # the same, unless that pass only took statistics
+    tallies: Sequence[Tally]  # one for each history
+
+    @property
+    def gaps_as_zero(self) -> dict[str, int]:
+        """Returns, by feature, the number of rows in which a gap became 0."""
+        return dict(sorted((+self.applied.findings.gaps_as_zero).items())) if self.applied else {}
+
+
+@dataclass(frozen=True, kw_only=True)
 class Finisher:
-    """What the last step needs of the plan, which itself holds a sample of the input and stays behind."""
+    """Runs the last step. It has only what that needs of the plan, which holds a sample of the input."""
 
     settings: Settings
     run_date: datetime.date
@@ -75,12 +87,13 @@ class Finisher:
     shards: ShardSpec
     checks: Checks
     limits: RowLimits
-    pins: tuple[Pinned, ...]  # what is read last, or by no block
+    pins: tuple[Pinned, ...]  # the files that are read last, or by no block
     scratch: str
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...]  # of the plan
     drift_plan: DriftPlan | None
-    code: dict[str, str]  # as in Manifest
-    histories: tuple[tuple[History, HistoryEntry | None], ...]  # each with the fit's entry, in transform mode
+    code_digests: dict[str, str]
+    histories: tuple[History, ...]
+    fitted_histories: tuple[HistoryEntry | None, ...]  # the fit's entry for each history, in transform mode
     fitted_rows: Staged[FittedRows | None]
     gap_remedies: dict[str, Remedy]  # for the features that this job fits
 
@@ -88,18 +101,68 @@ class Finisher:
     def of(cls, plan: Plan, limits: RowLimits, scratch: str) -> Finisher:
         job_spec = plan.job_spec
         assert job_spec is not None
-        saved_fit, drift = job_spec.saved_fit, job_spec.drift
-        source, warnings = job_spec.source, tuple(plan.warnings)
-        pins: tuple[Pinned, ...] = (*job_spec.derived.files, *(saved_fit.pins if saved_fit and drift else ()))
+        pins: tuple[Pinned, ...] = tuple(job_spec.derived.files)
+        if job_spec.saved_fit and job_spec.drift:  # The last step reads that fit's statistics.
+            pins += job_spec.saved_fit.pins
         remedies = {}
         if recipe := job_spec.recipe:
             remedies = {name: Remedy.of(chain, recipe, plan.settings) for name, chain in recipe.chains.items()}
         return cls(
-            plan.settings, plan.run_date, Staged(source.files, scratch), source.read_spec, job_spec.derived,
-            job_spec.selection, job_spec.shards, job_spec.checks, limits, pins, scratch, warnings, drift,
-            job_spec.code_digests, tuple((one.history, one.fitted) for one in job_spec.histories),
-            Staged(job_spec.fitted_rows, scratch), remedies,
-        )  # fmt: skip
+            settings=plan.settings,
+            run_date=plan.run_date,
+            files=Staged(job_spec.source.files, scratch),
+            read_spec=job_spec.source.read_spec,
+            derived=job_spec.derived,
+            selection=job_spec.selection,
+            shards=job_spec.shards,
+            checks=job_spec.checks,
+            limits=limits,
+            pins=pins,
+            scratch=scratch,
+            warnings=tuple(plan.warnings),
+            drift_plan=job_spec.drift,
+            code_digests=job_spec.code_digests,
+            histories=tuple(history_plan.history for history_plan in job_spec.histories),
+            fitted_histories=tuple(history_plan.fitted for history_plan in job_spec.histories),
+            fitted_rows=Staged(job_spec.fitted_rows, scratch),
+            gap_remedies=remedies,
+        )
+
+    def finish(self, fit: GraphInfo, account: RowAccount, applied: Written | None, *tallies: Tally) -> None:
+        """Publishes the result, or fails the job. A retry after a success only removes the working folder."""
+        if not already_published(self._staging):
+            empty_files = [file for file in self.files.get() if not file.size]
+            check_unchanged([*self.pins, *empty_files])
+            self.limits.check(account)
+            self._refuse_repeated_rows(account)
+            written = None if self.settings.mode == "analyze" else applied
+            with failing_clearly(), self._staging.explaining_errors():
+                self._publish(_Results(fit=fit, account=account, applied=applied, written=written, tallies=tallies))
+        storage.delete_tree(self.scratch)
+
+    def _publish(self, results: _Results) -> None:
+        features = self._write_schemas(results)
+        self._refuse_wrong_outputs(results)
+        named_shards, splits = self._lay_out(results, features)
+
+        drift_check = DriftCheck(plan=self.drift_plan, settings=self.settings, derived=self.derived, fit=results.fit)
+        statistics = self._write_statistics(results)
+        fitted_statistics = drift = None
+        if statistics and results.written and self.drift_plan:
+            fitted_statistics = self.drift_plan.fitted_statistics()
+            if fitted_statistics:
+                labels = self.selection.optional_labels.columns
+                drift = drift_check.measure(
+                    results.written, fitted_statistics, statistics, self.read_spec.names, labels
+                )
+
+        manifest = self._manifest(results, features, splits, drift)
+        manifest, alarms = self._with_verdicts(manifest, results.account, drift_check)
+        report_path = storage.join(self._staging.folder, REPORT)
+        report = render_report(manifest, statistics, fitted_statistics)
+        storage.write_bytes(report_path, report.encode(errors="backslashreplace"))
+        _raise_alarms(alarms, report_path)
+        publish(self._staging, named_shards, manifest, self.settings.output.overwrite)
 
     @property
     def _staging(self) -> Staging:
@@ -107,219 +170,93 @@ class Finisher:
 
     @property
     def _served(self) -> ReadSpec:
-        return served_spec(self.read_spec, (history for history, _ in self.histories))
-
-    def finish(self, fit: GraphInfo, account: RowAccount, applied: Written | None, *tallies: Any) -> None:
-        if not already_published(self._staging):
-            check_unchanged([*self.pins, *(file for file in self.files.get() if not file.size)])
-            self.limits.check(account)
-            self._refuse_repeated_rows(account)
-            with failing_clearly(), self._staging.explaining_errors():
-                self._publish(fit, account, applied, tallies)
-        storage.delete_tree(self.scratch)
+        """Returns the columns of a request, which are the input's and those of the histories' events."""
+        return served_spec(self.read_spec, self.histories)
 
     def _refuse_repeated_rows(self, account: RowAccount) -> None:
+        """Fails a job whose input has rows that a target encoding was fitted on, and whose folds are unknown."""
         finder = self.selection.repeat_finder
         if finder and (files := finder.repeating_files(account.fitted_matches)):
             raise JobFailure.of(repeated_rows_message(files, finder.hasher.columns))
 
-    def _fitted_rows(self, account: RowAccount) -> FittedRows | None:
-        record, hashers = self.fitted_rows.get(), self.selection.row_hashers
-        return with_samples(record, hashers, account.row_samples) if record and hashers else record
-
-    def _publish(self, fit: GraphInfo, account: RowAccount, applied: Written | None, tallies: Sequence[Tally]) -> None:
-        folder, written = self._staging.folder, None if self.settings.mode == "analyze" else applied
-        features = self._features(fit, written)
+    def _write_schemas(self, results: _Results) -> dict[str, Feature]:
+        """Writes the schemas of the outputs and of the raw inputs, and returns the outputs' descriptions."""
+        fit = results.fit
+        folder = self._staging.folder
+        columns = {column.name: column for column in self.read_spec.columns} | self.derived.columns
+        kept = {name: columns[name] for name in self.settings.keep}
+        features = descriptions.output_features(fit, results.written, kept, self.selection.weighting.name, self.shards)
         write_schema(storage.join(folder, TRANSFORMED_METADATA), schema_of(features, fit.schema), fit.asset_map)
-        write_schema(storage.join(folder, RAW_METADATA), self._raw_schema(fit))
-        gaps_as_zero = dict(sorted((+applied.findings.gaps_as_zero).items())) if applied else {}
-        failures = [*(self._failures(written.findings) if written else ()), *self._gap_failures(gaps_as_zero)]
+        write_schema(storage.join(folder, RAW_METADATA), descriptions.request_schema(fit, self.read_spec, self._served))
+        return features
+
+    def _refuse_wrong_outputs(self, results: _Results) -> None:
+        failures: list[str] = []
+        if results.written:
+            failures += messages.output_failures(results.written.findings, has_fitted=bool(self.selection.analyze))
+        failures += messages.gap_failures(results.gaps_as_zero, self.gap_remedies)
         if failures:
             raise JobFailure.of("\n".join(failures), blames_data=True)
-        names = self.selection.split_names
-        named = lay_out(
-            self._staging, self.shards, written.shards if written else [], names if written else (), features
-        )
-        splits = named.splits if written else {name: Split(rows=account.rows[name]) for name in names}
-        if Counter({name: split.rows for name, split in splits.items()}) != account.rows:
+
+    def _lay_out(self, results: _Results, features: dict[str, Feature]) -> tuple[NamedShards, Mapping[str, Split]]:
+        """Gives the staged shards their final names, and checks that they hold the rows that the first pass counted."""
+        split_names = self.selection.split_names
+        counted = results.account.rows
+        if results.written:
+            named_shards = lay_out(self._staging, self.shards, results.written.shards, split_names, features)
+            splits = named_shards.splits
+        else:
+            named_shards = lay_out(self._staging, self.shards, [], (), features)
+            splits = {name: Split(rows=counted[name]) for name in split_names}
+        if Counter({name: split.rows for name, split in splits.items()}) != counted:
             raise JobFailure.of("The input changed while the job was reading it. Run it again once it is complete.")
+        return named_shards, splits
 
-        statistics = fitted = drift = None
-        if self.settings.output.statistics:
-            statistics = Statistics(account.sketches.protos(), self._written_statistics(applied) if applied else {})
-            write_statistics(folder, statistics)
-            if written and self.drift_plan and (fitted := self.drift_plan.fitted_statistics()):
-                drift = self._drift(fit, written, fitted, statistics, self.drift_plan.stand_ins)
-        warnings = [*self.warnings, *sorted(account.warnings), *fit.warnings, *self._warnings(fit, account, written)]
-        warnings += gap_warnings(gaps_as_zero)
-        counted = [(*pair, tally) for pair, tally in zip(self.histories, tallies, strict=True)]
-        warnings += [
-            f"{tally.rejected:,} bad events of the history {one.name!r} were left out, such as {tally.bad_row}."
-            for one, _, tally in counted
-            if tally.rejected
-        ]
-        warnings += [
-            f"The input has no labels, but its {one.known_at!r} says that some were known in time for later rows. The "
-            f"windows of the history {one.name!r} take those labels as missing."
-            for one, _, tally in counted
-            if tally.saw_unlabelled
-        ]
-        history = {one.name: history_entry(one, tally, entry) for one, entry, tally in counted}
-        manifest = self._manifest(fit, account, features, splits, drift, warnings).model_copy(
-            update={"history": history, "gaps_as_zero": gaps_as_zero}
-        )
-        manifest, alarms = self._judged(manifest, fit, account)
-        report = storage.join(folder, REPORT)
-        storage.write_bytes(report, render_report(manifest, statistics, fitted).encode(errors="backslashreplace"))
-        for alarm in alarms:
-            logging.getLogger(__name__).warning("tftflow %s: %s", alarm.kind, alarm.message)  # for Terraform's alerts
-        if fatal := [alarm for alarm in alarms if alarm.action == "fail"]:
-            advice = dict.fromkeys(_ADVICE[alarm.kind] for alarm in fatal)
-            lines = [*(alarm.message for alarm in fatal), " ".join([f"See {report}.", *advice])]
-            raise JobFailure.of("\n".join(lines), blames_data=True)
-        publish(self._staging, named, manifest, self.settings.output.overwrite)
+    def _write_statistics(self, results: _Results) -> Statistics | None:
+        """Writes the statistics of the raw and the transformed rows, unless they are turned off."""
+        if not self.settings.output.statistics:
+            return None
+        before = results.account.sketches.protos()
+        after = results.applied.sketches.protos() if results.applied else {}
+        if results.applied and not self.settings.applies_a_fit:
+            # A fit also records the ids of its one-hot and multi-hot vectors, for the drift of later runs.
+            for split, ids in results.applied.watched.protos().items():
+                after[split].features.extend(ids.features)
+        statistics = Statistics(before, after)
+        write_statistics(self._staging.folder, statistics)
+        return statistics
 
-    def _judged(self, manifest: Manifest, fit: GraphInfo, account: RowAccount) -> tuple[Manifest, list[_Alarm]]:
-        """With the verdicts of the checks and of drift."""
-        results = self.checks.results(account.checked, account.failures, account.repeats)
-        alarms = [_Alarm("check", text, one.action) for text, one in self.checks.messages(account.checked, results)]
-        manifest = manifest.model_copy(update={"drift": with_gap_drift(manifest)})
-        drift, given = manifest.drift or {}, self.settings.drift
-        calendar_only = read_by_calendar_only(fit.features, self.derived) if drift else ()
-        windows = window_features(self.drift_plan.manifest) if self.drift_plan else ()
-        inputs = {*drifting_inputs(manifest, fit.features, self.derived), *windows}
-        limits = own_limits(given, drift, inputs, calendar_only)
-        limits |= gap_limits(manifest.gaps_as_zero, fit.features, given)
-        if drifted := drift_message(drift, usual_limit(given.max), limits):
-            if given.action == "fail":  # A job that fails prints no warnings.
-                drifted = "\n".join([drifted, *gap_warnings(manifest.gaps_as_zero)])
-            alarms.append(_Alarm("drift", drifted, given.action))
-        warnings = [*manifest.warnings, *self._unmeasured(drift, limits), *(alarm.message for alarm in alarms)]
-        return manifest.model_copy(update={"checks": results, "drift_limits": limits, "warnings": warnings}), alarms
-
-    def _unmeasured(self, drift: Mapping[str, ColumnDrift], limits: Mapping[str, float | None]) -> Iterator[str]:
-        """Warns of the columns that have a limit, and of whose distribution the export could keep nothing."""
-        withheld = self.drift_plan.withheld if self.drift_plan else ()
-        limited = [name for name in withheld if name in drift and limits.get(name, 1) is not None]
-        if names := [name for name in limited if drift[name].distribution is None and not drift[name].missing]:
-            yield (
-                f"A change in the distribution of {listed(names)} would go unnoticed. The export holds none of the "
-                "values, and no statistics of a feature that could stand in for them."
-            )
-
-    def _written_statistics(self, written: Written) -> dict[str, Any]:
-        """A fit also records the ids of its hot vectors, for the drift of later runs."""
-        datasets = written.sketches.protos()
-        if not self.settings.applies_a_fit:
-            for split, ids in written.watched.protos().items():
-                datasets[split].features.extend(ids.features)
-        return datasets
-
-    def _features(self, fit: GraphInfo, written: Written | None) -> dict[str, Feature]:
-        columns = {column.name: column for column in self.read_spec.columns} | self.derived.columns
-        gaps = written.findings.gaps if written else Counter[str]()
-        features = {name: with_gaps(feature) if gaps[name] else feature for name, feature in fit.written.items()}
-        for name in self.settings.keep:
-            features[name] = _kept(columns[name], written is not None and not gaps[name], self.shards)
-        if weight_name := self.selection.weighting.name:
-            weight = Feature(dtype="float32", shape=[], tensor="dense", role="weight", safe_name="")
-            features[weight_name] = with_gaps(weight) if gaps[weight_name] else weight
-        safe = safe_names(features)
-        return {name: feature.model_copy(update={"safe_name": safe[name]}) for name, feature in features.items()}
-
-    def _inputs(self, fit: GraphInfo) -> list[str]:
-        """The raw columns that the outputs are computed from."""
-        made_of = tensor_columns(self.read_spec) if self.read_spec.schema else {}
-        tensors = dict.fromkeys(source for feature in fit.features.values() for source in feature.sources)
-        used = {column for tensor in tensors for column in made_of.get(tensor, [tensor])}
-        return [name for name in self._served.names if name in used]
-
-    def _raw_schema(self, fit: GraphInfo) -> Any:
-        """A config takes plain columns, even those that a given schema joins into one tensor."""
-        sources = {source for feature in fit.features.values() for source in feature.sources}
-        is_described = self.read_spec.schema is None or sources <= tensor_columns(self.read_spec).keys()
-        schema = raw_schema(self._served if is_described else replace(self._served, schema=None))
-        return with_decimal_text(schema, self._served.doubles)
-
-    def _drift(
-        self, fit: GraphInfo, written: Written, fitted: Statistics, current: Statistics, stand_ins: StandIns
-    ) -> dict[str, ColumnDrift]:
-        unseen: dict[str, float] = {}
-        for name, count in written.findings.looked_up.items():
-            at_fit = (fit.fitted.get(name) or [{}])[-1].get("unseen_share")
-            if count and at_fit is not None:
-                column = fit.features[name].sources[0]
-                unseen[column] = max(unseen.get(column, 0), written.findings.unseen[name] / count - at_fit)
-        columns = {*self.read_spec.names, *self.settings.drift.columns}
-        drift = measure_drift(list(fitted.before.values()), list(current.before.values()), columns, unseen)
-        watched = unbiased(written.watched.protos(), self.settings.model_dump(include={"sample"})["sample"])
-        drift = with_feature_drift(drift, stand_ins, fit.features, fitted.after, watched)
-        labels = self.selection.optional_labels.columns
-        return drift | {name: without_missing(drift[name]) for name in labels if name in drift}
-
-    def _failures(self, found: Findings) -> Iterator[str]:
-        for observation, rows in sorted(found.observations.items()):
-            yield from observation.failures(rows)
-        for name in (+found.not_finite).keys() - (+found.finite).keys() if self.selection.analyze else ():
-            yield (
-                f"Every value of the output {name!r} is NaN or infinite. Replace what causes that, such as the "
-                "logarithm of 0, with tf.where before any analyzer reads it."
-            )
-
-    def _gap_failures(self, gaps_as_zero: Mapping[str, int]) -> Iterator[str]:
-        """A fit that meets a gap beyond its sample knows of it, and so does not publish it as 0."""
-        causes = {
-            name: f"it has a gap in {gaps_as_zero[name]:,} of the rows"
-            for name, remedy in self.gap_remedies.items()
-            if name in gaps_as_zero and not remedy.is_default
-        }
-        if causes:
-            yield gaps_message(causes, self.gap_remedies)
-
-    def _warnings(self, fit: GraphInfo, account: RowAccount, written: Written | None) -> Iterator[str]:
-        for name in self.selection.split_names:
-            if not account.rows[name]:
-                yield f"The split {name!r} has no rows."
-        for name in self.derived.lookups:
-            if not account.matched(name):
-                yield f"No row has a key of the lookup {name!r}, so its columns are all missing. Check `on`."
-        if account.rejected:
-            yield f"{account.rejected:,} bad rows were left out; they are in {REJECTED}/."
-        for name, count in sorted(account.gaps.items()):
-            yield f"{count:,} missing values in the lists of {name!r} were left out, so the later ones moved up."
-        for name in self._inputs(fit) if self.selection.analyze else ():
-            if (
-                name in self.derived.raw
-                and not account.present[name]
-                and not any(text.startswith(f"{name!r} is wholly") for text in fit.warnings)
-            ):
-                yield f"{name!r} is wholly missing in the fitted rows."
-        for name, count in written.findings.unseen.items() if written else ():
-            if count and fit.features[name].role == "label":
-                yield (
-                    f"The label {name!r} has a value that the fit never saw in {count:,} rows. "
-                    "Its id there is that of an unseen token, by default -1."
-                )
-        for name, count in (+written.findings.new_classes).items() if written else ():
-            yield f"The label {name!r} has a class that the fit never saw in {count:,} rows, and is written as missing."
-        for name, count in (+written.findings.not_finite).items() if written else ():
-            yield f"The code gives NaN or an infinity for {count:,} values of {name!r}, and they are written so."
-        for observation, rows in sorted(written.findings.observations.items()) if written else ():
-            yield from observation.warnings(rows)
+    def _warnings(self, results: _Results, inputs: Sequence[str]) -> Iterator[str]:
+        """Yields all warnings but those of checks and drift. ``inputs`` are the raw columns that the graph reads."""
+        fit = results.fit
+        account = results.account
+        yield from self.warnings
+        yield from sorted(account.warnings)
+        yield from fit.warnings
+        yield from messages.row_warnings(account, self.selection.split_names, self.derived.lookups)
+        if self.selection.analyze:
+            input_columns = [name for name in inputs if name in self.derived.raw]
+            yield from messages.empty_column_warnings(fit, account, input_columns)
+        if results.written:
+            yield from messages.output_warnings(fit, results.written.findings)
+        yield from gap_warnings(results.gaps_as_zero)
+        yield from messages.history_warnings(self.histories, results.tallies)
 
     def _manifest(
         self,
-        fit: GraphInfo,
-        account: RowAccount,
+        results: _Results,
         features: Mapping[str, Feature],
         splits: Mapping[str, Split],
         drift: dict[str, ColumnDrift] | None,
-        warnings: list[str],
     ) -> Manifest:
+        """Stores the lookups' tables, and returns the manifest without the verdicts of checks and drift."""
+        fit = results.fit
+        account = results.account
+        files = self.files.get()
+        inputs = descriptions.raw_inputs(fit, self.read_spec, self._served)
         matched = {name: account.matched(name) for name in self.derived.lookups}
-        read, files = fit.files_read, self.files.get()
-        filled = sum(file.size > 0 for file in files)
-        lookups = store_lookups(self._staging.folder, self.derived.lookups, matched)
+        lookups = store_lookups(self._staging.folder, self.derived.lookups, matched)  # before the checksums
+        histories = zip(self.histories, results.tallies, self.fitted_histories, strict=True)
         return Manifest(
             run_id=self._staging.run_id,
             created=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
@@ -335,36 +272,60 @@ class Finisher:
             config=self.settings.model_dump(mode="json", by_alias=True),
             input_files=[{"path": file.name, "size": file.size, "split": file.split} for file in files],
             reading=self.read_spec.to_json(),
-            input_names=safe_names(self._inputs(fit)),
+            input_names=safe_names(inputs),
             computed=self.settings.columns,
             lookups=lookups,
-            code=self.code,
+            history={history.name: history_entry(history, tally, entry) for history, tally, entry in histories},
+            code=self.code_digests,
             checksums=checksums(self._staging.folder),
             features=dict(features),
             fitted=fit.fitted,
             fitted_rows=self._fitted_rows(account),
             class_weights=fit.class_weights,
+            gaps_as_zero=results.gaps_as_zero,
             drift=drift,
-            cache=None if read is None else CacheUse(files_reused=filled - read, files_read=read),
+            cache=_cache_use(fit, files),
             rejected_sample=account.bad_rows,
-            warnings=list(dict.fromkeys(warnings)),
+            warnings=list(dict.fromkeys(self._warnings(results, inputs))),
             versions=versions(),
         )
 
+    def _fitted_rows(self, account: RowAccount) -> FittedRows | None:
+        """Returns the record of a target encoding's rows. A fit adds the samples that its first pass took."""
+        record = self.fitted_rows.get()
+        hashers = self.selection.row_hashers
+        return with_samples(record, hashers, account.row_samples) if record and hashers else record
 
-def _kept(column: Column, is_complete: bool, shards: ShardSpec) -> Feature:
-    """Dense when it has a fixed shape and no row lacks it."""
-    is_dense = is_complete and not column.is_variable
-    is_narrowed = column.is_float64 and shards.output_format.holds_examples
-    is_decimal = is_narrowed and column.name in shards.text_columns
-    return Feature.model_validate(
-        {
-            "dtype": "string" if is_decimal else "float32" if is_narrowed else column.dtype,
-            "decimal": is_decimal,
-            "shape": list(column.shape) if is_dense or column.is_variable or column.is_scalar else [None],
-            "tensor": "dense" if is_dense else "ragged" if column.shape == (None, None) else "sparse",
-            "role": "keep",
-            "sources": [column.name],
-            "safe_name": "",
-        }
-    )
+    def _with_verdicts(
+        self, manifest: Manifest, account: RowAccount, drift_check: DriftCheck
+    ) -> tuple[Manifest, list[_Alarm]]:
+        """Returns the manifest with the results of the checks and the limits of drift, and their alarms."""
+        check_results = self.checks.results(account.checked, account.failures, account.repeats)
+        failed_checks = self.checks.messages(account.checked, check_results)
+        alarms = [_Alarm("check", message, check.action) for message, check in failed_checks]
+
+        manifest = manifest.model_copy(update={"drift": with_gap_drift(manifest)})
+        verdict = drift_check.verdict(manifest)
+        if verdict.alarm:
+            alarms.append(_Alarm("drift", verdict.alarm, self.settings.drift.action))
+
+        warnings = [*manifest.warnings, *verdict.warnings, *(alarm.message for alarm in alarms)]
+        update = {"checks": check_results, "drift_limits": verdict.limits, "warnings": warnings}
+        return manifest.model_copy(update=update), alarms
+
+
+def _cache_use(fit: GraphInfo, files: Sequence[InputFile]) -> CacheUse | None:
+    if fit.files_read is None:  # The job has no cache.
+        return None
+    files_with_rows = len([file for file in files if file.size > 0])
+    return CacheUse(files_reused=files_with_rows - fit.files_read, files_read=fit.files_read)
+
+
+def _raise_alarms(alarms: Sequence[_Alarm], report_path: str) -> None:
+    """Logs every alarm, since Terraform's alerts watch the log, and fails the job if one of them says so."""
+    for alarm in alarms:
+        logging.getLogger(__name__).warning("tftflow %s: %s", alarm.kind, alarm.message)
+    if fatal := [alarm for alarm in alarms if alarm.action == "fail"]:
+        advice = dict.fromkeys(_ADVICE[alarm.kind] for alarm in fatal)
+        lines = [*(alarm.message for alarm in fatal), " ".join([f"See {report_path}.", *advice])]
+        raise JobFailure.of("\n".join(lines), blames_data=True)

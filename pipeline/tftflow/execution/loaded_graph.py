@@ -1,4 +1,4 @@
-"""TensorFlow inside a worker process."""
+"""Loads the staged transform_fn in a worker process, and explains the errors of TensorFlow there."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ _NO_OPTIMIZER = "disable_meta_optimizer"
 
 
 def skip_optimizer() -> None:
-    """A config's graph has nothing to fold, and on a wide table the optimizer takes longer than a small job."""
+    """Turns Grappler off. A config's graph has nothing to fold, and with many columns it outlasts a small job."""
     tf.config.optimizer.set_experimental_options({_NO_OPTIMIZER: True})
 
 
 @contextlib.contextmanager
 def _unoptimized() -> Iterator[None]:
-    """For loading a graph, which calls two tiny functions for each table, once."""
+    """Turns Grappler off while a graph is loaded, which calls two tiny functions for each table, once."""
     usual = tf.config.optimizer.get_experimental_options().get(_NO_OPTIMIZER, False)
     skip_optimizer()
     try:
@@ -36,7 +36,7 @@ def _unoptimized() -> Iterator[None]:
 
 
 def staged_transform_fn(spec: PassSpec) -> AnyTransformFn:
-    """One copy for all of a worker's threads."""
+    """Returns the graph in the staging folder, of which all of a worker's threads share one copy."""
     staging = spec.staging
 
     @_unoptimized()
@@ -55,6 +55,7 @@ def staged_transform_fn(spec: PassSpec) -> AnyTransformFn:
 
 @contextlib.contextmanager
 def adopting(spec: PassSpec) -> Iterator[Target]:
+    """Gives the place to which a graph that was saved elsewhere is copied, and explains what fails meanwhile."""
     start_tensorflow()
     with failing_clearly(), spec.staging.explaining_errors():
         yield Target(spec.staging.folder, spec.read_spec, lambda: staged_transform_fn(spec))
@@ -62,6 +63,7 @@ def adopting(spec: PassSpec) -> Iterator[Target]:
 
 @contextlib.contextmanager
 def explaining_tensorflow(block: Block) -> Iterator[None]:
+    """Turns an operation's failure on one of the block's rows into a message that names the files."""
     try:
         yield
     except tf.errors.OpError as error:

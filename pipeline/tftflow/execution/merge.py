@@ -13,7 +13,11 @@ from tftflow.execution.spill import Spill
 
 
 class _MergeFn(beam.CombineFn):
-    """Whatever the runner holds is a pickle. So a merge changes only copies, and a retry starts from the same parts."""
+    """Merges parts, each of which is an object, its pickle, or the path of a file that holds the pickle.
+
+    Whatever the runner holds is a pickle or a path. So a merge changes only copies, and a retry starts from the same
+    parts.
+    """
 
     def __init__(self, spill: Spill) -> None:
         self._spill = spill
@@ -22,14 +26,17 @@ class _MergeFn(beam.CombineFn):
         return None
 
     def add_input(self, accumulator: Any, element: Any) -> Any:
-        if accumulator is None or element is None:
-            return element if accumulator is None else accumulator
+        if accumulator is None:
+            return element
+        if element is None:
+            return accumulator
         return self.opened(accumulator).merge(self.opened(element))
 
     def merge_accumulators(self, accumulators: Iterable[Any]) -> Any:
         return functools.reduce(self.add_input, map(self.compact, accumulators), None)
 
     def compact(self, part: Any) -> Any:
+        """Returns the part as a pickle or a path."""
         if isinstance(part, bytes | str | None):
             return part
         return self._spill.wrap(part) if self._spill.folder else pickle.dumps(part, pickle.HIGHEST_PROTOCOL)
@@ -38,6 +45,7 @@ class _MergeFn(beam.CombineFn):
         return self.compact(accumulator)
 
     def opened(self, part: Any) -> Any:
+        """Returns the part as an object."""
         if isinstance(part, str):
             return self._spill.unwrap(part)
         return pickle.loads(part) if isinstance(part, bytes) else part
@@ -45,7 +53,7 @@ class _MergeFn(beam.CombineFn):
 
 @beam.ptransform_fn
 def MergeAll(parts: beam.PCollection, spill: Spill | None = None) -> beam.PCollection:
-    """PCollection[T] -> PCollection[T] of one element, by ``T.merge(other) -> T``. The input must not be empty."""
+    """Takes at least one object with a method ``merge(other)``, and gives the one object that they all merge into."""
     merge = _MergeFn(spill or Spill())
     merged = parts | "Pack" >> beam.Map(merge.compact) | beam.CombineGlobally(merge).without_defaults()
     return merged | "Open" >> beam.Map(merge.opened)

@@ -1,9 +1,8 @@
-"""The one Beam graph: blocks, then the fit, then the last pass, then publishing."""
+"""Builds the job's one Beam graph: blocks, cross-row columns, the fit, the last pass, and publishing."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import apache_beam as beam
 
@@ -44,80 +43,181 @@ from tftflow.transform.schemas import GraphInfo
 
 
 def build_graph(pipeline: beam.Pipeline, plan: Plan, execution: Execution, scratch: str, progress: Progress) -> None:
-    job_spec, settings = plan.job_spec, plan.settings
-    assert job_spec is not None
-    has_disk = execution.is_local and not storage.is_remote(scratch)
-    cache = _summary_cache(settings.cache_dir, job_spec, settings) if settings.cache_dir else None
-    # With nothing to learn, the last pass is the only one, and so keeps the account of the rows too.
-    learns = job_spec.recipe is None or job_spec.recipe.passes or job_spec.selection.weighting.label
-    has_one_pass = not (learns or cache or settings.mode == "analyze")
-    keeps_rows = has_disk and settings.mode == "analyze_and_transform" and not (cache or has_one_pass)
-    is_shared = execution.is_local or storage.is_remote(scratch)
-    spilt = storage.join(scratch, "counts") if is_shared else None
-    spill = Spill(spilt, is_optional=True) if has_disk else Spill(spilt, REMOTE_ELEMENT_BYTES)
-    scan = PassSpec(
-        job_spec.source.read_spec,
-        job_spec.selection,
-        plan.staging,
-        settings.output.statistics,
-        progress,
-        Sharding.for_input(job_spec.source.estimated_bytes, len(job_spec.source.read_spec.columns), spill),
-        job_spec.checks,
-        BatchCache(storage.join(scratch, "rows")) if keeps_rows and BatchCache.pays_for(job_spec.source) else None,
-        job_spec.derived,
-        job_spec.unfetched,
-        execution.has_idle_cores([file.size for file in job_spec.source.files]),
-    )
-    limits = RowLimits(settings.input, plan.staging, job_spec.selection.analyze)
-    spec = FitSpec(scan, limits, settings.label_columns, cache)
+    """Adds the whole job to the pipeline. ``scratch`` is the job's working folder."""
+    stages = _Stages(pipeline, plan, execution, scratch, progress)
+    blocks = stages.read()
+    fit = stages.adopt_saved_fit()
+    blocks, tallies = stages.add_cross_row_columns(blocks, fit)
+    account = None  # It comes from whichever pass is the first.
+    if fit is None:
+        fit, account = stages.fit(blocks)
+    written = None
+    if stages.has_last_pass:
+        written, account = stages.transform(blocks, fit, account)
+    stages.publish(fit, account, written, tallies)
 
-    def find_blocks(label: str, source: Source, columns: set[str]) -> beam.PCollection[Block]:
-        if not source.tables:
-            return pipeline | label >> FindBlocks(source.files, source.read_spec, execution.block_bytes, cache, scratch)
-        folder = storage.join(scratch, "bigquery")
-        copier = Copier(BigQuery(source.bigquery), folder, execution.block_bytes, progress)
-        return pipeline | label >> CopyTables(copier, source.tables, columns)
 
-    blocks = find_blocks("Read", job_spec.source, set(scan.read_spec.names) - set(scan.unfetched))
-    fit = account = None
-    if job_spec.saved_fit:
-        fit = pipeline | "SavedFit" >> beam.Impulse() | "Adopt" >> beam.Map(_adopt, job_spec.saved_fit, spec, settings)
-    tallies: list[beam.PCollection] = []
-    if job_spec.selection.cross_row_types:
-        folder = storage.join(scratch, "cross-row")
-        shuffle = Shuffle.of(job_spec.weight, execution.workers, folder if has_disk else None, folder)
-        blocks, tallies = blocks | "CrossRow" >> cross_row_stage(job_spec, settings, scan, shuffle, find_blocks, fit)
-    if fit is None and has_one_pass:
-        fit = pipeline | "Fit" >> Save(_fitter(job_spec, scratch), spec)
-    elif fit is None:
-        fit, account = blocks | "Fit" >> Fit(_fitter(job_spec, scratch), spec)
-        if job_spec.selection.weighting.label:
+class _Stages:
+    """Adds one job's stages to its pipeline.
+
+    It holds the plan, and with that a sample of the input. So none of its methods may be handed to a Beam transform,
+    which would pickle it for the workers.
+    """
+
+    def __init__(
+        self, pipeline: beam.Pipeline, plan: Plan, execution: Execution, scratch: str, progress: Progress
+    ) -> None:
+        assert plan.job_spec is not None
+        self._pipeline = pipeline
+        self._plan = plan
+        self._job_spec = plan.job_spec
+        self._settings = plan.settings
+        self._execution = execution
+        self._scratch = scratch
+        self._progress = progress
+        self._has_local_disk = execution.is_local and not storage.is_remote(scratch)
+        self._summary_cache = _summary_cache(plan.job_spec, plan.settings)
+        self._pass_spec = self._make_pass_spec()
+        self._limits = RowLimits(plan.settings.input, plan.staging, plan.job_spec.selection.analyze)
+        self._fit_spec = FitSpec(self._pass_spec, self._limits, plan.settings.label_columns, self._summary_cache)
+
+    def read(self) -> beam.PCollection[Block]:
+        source = self._job_spec.source
+        return self._find_blocks("Read", source, set(source.read_spec.names) - set(self._pass_spec.unfetched))
+
+    def adopt_saved_fit(self) -> beam.PCollection | None:
+        """Stages the earlier fit that the job applies, and returns its GraphInfo. Returns None if the job fits."""
+        saved_fit = self._job_spec.saved_fit
+        if not saved_fit:
+            return None
+        adopt = beam.Map(_adopt, saved_fit, self._fit_spec, self._settings)
+        return self._pipeline | "SavedFit" >> beam.Impulse() | "Adopt" >> adopt
+
+    def add_cross_row_columns(
+        self, blocks: beam.PCollection, saved_fit: beam.PCollection | None
+    ) -> tuple[beam.PCollection, list[beam.PCollection]]:
+        """Returns the blocks with their cross-row columns, if the job has any, and each history's Tally."""
+        if not self._job_spec.selection.cross_row_types:
+            return blocks, []
+        folder = storage.join(self._scratch, "cross-row")
+        local_folder = folder if self._has_local_disk else None
+        shuffle = Shuffle.of(self._job_spec.weight, self._execution.workers, local_folder, folder)
+        stage = cross_row_stage(self._job_spec, self._settings, self._pass_spec, shuffle, self._find_blocks, saved_fit)
+        blocks, tallies = blocks | "CrossRow" >> stage
+        return blocks, tallies
+
+    def fit(self, blocks: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection | None]:
+        """Fits and saves the graph. Returns its GraphInfo, and the RowAccount if fitting takes a pass."""
+        fitter = _fitter(self._job_spec, self._scratch)
+        if not self._fits_in_a_pass:
+            return self._pipeline | "Fit" >> Save(fitter, self._fit_spec), None
+        fit, account = blocks | "Fit" >> Fit(fitter, self._fit_spec)
+        if self._job_spec.selection.weighting.label:
             fit = fit | "Balance" >> beam.Map(_with_class_weights, beam.pvalue.AsSingleton(account))
-    written: Any = None
-    writes = settings.mode != "analyze"
-    # Only the statistics of its features can show the drift of a window, so a fit with one always takes them.
-    if writes or (job_spec.histories and settings.output.statistics):
-        pieces = storage.join(scratch, "pieces") if has_disk else None
-        sharding = FixedShards.of(settings.output, job_spec.source.estimated_bytes, pieces) if writes else None
-        apply = ApplySpec(
-            scan,
-            job_spec.shards,
-            sharding,
-            settings.keep,
+        return fit, account
+
+    @property
+    def has_last_pass(self) -> bool:
+        """A fit that writes no rows has one if it has windows, since only statistics of those can show their drift."""
+        return self._settings.mode != "analyze" or bool(self._job_spec.histories and self._settings.output.statistics)
+
+    def transform(
+        self, blocks: beam.PCollection, fit: beam.PCollection, account: beam.PCollection | None
+    ) -> tuple[beam.PCollection, beam.PCollection]:
+        """Adds the last pass, and returns its Written and the RowAccount. With no ``account`` yet, it takes one."""
+        last_pass = ApplyAndWrite(self._apply_spec(is_first_pass=account is None), fit)
+        if account is None:
+            written, account = blocks | "Transform" >> last_pass
+        else:
+            written, _ = blocks | "Blocks to transform" >> Spread() | "Transform" >> last_pass
+        return written, account
+
+    def publish(
+        self,
+        fit: beam.PCollection,
+        account: beam.PCollection,
+        written: beam.PCollection | None,
+        tallies: list[beam.PCollection],
+    ) -> None:
+        finisher = Finisher.of(self._plan, self._limits, self._scratch)
+        fit | "Publish" >> beam.Map(
+            finisher.finish,
+            beam.pvalue.AsSingleton(account),
+            None if written is None else beam.pvalue.AsSingleton(written),
+            *map(beam.pvalue.AsSingleton, tallies),
+        )
+
+    @property
+    def _fits_in_a_pass(self) -> bool:
+        """With nothing to learn from the rows, the last pass is the only one, and so accounts for them too."""
+        recipe = self._job_spec.recipe
+        learns = recipe is None or recipe.passes or self._job_spec.selection.weighting.label
+        return bool(learns or self._summary_cache or self._settings.mode == "analyze")
+
+    def _find_blocks(self, label: str, source: Source, columns: set[str]) -> beam.PCollection[Block]:
+        """Adds a stage that gives a source's blocks. Of a BigQuery table, only these columns are fetched."""
+        block_bytes = self._execution.block_bytes
+        if source.tables:
+            folder = storage.join(self._scratch, "bigquery")
+            copier = Copier(BigQuery(source.bigquery), folder, block_bytes, self._progress)
+            return self._pipeline | label >> CopyTables(copier, source.tables, columns)
+        find_blocks = FindBlocks(source.files, source.read_spec, block_bytes, self._summary_cache, self._scratch)
+        return self._pipeline | label >> find_blocks
+
+    def _make_pass_spec(self) -> PassSpec:
+        job_spec = self._job_spec
+        source = job_spec.source
+        return PassSpec(
+            read_spec=source.read_spec,
+            selection=job_spec.selection,
+            staging=self._plan.staging,
+            takes_statistics=self._settings.output.statistics,
+            progress=self._progress,
+            sharding=Sharding.for_input(source.estimated_bytes, len(source.read_spec.columns), self._spill_of_counts()),
+            checks=job_spec.checks,
+            cache=self._batch_cache(),
+            derived=job_spec.derived,
+            unfetched=job_spec.unfetched,
+            reads_ahead=self._execution.has_idle_cores([file.size for file in source.files]),
+        )
+
+    def _spill_of_counts(self) -> Spill:
+        """Returns where token counts and fitted results wait while they are shuffled."""
+        folder = storage.join(self._scratch, "counts")
+        if self._has_local_disk:
+            return Spill(folder, is_optional=True)
+        workers_share_it = self._execution.is_local or storage.is_remote(self._scratch)
+        return Spill(folder if workers_share_it else None, REMOTE_ELEMENT_BYTES)
+
+    def _batch_cache(self) -> BatchCache | None:
+        """Returns where the first pass keeps its parsed rows, if later passes on this machine gain by that."""
+        if not self._has_local_disk or self._summary_cache:
+            return None
+        has_later_pass = self._settings.mode == "analyze_and_transform" and self._fits_in_a_pass
+        if has_later_pass and BatchCache.pays_for(self._job_spec.source):
+            return BatchCache(storage.join(self._scratch, "rows"))
+        return None
+
+    def _apply_spec(self, *, is_first_pass: bool) -> ApplySpec:
+        job_spec = self._job_spec
+        settings = self._settings
+        writes = settings.mode != "analyze"
+        sharding = None
+        if writes:
+            local_folder = storage.join(self._scratch, "pieces") if self._has_local_disk else None
+            sharding = FixedShards.of(settings.output, job_spec.source.estimated_bytes, local_folder)
+        return ApplySpec(
+            pass_spec=self._pass_spec,
+            shards=job_spec.shards,
+            sharding=sharding,
+            keep=settings.keep,
             writes=writes,
-            accounts=account is None,
+            is_first_pass=is_first_pass,
             is_earlier_fit=bool(job_spec.saved_fit),
             model=Model.of(job_spec.saved_fit),
             scores=settings.mode == "predict",
             stand_ins=tuple(watched(job_spec.drift.stand_ins)) if job_spec.drift else (),
         )
-        read = blocks if account is None else blocks | "Blocks to transform" >> Spread()
-        merged, own_account = read | "Transform" >> ApplyAndWrite(apply, fit)
-        account = own_account if account is None else account
-        written = beam.pvalue.AsSingleton(merged)
-    counts = map(beam.pvalue.AsSingleton, tallies)
-    finish = Finisher.of(plan, limits, scratch).finish
-    fit | "Publish" >> beam.Map(finish, beam.pvalue.AsSingleton(account), written, *counts)
 
 
 def _with_class_weights(fit: GraphInfo, account: RowAccount) -> GraphInfo:
@@ -125,32 +225,34 @@ def _with_class_weights(fit: GraphInfo, account: RowAccount) -> GraphInfo:
         return replace(fit, class_weights=balanced(account.classes))
 
 
-def _summary_cache(folder: str, job_spec: JobSpec, settings: Settings) -> SummaryCache:
-    read_spec, random_draws = job_spec.source.read_spec, job_spec.selection.random_draws
+def _summary_cache(job_spec: JobSpec, settings: Settings) -> SummaryCache | None:
+    """Returns the cache of --cache_dir, with a fingerprint of all that decides which rows a file gives."""
+    if not settings.cache_dir:
+        return None
+    draws = job_spec.selection.random_draws
     # The folder that the files share changes as they come and go, and matters only to folds and samples.
-    random_draws = replace(
-        random_draws, shuffle=False, root=random_draws.root if random_draws.folded or random_draws.sample else ""
-    )
-    rows = (
-        read_spec,
-        read_spec.run.csv_settings,
-        replace(job_spec.selection, random_draws=random_draws),
-        job_spec.derived,
-    )
-    return SummaryCache(folder, fingerprint(rows, job_spec.checks, settings.output.statistics))
+    root = draws.root if draws.folded or draws.sample else ""
+    selection = replace(job_spec.selection, random_draws=replace(draws, shuffle=False, root=root))
+    read_spec = job_spec.source.read_spec
+    rows = (read_spec, read_spec.run.csv_settings, selection, job_spec.derived)
+    return SummaryCache(settings.cache_dir, fingerprint(rows, job_spec.checks, settings.output.statistics))
 
 
 def _adopt(_: bytes, saved_fit: SavedFit, spec: FitSpec, settings: Settings) -> GraphInfo:
-    with unchanged(*saved_fit.pins), adopting(spec.scan) as target:
+    """Copies an earlier fit into the staging folder, and describes what the job will write with it."""
+    with unchanged(*saved_fit.pins), adopting(spec.pass_spec) as target:
         fit = adopt_saved(saved_fit.folder, saved_fit.manifest, target, spec.labels)
-    others = [*settings.keep, *filter(None, [settings.weight_name])]
-    return fit.predicting(saved_fit.export[1].outputs, others) if saved_fit.export else fit
+    if not saved_fit.export:
+        return fit
+    _folder, exported = saved_fit.export
+    other_outputs = [*settings.keep, settings.weight_name] if settings.weight_name else list(settings.keep)
+    return fit.predicting(exported.outputs, other_outputs)
 
 
 def _fitter(job_spec: JobSpec, scratch: str) -> Fitter:
     if job_spec.recipe:
         return RecipeFitter(job_spec.recipe, job_spec.pins, job_spec.kept)
-    from tftflow.execution.fit.user_analyzers import CodeFitter
+    from tftflow.execution.fit.user_analyzers import CodeFitter  # This imports TFT, which a config does not need.
 
     assert job_spec.trace is not None
     return CodeFitter(job_spec.trace, scratch, job_spec.kept)

@@ -18,15 +18,23 @@ _BYTES_A_PROCESS = 200 << 20  # with half as much, a process only just earns its
 
 
 def extra_processes(workers: int, input_bytes: int) -> int:
-    """Each takes most of a gigabyte, so on many cores two workers share one."""
-    return max(0, min(workers, max(2, workers // 2), input_bytes // _BYTES_A_PROCESS) - 1)
+    """Returns how many processes to start besides this one."""
+    most_for_memory = max(2, workers // 2)  # Each takes most of a gigabyte, so on many cores two workers share one.
+    most_for_input = input_bytes // _BYTES_A_PROCESS
+    return max(0, min(workers, most_for_memory, most_for_input) - 1)
 
 
 class WorkerProcess:
-    def __init__(self, for_user_code: bool = False) -> None:
-        self._is_stopped, self._workers = False, 0
+    """A process that runs `worker_main`, and in it one or more of Beam's workers."""
+
+    def __init__(self, *, for_user_code: bool = False) -> None:
+        self._is_stopped = False  # by us, and not by itself
+        self._workers = 0
+        command = [sys.executable, "-P", "-m", "tftflow.execution.worker_main"]
+        if for_user_code:
+            command.append("--with_connectors")
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tftflow.execution.worker_main", *["--with_connectors"] * for_user_code],
+            command,
             stdin=subprocess.PIPE,
             bufsize=0,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
@@ -35,11 +43,11 @@ class WorkerProcess:
     def add_worker(self, control_address: str, worker_id: str) -> None:
         assert self._process.stdin
         self._workers += 1
-        with contextlib.suppress(BrokenPipeError):  # `wait` tells of it
+        with contextlib.suppress(BrokenPipeError):  # The process has ended, and `wait` tells of that.
             self._process.stdin.write(f"{control_address} {worker_id}\n".encode())
 
     def remove_worker(self) -> None:
-        """Ending it with the last one keeps it from writing on after a failure."""
+        """Ends the process with its last worker, which keeps it from writing on after a failure."""
         self._workers -= 1
         if not self._workers:
             self.stop()
@@ -49,25 +57,32 @@ class WorkerProcess:
 
     @property
     def failure(self) -> str | None:
-        """What to tell the user, if it has ended by itself."""
+        """Returns what to tell the user if the process has ended by itself, or else None."""
         if self._is_stopped or (status := self._process.returncode) is None:
             return None
+        cause = f"signal {-status}" if status < 0 else f"status {status}"
         return (
-            f"A worker process ended with {'signal' if status < 0 else 'status'} {abs(status)}, perhaps for lack of "
-            "memory. --direct_running_mode=multi_threading needs less, and so does a lower --direct_num_workers."
+            f"A worker process ended with {cause}, perhaps for lack of memory. "
+            "--direct_running_mode=multi_threading needs less, and so does a lower --direct_num_workers."
         )
 
     def stop(self) -> None:
-        """It holds nothing that outlives the job, and its temporary files are in the job's folder."""
-        self._is_stopped |= self._process.returncode is None
+        """Kills the process. Nothing in it outlives the job, and its temporary files are in the job's folder."""
+        if self._process.returncode is None:
+            self._is_stopped = True
         with self._process:
             self._process.kill()
 
 
 @contextlib.contextmanager
-def worker_processes(beam_args: Sequence[str], input_bytes: int, for_user_code: bool) -> Iterator[list[WorkerProcess]]:
+def worker_processes(
+    beam_args: Sequence[str],
+    input_bytes: int,
+    for_user_code: bool,
+) -> Iterator[list[WorkerProcess]]:
+    """Starts as many processes as the job is worth, which may be none, and stops them at the end."""
     workers = default_workers(input_bytes)
-    if beam_args:  # checking them has imported Beam already
+    if beam_args:  # Checking them has imported Beam already.
         from tftflow.execution.options import plan_execution
 
         execution = plan_execution(beam_args, input_bytes)
@@ -75,6 +90,6 @@ def worker_processes(beam_args: Sequence[str], input_bytes: int, for_user_code: 
     with contextlib.ExitStack() as stack:
         processes = []
         for _ in range(extra_processes(workers, input_bytes)):
-            processes.append(WorkerProcess(for_user_code))
+            processes.append(WorkerProcess(for_user_code=for_user_code))
             stack.callback(processes[-1].stop)
         yield processes

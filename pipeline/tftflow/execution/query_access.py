@@ -14,7 +14,7 @@ from tftflow.plan.job_spec import Plan
 
 
 def check_query_access(beam_args: Sequence[str], bigquery: BigQuerySettings, name: str, key: ConfigKey) -> None:
-    """``name`` says what is queried, and ``key`` where the config has it."""
+    """Checks one query. ``name`` says what is queried, and ``key`` where the config has it."""
     if not beam_args:  # The job is local, and Beam need not be imported yet.
         return
     from tftflow.execution.options import plan_execution
@@ -33,11 +33,13 @@ def check_query_access(beam_args: Sequence[str], bigquery: BigQuerySettings, nam
 
 
 def check_view_access(plan: Plan, beam_args: Sequence[str]) -> None:
-    """A view or an external table is read through a query too, which shows only once the job is planned."""
+    """Checks the views and external tables, which are read through queries too. Only the plan shows those."""
     if plan.job_spec is None:
         return
     sources = {("history", events.history.name, "files"): events.files for events in plan.job_spec.histories}
     for key, source in [(("input", "files"), plan.job_spec.source), *sources.items()]:
-        for table in source.tables if source else ():
+        if source is None:
+            continue
+        for table in source.tables:
             if table.is_query_result:
                 check_query_access(beam_args, plan.settings.input.bigquery, f"a query on {table.file.name}", key)

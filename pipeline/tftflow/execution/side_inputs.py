@@ -6,9 +6,9 @@ import apache_beam as beam
 
 
 class Untagged(beam.PTransform):
-    """The same elements, fit to be a side input.
+    """Takes one of a step's tagged outputs, and gives the same elements, fit to be a side input.
 
-    Given one of a step's several outputs as such, BundleBasedDirectRunner supplies all of them or none.
+    Given a tagged output itself as a side input, BundleBasedDirectRunner supplies all the step's outputs or none.
     """
 
     def expand(self, elements: beam.PCollection) -> beam.PCollection:

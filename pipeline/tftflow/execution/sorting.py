@@ -1,4 +1,4 @@
-"""Sorting more rows than memory holds, by their ORDER_COLUMN.
+"""Sorts more rows than memory holds, by their ORDER_COLUMN. It is an external distribution sort.
 
 Rows that do not fit are cut by key into a fixed number of ranges on disk, and each range is sorted in the same way.
 Since that number is fixed, a pass makes files and reads in proportion to its rows.
@@ -15,21 +15,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tftflow.columns import buffers
+from tftflow.columns import arrow_streams
 from tftflow.columns.kinds import ORDER_COLUMN
 from tftflow.execution.spill import Spill, explaining_scratch
 
-HELD_BYTES = 16 << 20
-FAN_OUT = 32
+HELD_BYTES = 16 << 20  # of rows in memory at once
+FAN_OUT = 32  # the number of ranges that rows are cut into
+COMPRESSION: arrow_streams.Compression = "zstd"  # with which Arrow is smaller than any of the output formats
 
 
 def divide(low: int, high: int, count: int) -> list[int]:
-    """The edges of ``count`` even ranges. Each range holds its lower edge and not its upper one."""
+    """Returns the edges of ``count`` even ranges. Each range holds its lower edge and not its upper one."""
     return [low + (high - low) * number // count for number in range(count + 1)]
 
 
 def cut(batch: pa.RecordBatch, edges: Sequence[int]) -> Iterator[tuple[int, pa.RecordBatch]]:
-    """A sorted batch's rows in each range that has any, with the range's number."""
+    """Yields a sorted batch's rows in each range that has any, with the range's number."""
     starts = np.searchsorted(batch[ORDER_COLUMN].to_numpy(), np.array(edges[:-1], np.int64)).tolist()
     for number, (start, end) in enumerate(itertools.pairwise([*starts, batch.num_rows])):
         if start < end:
@@ -37,62 +38,51 @@ def cut(batch: pa.RecordBatch, edges: Sequence[int]) -> Iterator[tuple[int, pa.R
 
 
 def scatter(batch: pa.RecordBatch, edges: Sequence[int], spill: Spill) -> Iterator[tuple[int, Any]]:
-    """Put a batch away as one piece for each range, which ``fetch`` gives back."""
-    packed = {number: pack(part) for number, part in cut(_sorted(batch), edges)}
+    """Spills a batch as one piece for each range, and yields the pieces with their ranges' numbers."""
+    packed = {number: arrow_streams.pack(rows, COMPRESSION) for number, rows in cut(_sorted(batch), edges)}
     return zip(packed, spill.wrap_parts(list(packed.values())), strict=True)
 
 
 def fetch(pieces: Iterable[Any], spill: Spill) -> Iterator[pa.RecordBatch]:
-    return (unpack(spill.unwrap_part(piece)) for piece in pieces)
+    """Yields the rows of pieces that `scatter` gave."""
+    return (arrow_streams.unpack(spill.unwrap_part(piece), COMPRESSION) for piece in pieces)
 
 
 def in_order(
-    batches: Iterable[pa.RecordBatch], low: int, high: int, folder: str | None, held: int = 0
+    batches: Iterable[pa.RecordBatch], low: int, high: int, folder: str | None, held_bytes: int | None = None
 ) -> Iterator[pa.RecordBatch]:
-    """Sort rows whose keys are in [low, high), with the help of a local folder: by default, the system's."""
-    chunks = gather(batches, held)
-    if high - low == 1:
+    """Sorts rows whose keys are in [low, high). Rows with equal keys keep their order.
+
+    Rows beyond ``held_bytes``, by default HELD_BYTES, wait in a local ``folder``, by default the system's.
+    """
+    chunks = arrow_streams.gather(batches, held_bytes or HELD_BYTES)
+    if high - low == 1:  # All keys are equal.
         yield from chunks
         return
-    head = list(itertools.islice(chunks, 2))
-    if len(head) < 2:
-        yield from map(_sorted, head)
+    first_chunks = list(itertools.islice(chunks, 2))
+    if len(first_chunks) < 2:  # All rows fit in memory.
+        yield from map(_sorted, first_chunks)
         return
-    chunks = itertools.chain(head, chunks)
-    del head  # or every level of the recursion would hold its own
-    edges, pieces, folder = divide(low, high, FAN_OUT), defaultdict(list), folder or tempfile.gettempdir()
-    with explaining_scratch(folder), tempfile.TemporaryDirectory(dir=folder) as own:
-        spill = Spill(own)
-        for number, piece in itertools.chain.from_iterable(scatter(chunk, edges, spill) for chunk in chunks):
-            pieces[number].append(piece)
-        for number in sorted(pieces):
-            yield from in_order(fetch(pieces[number], spill), edges[number], edges[number + 1], own, held)
+    chunks = itertools.chain(first_chunks, chunks)
+    del first_chunks  # Otherwise every level of the recursion would keep two chunks in memory.
+
+    edges = divide(low, high, FAN_OUT)
+    folder = folder or tempfile.gettempdir()
+    with explaining_scratch(folder), tempfile.TemporaryDirectory(dir=folder) as subfolder:
+        spill = Spill(subfolder)
+        pieces_by_range = _scatter_all(chunks, edges, spill)
+        for number in sorted(pieces_by_range):
+            rows = fetch(pieces_by_range[number], spill)
+            yield from in_order(rows, edges[number], edges[number + 1], subfolder, held_bytes)
 
 
-def gather(batches: Iterable[pa.RecordBatch], most: int = 0) -> Iterator[pa.RecordBatch]:
-    """The same rows, joined into batches of about so many bytes; by default, HELD_BYTES."""
-    held, size = [], 0
-    for batch in batches:
-        held.append(batch)
-        size += batch.nbytes
-        if size >= (most or HELD_BYTES):
-            held, size = [buffers.concat_batches(held)], 0
-            yield held.pop()
-    if held:
-        yield buffers.concat_batches(held)
+def _scatter_all(chunks: Iterable[pa.RecordBatch], edges: Sequence[int], spill: Spill) -> dict[int, list[Any]]:
+    pieces_by_range = defaultdict(list)
+    for chunk in chunks:
+        for number, piece in scatter(chunk, edges, spill):
+            pieces_by_range[number].append(piece)
+    return pieces_by_range
 
 
 def _sorted(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.take(np.argsort(batch[ORDER_COLUMN].to_numpy(), kind="stable"))
-
-
-def pack(batch: pa.RecordBatch) -> bytes:
-    """Compressed Arrow is smaller than any of the output formats."""
-    sink = pa.BufferOutputStream()
-    with pa.CompressedOutputStream(sink, "zstd") as stream, pa.ipc.new_stream(stream, batch.schema) as writer:
-        writer.write_batch(batch)
-    return bytes(sink.getvalue())
-
-
-def unpack(packed: bytes) -> pa.RecordBatch:
-    return pa.ipc.open_stream(pa.CompressedInputStream(pa.BufferReader(packed), "zstd")).read_next_batch()

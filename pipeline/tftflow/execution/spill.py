@@ -1,4 +1,4 @@
-"""Bulky values on their way through a shuffle.
+"""Keeps bulky values in files while they are on their way through a shuffle.
 
 The local runner keeps a shuffle in memory, several times over while it passes through gRPC. So on one machine a value
 waits in a file, and only its path is shuffled. A remote runner's shuffle is built for bulk, and gets the value itself,
@@ -12,7 +12,7 @@ import itertools
 import pickle
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Generic, TypeVar
 
 from tftflow.errors import JobFailure
@@ -26,6 +26,7 @@ _GRAPH_BYTES = 64 << 10  # a whole graph may have 10 MB
 
 @contextlib.contextmanager
 def explaining_scratch(folder: str) -> Iterator[None]:
+    """Turns a failure to write to a working folder into a message that says how to mend it."""
     try:
         yield
     except OSError as error:
@@ -34,17 +35,25 @@ def explaining_scratch(folder: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Spill:
+    """Wraps a value as a small element for a shuffle, and unwraps it on the other side."""
+
     folder: str | None = None  # the job's own; None sends values as they are
-    least_bytes: int = 0  # a smaller value travels itself
-    is_optional: bool = False  # whether one that finds no room there does too
+    least_bytes: int = 0  # a smaller value is sent as its pickle
+    _: KW_ONLY
+    is_optional: bool = False  # whether a value that finds no room in the folder is sent as its pickle too
 
     def wrap(self, value: Any) -> Any:
+        """Returns the path of a file that holds the value, or its pickle. Without a folder, returns the value."""
         if self.folder is None:
             return value
         pickled = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-        if len(pickled) >= self.least_bytes:
-            with contextlib.suppress(JobFailure) if self.is_optional else contextlib.nullcontext():
-                return _store(self.folder, [pickled])
+        if len(pickled) < self.least_bytes:
+            return pickled
+        try:
+            return _store(self.folder, [pickled])
+        except JobFailure:
+            if not self.is_optional:
+                raise
         return pickled
 
     def unwrap(self, spilled: Any) -> Any:
@@ -53,10 +62,11 @@ class Spill:
         return pickle.loads(spilled if isinstance(spilled, bytes) else storage.read_bytes(spilled))
 
     def wrap_parts(self, parts: Sequence[bytes]) -> Sequence[Any]:
-        """Values that share a file, and are read one by one."""
+        """Writes several values to one file, and returns for each what `unwrap_part` needs to read it alone."""
         if self.folder is None:
             return parts
-        path, ends = _store(self.folder, parts), itertools.accumulate(map(len, parts))
+        path = _store(self.folder, parts)
+        ends = itertools.accumulate(map(len, parts))
         return [(path, end - len(part), len(part)) for part, end in zip(parts, ends, strict=True)]
 
     def unwrap_part(self, spilled: Any) -> bytes:
@@ -69,7 +79,7 @@ class Spill:
 
 
 class Staged(Generic[T]):
-    """A value for the workers that may be too large for the job's graph, as a list of 100,000 files is."""
+    """Carries a value to the workers that may be too large for the job's graph, as a list of 100,000 files is."""
 
     def __init__(self, value: T, folder: str) -> None:
         self._spill = Spill(folder, _GRAPH_BYTES)
@@ -81,7 +91,7 @@ class Staged(Generic[T]):
 
 
 def _store(folder: str, parts: Sequence[bytes]) -> str:
-    path = storage.join(folder, uuid.uuid4().hex)  # a retried bundle's files are simply never read
+    path = storage.join(folder, uuid.uuid4().hex)  # A retried bundle's files are simply never read.
     with explaining_scratch(folder), storage.open_write(path) as file:
         file.writelines(parts)
     return path

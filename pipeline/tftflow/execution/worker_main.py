@@ -12,7 +12,7 @@ from tftflow.system import interpreter
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the job's own process decides what an interrupt leaves
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The job's own process decides what an interrupt leaves.
     with interpreter.relaxed_gc():
         if "--with_connectors" not in sys.argv:
             interpreter.import_beam_without_connectors()
@@ -24,7 +24,7 @@ def main() -> None:
     with interpreter.tuned_for_workers():
         for line in sys.stdin:
             threading.Thread(target=serve, args=line.split(), daemon=True).start()
-    os._exit(0)  # the job was killed, and its workers must not go on writing
+    os._exit(0)  # The job was killed, and its workers must not go on writing.
 
 
 if __name__ == "__main__":

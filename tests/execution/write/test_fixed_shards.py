@@ -15,7 +15,7 @@ from tftflow.config.settings import OutputSettings
 from tftflow.errors import JobFailure
 from tftflow.execution import sorting
 from tftflow.execution.spill import Spill
-from tftflow.execution.write.fixed_shards import FixedShards, WriteFixedShards, without_order
+from tftflow.execution.write.fixed_shards import FixedShards, WriteFixedShards, packed_columns
 from tftflow.formats.base import Shard
 from tftflow.formats.shards import ShardSpec
 from tftflow.output.staging import Staging
@@ -37,7 +37,7 @@ def deal_and_write(sharding, step, folder):
         list(sharding.distribute(work))  # a bundle whose results were lost
         for group, piece in sharding.distribute(work):
             groups[group].insert(0, piece)
-    shared = Staging(str(folder), "run"), PARQUET, sorting.pack(without_order(rows(0, 3)).slice(0, 0))
+    shared = Staging(str(folder), "run"), PARQUET, packed_columns(rows(0, 3))
     shards = {shard.index: shard for group in [*groups.items()] * 2 for shard in sharding.write(group, *shared)}
     return [pq.read_table(shards[index].path) for index in range(sharding.count)]
 
@@ -50,7 +50,7 @@ def deal_and_write(sharding, step, folder):
 def test_shuffled_files_follow_the_keys(tmp_path, monkeypatch, on_disk, count, step, held):
     monkeypatch.setattr(sorting, "HELD_BYTES", held)
     files = deal_and_write(
-        FixedShards(count, True, Spill(str(tmp_path / "pieces") if on_disk else None)), step, tmp_path
+        FixedShards(count, Spill(str(tmp_path / "pieces") if on_disk else None), shuffle=True), step, tmp_path
     )
     expected = [{"n": n, "words": [str(n)] * (n % 3)} for n in np.argsort(KEYS).tolist()]
     assert pa.concat_tables(files).to_pylist() == expected
@@ -59,7 +59,7 @@ def test_shuffled_files_follow_the_keys(tmp_path, monkeypatch, on_disk, count, s
 
 def test_more_files_than_groups_are_even(tmp_path, monkeypatch):
     monkeypatch.setattr(sorting, "HELD_BYTES", 500)
-    files = deal_and_write(FixedShards(100, False, Spill(str(tmp_path / "pieces"))), 500, tmp_path)
+    files = deal_and_write(FixedShards(100, Spill(str(tmp_path / "pieces")), shuffle=False), 500, tmp_path)
     assert list(map(len, files)) == [30] * 100
     assert sorted(pa.concat_tables(files)["n"].to_pylist()) == list(range(3000))
 
@@ -67,7 +67,9 @@ def test_more_files_than_groups_are_even(tmp_path, monkeypatch):
 def test_a_local_shuffle_carries_a_few_places_in_one_file(tmp_path):
     pieces = [
         piece
-        for _, (_, piece) in FixedShards(2000, True, Spill(str(tmp_path))).distribute([(0, 0, "train", rows(0, 3000))])
+        for _, (_, piece) in FixedShards(2000, Spill(str(tmp_path)), shuffle=True).distribute(
+            [(0, 0, "train", rows(0, 3000))]
+        )
     ]
     (file,) = tmp_path.iterdir()
     assert [path for path, _, _ in pieces] == [str(file)] * sorting.FAN_OUT
@@ -96,7 +98,7 @@ def test_sorting_holds_a_small_part_and_leaves_no_file(tmp_path, monkeypatch, di
 def test_a_scratch_folder_that_cannot_be_written_is_explained(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(JobFailure, match="--scratch_dir"):
-        list(FixedShards(2, True, Spill(str(tmp_path / "file"))).distribute([(0, 0, "train", rows(0, 9))]))
+        list(FixedShards(2, Spill(str(tmp_path / "file")), shuffle=True).distribute([(0, 0, "train", rows(0, 9))]))
 
 
 def test_the_number_of_files():
@@ -114,7 +116,7 @@ def test_the_number_of_files():
 def test_every_split_gets_every_file(tmp_path, shuffle, on_disk):
     batches = [(block, 0, "train", rows(block * 101, block * 101 + 101, shuffle)) for block in range(3)]
     batches += [(0, 1, "eval", rows(0, 3, shuffle)), (0, 2, "test", rows(0, 3, shuffle).slice(0, 0))]
-    sharding = FixedShards(4, shuffle, Spill(str(tmp_path / "pieces") if on_disk else None))
+    sharding = FixedShards(4, Spill(str(tmp_path / "pieces") if on_disk else None), shuffle=shuffle)
     with beam.Pipeline("FnApiRunner") as pipeline:
         (
             pipeline
@@ -143,12 +145,12 @@ def test_every_split_gets_every_file(tmp_path, shuffle, on_disk):
 @pytest.mark.parametrize("spec", [PARQUET, ShardSpec("csv", "gzip")], ids=["parquet", "csv"])
 def test_every_attempt_writes_the_same_bytes(tmp_path, monkeypatch, shuffle, spec):
     monkeypatch.setattr(sorting, "HELD_BYTES", 3000)
-    sharding, attempts = FixedShards(1, shuffle, Spill()), set()
+    sharding, attempts = FixedShards(1, Spill(), shuffle=shuffle), set()
     work = [
         (start, 0, "train", rows(start, start + 100, shuffle).drop_columns("words")) for start in range(0, 900, 100)
     ]
     pieces = [piece for one in work for _, piece in sharding.distribute([one])]
-    shared = Staging(str(tmp_path), "run"), spec, sorting.pack(without_order(work[0][3]).slice(0, 0))
+    shared = Staging(str(tmp_path), "run"), spec, packed_columns(work[0][3])
     for order in (pieces, pieces[::-1], pieces[4:] + pieces[:4]):
         (shard,) = sharding.write((("train", 0), order), *shared)
         attempts.add(Path(shard.path).read_bytes())

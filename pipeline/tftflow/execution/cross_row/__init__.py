@@ -1,1 +1,1 @@
-"""The stage before the fit, which works out what only other rows can tell."""
+"""The stage before the fit, which computes columns from other rows: window results, repeats and late splits."""

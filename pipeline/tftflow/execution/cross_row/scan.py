@@ -1,4 +1,4 @@
-"""Reads a few columns of the sound rows of some files."""
+"""Reads the few columns that the cross-row stage needs, from the good rows of some files."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from tftflow.features.recipe.derived import Derived
 from tftflow.graph.tensors import start_tensorflow
 from tftflow.input.blocks import Block
 from tftflow.input.other_days import SharedColumns
-from tftflow.input.rows import scan_block
+from tftflow.input.rows import Derive, Rows, scan_block
 from tftflow.input.selection import Selection
 from tftflow.input.series import Place
 
@@ -28,32 +28,51 @@ _ROWS, _TALLY = "rows", "tally"
 
 @dataclass(frozen=True)
 class Scanner:
+    """Reads some columns of the input, of other days, or of a history's table."""
+
     spec: PassSpec  # the input's, for its tables and progress
     read_spec: ReadSpec
     selection: Selection
     derived: Derived
-    names: tuple[str, ...]
+    names: tuple[str, ...]  # the columns to read
     shared: SharedColumns | None = None  # if given, those of the names that the files lack are filled in
-    place: Place | None = None  # of other days
+    place: Place | None = None  # of other days, in relation to the input
 
     def scan(self, block: Block) -> Iterator[Any]:
+        """Yields the block's batches, and as a tagged output the Tallies of the rows that were read."""
         start_tensorflow()
-        names = self.names
-        if self.shared:
-            names = tuple(dict.fromkeys(name for name in (*names, *self.shared.compared) if name in self.derived.kinds))
-        needed = [name for name in self.derived.columns if name in {*names, *self.selection.columns}]
-        derive = functools.partial(self.derived.added, needed, self.spec.tables) if needed else None
+        names = self._columns_to_read()
+        derive = self._derive(names)
         with failing_clearly(), unchanged(*(part.file for part in block.parts), *self.derived.files):
             for rows in scan_block(block, self.read_spec, self.selection, derive, names):
                 for batch in rows.splits.values():
                     yield self.shared.conformed(batch, self.place) if self.shared else batch
-                example = "".join(f"{row.file}, line {row.line}: {row.reason}" for row in rows.bad[:1])
-                yield beam.pvalue.TaggedOutput(_TALLY, Tally(read=rows.read, rejected=len(rows.bad), bad_row=example))
+                yield beam.pvalue.TaggedOutput(_TALLY, _tally(rows))
                 self.spec.progress.report("Gathering keys", rows.read)
+
+    def _columns_to_read(self) -> tuple[str, ...]:
+        if not self.shared:
+            return self.names
+        wanted = (*self.names, *self.shared.compared)
+        return tuple(dict.fromkeys(name for name in wanted if name in self.derived.kinds))
+
+    def _derive(self, names: tuple[str, ...]) -> Derive | None:
+        """Returns what adds the computed and looked-up columns that are read or selected by, if there are any."""
+        wanted = {*names, *self.selection.columns}
+        needed = [name for name in self.derived.columns if name in wanted]
+        return functools.partial(self.derived.added, needed, self.spec.tables) if needed else None
+
+
+def _tally(rows: Rows) -> Tally:
+    example = ""
+    if rows.bad:
+        first = rows.bad[0]
+        example = f"{first.file}, line {first.line}: {first.reason}"
+    return Tally(read=rows.read, rejected=len(rows.bad), bad_row=example)
 
 
 @beam.ptransform_fn
 def Scan(blocks: beam.PCollection, scanner: Scanner) -> tuple[beam.PCollection, beam.PCollection]:
-    """PCollection[Block] -> narrow batches with ROW and KEPT, and Tallies of the rows that were read."""
+    """Takes Blocks, and gives batches of the scanner's columns with ROW and KEPT, and Tallies of the rows read."""
     outputs = blocks | beam.FlatMap(scanner.scan).with_outputs(_TALLY, main=_ROWS)
     return outputs[_ROWS] | Gather(), outputs[_TALLY]

@@ -7,18 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import pyarrow as pa
 
-from tftflow.columns import buffers
-from tftflow.execution import sorting
+from tftflow.columns import arrow_streams, buffers
 from tftflow.execution.cross_row.scan import Scan, Scanner
 from tftflow.execution.cross_row.shuffle import GATHERED_BYTES, Attach, Group, Shuffle
 from tftflow.execution.cross_row.windows import FindWindows, HistorySpec
 from tftflow.execution.merge import MergeAll
-from tftflow.execution.read.pass_spec import PassSpec
 from tftflow.input.cross_row import KEPT, REPEATS
 from tftflow.input.other_days import Comparison, Overlap, input_rows, other_rows
 from tftflow.input.same_key import late_rows, without_repeats
@@ -27,16 +25,21 @@ from tftflow.input.series import Place
 
 _ROWS, _REPEATS = "rows", "repeats"
 
-Files = tuple[beam.PCollection, Scanner]  # their blocks, and how to read those
+
+class Files(NamedTuple):
+    """Files that the stage reads besides the input."""
+
+    blocks: beam.PCollection
+    scanner: Scanner
 
 
 @dataclass(frozen=True)
 class DayFiles:
-    """The other days of some histories."""
+    """The files of the other days that some histories read."""
 
     histories: tuple[str, ...]
     files: dict[Place, Files]
-    comparison: Comparison  # for those whose place is unknown
+    comparison: Comparison  # for the files whose place is unknown
 
 
 @beam.ptransform_fn
@@ -48,98 +51,133 @@ def CrossRowResults(
     histories: Sequence[tuple[HistorySpec, Files | None]],
     fit: beam.PCollection | None,
 ) -> tuple[beam.PCollection, list[beam.PCollection]]:
-    """PCollection[Block] -> the same with their annex, and for each history a PCollection of its one Tally.
+    """Takes Blocks, and gives the same with their cross-row columns, and for each history a PCollection of one Tally.
 
     A history of another table comes with its files. ``fit`` is the saved one that a job in transform mode applies.
     """
-    spec: PassSpec = scanner.spec
-    dedup, last = spec.selection.dedup, spec.selection.last
+    spec = scanner.spec
     rows, _ = blocks | "Scan" >> Scan(scanner)
-    others, read, pieces, tallies = [], [], [], []
+    rows_of_days, tallies_of_days = [], []
     for number, days in enumerate(other_days):
-        rows, days_rows, days_read = rows | f"OtherDays{number}" >> _ReadOtherDays(days, shuffle)
-        others.append(days_rows)
-        read.append(days_read)
+        rows, days_rows, days_tallies = rows | f"OtherDays{number}" >> _ReadOtherDays(days, shuffle)
+        rows_of_days.append(days_rows)
+        tallies_of_days.append(days_tallies)
 
-    if dedup and not others:
-        rows, repeats = rows | "Dedup" >> _Dedup(dedup, shuffle)
-        pieces.append(repeats)
-    elif dedup:
-        # Two sets of files may hold the same days, so each meets the input alone.
-        for number, days_rows in enumerate(others):
-            together = (rows, days_rows) | f"AllDays{number}" >> beam.Flatten()
-            firsts, repeats = together | f"Dedup{number}" >> _Dedup(dedup, shuffle)
-            rows, others[number] = firsts | f"Apart{number}" >> _Apart()
-            pieces.append(repeats)
+    results: list[beam.PCollection] = []
+    if spec.selection.dedup:
+        rows, rows_of_days, results = _without_repeats(rows, rows_of_days, spec.selection.dedup, shuffle)
+    if spec.selection.last:
+        results.append(_late_splits(rows, spec.selection.last, shuffle))
 
-    if last:
-        keyed = rows | "LastByKey" >> beam.FlatMap(_kept_by_key, last.key, shuffle) | "LastGroups" >> beam.GroupByKey()
-        pieces.append(keyed | "Last" >> beam.FlatMap(_late, last, shuffle))
-
-    days_of = {name: number for number, days in enumerate(other_days) for name in days.histories}
+    tallies = []
+    days_by_history = {name: number for number, days in enumerate(other_days) for name in days.histories}
     for number, (history, table) in enumerate(histories):
-        own_rows, events, events_read = rows, None, []
+        history_rows = rows
+        events = None
+        read_tallies = []
+        days_number = days_by_history.get(history.matcher.history.name)
         if table:
-            events, table_read = table[0] | f"ScanEvents{number}" >> Scan(table[1])
-            events_read = [table_read]
-        elif (days_number := days_of.get(history.matcher.history.name)) is not None:
-            own_rows = (rows, others[days_number]) | f"Events{number}" >> beam.Flatten()
-            events_read = read[days_number]
-        results, tally = own_rows | f"History{number}" >> FindWindows(history, spec, shuffle, events, events_read, fit)
-        pieces.append(results)
+            events, table_tallies = table.blocks | f"ScanEvents{number}" >> Scan(table.scanner)
+            read_tallies = [table_tallies]
+        elif days_number is not None:
+            history_rows = (rows, rows_of_days[days_number]) | f"Events{number}" >> beam.Flatten()
+            read_tallies = tallies_of_days[days_number]
+        find_windows = FindWindows(history, spec, shuffle, events, read_tallies, fit)
+        windows, tally = history_rows | f"History{number}" >> find_windows
+        results.append(windows)
         tallies.append(tally)
-    return blocks | Attach(pieces, shuffle, *tallies), tallies
+    return blocks | Attach(results, shuffle, *tallies), tallies
+
+
+def _without_repeats(
+    rows: beam.PCollection, rows_of_days: Sequence[beam.PCollection], key: Sequence[str], shuffle: Shuffle
+) -> tuple[beam.PCollection, list[beam.PCollection], list[beam.PCollection]]:
+    """Returns the input's and the other days' rows that repeat no other, and the results that flag the repeats."""
+    if not rows_of_days:
+        rows, repeats = rows | "Dedup" >> _Dedup(key, shuffle)
+        return rows, [], [repeats]
+    firsts_of_days, results = [], []
+    # Two sets of files may hold the same days, so each meets the input alone.
+    for number, days_rows in enumerate(rows_of_days):
+        together = (rows, days_rows) | f"AllDays{number}" >> beam.Flatten()
+        firsts, repeats = together | f"Dedup{number}" >> _Dedup(key, shuffle)
+        rows, days_firsts = firsts | f"Apart{number}" >> _Apart()
+        firsts_of_days.append(days_firsts)
+        results.append(repeats)
+    return rows, firsts_of_days, results
+
+
+def _late_splits(rows: beam.PCollection, last: LastRows, shuffle: Shuffle) -> beam.PCollection:
+    """Returns the results that give each key's last rows their splits."""
+    return (
+        rows
+        | "LastByKey" >> beam.FlatMap(_kept_by_key, last.key, shuffle)
+        | "LastGroups" >> beam.GroupByKey()
+        | "Last" >> beam.FlatMap(_late, last, shuffle)
+    )
 
 
 @beam.ptransform_fn
 def _ReadOtherDays(rows: beam.PCollection, days: DayFiles, shuffle: Shuffle) -> tuple[Any, Any, list[Any]]:
-    """The input's rows -> the same, the other days' rows without the input's copies, and their Tallies."""
-    others, tallies = [], []
-    for place, (blocks, scanner) in days.files.items():
-        scanned, read = blocks | f"Scan {place.value}" >> Scan(scanner)
+    """Takes the input's rows, and gives those, the other days' rows that are no copies of them, and their Tallies."""
+    days_rows, tallies = [], []
+    for place, files in days.files.items():
+        scanned, read_tallies = files.blocks | f"Scan {place.value}" >> Scan(files.scanner)
         if place == Place.UNKNOWN:
-            rows, scanned = (rows, scanned) | "Both" >> beam.Flatten() | _Reconcile(days.comparison, shuffle) | _Apart()
-        others.append(scanned)
-        tallies.append(read)
-    return rows, others | "Others" >> beam.Flatten(), tallies
+            together = (rows, scanned) | "Both" >> beam.Flatten()
+            rows, scanned = together | _Reconcile(days.comparison, shuffle) | _Apart()
+        days_rows.append(scanned)
+        tallies.append(read_tallies)
+    return rows, days_rows | "Others" >> beam.Flatten(), tallies
 
 
 @beam.ptransform_fn
 def _Reconcile(rows: beam.PCollection, comparison: Comparison, shuffle: Shuffle) -> beam.PCollection:
-    """Each group is read twice, since whether a row is a copy or a repeat depends on all the others."""
+    """Takes rows of the input and of other days, and gives them without the other days' copies of the input's rows.
+
+    Each group is read twice, since whether a row is a copy or a repeat depends on all the others.
+    """
     groups = rows | beam.FlatMap(shuffle.by_key, comparison.shuffle_key) | beam.GroupByKey()
-    parts = groups | "Compare" >> beam.Map(_overlap, comparison, shuffle)
-    nothing = rows.pipeline | beam.Impulse() | "Nothing" >> beam.Map(lambda _: Overlap())
-    overlap = (parts, nothing) | beam.Flatten() | MergeAll() | "Check" >> beam.Map(comparison.checked)
+    overlaps = groups | "Compare" >> beam.Map(_overlap, comparison, shuffle)
+    no_overlap = rows.pipeline | beam.Impulse() | "Nothing" >> beam.Map(lambda _: Overlap())  # in case of no rows
+    overlap = (overlaps, no_overlap) | beam.Flatten() | MergeAll() | "Check" >> beam.Map(comparison.checked)
     return groups | "Apply" >> beam.Map(_reconciled, comparison, shuffle, beam.pvalue.AsSingleton(overlap))
 
 
 def _overlap(group: Group, comparison: Comparison, shuffle: Shuffle) -> Overlap:
-    return comparison.overlap(buffers.concat_batches(list(shuffle.fetch(group[1]))))
+    return comparison.overlap(_all_rows(group, shuffle))
 
 
 def _reconciled(group: Group, comparison: Comparison, shuffle: Shuffle, overlap: Overlap) -> pa.RecordBatch:
-    return comparison.reconciled(buffers.concat_batches(list(shuffle.fetch(group[1]))), overlap)
+    return comparison.reconciled(_all_rows(group, shuffle), overlap)
+
+
+def _all_rows(group: Group, shuffle: Shuffle) -> pa.RecordBatch:
+    _, pieces = group
+    return buffers.concat_batches(list(shuffle.fetch(pieces)))
 
 
 @beam.ptransform_fn
 def _Apart(rows: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
-    """PCollection[RecordBatch] -> the input's rows, and the other days'."""
+    """Takes batches of mixed rows, and gives the input's rows and the other days' rows."""
     return rows | beam.Map(input_rows), rows | beam.Map(other_rows)
 
 
 @beam.ptransform_fn
 def _Dedup(rows: beam.PCollection, key: Sequence[str], shuffle: Shuffle) -> tuple[beam.PCollection, beam.PCollection]:
-    """PCollection[RecordBatch] -> the rows that come first, and the annex's pieces for the input's others."""
+    """Takes batches, and gives the first row of each key, and the results that flag the input's other rows."""
     groups = rows | beam.FlatMap(shuffle.by_key, key) | beam.GroupByKey()
     outputs = groups | beam.FlatMap(_first_rows, key, shuffle).with_outputs(_REPEATS, main=_ROWS)
     return outputs[_ROWS], outputs[_REPEATS]
 
 
 def _first_rows(group: Group, key: Sequence[str], shuffle: Shuffle) -> Iterator[Any]:
-    for batch in filter(len, without_repeats(sorting.gather(shuffle.fetch(group[1]), 2 * GATHERED_BYTES), key)):
+    _, pieces = group
+    batches = arrow_streams.gather(shuffle.fetch(pieces), 2 * GATHERED_BYTES)
+    for batch in filter(len, without_repeats(batches, key)):
         if REPEATS in batch.schema.names:
-            yield from (beam.pvalue.TaggedOutput(_REPEATS, piece) for piece in shuffle.by_page([input_rows(batch)]))
+            for piece in shuffle.by_page([input_rows(batch)]):
+                yield beam.pvalue.TaggedOutput(_REPEATS, piece)
         else:
             yield batch
 
@@ -149,4 +187,6 @@ def _kept_by_key(rows: pa.RecordBatch, key: Sequence[str], shuffle: Shuffle) -> 
 
 
 def _late(group: Group, last: LastRows, shuffle: Shuffle) -> Iterator[tuple[int, Any]]:
-    return shuffle.by_page([late_rows(sorting.gather(shuffle.fetch(group[1]), GATHERED_BYTES), *last)])
+    _, pieces = group
+    batches = arrow_streams.gather(shuffle.fetch(pieces), GATHERED_BYTES)
+    return shuffle.by_page([late_rows(batches, last.key, last.time, last.counts)])

@@ -1,4 +1,4 @@
-"""Sets the stage up from a job's plan, of which the workers get only these parts."""
+"""Sets the cross-row stage up from a job's plan, so that the workers get only the parts of it that they need."""
 
 from __future__ import annotations
 
@@ -31,45 +31,53 @@ def cross_row_stage(
     find_blocks: FindBlocks,
     fit: beam.PCollection | None,
 ) -> beam.PTransform:
+    """Returns the stage for this job, as `CrossRowResults` describes it."""
     names = tuple(job_spec.cross_row_columns)
     scanner = Scanner(spec, spec.read_spec, spec.selection, spec.derived, names, job_spec.shared_columns)
     other_days = [_day_files(job_spec, number, scanner, find_blocks) for number in range(len(job_spec.other_days))]
     histories = [
-        (_history_spec(plan, job_spec, settings), _table(plan, spec, find_blocks)) for plan in job_spec.histories
+        (_history_spec(plan, job_spec, settings), _event_table(plan, spec, find_blocks)) for plan in job_spec.histories
     ]
     return CrossRowResults(scanner, shuffle, other_days, histories, fit)
 
 
-def _day_files(job_spec: JobSpec, number: int, of_input: Scanner, find_blocks: FindBlocks) -> DayFiles:
+def _day_files(job_spec: JobSpec, number: int, input_scanner: Scanner, find_blocks: FindBlocks) -> DayFiles:
     days = job_spec.other_days[number]
-    read_spec, files = days.source.read_spec, {}
+    read_spec = days.source.read_spec
+    scanner = replace(input_scanner, read_spec=read_spec, selection=days.selection, derived=days.derived)
+    files = {}
     for place in Place:
-        if (source := days.at(place)).files:
+        source = days.at(place)
+        if source.files:
             blocks = find_blocks(f"Read other days {number} {place.value}", source, set(read_spec.needed))
-            scanner = replace(of_input, read_spec=read_spec, selection=days.selection, derived=days.derived)
-            files[place] = blocks, replace(scanner, place=place)
+            files[place] = Files(blocks, replace(scanner, place=place))
     return DayFiles(days.histories, files, days.comparison([plan.matcher for plan in job_spec.histories]))
 
 
-def _table(plan: HistoryPlan, spec: PassSpec, find_blocks: FindBlocks) -> Files | None:
+def _event_table(plan: HistoryPlan, spec: PassSpec, find_blocks: FindBlocks) -> Files | None:
+    """Returns None if the history's events are the input's own rows."""
     if not plan.files:
         return None
     read_spec = plan.files.read_spec
     blocks = find_blocks(f"Read events of {plan.history.name}", plan.files, set(read_spec.needed))
-    return blocks, Scanner(spec, read_spec, Selection(), plan.derived, tuple(plan.matcher.event_columns))
+    return Files(blocks, Scanner(spec, read_spec, Selection(), plan.derived, tuple(plan.matcher.event_columns)))
 
 
 def _history_spec(plan: HistoryPlan, job_spec: JobSpec, settings: Settings) -> HistorySpec:
     coverage = None
     if plan.fitted and not plan.is_complete:
-        own_days = [days.source for days in job_spec.other_days if plan.history.name in days.histories]
-        sources = [plan.files] if plan.files else [job_spec.source, *own_days]
-        paths = (file.path for source in sources for file in source.files)
+        paths = (file.path for source in _event_sources(plan, job_spec) for file in source.files)
         coverage = fitted_coverage(plan.fitted, days_without_files(paths))
     return HistorySpec(
-        plan.matcher,
+        matcher=plan.matcher,
         is_complete=plan.is_complete,
         is_fitted=plan.fitted is not None,
         coverage=coverage,
         max_bad_rows=settings.input.max_bad_rows,
     )
+
+
+def _event_sources(plan: HistoryPlan, job_spec: JobSpec) -> list[Source]:
+    if plan.files:
+        return [plan.files]
+    return [job_spec.source, *(days.source for days in job_spec.other_days if plan.history.name in days.histories)]

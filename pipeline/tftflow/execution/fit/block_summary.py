@@ -1,4 +1,4 @@
-"""One pass of the fit over one block: read, or taken from the cache."""
+"""Summarizes one block for one pass of the fit, by reading it or by taking its summaries from the cache."""
 
 from __future__ import annotations
 
@@ -26,60 +26,81 @@ from tftflow.input.blocks import Block
 
 SUMMARIES, TOKENS, MISSES = "summaries", "tokens", "misses"
 TAGS = (ACCOUNT, KEYS, TOKENS, MISSES)
-_BAD = "bad"
+_BAD = "bad"  # the tag of bad rows in a cache entry
 
 
 class CacheMiss(NamedTuple):
+    """A file that had to be read, although the job has a cache."""
+
     path: str
-    warnings: list[str]
+    warnings: list[str]  # of why its entry could not be written
 
 
 class Summarize(beam.DoFn):
-    """Gives one Summaries for each block. ``own`` has the tags of the slots that take batches instead."""
+    """Takes a Block, and gives its Summaries. Token counts, the account and cache misses are tagged outputs.
+
+    ``ptransform_tags`` has a tag for each slot whose batches go to a PTransform, in place of being merged.
+    """
 
     def __init__(
-        self, fitter: Fitter, spec: PassSpec, cache: SummaryCache | None, done: int, own: Mapping[Any, str]
+        self,
+        fitter: Fitter,
+        spec: PassSpec,
+        cache: SummaryCache | None,
+        passes_done: int,
+        ptransform_tags: Mapping[Any, str],
     ) -> None:
-        self._fitter, self._spec, self._cache, self._done, self._own = fitter, spec, cache, done, own
+        self._fitter = fitter
+        self._spec = spec
+        self._cache = cache
+        self._passes_done = passes_done
+        self._ptransform_tags = ptransform_tags
 
     def setup(self) -> None:
         start_tensorflow()
 
     def process(self, block: Block, *fitted: Any) -> Iterator[Any]:
-        held = {SUMMARIES: Summaries(), TOKENS: Summaries(), KEYS: Summaries()}
+        """``fitted`` are side inputs with the spilled results of the earlier passes."""
+        totals = {SUMMARIES: Summaries(), TOKENS: Summaries(), KEYS: Summaries()}
         with (
             failing_clearly(),
             explaining_tensorflow(block),
             RejectWriter(self._spec.staging, block.index) as rejects,
             FoldWriter(self._spec.staging, block.index) as folds,
         ):
-            # Held here, since Shared keeps only its latest object alive.
-            results = map(self._spec.sharding.spill.unwrap, itertools.chain(*fitted))
-            self._summarizer = self._fitter.summarizer(self._done, results)
-            for tag, value in self._findings(block, rejects.write):
+            earlier_results = map(self._spec.sharding.spill.unwrap, itertools.chain(*fitted))
+            # It is held for the next block, since Shared keeps only its latest object alive.
+            self._summarizer = self._fitter.summarizer(self._passes_done, earlier_results)
+            for tag, value in self._outputs(block, rejects.write):
                 if tag == FOLDS:
                     folds.write(value)
-                elif tag not in held:
+                elif tag in totals:
+                    totals[tag].merge(value)
+                    if tag != SUMMARIES and totals[tag].size > MAX_HELD_TOKENS:
+                        yield from self._drain(tag, totals[tag])
+                else:
                     yield beam.pvalue.TaggedOutput(tag, value)
-                elif held[tag].merge(value).size > MAX_HELD_TOKENS and tag != SUMMARIES:
-                    yield from self._drain(tag, held[tag])
         for tag in (TOKENS, KEYS):
-            yield from self._drain(tag, held[tag])
-        yield held[SUMMARIES].combined()  # here, in parallel, rather than shipped in parts
+            yield from self._drain(tag, totals[tag])
+        yield totals[SUMMARIES].combined()  # Each worker combines its own, so that no parts are shuffled.
 
     def _drain(self, tag: str, counts: Summaries) -> Iterator[Any]:
         return (beam.pvalue.TaggedOutput(tag, shard) for shard in self._spec.sharding.drain(counts))
 
-    def _findings(self, block: Block, reject: Reject) -> Iterator[Tagged]:
-        if self._cache and not self._own:
-            for part in block.parts:
-                yield from self._remembered(self._cache, part, block.index, reject)
-        else:
+    def _outputs(self, block: Block, reject: Reject) -> Iterator[Tagged]:
+        if self._cache is None:
             yield from self._read(block, reject)
-            yield from ((MISSES, CacheMiss(part.file.path, [])) for part in block.parts if self._cache)
+        elif self._ptransform_tags:  # A PTransform needs every batch, and the cache holds none.
+            yield from self._read(block, reject)
+            for part in block.parts:
+                yield MISSES, CacheMiss(part.file.path, [])
+        else:
+            for part in block.parts:
+                yield from self._through_cache(self._cache, part, block.index, reject)
 
-    def _remembered(self, cache: SummaryCache, part: Part, index: int, reject: Reject) -> Iterator[Tagged]:
-        key = cache.key(part.file, part.start, part.end, self._done, self._summarizer.fingerprint)
+    def _through_cache(self, cache: SummaryCache, part: Part, block_index: int, reject: Reject) -> Iterator[Tagged]:
+        """Replays the part's entry. If there is none, reads the part and writes one."""
+        key = cache.key(part.file, part.start, part.end, self._passes_done, self._summarizer.fingerprint)
         if entry := cache.read(key, self._summarizer.shared):
             for tag, value in entry:
                 if tag == _BAD:
@@ -94,24 +115,29 @@ class Summarize(beam.DoFn):
                 reject(rows)
                 put((_BAD, rows))
 
-            for finding in self._read(Block(index, (part,)), reject_and_put):
-                put(finding)
-                yield finding
+            for output in self._read(Block(block_index, (part,)), reject_and_put):
+                put(output)
+                yield output
         yield MISSES, miss
 
     def _read(self, block: Block, reject: Reject) -> Iterator[Tagged]:
-        passes, done = self._fitter.passes, self._done
-        label = "Fitting" if passes < 2 else f"Fitting, pass {done + 1} of {passes}"
-        scan = BlockPass(block, self._spec, label, None if done else reject)
+        passes = self._fitter.passes
+        label = "Fitting" if passes < 2 else f"Fitting, pass {self._passes_done + 1} of {passes}"
+        block_pass = BlockPass(block, self._spec, label, None if self._passes_done else reject)
         summaries, tokens = Summaries(), Summaries()
-        for is_fitted, batch in scan.to_analyze():
-            for slot, summary in (self._summarizer if is_fitted else self._summarizer.held_out)(batch):
-                if slot in self._own:
-                    yield self._own[slot], summary
+        for is_fitted, batch in block_pass.to_analyze():
+            summarize = self._summarizer if is_fitted else self._summarizer.held_out
+            for slot, summary in summarize(batch):
+                if slot in self._ptransform_tags:
+                    yield self._ptransform_tags[slot], summary
+                elif isinstance(summary, TokenCounts):
+                    tokens.add(slot, summary)
                 else:
-                    (tokens if isinstance(summary, TokenCounts) else summaries).add(slot, summary)
+                    summaries.add(slot, summary)
             if tokens.size > MAX_HELD_TOKENS:
                 yield TOKENS, tokens.combined()
                 tokens = Summaries()
-            yield from scan.notes()
-        yield from [(TOKENS, tokens.combined()), (SUMMARIES, summaries.combined()), *scan.notes(last=True)]
+            yield from block_pass.side_outputs()
+        yield TOKENS, tokens.combined()
+        yield SUMMARIES, summaries.combined()
+        yield from block_pass.side_outputs(is_last=True)

@@ -1,4 +1,4 @@
-"""--cache_dir: what a pass found in one part of one file, kept for the next fit.
+"""The cache of --cache_dir, which keeps what a pass found in one part of one file for the next fit.
 
 An entry's name is a digest of all that went into it, so none is ever stale, and none is ever changed. It appears whole
 or not at all, so runs may share a folder. It is gzipped data, never code, and gzip's checksum shows damage.
@@ -30,14 +30,17 @@ _IN_MEMORY = 64 << 20
 
 @dataclass(frozen=True)
 class SummaryCache:
+    """A folder of entries. Each is a file with its own key, followed by items as `serialization` writes them."""
+
     folder: str
     job: str  # the fingerprint of the settings that decide which rows a file gives
 
     def key(self, file: InputFile, *more: object) -> str:
+        """Returns the name of an entry about this file. ``more`` is all else that decides its content."""
         return fingerprint(_release(), self.job, file, file.dialect, file.cell_formats, more)
 
     def read(self, key: str, shared: Mapping[str, object]) -> Iterator[Any] | None:
-        """None unless a sound entry is there."""
+        """Returns the entry's items, or None unless a sound entry is there."""
         plain = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115  (the iterator closes it)
         with contextlib.suppress(OSError, EOFError, isal_zlib.error, serialization.NotData):  # type: ignore[arg-type]
             with storage.open_read(self._path(key)) as stored, igzip.open(stored) as content:
@@ -45,7 +48,7 @@ class SummaryCache:
             end = plain.tell()
             plain.seek(0)
             if plain.read(len(key)) == key.encode():
-                while plain.tell() < end:  # so that none of it is used unless all of it can be
+                while plain.tell() < end:  # None of the entry is used unless all of it can be read.
                     serialization.read(plain, shared)
                 plain.seek(len(key))
                 return _items(plain, end, shared)
@@ -80,10 +83,12 @@ class SummaryCache:
                 warn(f"Cannot write to the cache {self.folder}: {error.strerror or 'it failed'}. Check --cache_dir.")
 
     def remembered(self, key: str, compute: Callable[[], Any]) -> Any:
-        if found := list(self.read(key, {}) or ()):
-            return found[0]
-        with self.writing(key, lambda _: None, {}) as put:  # the pass that follows warns
-            put(value := compute())
+        """Returns the one item of this entry, which is computed and stored if it is not there."""
+        if items := list(self.read(key, {}) or ()):
+            return items[0]
+        with self.writing(key, lambda _: None, {}) as put:  # If that fails, the pass that follows warns.
+            value = compute()
+            put(value)
         return value
 
     def _path(self, key: str) -> str:
@@ -98,6 +103,6 @@ def _items(plain: IO[bytes], end: int, shared: Mapping[str, object]) -> Iterator
 
 @functools.cache
 def _release() -> str:
-    """The code itself, since builds between two releases share a version."""
+    """Returns a digest of the code itself, since builds between two releases share a version."""
     root = Path(str(importlib.resources.files("tftflow")))
     return fingerprint(versions(), [path.read_bytes() for path in sorted(root.rglob("*.py"))])

@@ -1,4 +1,8 @@
-"""The Beam side of counting tokens."""
+"""Builds vocabularies from token counts that may be too many for one worker.
+
+Counts are cut into shards by their tokens' hashes. Each shard is merged and pruned by itself, and only what is left of
+a vocabulary comes together on one worker. A *slot* names the step or the analyzer that counts.
+"""
 
 from __future__ import annotations
 
@@ -29,9 +33,9 @@ def _none_kept(_slot: Any) -> None:
 
 @dataclass(frozen=True)
 class Sharding:
-    """How counts travel: cut by the tokens' hashes, then gathered by vocabulary."""
+    """Cuts token counts into shards, prunes each shard, and puts each vocabulary in order."""
 
-    count: int
+    count: int  # of shards
     spill: Spill = field(default_factory=Spill)
 
     @classmethod
@@ -41,6 +45,7 @@ class Sharding:
         return cls(count, replace(spill, least_bytes=max(spill.least_bytes, _LEAST_SPILLED_BYTES)))
 
     def drain(self, counted: Summaries) -> Iterator[tuple[int, Any]]:
+        """Empties ``counted``, and yields (shard number, spilled counts by slot) for each shard."""
         shards: dict[int, dict[Hashable, TokenCounts]] = {}
         for slot, total in counted.drain():
             for number, counts in total.counts.shards(self.count):
@@ -50,18 +55,23 @@ class Sharding:
     def prune(
         self, shard: tuple[int, Iterable[Any]], kept: KeptTokens = _none_kept
     ) -> Iterator[tuple[str, tuple[Hashable, Any]]]:
-        """A shard has all counts of its tokens, so it can apply the threshold and top_k."""
+        """Merges one shard's counts. It has all counts of its tokens, so it can apply the threshold and top_k."""
+        _, pieces = shard
         counted = Summaries()
-        for slot, counts in (pair for spilled in shard[1] for pair in self.spill.unwrap(spilled).items()):
-            counted.add(slot, counts)
+        for spilled in pieces:
+            for slot, counts in self.spill.unwrap(spilled).items():
+                counted.add(slot, counts)
         for slot, total in counted.drain():
             with failing_clearly():
                 pruned = total.pruned(kept(slot))
-            yield repr(slot), (slot, self.spill.wrap(pruned))  # a key must encode alike on every worker
+            yield repr(slot), (slot, self.spill.wrap(pruned))  # A key must encode alike on every worker.
 
     def order(self, pruned: tuple[str, Iterable[tuple[Hashable, Any]]]) -> tuple[Hashable, Vocabulary]:
-        accumulator, slots = Accumulator(), set()
-        for slot, spilled in pruned[1]:
+        """Joins the pruned shards of one slot into its vocabulary."""
+        _, shards = pruned
+        accumulator = Accumulator()
+        slots = set()
+        for slot, spilled in shards:
             slots.add(slot)
             accumulator.add(self.spill.unwrap(spilled))
         return slots.pop(), accumulator.total().ordered()
@@ -69,7 +79,7 @@ class Sharding:
 
 @beam.ptransform_fn
 def BuildVocabularies(shards: beam.PCollection, sharding: Sharding, kept: KeptTokens = _none_kept) -> beam.PCollection:
-    """PCollection[what Sharding.drain gives] -> PCollection[(slot, Vocabulary)]."""
+    """Takes the shards of counts that `Sharding.drain` gives, and gives a (slot, Vocabulary) pair for each slot."""
     return (
         shards
         | "ByShard" >> beam.GroupByKey()

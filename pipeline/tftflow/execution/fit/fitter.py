@@ -23,55 +23,68 @@ from tftflow.transform.schemas import GraphInfo
 
 
 class Summarizer(Protocol):
+    """Summarizes batches for the steps or analyzers of one pass."""
+
     def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[Any, Any]]:
-        """Its (slot, summary) pairs."""
+        """Yields (slot, summary) pairs for a batch of rows that are fitted on."""
 
     def held_out(self, batch: pa.RecordBatch) -> Iterator[tuple[Any, Any]]:
-        """The same, of rows that are not fitted on."""
+        """Yields (slot, summary) pairs for a batch of rows that are not fitted on."""
 
     @property
     def shared(self) -> Mapping[str, object]:
-        """What its summaries refer to, and the cache cannot hold."""
+        """Returns, by name, the objects that the summaries refer to and the cache cannot hold."""
 
     @property
     def fingerprint(self) -> str:
-        """Of all that decides those, besides the batch."""
+        """Returns a digest of all that decides the summaries, besides the batch."""
 
 
 class Fitter(abc.ABC):
-    """A slot names one step or analyzer. ``fitted`` is what `fit` gave for the slots of the earlier passes."""
+    """Tells the passes how to summarize rows, and turns the summaries into a saved transform_fn.
+
+    A *slot* names one step or analyzer. ``fitted`` is what `fit` gave for the slots of the earlier passes.
+    """
 
     @property
     @abc.abstractmethod
-    def passes(self) -> int: ...
+    def passes(self) -> int:
+        """Returns how many passes over the rows the fit needs, which may be none."""
 
     @abc.abstractmethod
-    def summarizer(self, done: int, fitted: Iterable[Any]) -> Summarizer:
-        """For the pass that follows ``done`` passes."""
+    def summarizer(self, passes_done: int, fitted: Iterable[Any]) -> Summarizer:
+        """Returns the next pass's summarizer, which all of a worker's threads share."""
 
     @abc.abstractmethod
     def kept_tokens(self, slot: Any) -> pa.Array | None:
-        """The tokens of an earlier fit that keep their ids in this slot's vocabulary."""
+        """Returns the tokens of an earlier fit that keep their ids in this slot's vocabulary."""
 
     @abc.abstractmethod
     def fit(self, slot: Any, summary: Any) -> Any:
-        """From the summary of all rows; for token counts, from their Vocabulary."""
+        """Fits one slot from the summary of all rows. For token counts, that is their Vocabulary."""
 
     @abc.abstractmethod
-    def save(self, fitted: Iterable[Any], spec: PassSpec, labels: Collection[str]) -> GraphInfo: ...
+    def save(self, fitted: Iterable[Any], spec: PassSpec, labels: Collection[str]) -> GraphInfo:
+        """Saves the transform_fn in the staging folder, and describes it."""
 
-    def own_transforms(self, done: int) -> Mapping[Any, beam.PTransform]:
-        """For slots that merge no summary: from a PCollection of all that they gave, to one of what `fit` would."""
+    def ptransform_analyzers(self, passes_done: int) -> Mapping[Any, beam.PTransform]:
+        """Returns a PTransform for each slot of the next pass that is Beam code itself, and merges no summaries.
+
+        It takes all that the summarizer gave for the slot, and gives what `fit` would.
+        """
         return {}
 
 
 def earlier_tokens(kept: KeptIds, vocabulary: VocabularyFile | None) -> pa.Array | None:
+    """Returns the tokens whose ids --keep_ids_from keeps in this vocabulary, if any."""
     with unchanged(*kept.pins_of(vocabulary)):
         return kept.tokens(vocabulary)
 
 
 @dataclass(frozen=True)
 class RecipeFitter(Fitter):
+    """Fits the steps of a config."""
+
     recipe: Recipe
     pins: tuple[storage.FileInfo, ...]  # the files that its steps read
     kept: KeptIds
@@ -81,11 +94,11 @@ class RecipeFitter(Fitter):
     def passes(self) -> int:
         return self.recipe.passes
 
-    def summarizer(self, done: int, fitted: Iterable[Any]) -> Summarizer:
+    def summarizer(self, passes_done: int, fitted: Iterable[Any]) -> Summarizer:
         def make() -> Summarizer:
-            return RecipeSummarizer(self._assemble(fitted, done), done, tuple(sorted(self.pins)))
+            return RecipeSummarizer(self._assemble(fitted, passes_done), passes_done, tuple(sorted(self.pins)))
 
-        shared: Summarizer = self._shared.acquire(make, tag=done)
+        shared: Summarizer = self._shared.acquire(make, tag=passes_done)
         return shared
 
     def kept_tokens(self, slot: Any) -> pa.Array | None:
@@ -100,6 +113,6 @@ class RecipeFitter(Fitter):
         with unchanged(*self.recipe.derived.files):
             return save_transform_fn(whole, spec.read_spec, spec.staging.folder)
 
-    def _assemble(self, fitted: Iterable[Any], done: int) -> FittedRecipe:
+    def _assemble(self, fitted: Iterable[Any], passes_done: int) -> FittedRecipe:
         with unchanged(*self.pins):
-            return assemble(self.recipe, fitted, done)
+            return assemble(self.recipe, fitted, passes_done)

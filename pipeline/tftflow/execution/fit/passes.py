@@ -1,4 +1,4 @@
-"""Fitting: one pass for each level of steps or analyzers, however many columns there are."""
+"""Fits in one pass for each level of steps or analyzers, however many columns there are."""
 
 from __future__ import annotations
 
@@ -28,14 +28,16 @@ from tftflow.transform.schemas import GraphInfo
 
 @dataclass(frozen=True)
 class FitSpec:
-    scan: PassSpec
+    """What the fit needs besides its Fitter."""
+
+    pass_spec: PassSpec
     limits: RowLimits
     labels: Collection[str]
     cache: SummaryCache | None
 
 
 class Fit(beam.PTransform):
-    """PCollection[Block] -> (PCollection[GraphInfo], PCollection[RowAccount]), each of one element."""
+    """Takes Blocks, saves the fitted transform_fn, and gives its one GraphInfo and the job's one RowAccount."""
 
     def __init__(self, fitter: Fitter, spec: FitSpec) -> None:
         super().__init__()
@@ -43,37 +45,56 @@ class Fit(beam.PTransform):
         self._spec = spec
 
     def expand(self, blocks: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
-        fitter, spec, fitted, misses = self._fitter, self._spec, list[Any](), []
-        spill = spec.scan.sharding.spill  # a vocabulary may be too large for an element
-        for done in range(max(fitter.passes, 1)):
-            name, own = f"Pass{done + 1}", fitter.own_transforms(done)
-            tags = {slot: f"own{number}" for number, slot in enumerate(own)}
-            summarizing = beam.ParDo(Summarize(fitter, spec.scan, spec.cache, done, tags), *fitted)
-            # Dataflow can spread and autoscale only what comes from a shuffle. And the local runner never starts a
-            # Flatten, as in Beam's combiners, below an input that is read again.
-            read = blocks | f"{name}Blocks" >> Spread() if done or own else blocks
-            seen = read | name >> summarizing.with_outputs(*TAGS, *tags.values(), main=SUMMARIES)
-            totals = seen[SUMMARIES] | f"{name}Merge" >> MergeAll(spill) | f"{name}Totals" >> beam.FlatMap(_totals)
-            counted = seen[TOKENS] | f"{name}Vocabularies" >> BuildVocabularies(spec.scan.sharding, fitter.kept_tokens)
-            for label, summaries in (("Fit", totals), ("FitVocabularies", counted)):
-                fitted.append(beam.pvalue.AsIter(summaries | name + label >> beam.Map(_fit, fitter, spill)))
-            for slot, tag in tags.items():
-                results = (
-                    seen[tag] | name + tag.title() >> own[slot] | f"{name}{tag.title()}Wrap" >> beam.Map(spill.wrap)
-                )
-                fitted.append(beam.pvalue.AsIter(results))
-            misses.append(beam.pvalue.AsIter(seen[MISSES] | f"{name}Misses" >> Untagged()))
-            if done == 0:
-                account = {tag: seen[tag] for tag in (ACCOUNT, KEYS)} | "Account" >> MergeAccounts(spec.scan)
+        spec = self._spec
+        fitted: list[Any] = []  # side inputs with the results of the passes so far
+        misses = []
+        for passes_done in range(max(self._fitter.passes, 1)):
+            name = f"Pass{passes_done + 1}"
+            outputs, results = self._one_pass(blocks, name, passes_done, fitted)
+            fitted += map(beam.pvalue.AsIter, results)
+            misses.append(beam.pvalue.AsIter(outputs[MISSES] | f"{name}Misses" >> Untagged()))
+            if passes_done == 0:
+                account = {tag: outputs[tag] for tag in (ACCOUNT, KEYS)} | "Account" >> MergeAccounts(spec.pass_spec)
                 # As a side input, this stops a job with too many bad rows before its next pass.
                 fitted.append(beam.pvalue.AsIter(account | "CheckLimits" >> beam.FlatMap(_check, spec.limits)))
-        saved = blocks.pipeline | Save(fitter, spec, *fitted)
-        return saved | "CountMisses" >> beam.Map(_with_misses, *misses) if spec.cache else saved, account
+        saved = blocks.pipeline | Save(self._fitter, spec, *fitted)
+        if spec.cache:
+            saved = saved | "CountMisses" >> beam.Map(_with_misses, *misses)
+        return saved, account
+
+    def _one_pass(
+        self, blocks: beam.PCollection, name: str, passes_done: int, fitted: list[Any]
+    ) -> tuple[Any, list[beam.PCollection]]:
+        """Adds a pass to the graph. Returns its tagged outputs, and PCollections of the spilled results it fits."""
+        fitter = self._fitter
+        pass_spec = self._spec.pass_spec
+        spill = pass_spec.sharding.spill  # A vocabulary may be too large for an element.
+        ptransforms = fitter.ptransform_analyzers(passes_done)
+        tags = {slot: f"own{number}" for number, slot in enumerate(ptransforms)}
+
+        if passes_done or ptransforms:
+            # Dataflow can spread and autoscale only what comes from a shuffle. And the local runner never starts a
+            # Flatten, as in Beam's combiners, below an input that is read again.
+            blocks = blocks | f"{name}Blocks" >> Spread()
+        summarize = beam.ParDo(Summarize(fitter, pass_spec, self._spec.cache, passes_done, tags), *fitted)
+        outputs = blocks | name >> summarize.with_outputs(*TAGS, *tags.values(), main=SUMMARIES)
+
+        totals = outputs[SUMMARIES] | f"{name}Merge" >> MergeAll(spill) | f"{name}Totals" >> beam.FlatMap(_totals)
+        build_vocabularies = BuildVocabularies(pass_spec.sharding, fitter.kept_tokens)
+        vocabularies = outputs[TOKENS] | f"{name}Vocabularies" >> build_vocabularies
+        results = [
+            totals | f"{name}Fit" >> beam.Map(_fit, fitter, spill),
+            vocabularies | f"{name}FitVocabularies" >> beam.Map(_fit, fitter, spill),
+        ]
+        for slot, tag in tags.items():
+            label = name + tag.title()
+            results.append(outputs[tag] | label >> ptransforms[slot] | f"{label}Wrap" >> beam.Map(spill.wrap))
+        return outputs, results
 
 
 @beam.ptransform_fn
 def Save(pipeline: beam.Pipeline, fitter: Fitter, spec: FitSpec, *fitted: Any) -> beam.PCollection:
-    """Side inputs of what the passes fitted -> PCollection[GraphInfo] of one element."""
+    """Takes what the passes fitted as side inputs, saves the transform_fn, and gives its one GraphInfo."""
     return pipeline | "Once" >> beam.Impulse() | beam.Map(_save, fitter, spec, *fitted)
 
 
@@ -84,22 +105,26 @@ def _totals(summaries: Summaries) -> Iterable[tuple[Any, Any]]:
 def _fit(summarized: tuple[Any, Any], fitter: Fitter, spill: Spill) -> Any:
     start_tensorflow()
     with failing_clearly():
-        return spill.wrap(fitter.fit(*summarized))
+        slot, summary = summarized
+        return spill.wrap(fitter.fit(slot, summary))
 
 
 def _check(account: RowAccount, limits: RowLimits) -> list[Any]:
+    """Gives no elements, so that it can stand among the side inputs of fitted results."""
     limits.check(account)
     return []
 
 
 def _save(_impulse: bytes, fitter: Fitter, spec: FitSpec, *fitted: Any) -> GraphInfo:
     start_tensorflow()
-    spec.scan.tables.clear()  # the saved graph makes its own
-    with failing_clearly(), spec.scan.staging.explaining_errors():
-        return fitter.save(map(spec.scan.sharding.spill.unwrap, itertools.chain(*fitted)), spec.scan, spec.labels)
+    pass_spec = spec.pass_spec
+    pass_spec.tables.clear()  # The saved graph makes its own.
+    with failing_clearly(), pass_spec.staging.explaining_errors():
+        return fitter.save(map(pass_spec.sharding.spill.unwrap, itertools.chain(*fitted)), pass_spec, spec.labels)
 
 
 def _with_misses(graph: GraphInfo, *by_pass: Iterable[CacheMiss]) -> GraphInfo:
+    """Adds how many files the cache could not spare the job, and the cache's warnings."""
     misses = list(itertools.chain(*by_pass))
     warnings = sorted({warning for miss in misses for warning in miss.warnings})
     return replace(graph, files_read=len({miss.path for miss in misses}), warnings=(*graph.warnings, *warnings))

@@ -1,11 +1,11 @@
-"""A user's function as a Fitter. Only a ptransform_analyzer, which is Beam code itself, needs more than the passes."""
+"""Fits a user's preprocessing_fn. Only a ptransform_analyzer, which is Beam code, needs more than the passes."""
 
 from __future__ import annotations
 
 import os
 import tempfile
 import uuid
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -31,29 +31,45 @@ from tftflow.transform.tft.tracing import Summarizer, Trace
 
 
 class CodeFitter(Fitter):
-    def __init__(self, first: Trace, scratch: str, kept: KeptIds) -> None:
-        """Workers in this process share the ``first`` trace, while the caller keeps it. Others make their own."""
-        self._function, self._outline, self._scratch = first.function, first.outline, scratch
-        self._kept, self._vocabularies = kept, first.vocabularies
-        self._first, self._summarizer = Shared(), Shared()
-        self._first.acquire(lambda: first)
+    """Fits the analyzers of a user's function, which is traced again for each pass with the results so far."""
+
+    def __init__(self, first_trace: Trace, scratch: str, kept: KeptIds) -> None:
+        """Workers in this process share ``first_trace`` while the caller keeps it. Others make their own.
+
+        A trace cannot be pickled, so only its function and its outline are stored here.
+        """
+        self._function = first_trace.function
+        self._outline = first_trace.outline
+        self._vocabularies = first_trace.vocabularies
+        self._scratch = scratch
+        self._kept = kept
+        self._shared_first_trace = Shared()
+        self._shared_summarizer = Shared()
+        self._shared_first_trace.acquire(lambda: first_trace)
 
     @property
     def passes(self) -> int:
         return len(self._outline.passes)
 
+    def _analyzer_names(self, passes_done: int) -> Sequence[str]:
+        """Returns the analyzers of the next pass. A function without any still has one pass, to count the rows."""
+        return self._outline.passes[passes_done] if self.passes else ()
+
     def _first_trace(self) -> Trace:
-        trace: Trace = self._first.acquire(lambda: self._trace(()))
+        trace: Trace = self._shared_first_trace.acquire(lambda: self._trace(()))
         return trace
 
-    def _trace(self, fitted: Iterable[FittedAnalyzer], to_save: bool = False) -> Trace:
+    def _trace(self, fitted: Iterable[FittedAnalyzer], *, to_save: bool = False) -> Trace:
         with unchanged(*self._function.derived.files):
-            return Trace(self._function, fitted, to_save).agreeing_with(self._outline)
+            return Trace(self._function, fitted, to_save=to_save).agreeing_with(self._outline)
 
-    def summarizer(self, done: int, fitted: Iterable[Any]) -> Summarizer:
-        first = None if done else self._first_trace()
-        names = self._outline.passes[done] if self.passes else ()
-        shared: Summarizer = self._summarizer.acquire(lambda: Summarizer(first or self._trace(fitted), names), tag=done)
+    def summarizer(self, passes_done: int, fitted: Iterable[Any]) -> Summarizer:
+        first_trace = None if passes_done else self._first_trace()
+
+        def make() -> Summarizer:
+            return Summarizer(first_trace or self._trace(fitted), self._analyzer_names(passes_done))
+
+        shared: Summarizer = self._shared_summarizer.acquire(make, tag=passes_done)
         return shared
 
     def kept_tokens(self, slot: Any) -> pa.Array | None:
@@ -69,38 +85,47 @@ class CodeFitter(Fitter):
         entries = dict(values_of(self._first_trace(), trace)) | graph.fitted | dict(files_of(trace))
         return replace(graph, fitted=entries, warnings=tuple(warnings_of(trace)))
 
-    def own_transforms(self, done: int) -> Mapping[Any, beam.PTransform]:
-        analyzers = [self._first_trace().analyzers[name] for name in self._outline.passes[done]] if self.passes else []
-        own = {one.name: _OwnAnalyzer(one, self._scratch) for one in analyzers if one.is_own}
-        pickle_by_value(self._function.code.modules() if own else ())
-        return own
+    def ptransform_analyzers(self, passes_done: int) -> Mapping[Any, beam.PTransform]:
+        analyzers = [self._first_trace().analyzers[name] for name in self._analyzer_names(passes_done)]
+        transforms = {
+            analyzer.name: _PTransformAnalyzer(analyzer, self._scratch) for analyzer in analyzers if analyzer.is_own
+        }
+        # The user's PTransforms become part of the graph, and the workers cannot import the user's modules.
+        pickle_by_value(self._function.code.modules() if transforms else ())
+        return transforms
 
 
-class _OwnAnalyzer(beam.PTransform):
-    """PCollection[one batch's tuple of arrays] -> PCollection[FittedAnalyzer] of one element."""
+class _PTransformAnalyzer(beam.PTransform):
+    """Takes a tuple of arrays for each batch, and gives the one FittedAnalyzer that the user's PTransform computes."""
 
     def __init__(self, analyzer: Analyzer, scratch: str) -> None:
         super().__init__()
-        self._name, self._scratch = analyzer.name, scratch
-        self._sinks = [(one.tensor.name, one.tensor.dtype.name, one.is_asset_filepath) for one in analyzer.sinks]
-        self._transforms = [one.operation_def.ptransform for one in [*operations(analyzer.sinks[0].future)][-2::-1]]
+        self._name = analyzer.name
+        self._scratch = scratch
+        self._sinks = [(sink.tensor.name, sink.tensor.dtype.name, sink.is_asset_filepath) for sink in analyzer.sinks]
+        # TFT's operations lead from the result back to the input tensors, and that last one has no PTransform.
+        backwards = list(operations(analyzer.sinks[0].future))[:-1]
+        self._transforms = [operation.operation_def.ptransform for operation in reversed(backwards)]
 
     def expand(self, batches: beam.PCollection) -> beam.PCollection:
-        from tensorflow_transform.beam.experimental import PTransformAnalyzer  # which takes a second
+        from tensorflow_transform.beam.experimental import PTransformAnalyzer  # This import takes a second.
 
-        outputs: Any = batches
+        outputs = [batches]
         for number, transform in enumerate(self._transforms):
             if isinstance(transform, PTransformAnalyzer):
                 transform.base_temp_dir = storage.join(self._scratch, uuid.uuid4().hex)
                 if not storage.is_remote(self._scratch):
                     os.makedirs(transform.base_temp_dir)
-            outputs = (outputs if isinstance(outputs, beam.PCollection) else outputs[0]) | f"Own{number}" >> transform
-        each = enumerate([outputs] if isinstance(outputs, beam.PCollection) else outputs)
-        results = [beam.pvalue.AsSingleton(one | f"Result{number}" >> Untagged()) for number, one in each]
+            result = outputs[0] | f"Own{number}" >> transform
+            outputs = [result] if isinstance(result, beam.PCollection) else list(result)
+        results = [
+            beam.pvalue.AsSingleton(output | f"Result{number}" >> Untagged()) for number, output in enumerate(outputs)
+        ]
         return batches.pipeline | beam.Impulse() | "Results" >> beam.Map(_fitted, self._name, self._sinks, *results)
 
 
 def _fitted(_: bytes, name: str, sinks: list[tuple[str, str, bool]], *values: Any) -> FittedAnalyzer:
+    """Makes tensors of a PTransform's results. A result that names a file is replaced by the file's content."""
     results = {}
     for (sink, dtype, is_file), value in zip(sinks, values, strict=True):
         results[sink] = as_proto(value, tf.as_dtype(dtype))

@@ -35,7 +35,7 @@ _MAX_WARNINGS = 100
 
 
 class Sketches(dict[str, TableSketch]):
-    """Statistics by split."""
+    """Holds the statistics of each split, in a form that merges."""
 
     def add(self, split: str, batch: pa.RecordBatch) -> None:
         self.setdefault(split, TableSketch()).add(batch)
@@ -45,55 +45,72 @@ class Sketches(dict[str, TableSketch]):
             self[split] = self[split].merge(sketch) if split in self else sketch
 
     def protos(self) -> dict[str, Any]:
+        """Returns a DatasetFeatureStatistics for each split."""
         return {split: self[split].to_proto(split) for split in sorted(self)}
 
 
 @dataclass
 class RowAccount:
+    """What became of some rows, with their statistics. The accounts of all blocks merge into the job's."""
+
     read: int = 0
     rejected: int = 0
     filtered: int = 0
     thinned: int = 0  # those of the filtered rows that `sample` left out
     rows: Counter[str] = field(default_factory=Counter)  # to write, by split
-    matches: Counter[tuple[str, bool]] = field(default_factory=Counter)  # rows that each lookup found, or did not
+    lookup_hits: Counter[str] = field(default_factory=Counter)  # rows whose key each lookup has
+    lookup_misses: Counter[str] = field(default_factory=Counter)
     present: Counter[str] = field(default_factory=Counter)  # cells by column, in the splits that are fitted on
     classes: Counter[str] = field(default_factory=Counter)  # rows in those splits, for `weight: balanced`
     gaps: Counter[str] = field(default_factory=Counter)  # missing values that were taken out of lists, by column
     bad_rows: list[dict[str, Any]] = field(default_factory=list)  # the first few
     warnings: set[str] = field(default_factory=set)
     sketches: Sketches = field(default_factory=Sketches)
-    failures: Failures = field(default_factory=Failures)
-    repeats: dict[int, Vocabulary] = field(default_factory=dict)  # known only for all rows together
+    failures: Failures = field(default_factory=Failures)  # of the config's checks
+    repeats: dict[int, Vocabulary] = field(default_factory=dict)  # for `unique`; known only for all rows together
     row_samples: dict[int, RowSample] = field(default_factory=dict)  # of the fitted rows, by the hasher's place
     fitted_matches: Matches = field(default_factory=Counter)  # with such a sample of an earlier fit
 
     @property
     def checked(self) -> int:
-        """The good rows that pass the filter, whether or not `sample` takes them."""
+        """Returns the number of good rows that pass the filter, whether or not `sample` takes them."""
         return self.rows.total() + self.thinned
 
     def add(self, rows: Rows, spec: PassSpec) -> None:
-        bad = [dataclasses.asdict(row) for row in rows.bad[:_SAMPLE_ROWS]]
-        part = RowAccount(rows.read, len(rows.bad), rows.filtered, gaps=rows.gaps, warnings=set(rows.warnings))
-        part.failures = spec.checks.failures(rows)
-        part.bad_rows = [{**row, "raw": row["raw"][:_SAMPLE_CHARACTERS]} for row in bad]
+        """Counts a batch of rows as it was read."""
+        bad_rows = [dataclasses.asdict(row) for row in rows.bad[:_SAMPLE_ROWS]]
+        part = RowAccount(
+            read=rows.read,
+            rejected=len(rows.bad),
+            filtered=rows.filtered,
+            gaps=rows.gaps,
+            warnings=set(rows.warnings),
+            failures=spec.checks.failures(rows),
+            bad_rows=[{**row, "raw": row["raw"][:_SAMPLE_CHARACTERS]} for row in bad_rows],
+        )
         for split, batch in rows.coded.items():
-            part.rows[split] = sampled(batch).num_rows
-            part.thinned += batch.num_rows - part.rows[split]
-            for name in spec.derived.lookups:
-                misses = batch[matched_column(name)].null_count
-                part.matches.update({(name, True): batch.num_rows - misses, (name, False): misses})
-            if split in spec.selection.analyze:
-                part.classes.update(spec.selection.weighting.classes(batch))
-                nulls = zip(batch.schema.names, batch.columns, strict=True)
-                part.present.update({name: batch.num_rows - column.null_count for name, column in nulls})
-            if spec.statistics:
+            part._count_split(split, batch, spec)
+            if spec.takes_statistics:
                 self.sketches.add(split, as_fitted(visible(batch).drop_columns(list(spec.unfetched)), spec.derived))
-        part.filtered += part.thinned
         self.merge(part)
         self._add_hashes(rows, spec.selection)
 
+    def _count_split(self, split: str, batch: pa.RecordBatch, spec: PassSpec) -> None:
+        written = sampled(batch).num_rows
+        self.rows[split] += written
+        self.thinned += batch.num_rows - written
+        self.filtered += batch.num_rows - written
+        for name in spec.derived.lookups:
+            misses = batch[matched_column(name)].null_count
+            self.lookup_hits[name] += batch.num_rows - misses
+            self.lookup_misses[name] += misses
+        if split in spec.selection.analyze:
+            self.classes.update(spec.selection.weighting.classes(batch))
+            columns = zip(batch.schema.names, batch.columns, strict=True)
+            self.present.update({name: batch.num_rows - column.null_count for name, column in columns})
+
     def _add_hashes(self, rows: Rows, selection: Selection) -> None:
+        """Samples the rows that a target encoding is fitted on, or looks for the rows of an earlier fit's sample."""
         for split, batch in rows.splits.items():
             if split in selection.analyze:
                 for index, hasher in enumerate(selection.row_hashers):
@@ -105,7 +122,8 @@ class RowAccount:
         self.row_samples[index] = self.row_samples[index].merge(sample) if index in self.row_samples else sample
 
     def matched(self, lookup: str) -> float:
-        return self.matches[lookup, True] / max(self.matches[lookup, True] + self.matches[lookup, False], 1)
+        """Returns the share of the rows whose key is in this lookup."""
+        return self.lookup_hits[lookup] / max(self.lookup_hits[lookup] + self.lookup_misses[lookup], 1)
 
     def merge(self, other: RowAccount) -> RowAccount:
         self.read += other.read
@@ -113,13 +131,13 @@ class RowAccount:
         self.filtered += other.filtered
         self.thinned += other.thinned
         self.rows.update(other.rows)
-        self.matches.update(other.matches)
+        self.lookup_hits.update(other.lookup_hits)
+        self.lookup_misses.update(other.lookup_misses)
         self.present.update(other.present)
         self.classes.update(other.classes)
         self.gaps.update(other.gaps)
-        self.bad_rows = sorted(self.bad_rows + other.bad_rows, key=lambda row: (row["file"], row["line"]))[
-            :_SAMPLE_ROWS
-        ]
+        bad_rows = sorted(self.bad_rows + other.bad_rows, key=lambda row: (row["file"], row["line"]))
+        self.bad_rows = bad_rows[:_SAMPLE_ROWS]
         self.warnings = set(sorted(self.warnings | other.warnings)[:_MAX_WARNINGS])
         self.sketches.merge(other.sketches)
         self.failures.merge(other.failures)
@@ -130,16 +148,15 @@ class RowAccount:
 
 
 def as_fitted(batch: pa.RecordBatch, derived: Derived) -> pa.RecordBatch:
-    """With each column as the graph takes it, so that a run which happens to read one more closely shows no drift."""
+    """Returns each column as the graph takes it, so that a run which reads one more precisely shows no drift."""
     for name in set(derived.narrowed).intersection(batch.schema.names):
-        batch = batch.set_column(
-            batch.schema.get_field_index(name), name, narrowed(batch[name], derived.raw[name].type)
-        )
+        column = narrowed(batch[name], derived.raw[name].type)
+        batch = batch.set_column(batch.schema.get_field_index(name), name, column)
     return batch
 
 
 class MergeAccounts(beam.PTransform):
-    """A first pass's outputs, by their tags -> PCollection[RowAccount] of one element."""
+    """Takes a first pass's outputs by their tags, ACCOUNT and KEYS, and gives the job's one RowAccount."""
 
     def __init__(self, spec: PassSpec) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The first stage of a job that reads BigQuery: its rows, copied into the working folder, as blocks."""
+"""The first stage of a job that reads BigQuery, which copies the rows into the working folder as blocks."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ Copy = tuple[tuple[int, int], InputFile, int]  # its place among all, the file, 
 
 @dataclass(frozen=True)
 class _Work:
+    """One stream of a table, for one worker to copy."""
+
     index: int
     table: InputFile
     stream: Stream | Pages
@@ -33,28 +35,30 @@ class _Work:
 
 @dataclass(frozen=True)
 class Copier:
+    """Copies BigQuery's streams to Parquet files in ``folder``."""
+
     service: BigQuery
     folder: str
     block_bytes: int
     progress: Progress
 
     def streams(self, _: bytes, tables: Sequence[tuple[Table, list[str]]]) -> Iterator[_Work]:
-        """A session lasts six hours, so it is opened when the job runs rather than at launch."""
+        """Opens the read sessions. A session lasts six hours, so this happens when the job runs and not at launch."""
         with failing_clearly():
-            found = [
+            streams = [
                 (table.file, stream)
                 for table, fields in tables
                 for stream in self.service.streams(table, fields, math.ceil(table.file.size / self.block_bytes))
             ]
-        return (_Work(index, table, stream) for index, (table, stream) in enumerate(found))
+        return (_Work(index, table, stream) for index, (table, stream) in enumerate(streams))
 
     def copy(self, work: _Work) -> Iterator[tuple[None, Copy]]:
+        """Yields the stream's files under one key, so that `_blocks` gets those of all streams together."""
         size = max(self.block_bytes, _LEAST_FILE_BYTES)
         self.progress.report(_LABEL, 0)
         with failing_clearly(), explaining_scratch(self.folder):
-            for number, (file, rows) in enumerate(
-                copy_stream(self.service, work.table, work.stream, self.folder, size)
-            ):
+            files = copy_stream(self.service, work.table, work.stream, self.folder, size)
+            for number, (file, rows) in enumerate(files):
                 self.progress.report(_LABEL, rows)
                 yield None, ((work.index, number), file, rows)
 
@@ -63,7 +67,7 @@ class Copier:
 def CopyTables(
     begin: beam.pvalue.PBegin, copier: Copier, tables: Sequence[Table], columns: Collection[str]
 ) -> beam.PCollection:
-    """PBegin -> PCollection[Block]."""
+    """Starts a pipeline, and gives a Block for each file to which these columns of the tables were copied."""
     wanted = [(table, fields_for(table, columns.__contains__)) for table in tables]
     return (
         begin
@@ -78,7 +82,8 @@ def CopyTables(
 
 
 def _blocks(_: None, copies: Iterable[Copy]) -> Iterator[Block]:
-    before = Counter[str]()
+    """Makes a block of each file, and numbers the rows through each table as if they were its lines."""
+    rows_before = Counter[str]()
     for index, (_place, file, rows) in enumerate(sorted(copies, key=lambda copy: copy[0])):
-        yield Block(index, (Part(file, first_line=before[file.name] + 1),))
-        before[file.name] += rows
+        yield Block(index, (Part(file, first_line=rows_before[file.name] + 1),))
+        rows_before[file.name] += rows

@@ -1,4 +1,4 @@
-"""The first stage: the input as blocks, spread over the workers."""
+"""The first stage, which cuts the input into blocks and spreads those over the workers."""
 
 from __future__ import annotations
 
@@ -19,12 +19,14 @@ from tftflow.input.blocks import Block, LargeFile
 
 @dataclass(frozen=True)
 class _Range:
-    index: int
+    """A range of a large file's bytes, in which a worker finds out where records start."""
+
+    index: int  # of the block that it may become
     large: LargeFile
 
 
 class FindBlocks(beam.PTransform):
-    """PBegin -> PCollection[Block].
+    """Starts a pipeline, and gives the Blocks of these files.
 
     Files larger than ``block_bytes`` are surveyed range by range on the workers, to find where records start.
     """
@@ -39,14 +41,16 @@ class FindBlocks(beam.PTransform):
     ) -> None:
         super().__init__()
         whole, large = blocks.plan_blocks(files, read_spec, block_bytes, CUT_BYTES if cache else None)
-        self._whole, self._large = Staged(whole, scratch), Staged(large, scratch) if large else None
-        self._read_spec, self._cache = read_spec, cache
+        self._whole = Staged(whole, scratch)
+        self._large = Staged(large, scratch) if large else None
+        self._read_spec = read_spec
+        self._cache = cache
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection[Block]:
         whole = begin | "Once" >> beam.Impulse() | "Whole files" >> beam.FlatMap(_listed, self._whole)
         if not self._large:
             return whole | "Spread blocks" >> Spread()
-        found = (
+        of_large_files = (
             begin
             | "Once more" >> beam.Impulse()
             | "Large files" >> beam.FlatMap(_listed, self._large)
@@ -56,17 +60,18 @@ class FindBlocks(beam.PTransform):
             | "Gather surveys" >> beam.GroupByKey()
             | "Cut" >> beam.FlatMap(_cut, self._read_spec)
         )
-        return (whole, found) | beam.Flatten() | "Spread blocks" >> Spread()
+        return (whole, of_large_files) | beam.Flatten() | "Spread blocks" >> Spread()
 
 
 class Spread(beam.PTransform):
-    """PCollection[anything with an ``index``] -> the same, shuffled by that.
+    """Takes elements that have an ``index``, and gives the same elements after a shuffle by that.
 
-    The local runner deals keys out in turn, so this shares the work evenly where Reshuffle's random keys would not.
+    The local runner hands keys out in turn, so this shares the work evenly where Reshuffle's random keys would not.
     """
 
     def expand(self, work: beam.PCollection[Any]) -> beam.PCollection[Any]:
-        return work | beam.Map(lambda one: (one.index, one)) | beam.GroupByKey() | beam.FlatMap(lambda group: group[1])
+        keyed = work | beam.Map(lambda element: (element.index, element))
+        return keyed | beam.GroupByKey() | beam.FlatMap(lambda group: group[1])
 
 
 def _listed(_: bytes, staged: Any) -> Iterator[Any]:
@@ -78,17 +83,20 @@ def _ranges(large: LargeFile) -> Iterator[_Range]:
 
 
 def _survey(work: _Range, read_spec: ReadSpec, cache: SummaryCache | None) -> tuple[int, tuple[_Range, Any]]:
-    large, number = work.large, work.index - work.large.first_index
+    """Surveys one range, and returns the result under a key that all ranges of its file share."""
+    large = work.large
+    number = work.index - large.first_index
 
     def survey() -> Any:
         with unchanged(large.file), failing_clearly():
             return blocks.survey_range(large, number, read_spec)
 
-    found = cache.remembered(cache.key(large.file, "survey", number, large.count), survey) if cache else survey()
-    return large.first_index, (work, found)
+    result = cache.remembered(cache.key(large.file, "survey", number, large.count), survey) if cache else survey()
+    return large.first_index, (work, result)
 
 
 def _cut(group: tuple[int, Iterable[tuple[_Range, Any]]], read_spec: ReadSpec) -> list[Block]:
+    """Cuts one file between records, given the surveys of all its ranges."""
     ranges, surveys = zip(*sorted(group[1], key=lambda pair: pair[0].index), strict=True)
     with unchanged(ranges[0].large.file), failing_clearly():
         return blocks.cut_file(ranges[0].large, surveys, read_spec)

@@ -14,6 +14,7 @@ Pinned = InputFile | storage.FileInfo
 
 
 def check_unchanged(files: Sequence[Pinned]) -> None:
+    """Fails the job if a file's size or version is not the one that the plan recorded."""
     in_parallel(_check, files, storage.request_threads(*(file.path for file in files[1:])))
 
 
@@ -29,7 +30,7 @@ def _check(file: Pinned) -> None:
 
 @contextlib.contextmanager
 def unchanged(*files: Pinned) -> Iterator[None]:
-    """Checks afterwards, and after a failure too: a file that changes under its reader looks damaged."""
+    """Checks the files after the block, even if it fails: a file that changes under its reader looks damaged."""
     try:
         yield
     except Exception:

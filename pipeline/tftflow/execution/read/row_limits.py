@@ -1,4 +1,4 @@
-"""Whether a job may go on, once its rows are counted."""
+"""Decides whether a job may go on, once its rows are counted."""
 
 from __future__ import annotations
 
@@ -16,11 +16,14 @@ from tftflow.system import storage
 
 @dataclass(frozen=True)
 class RowLimits:
+    """How many bad rows a job may have, and which splits must have rows."""
+
     input: InputSettings
     staging: Staging
     fitted_splits: Collection[str]  # empty when nothing is fitted
 
-    def check(self, account: RowAccount) -> bool:
+    def check(self, account: RowAccount) -> None:
+        """Fails the job if too many rows are bad, or if none is left to write or to fit on."""
         if account.rejected > rows_allowed(self.input.max_bad_rows, account.read):
             raise JobFailure.of(self._too_many(account), blames_data=True)
         if not account.rows.total():
@@ -28,7 +31,6 @@ class RowLimits:
             raise JobFailure.of(message, blames_data=True)
         if self.fitted_splits and not any(account.rows[split] for split in self.fitted_splits):
             raise JobFailure.of(row_limits.nothing_to_fit(self.fitted_splits, account.rows))
-        return True
 
     def _too_many(self, account: RowAccount) -> str:
         limit = self.input.max_bad_rows

@@ -1,4 +1,4 @@
-"""One pass over one block."""
+"""Reads one block's rows for one pass, from the input or from the cache of parsed rows."""
 
 from __future__ import annotations
 
@@ -20,14 +20,18 @@ from tftflow.input.fitted_folds import fold_tables
 from tftflow.input.randomness import FOLD, sampled
 from tftflow.input.rows import LabelValidator, Rows, read_block
 
-FOLDS = "folds"  # the tag of a fit's notes of its rows' folds
+FOLDS = "folds"  # the tag of the tables in which a fit stores its rows' folds
 
-Tagged = tuple[str, Any]
-Reject = Callable[[Sequence[BadRow]], None]
+Tagged = tuple[str, Any]  # an output of a pass, with its tag
+Reject = Callable[[Sequence[BadRow]], None]  # stores bad rows
 
 
 class BlockPass:
-    """Iterate over `to_analyze` or `to_write`. With ``reject`` it is the first pass, and `notes` has its account."""
+    """Gives a block's batches through `to_analyze` or `to_write`.
+
+    Only a job's first pass is given ``reject``. That pass also accounts for the rows, which `side_outputs` hands on.
+    ``label`` names the pass in the progress display.
+    """
 
     def __init__(
         self, block: Block, spec: PassSpec, label: str, reject: Reject | None, validator: LabelValidator | None = None
@@ -35,14 +39,47 @@ class BlockPass:
         self._block = block
         self._spec = spec
         self._label = label
-        self._reject, self._validator = reject, validator
+        self._reject = reject
+        self._validator = validator
         self._account = RowAccount() if reject else None
-        self._keys = Summaries()
+        self._unique_keys = Summaries()
         self._folds: list[pa.Table] = []
         self._tables = spec.tables
 
+    def to_analyze(self) -> Iterator[tuple[bool, pa.RecordBatch]]:
+        """Yields each batch, after whether it is fitted on."""
+        batches = self._batches(self._spec.derived.columns)
+        return ((split in self._spec.selection.analyze, batch) for split, batch in batches)
+
+    def to_write(self, keep: Collection[str]) -> Iterator[SplitBatch]:
+        """Yields each batch of rows that `sample` takes, after its split.
+
+        The transform_fn derives its own columns, so only those are added that something else needs.
+        """
+        needed = {*keep, *self._spec.selection.columns}
+        derived = [name for name in self._spec.derived.columns if name in needed or self._account is not None]
+        for split, batch in self._batches(derived):
+            rows = sampled(batch)
+            if len(rows):
+                yield split, rows
+        if self._spec.cache:  # This makes room for the output as it grows.
+            self._spec.cache.drop(self._block.index)
+
+    def side_outputs(self, *, is_last: bool = False) -> Iterator[Tagged]:
+        """Yields the folds, key counts and account as they fall due. Call it after each batch, and at the end."""
+        folds, self._folds = self._folds, []
+        for table in folds:
+            yield FOLDS, table
+        if self._unique_keys.size > (0 if is_last else MAX_HELD_TOKENS):
+            yield KEYS, self._unique_keys.combined()
+            self._unique_keys = Summaries()
+        if is_last and self._account is not None:
+            yield ACCOUNT, self._account
+
     def _batches(self, derived: Collection[str]) -> Iterator[SplitBatch]:
-        cache, index = self._spec.cache, self._block.index
+        """Yields the batches with these derived columns. The first pass fills the cache, and the others play it."""
+        cache = self._spec.cache
+        index = self._block.index
         self._spec.progress.report(self._label, 0)
         with unchanged(*(part.file for part in self._block.parts), *self._spec.derived.files):
             if cache and self._account is not None:
@@ -57,41 +94,25 @@ class BlockPass:
     def _read(self, derived: Collection[str]) -> Iterator[SplitBatch]:
         spec = self._spec
         derive = functools.partial(spec.derived.added, derived, self._tables) if derived else None
-        for rows in read_block(self._block, spec.read_spec, spec.selection, derive, spec.reads_ahead, self._validator):
+        for rows in read_block(
+            self._block, spec.read_spec, spec.selection, derive, ahead=spec.reads_ahead, validator=self._validator
+        ):
             if self._account is not None and self._reject:
                 self._account.add(rows, spec)
                 self._reject(rows.bad)
-                self._note_folds(rows)
-                for place, counts in (pair for batch in rows.splits.values() for pair in spec.checks.keys(batch)):
-                    self._keys.add(place, counts)
+                self._collect_folds(rows)
+                self._count_unique_keys(rows)
             yield from rows.coded.items()
             spec.progress.report(self._label, rows.read)
 
-    def _note_folds(self, rows: Rows) -> None:
+    def _collect_folds(self, rows: Rows) -> None:
         selection = self._spec.selection
         for split, batch in rows.splits.items():
             if selection.stored_fold_count and split in selection.analyze:
                 self._folds += fold_tables(batch[FOLD].to_numpy() % selection.stored_fold_count, rows.origins[split])
 
-    def to_analyze(self) -> Iterator[tuple[bool, pa.RecordBatch]]:
-        """Each batch, and whether it is fitted on."""
-        batches = self._batches(self._spec.derived.columns)
-        return ((split in self._spec.selection.analyze, batch) for split, batch in batches)
-
-    def to_write(self, keep: Collection[str]) -> Iterator[SplitBatch]:
-        """The transform_fn derives its own columns, so only those are added that something else needs."""
-        needed = {*keep, *self._spec.selection.columns}
-        derived = [name for name in self._spec.derived.columns if name in needed or self._account is not None]
-        yield from ((split, rows) for split, batch in self._batches(derived) if len(rows := sampled(batch)))
-        if self._spec.cache:  # which makes room for the output as it grows
-            self._spec.cache.drop(self._block.index)
-
-    def notes(self, last: bool = False) -> Iterator[Tagged]:
-        """Call it after each batch, and a last time."""
-        folds, self._folds = self._folds, []
-        yield from ((FOLDS, table) for table in folds)
-        if self._keys.size > (0 if last else MAX_HELD_TOKENS):
-            yield KEYS, self._keys.combined()
-            self._keys = Summaries()
-        if last and self._account is not None:
-            yield ACCOUNT, self._account
+    def _count_unique_keys(self, rows: Rows) -> None:
+        """Counts the keys of the config's `unique` checks."""
+        for batch in rows.splits.values():
+            for check_number, counts in self._spec.checks.keys(batch):
+                self._unique_keys.add(check_number, counts)

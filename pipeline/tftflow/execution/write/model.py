@@ -17,6 +17,8 @@ from tftflow.system import storage
 
 @dataclass(frozen=True)
 class Model:
+    """Names an export's model, which a worker loads when it first needs it."""
+
     folder: str
     exported: Exported
     features: Mapping[str, Feature]
@@ -25,7 +27,11 @@ class Model:
 
     @classmethod
     def of(cls, fit: SavedFit | None) -> Model | None:
-        return cls(*fit.export, fit.manifest.features, fit.pins) if fit and fit.export and fit.manifest else None
+        """Returns None unless the fit comes from an export that holds a model."""
+        if not (fit and fit.export and fit.manifest):
+            return None
+        folder, exported = fit.export
+        return cls(folder, exported, fit.manifest.features, fit.pins)
 
     def predictor(self) -> Predictor:
         def load() -> Predictor:

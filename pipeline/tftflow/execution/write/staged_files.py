@@ -1,4 +1,4 @@
-"""Writing shards, rejected rows and folds into the staging folder.
+"""Writes shards, rejected rows and folds into the staging folder.
 
 A file's name depends only on the work that it holds, and it appears atomically. A retried or duplicated bundle
 therefore replaces its own file with one that has the same rows.
@@ -26,7 +26,7 @@ from tftflow.system import storage
 
 
 class _StagedFiles(contextlib.ExitStack):
-    """Files that are kept when the ``with`` block ends well, and abandoned when it does not."""
+    """Keeps its files when the ``with`` block ends well, and abandons them when it does not."""
 
     def __init__(self, staging: Staging, block_index: int) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class _StagedFiles(contextlib.ExitStack):
 
 
 class ShardWriter(_StagedFiles):
-    """One block's shards: a file for each split that it has rows of."""
+    """Writes one block's shards, which are a file for each split that it has rows of."""
 
     def __init__(self, staging: Staging, spec: ShardSpec, block_index: int) -> None:
         super().__init__(staging, block_index)
@@ -58,8 +58,11 @@ class ShardWriter(_StagedFiles):
 
     @property
     def shards(self) -> list[Shard]:
-        rows, sizes = self._rows, self._sizes
-        return [Shard(split, self._index, self._path(split), rows[split], sizes[split]) for split in self._writers]
+        """Describes the files, once the ``with`` block has ended."""
+        return [
+            Shard(split, self._index, self._path(split), self._rows[split], self._sizes[split])
+            for split in self._writers
+        ]
 
     @contextlib.contextmanager
     def _writer(self, split: str, schema: pa.Schema) -> Iterator[WriteBatch]:
@@ -74,7 +77,7 @@ class ShardWriter(_StagedFiles):
 
 
 class FoldWriter(_StagedFiles):
-    """The folds of one block's fitted rows."""
+    """Writes the folds of one block's fitted rows."""
 
     _writer: pq.ParquetWriter | None = None
 
@@ -87,7 +90,7 @@ class FoldWriter(_StagedFiles):
 
 
 class RejectWriter(_StagedFiles):
-    """One block's bad rows, as JSON lines."""
+    """Writes one block's bad rows as JSON lines."""
 
     _file: BinaryIO | None = None
 

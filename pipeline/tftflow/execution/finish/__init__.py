@@ -1,0 +1,1 @@
+"""What the last step works out before it publishes: descriptions of the outputs, messages and drift."""
