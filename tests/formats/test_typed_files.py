@@ -78,6 +78,17 @@ def test_what_pandas_stores_in_metadata(tmp_path):
     assert read(tmp_path / "a.parquet", block_bytes=100).rows == expected
 
 
+@pytest.mark.parametrize("length", ["INTERVAL {} YEARS", "{} * INTERVAL 365 DAYS"])
+def test_an_interval_that_no_duration_holds_is_refused(tmp_path, length):
+    def save_interval(years):
+        duckdb.sql(f"COPY (SELECT {length.format(years)} AS wait) TO '{tmp_path / 'a.parquet'}'")
+        return tmp_path / "a.parquet"
+
+    assert read(save_interval(291_000)).column("wait") == [pytest.approx(291_000 * 365.25 * 86_400, rel=1e-3)]
+    with pytest.raises(TftflowError, match=r"a\.parquet: The column 'wait' has an interval of [\d,]+ years"):
+        read(save_interval(300_000))
+
+
 def test_two_fields_that_would_be_one_column_are_named(tmp_path):
     pq.write_table(pa.table({"a.b": [1], "a": [{"b": 2}]}), tmp_path / "a.parquet")
     with pytest.raises(TftflowError, match=r"a\.parquet: 'a\.b' and 'b' in 'a'"):

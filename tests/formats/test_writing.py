@@ -91,7 +91,7 @@ def test_many_chunks_equal_tfx_bsl(tmp_path, with_text):
         np.testing.assert_array_equal(dense[name], values)
 
 
-@pytest.mark.parametrize("width", [3, 70], ids=["checksums from tables", "too wide for tables"])
+@pytest.mark.parametrize("width", [3, 70], ids=["one chunk", "several chunks"])
 def test_tensorflow_accepts_the_checksums_of_a_long_batch(tmp_path, width):
     rng, rows = np.random.default_rng(0), 12_000
     columns = {"vector": rng.normal(size=(rows, width)).astype("f4"), "ids": rng.integers(-1, 300, (rows, 2))}

@@ -43,6 +43,7 @@ class _ConcatenatedStreams(io.RawIOBase):
         return len(data)
 
     def _decompress(self, most_bytes: int) -> bytes:
+        """Returns the next uncompressed bytes, which can be none before the file has ended."""
         stored = b""
         if self._decompressor.eof:
             stored = self._skip_padding(self._decompressor.unused_data)
@@ -81,6 +82,8 @@ def _open_xz(file: BinaryIO) -> io.BufferedReader:
 
 
 class Codec(NamedTuple):
+    """Says how to recognize one compression, and how to read it."""
+
     name: str
     suffix: str
     magic: bytes  # a pattern for the first bytes of a file

@@ -11,17 +11,22 @@ Path = tuple[str, ...]
 
 
 def flat_record(record: Mapping[Any, Any], whole: Container[str] = ()) -> dict[str, Any]:
-    """An object under a name in ``whole`` is left as it is. Where a list's records lack a field, it is None."""
+    """Returns a nested record as columns called ``outer.inner``.
+
+    An object under a name in ``whole`` is left as it is. Where a list's records lack a field, it is None.
+    """
     paths: dict[str, Path] = {}
     row: dict[str, Any] = {}
     for path, value in _fields(record, (), whole):
-        if paths.setdefault(name := ".".join(path), path) != path:
+        name = ".".join(path)
+        if paths.setdefault(name, path) != path:
             raise NameClash(name, paths[name], path)
         row[name] = value
     return row
 
 
 def _fields(value: Any, path: Path, whole: Container[str]) -> Iterator[tuple[Path, Any]]:
+    """Yields the path and the value of each innermost field. A list of records gives a list for each field."""
     if path and (not isinstance(value, Mapping | list) or ".".join(path) in whole):
         yield path, value
     elif isinstance(value, Mapping):
@@ -40,7 +45,7 @@ def _has_records(items: list[Any]) -> bool:
 
 
 def record_list_names(record: Mapping[Any, Any], prefix: str = "") -> Iterator[str]:
-    """The columns of `flat_record` that come from lists of records."""
+    """Yields the columns of `flat_record` that come from lists of records."""
     for key, value in record.items():
         if isinstance(value, Mapping):
             yield from record_list_names(value, f"{prefix}{key}.")

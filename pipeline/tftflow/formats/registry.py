@@ -13,8 +13,8 @@ from tftflow.formats.tfrecord.reader import ExampleInput, SequenceExampleInput
 from tftflow.formats.tfrecord.writer import ExampleOutput
 
 INPUT_FORMATS: dict[str, InputFormat] = {
-    one.name: one
-    for one in (
+    input_format.name: input_format
+    for input_format in (
         CsvInput(),
         ExampleInput(),
         SequenceExampleInput(),

@@ -12,6 +12,8 @@ from tftflow.formats.registry import OUTPUT_FORMATS
 
 @dataclass(frozen=True)
 class ShardSpec:
+    """Says how the shards of a job's output are written."""
+
     format: settings.OutputFormat
     compression: str
     # Parquet types these as strings, and an Example holds their numbers as text.
@@ -20,7 +22,8 @@ class ShardSpec:
 
     @property
     def output_format(self) -> OutputFormat:
-        return OUTPUT_FORMATS[self.format].escaping_formulas() if self.escapes_formulas else OUTPUT_FORMATS[self.format]
+        output_format = OUTPUT_FORMATS[self.format]
+        return output_format.escaping_formulas() if self.escapes_formulas else output_format
 
     @property
     def suffix(self) -> str:
@@ -30,7 +33,8 @@ class ShardSpec:
 def shard_spec(
     output: settings.OutputSettings, split_names: Collection[str] = (), text_columns: Collection[str] = ()
 ) -> ShardSpec:
-    chosen = OUTPUT_FORMATS[output.format]
-    compression = next(iter(chosen.suffixes)) if output.compression == "auto" else output.compression
-    chosen.check(compression, split_names)
-    return ShardSpec(output.format, compression, frozenset(text_columns), output.escape_formulas)
+    """Settles the output's compression, and refuses settings that its format cannot hold."""
+    output_format = OUTPUT_FORMATS[output.format]
+    compression = next(iter(output_format.suffixes)) if output.compression == "auto" else output.compression
+    output_format.check(compression, split_names)
+    return ShardSpec(output.format, compression, frozenset(text_columns), escapes_formulas=output.escape_formulas)

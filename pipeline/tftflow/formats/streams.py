@@ -29,36 +29,43 @@ SUFFIXES = tuple(codec.suffix for codec in CODECS)
 
 
 class Head(NamedTuple):
+    """Holds the first bytes of a file, by which its format is recognized."""
+
     data: bytes  # uncompressed
     compressed: bool
 
 
 def mask_crc(crc: Any) -> Any:
-    """TFRecord's masking of a CRC32C, for an int or an array of them."""
+    """Masks a CRC32C as TFRecord does. It takes an int or an array of them."""
     return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
 def is_record_header(data: bytes) -> bool:
-    """Whether these bytes start with a TFRecord length and its checksum."""
+    """Tells whether these bytes start with a TFRecord length and its checksum."""
     return len(data) >= 12 and mask_crc(google_crc32c.value(data[:8])) == int.from_bytes(data[8:12], "little")
 
 
 def codec_of(start: bytes) -> Codec | None:
+    """Returns the compression of a file that starts with these bytes, or None for a plain file."""
     # A plain TFRecord file starts with gzip's magic when its first record has 559,903 bytes.
     return next((codec for codec in CODECS if re.match(codec.magic, start) and not is_record_header(start)), None)
 
 
 def open_input(path: str, fetch_bytes: int) -> BinaryIO:
+    """Opens a file, of which a remote read fetches at least ``fetch_bytes`` at a time."""
     return storage.open_read(path, max(fetch_bytes, _HEAD_BYTES))
 
 
 def read_pieces(path: str, size: int, start: int = 0, end: int | None = None) -> Generator[bytes, None, None]:
-    """The whole file uncompressed or, given an ``end``, that range of its stored bytes."""
+    """Yields the whole file uncompressed or, given an ``end``, that range of its stored bytes."""
     with explained(path), open_input(path, size) as file:
         if end is None:
             codec = codec_of(file.read(12))
             file.seek(0)
-            yield from _inflate(file, codec, path, size) if codec else iter(lambda: file.read(size), b"")
+            if codec:
+                yield from _inflate(file, codec, path, size)
+            else:
+                yield from iter(lambda: file.read(size), b"")
             return
         file.seek(start)
         while start < end:
@@ -70,6 +77,7 @@ def read_pieces(path: str, size: int, start: int = 0, end: int | None = None) ->
 
 
 def _inflate(file: Any, codec: Codec, path: str, size: int) -> Iterator[bytes]:
+    """Yields a compressed file's content in pieces of ``size`` bytes, and says where any damage is."""
     done = 0
     try:
         with codec.open(file) as stream:
@@ -77,7 +85,7 @@ def _inflate(file: Any, codec: Codec, path: str, size: int) -> Iterator[bytes]:
                 done += len(piece)
                 yield piece
     except DAMAGE as error:
-        if getattr(error, "errno", None):  # the system's, not the codec's
+        if getattr(error, "errno", None):  # The system has failed, and not the codec.
             raise
         problem = "is cut short" if isinstance(error, EOFError) else f"is damaged ({error})"
         raise TftflowError(
@@ -90,18 +98,19 @@ def read_head(path: str) -> Head:
     with explained(path), open_input(path, _HEAD_BYTES) as file:
         stored = file.read(_HEAD_BYTES)
         if not (codec := codec_of(stored)):
-            return Head(stored, False)
+            return Head(stored, compressed=False)
         file.seek(0)
-        return Head(next(_inflate(file, codec, path, _HEAD_BYTES), b""), True)
+        return Head(next(_inflate(file, codec, path, _HEAD_BYTES), b""), compressed=True)
 
 
 def expansion(path: str) -> float:
-    """Uncompressed bytes for each stored one, at the start of a compressed file."""
+    """Returns how many uncompressed bytes each stored one gives, at the start of a compressed file."""
     with explained(path), open_input(path, _HEAD_BYTES) as file:
-        stored = io.BytesIO(start := file.read(16 * _HEAD_BYTES))  # more than a block of bzip2
+        start = file.read(16 * _HEAD_BYTES)  # This is more than a block of bzip2.
+    stored = io.BytesIO(start)
     inflated = 0
     if codec := codec_of(start):
-        with contextlib.suppress(*DAMAGE), codec.open(stored) as stream:  # reading the file reports any damage
+        with contextlib.suppress(*DAMAGE), codec.open(stored) as stream:  # Reading the file reports any damage.
             while inflated < limits.SAMPLE_BYTES and (piece := stream.read1(4 * _HEAD_BYTES)):
                 inflated += len(piece)
     return max(1.0, inflated / max(1, stored.tell()))
@@ -109,7 +118,7 @@ def expansion(path: str) -> float:
 
 @contextlib.contextmanager
 def compressing(file: BinaryIO, compression: str) -> Iterator[Callable[[Any], object]]:
-    """A function that writes bytes to the file."""
+    """Gives a function that writes bytes to the file, through gzip if that is the compression."""
     if compression != "gzip":
         yield file.write
         return
@@ -119,22 +128,24 @@ def compressing(file: BinaryIO, compression: str) -> Iterator[Callable[[Any], ob
 
 
 def for_each_file(function: Callable[[InputFile], T], files: Iterable[InputFile]) -> dict[InputFile, T]:
-    """Remote files are opened several at a time, as most of that is waiting."""
+    """Returns the function's result by file. Remote files go several at a time, as most of that is waiting."""
     files = list(files)
     threads = storage.request_threads(*(file.path for file in files))
     return dict(zip(files, in_parallel(function, files, threads), strict=True))
 
 
 def fetched_ahead(parts: Sequence[Part]) -> Iterator[Part]:
-    """The same parts. A small remote file is in memory while it is the current one, after a single request."""
-    small = deque(part.file.path for part in parts if _is_small_and_remote(part.file))
+    """Yields the same parts. A small remote file is fetched early, in one request, and kept while it is current."""
+    unfetched = deque(part.file.path for part in parts if _is_small_and_remote(part.file))
     with ThreadPoolExecutor(storage.THREADS, "tftflow-fetch") as pool:
-        pending = deque(pool.submit(storage.fetch, small.popleft()) for _ in range(min(len(small), storage.THREADS)))
+        pending = deque(
+            pool.submit(storage.fetch, unfetched.popleft()) for _ in range(min(len(unfetched), storage.THREADS))
+        )
         for part in parts:
             with contextlib.ExitStack() as stack:
                 if _is_small_and_remote(part.file):
-                    if small:
-                        pending.append(pool.submit(storage.fetch, small.popleft()))
+                    if unfetched:
+                        pending.append(pool.submit(storage.fetch, unfetched.popleft()))
                     with explained(part.file.path):
                         stack.enter_context(storage.holding(part.file.path, pending.popleft().result()))
                 yield part
@@ -145,7 +156,10 @@ def _is_small_and_remote(file: InputFile) -> bool:
 
 
 def sample_windows(file: InputFile, share: int, count: int) -> list[tuple[int, int]]:
-    """A large plain file's share as ``count`` ranges, less its head. There are none in a file read from the top."""
+    """Cuts a large plain file's share of the sample into ``count`` ranges, and returns all but the file's head.
+
+    There are none in a compressed or small file, which is read from its top.
+    """
     if file.compressed or file.size <= share:
         return []
     count = min(count, limits.SAMPLE_WINDOWS)
@@ -154,7 +168,7 @@ def sample_windows(file: InputFile, share: int, count: int) -> list[tuple[int, i
 
 
 def read_ahead(items: Generator[T, None, None], depth: int = 2) -> Iterator[T]:
-    """The same items, made in another thread that stays at most ``depth`` ahead."""
+    """Yields the same items, which another thread makes at most ``depth`` ahead."""
     with contextlib.closing(items), ThreadPoolExecutor(1, "tftflow-read-ahead") as thread:
         pending = deque(thread.submit(next, items, None) for _ in range(depth))
         while (item := pending.popleft().result()) is not None:

@@ -20,6 +20,8 @@ _BATCH_CELLS = 500_000
 
 
 class Batch(NamedTuple):
+    """Holds consecutive records of a file, as a table and as bad rows."""
+
     table: pa.Table  # with a column for each field of a nested record
     record_numbers: np.ndarray  # of the table's rows, from 1
     bad_rows: list[BadRow]  # the records with a value that cannot be converted
@@ -27,12 +29,12 @@ class Batch(NamedTuple):
 
     @property
     def spelt_numbers(self) -> list[str]:
-        """The columns that hold numbers as text."""
+        """Returns the columns that hold numbers as text."""
         return [".".join(path) for path in self.conversion.number_paths]
 
 
 def read_batches(path: str, *, is_raw: bool) -> Iterator[Batch]:
-    """Gives at least one batch, which may be empty."""
+    """Yields a file's records in at least one batch, which may be empty."""
     with explained(path), streams.open_input(path, 1 << 20) as file:
         container = Container(file, path)
         with reporting_damage(path, "its schema"):
@@ -48,6 +50,7 @@ def read_batches(path: str, *, is_raw: bool) -> Iterator[Batch]:
 
 
 def _gathered(container: Container, fields: int) -> Iterator[list[Any]]:
+    """Yields the records of enough blocks for one batch at a time."""
     records: list[Any] = []
     size = 0
     for block in container.blocks():

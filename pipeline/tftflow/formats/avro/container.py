@@ -113,6 +113,7 @@ def _decode(file: BinaryIO, schema: Any) -> Any:
 
 @contextlib.contextmanager
 def reporting_damage(path: str, place: str) -> Iterator[None]:
+    """Turns any failure to decode into an error that names the file and the place in it."""
     try:
         yield
     except (TftflowError, MemoryError):

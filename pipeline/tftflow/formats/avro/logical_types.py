@@ -34,6 +34,7 @@ class LogicalType(NamedTuple):
 
 
 def logical_type_of(schema: Mapping[str, Any]) -> LogicalType | None:
+    """Returns the logical type of a rewritten schema, or None if only its base type counts."""
     base, name = schema["type"], str(schema.get(LOGICAL_TYPE))
     if name == "decimal" and _is_valid_decimal(schema):
         scale = schema.get("scale", 0)
@@ -56,7 +57,7 @@ def as_raw_schema(schema: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def digits_of(number: decimal.Decimal) -> str:
-    """A decimal in full, without zeros at the end of its fraction. Only a vast or tiny one gets an exponent."""
+    """Spells a decimal in full, without zeros at the end of its fraction. Only a vast or tiny one gets an exponent."""
     number = number.normalize(_EXACT)
     return format(number, "f") if abs(number.adjusted()) < 400 else str(number)
 

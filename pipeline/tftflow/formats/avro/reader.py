@@ -24,7 +24,10 @@ _WHOLE_NUMBER = r"^-?\d+(\.0*)?$"
 
 
 class AvroInput(InputFormat):
-    name, title = "avro", "Avro"
+    """Reads Avro container files."""
+
+    name = "avro"
+    title = "Avro"
     is_slow = True
     usual_expansion = 3
 
@@ -88,6 +91,7 @@ def _read_batches(path: str, *, is_raw: bool) -> Iterator[Batch]:
 
 
 def _first_batches(path: str, share: int, *, is_raw: bool) -> list[Batch]:
+    """Returns a file's first batches, which hold about ``share`` bytes. There is at least one."""
     batches = []
     for batch in _read_batches(path, is_raw=is_raw):
         batches.append(batch)
@@ -98,7 +102,7 @@ def _first_batches(path: str, share: int, *, is_raw: bool) -> list[Batch]:
 
 
 def _with_numbers(groups: Sequence[Cells], name: str, files: Container[int]) -> list[Cells]:
-    """The sample with these files' spelt numbers in a type that holds them, so that the column is inferred as one."""
+    """Returns the sample with these files' spelt numbers in a numeric type, so that the column is inferred as one."""
     cells = {place: buffers.unnest(group.arrays[name]) for place, group in enumerate(groups) if group.file in files}
     result = list(groups)
     try:
@@ -115,7 +119,10 @@ def _with_numbers(groups: Sequence[Cells], name: str, files: Container[int]) -> 
 
 
 def _as_numbers(chunks: pa.ChunkedArray) -> pa.Array:
-    """As float64, unless that could round a whole number. Then as int64, or ArrowInvalid if some do not fit that."""
+    """Returns the texts as float64 or, if that could round a whole number, as int64.
+
+    It raises ArrowInvalid if neither type holds them all.
+    """
     texts = chunks.combine_chunks()
     floats = texts.cast(pa.float64())
     large = texts.filter(pc.greater_equal(pc.abs(floats), _EXACT_IN_FLOAT64))

@@ -19,6 +19,8 @@ LOGICAL_TYPE = "hiddenLogicalType"
 
 
 class Schema(NamedTuple):
+    """Holds a file's rewritten schema, as fastavro has parsed it."""
+
     block: Any  # a record whose one field, "records", is an array of rows
     row: Any
     named_types: dict[str, Any]  # by their full names
@@ -32,7 +34,7 @@ def parse_schema(writer_schema: Any) -> Schema:
 
 
 def branches_of(union: list[Any]) -> dict[str, Any]:
-    """The types of a rewritten union of several, by the key under which a decoded value holds each."""
+    """Returns the types of a rewritten union of several, by the key under which a decoded value holds each."""
     fields = [branch["fields"][0] for branch in without_null(union)]
     return {field["name"]: field["type"] for field in fields}
 
@@ -42,6 +44,7 @@ def without_null(union: list[Any]) -> list[Any]:
 
 
 def _rewritten(schema: Any, serial_numbers: Iterator[int]) -> Any:
+    """Returns a schema with the changes that this module lists. ``serial_numbers`` names the new records."""
     if isinstance(schema, str):
         return schema
     if isinstance(schema, list):

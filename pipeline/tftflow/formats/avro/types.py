@@ -29,9 +29,9 @@ _BASE_TYPES = {
 
 
 class Conversion(NamedTuple):
-    """How the values of one Avro type get into Arrow.
+    """Says how the values of one Avro type get into Arrow.
 
-    No Arrow type holds every number of a union of long and double, or of a very wide decimal. Such numbers are
+    No Arrow type holds every number of a union of long and double, or of a very long decimal. Such numbers are
     converted to text, which loses no digit, and ``number_paths`` leads to them through the names of fields.
     """
 
@@ -50,11 +50,13 @@ class Conversion(NamedTuple):
 
 
 def row_conversion(schema: Schema, *, is_raw: bool) -> Conversion:
-    """``is_raw`` is Compatibility.has_raw_avro."""
+    """Returns the conversion of a file's rows. ``is_raw`` is Compatibility.has_raw_avro."""
     return _Planner(schema.named_types, is_raw=is_raw).plan(schema.row)
 
 
 class _Planner:
+    """Walks a schema and builds its conversions. It remembers named types, since later fields refer to them."""
+
     def __init__(self, named_types: Mapping[str, Any], *, is_raw: bool) -> None:
         self._is_raw = is_raw
         self._named_types = named_types
@@ -105,6 +107,7 @@ class _Planner:
         )
 
     def _union(self, union: list[Any]) -> Conversion:
+        """Gives a union its branches' type if they share one, and otherwise makes text of its values."""
         if len(without_null(union)) <= 1:
             return self.plan(next(iter(without_null(union)), "null"))
         branches = {key: self.plan(branch) for key, branch in branches_of(union).items()}
@@ -125,14 +128,17 @@ class _Planner:
         return Conversion(pa.large_binary() if pa.large_binary() in arrow_types else pa.large_string(), as_text)
 
     def _as_text(self, schema: Any, value: Any) -> str | bytes:
-        """A record, a list, a map or a bool is JSON. Bytes stay as they are, since they need not be UTF-8."""
+        """Spells a value as text. A record, a list, a map or a bool is JSON, and bytes stay bytes.
+
+        They stay so because they need not be UTF-8.
+        """
         value = self._python_value(schema, value)
         if isinstance(value, dict | list | bool):
             return json.dumps(value, default=str if self._is_raw else _json_text)
         return value if isinstance(value, bytes) and not self._is_raw else str(value)
 
     def _python_value(self, schema: Any, value: Any) -> Any:
-        """A decoded value with its logical types applied, and without the records around the branches of unions."""
+        """Returns a decoded value with its logical types applied, and without the records around unions' branches."""
         if value is None:
             return None
         if isinstance(schema, str):
@@ -167,7 +173,7 @@ def _map(values: Conversion) -> Conversion:
 
 
 def _python_scalar(schema: dict[str, Any], value: Any) -> Any:
-    """A time is one of Python's where that can hold it, and otherwise its count. A duration is its seconds."""
+    """Returns a time as one of Python's where that can hold it, and else as its count, and a duration as seconds."""
     logical = logical_type_of(schema)
     if logical is None or schema[LOGICAL_TYPE] == "datetime":
         return value

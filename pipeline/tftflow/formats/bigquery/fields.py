@@ -22,16 +22,16 @@ _TYPES = {
 
 
 def arrow_schema(fields: Iterable[Any]) -> pa.Schema:
-    """With types that are read as those of BigQuery's rows are."""
+    """Returns an Arrow schema whose types are read as those of BigQuery's rows are."""
     return pa.schema({field.name: _type(field) for field in fields})
 
 
 def _type(field: Any) -> pa.DataType:
-    held = pa.struct(arrow_schema(field.fields)) if field.fields else _TYPES.get(field.field_type, pa.string())
-    return pa.list_(held) if field.mode == "REPEATED" else held
+    value_type = pa.struct(arrow_schema(field.fields)) if field.fields else _TYPES.get(field.field_type, pa.string())
+    return pa.list_(value_type) if field.mode == "REPEATED" else value_type
 
 
 def columns(fields: Iterable[Any]) -> dict[str, str]:
-    """Each column, with the field at the top that holds it."""
+    """Returns the name of each column, with the top-level field that holds it."""
     table = arrow_schema(fields).empty_table()
     return {name: top for top in table.column_names for name in flattened(table.select([top])).column_names}

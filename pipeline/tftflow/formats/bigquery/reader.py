@@ -15,7 +15,7 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tftflow.columns import limits
+from tftflow.columns import arrow_streams, limits
 from tftflow.columns.parsed import Cells, Sample, lacking_columns, spread
 from tftflow.columns.read_spec import InputFile
 from tftflow.config.settings import InputSettings
@@ -32,7 +32,11 @@ _SAMPLED_TABLES = 8
 
 
 class BigQueryInput(ParquetInput):
-    name, title, row_noun = "bigquery", "BigQuery", "row"
+    """Samples tables through BigQuery's APIs. The rest is Parquet's, since a job reads its own copy."""
+
+    name = "bigquery"
+    title = "BigQuery"
+    row_noun = "row"
 
     def recognizes(self, path: str, head: streams.Head) -> bool:
         return False
@@ -40,52 +44,61 @@ class BigQueryInput(ParquetInput):
     def sample_tables(
         self, tables: Sequence[Table], service: BigQuery, expected: Expected, is_read: Callable[[str], bool]
     ) -> Sample:
-        """Only the columns that pass ``is_read`` are asked for."""
+        """Samples some of the tables. Only the columns that pass ``is_read`` are asked for."""
         for table in tables:
             absent_columns(table.file.name, table.fields, expected)
-        chosen, groups, odd = spread(tables, _SAMPLED_TABLES), list[Cells](), dict[str, pa.DataType]()
-        lists: dict[str, None] = {}
-        for number, table in enumerate(chosen):
-            for rows in _first_rows(table, service, fields_for(table, is_read), limits.SAMPLE_BYTES // len(chosen)):
+        sampled = spread(tables, _SAMPLED_TABLES)
+        groups: list[Cells] = []
+        unreadable: dict[str, pa.DataType] = {}
+        list_columns: list[str] = []
+        for number, table in enumerate(sampled):
+            for rows in _first_rows(table, service, fields_for(table, is_read), limits.SAMPLE_BYTES // len(sampled)):
                 flat = flattened(rows)
-                lists |= dict.fromkeys(record_lists(pa.struct(rows.schema)))
-                odd |= {one.name: one.type for one in flat.schema if not is_readable(one.type)}
-                groups.append(cells_of(flat, [name for name in flat.column_names if name not in odd], number))
-        read = {name for group in groups for name in group.arrays}
+                list_columns += record_lists(pa.struct(rows.schema))
+                unreadable |= {field.name: field.type for field in flat.schema if not is_readable(field.type)}
+                groups.append(cells_of(flat, [name for name in flat.column_names if name not in unreadable], number))
         return Sample(
             self,
             groups,
-            [table.file for table in chosen],
-            unread=tuple(dict.fromkeys(name for table in tables for name in table.fields if name not in read)),
+            [table.file for table in sampled],
+            unread=_unread_columns(tables, groups),
             lacking=lacking_columns({table.file.name: list(table.fields) for table in tables}),
-            record_lists=tuple(lists),
-            unreadable=odd,
+            record_lists=tuple(dict.fromkeys(list_columns)),
+            unreadable=unreadable,
         )
 
 
+def _unread_columns(tables: Sequence[Table], groups: Sequence[Cells]) -> tuple[str, ...]:
+    read_names = {name for group in groups for name in group.arrays}
+    return tuple(dict.fromkeys(name for table in tables for name in table.fields if name not in read_names))
+
+
 def _first_rows(table: Table, service: BigQuery, fields: Sequence[str], size: int) -> Iterator[pa.Table]:
+    """Yields about ``size`` bytes from the starts of a few streams. A query that was not run gives a row of nulls."""
     if table.outline is not None:
         yield pa.Table.from_pylist([{}], table.outline).select(fields)
         return
-    found = service.streams(table, fields, _SAMPLED_STREAMS)
-    for stream in found:
-        yield from itertools.islice(_gathered(service.rows(table.file, stream), size // len(found)), 1)
+    table_streams = service.streams(table, fields, _SAMPLED_STREAMS)
+    for stream in table_streams:
+        yield from itertools.islice(_gathered(service.rows(table.file, stream), size // len(table_streams)), 1)
 
 
 def find_tables(settings: InputSettings, runs_queries: bool) -> list[Table]:
-    service = BigQuery(settings.bigquery, runs_queries)
+    """Describes the tables that the settings name, each with its split, or the result of their query."""
+    service = BigQuery(settings.bigquery, runs_queries=runs_queries)
     if settings.query:
         return [service.query(settings.query)]
     splits: dict[str, str | None] = {}
-    for split, path in ((split, path) for split, paths in settings.by_split.items() for path in paths):
-        if splits.setdefault(path, split) != split:
-            raise TftflowError(f"{path} is in two splits. Name it in one.", ("input", "files"))
+    for split, paths in settings.by_split.items():
+        for path in paths:
+            if splits.setdefault(path, split) != split:
+                raise TftflowError(f"{path} is in two splits. Name it in one.", ("input", "files"))
     tables = {path: service.table(path) for path in splits}
     return [table._replace(file=replace(table.file, split=splits[path])) for path, table in tables.items()]
 
 
 def fields_for(table: Table, is_read: Callable[[str], bool]) -> list[str]:
-    """At least one, since none would mean all."""
+    """Returns the top-level fields to ask for. There is at least one, since none would mean all."""
     fields = [field for name, field in table.fields.items() if is_read(name)]
     return list(dict.fromkeys(fields or list(table.fields.values())[:1]))
 
@@ -93,26 +106,28 @@ def fields_for(table: Table, is_read: Callable[[str], bool]) -> list[str]:
 def copy_stream(
     service: BigQuery, table: InputFile, stream: Stream | Pages, folder: str, file_bytes: int
 ) -> Iterator[tuple[InputFile, int]]:
-    """Parquet files, each with its number of rows. A retry writes others, so no file changes under its reader."""
+    """Copies a stream into Parquet files, and yields each with its number of rows.
+
+    A retry writes other files, so none changes under its reader.
+    """
     groups = map(flattened, _gathered(service.rows(table, stream), 2 * limits.BATCH_BYTES))
     for first in groups:
-        path, count, size = storage.join(folder, f"{uuid.uuid4().hex}.parquet"), 0, 0
+        path = storage.join(folder, f"{uuid.uuid4().hex}.parquet")
+        count = 0
+        size = 0
         with storage.open_write(path) as file, pq.ParquetWriter(file, first.schema, compression="lz4") as writer:
             for rows in itertools.chain([first], groups):
                 writer.write_table(rows)
-                count, size = count + len(rows), size + rows.nbytes
+                count += len(rows)
+                size += rows.nbytes
                 if size >= file_bytes:
                     break
         yield InputFile(*storage.stat(path), table.split, compressed=False, stands_for=table.name), count
 
 
 def _gathered(batches: Generator[pa.RecordBatch, None, None], size: int) -> Iterator[pa.Table]:
-    held, total = [], 0
+    """Yields the batches as tables of about ``size`` bytes, and closes their stream when the caller stops."""
     with contextlib.closing(batches):
-        for batch in batches:
-            held.append(batch)
-            if (total := total + batch.nbytes) >= size:
-                yield pa.Table.from_batches(held)
-                held, total = [], 0
-    if total:
-        yield pa.Table.from_batches(held)
+        for group in arrow_streams.grouped(batches, size):
+            if any(batch.nbytes for batch in group):
+                yield pa.Table.from_batches(group)

@@ -7,7 +7,7 @@ import datetime
 import functools
 import re
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -48,6 +48,8 @@ _ADVICE = {
 
 
 class Stream(NamedTuple):
+    """Names one stream of a read session, with the session's serialized Arrow schema."""
+
     name: str
     schema: bytes
 
@@ -62,7 +64,10 @@ class Pages(NamedTuple):
 
 
 class Table(NamedTuple):
-    """``file`` has the path of what is read, which for a view or a query is its result, and the snapshot's time."""
+    """Describes a table, a view or a query that a job reads.
+
+    ``file`` has the path of what is read, which for a view or a query is its result, and the snapshot's time.
+    """
 
     file: InputFile
     fields: dict[str, str]  # each column, with the field at the top that holds it
@@ -77,76 +82,100 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class BigQuery:
+    """Looks up tables, runs queries and reads rows. Unless it ``runs_queries``, a query gets only a dry run."""
+
     settings: BigQuerySettings
+    _: KW_ONLY
     runs_queries: bool = True
 
     def table(self, path: str) -> Table:
-        """As it is now. A view or an external table cannot be read directly, so it is queried."""
-        name, where = ".".join(_parts(path)), self.settings.where
+        """Describes a table as it is now. A view or an external table cannot be read directly, so it is queried."""
+        project, dataset, table_id = _parts(path)
+        name = f"{project}.{dataset}.{table_id}"
+        where = self.settings.where
         with _explaining(path, ("input", "files")):
-            found = self._rest(_parts(path)[0]).get_table(name, retry=_retry(), timeout=_PATIENCE_SECONDS)
-        if (found.table_type or "TABLE") not in _READABLE:
-            return self.query(f"SELECT * FROM `{name}`" + (f" WHERE ({where}\n)" if where else ""), path)
-        if found.require_partition_filter and not where:
+            table = self._rest(project).get_table(name, retry=_retry(), timeout=_PATIENCE_SECONDS)
+        if (table.table_type or "TABLE") not in _READABLE:
+            condition = f" WHERE ({where}\n)" if where else ""
+            return self.query(f"SELECT * FROM `{name}`{condition}", path)
+        if table.require_partition_filter and not where:
             raise TftflowError(f"{path} requires a partition filter. {_WHERE}", ("input", "files"))
         now = datetime.datetime.now(datetime.UTC)
-        return _described(found, path, max(now, found.modified or now).isoformat())  # our clock may be behind
+        snapshot = max(now, table.modified or now)  # Our clock may be behind.
+        return _described(table, path, snapshot.isoformat())
 
     def query(self, sql: str, view: str = "") -> Table:
-        """Runs it, once a dry run has shown that it only reads. Its result is a table that lasts a day."""
+        """Runs a query, once a dry run has shown that it only reads. Its result is a table that lasts a day."""
         from google.cloud.bigquery import QueryJobConfig
 
-        name, key, most = view or _QUERY, ("input", "files" if view else "query"), self.settings.max_bytes_billed
+        name = view or _QUERY
+        key = ("input", "files" if view else "query")
         with _explaining(name, key):
             client = self._rest(_parts(view)[0] if view else None)
-            trial = client.query(sql, QueryJobConfig(dry_run=True, use_query_cache=False), retry=_retry())
-            if trial.statement_type != "SELECT":
-                kind = trial.statement_type or "statement of no known kind"
-                raise TftflowError(f"This is a {kind}, and was not run. Give one SELECT.", key)
-            size = trial.total_bytes_processed or 0
-            if most and size > most:
-                message = f"{name} would read {size:,} bytes, and at most {most:,} may be billed. It was not run."
-                raise TftflowError(message, ("input", "bigquery", "max_bytes_billed"))
+            dry_run = client.query(sql, QueryJobConfig(dry_run=True, use_query_cache=False), retry=_retry())
+            size = dry_run.total_bytes_processed or 0
+            self._check_dry_run(dry_run.statement_type, size, name, key)
             if not self.runs_queries:
-                file, fields = InputFile(f"{BIGQUERY}{name}", 1, "", stands_for=name), trial.schema or ()
+                file = InputFile(f"{BIGQUERY}{name}", 1, "", stands_for=name)
+                fields = dry_run.schema or ()
                 return Table(file, columns(fields), query_bytes=size, outline=arrow_schema(fields))
-            job = client.query(sql, QueryJobConfig(**{"maximum_bytes_billed": most} if most else {}), retry=_retry())
-            try:
-                job.result(max_results=0, retry=_retry())
-            except KeyboardInterrupt:
-                job.cancel(retry=_retry())
-                raise
+            job = self._run(client, sql)
             result = _described(client.get_table(job.destination, retry=_retry()), name, "")
         pages = Pages(job.project, job.location, job.job_id) if result.file.size <= _SMALL_RESULT_BYTES else None
         return result._replace(pages=pages, query_bytes=size)
 
+    def _check_dry_run(self, statement_type: str | None, size: int, name: str, key: ConfigKey) -> None:
+        """Refuses a statement that is no SELECT, or that would read more bytes than may be billed."""
+        if statement_type != "SELECT":
+            kind = statement_type or "statement of no known kind"
+            raise TftflowError(f"This is a {kind}, and was not run. Give one SELECT.", key)
+        limit = self.settings.max_bytes_billed
+        if limit and size > limit:
+            message = f"{name} would read {size:,} bytes, and at most {limit:,} may be billed. It was not run."
+            raise TftflowError(message, ("input", "bigquery", "max_bytes_billed"))
+
+    def _run(self, client: Any, sql: str) -> Any:
+        """Returns the query's job once it has finished. An interrupt cancels the job."""
+        from google.cloud.bigquery import QueryJobConfig
+
+        config = QueryJobConfig()
+        if self.settings.max_bytes_billed:
+            config.maximum_bytes_billed = self.settings.max_bytes_billed
+        job = client.query(sql, config, retry=_retry())
+        try:
+            job.result(max_results=0, retry=_retry())
+        except KeyboardInterrupt:
+            job.cancel(retry=_retry())
+            raise
+        return job
+
     def streams(self, table: Table, fields: Sequence[str], most: int) -> Sequence[Stream | Pages]:
-        """Together they hold each row of the snapshot once. An empty table has none."""
+        """Returns at most ``most`` streams, which together hold each row once. An empty table has none."""
         from google.api_core.retry import Retry, if_transient_error
 
         if table.pages:
             return [table.pages._replace(fields=fields)]
         file = table.file
         project, dataset, name = _parts(file.path)
-        wanted: dict[str, Any] = {
+        request: dict[str, Any] = {
             "table": f"projects/{project}/datasets/{dataset}/tables/{name}",
             "data_format": "ARROW",
             "read_options": {"selected_fields": list(fields)},
         }
-        if file.version:  # it is no query's result
-            wanted["read_options"]["row_restriction"] = self.settings.where or ""
-            wanted["table_modifiers"] = {"snapshot_time": datetime.datetime.fromisoformat(file.version)}
+        if file.version:  # A query's result has no snapshot time, and is filtered already.
+            request["read_options"]["row_restriction"] = self.settings.where or ""
+            request["table_modifiers"] = {"snapshot_time": datetime.datetime.fromisoformat(file.version)}
         with _explaining(file.name, ("input", "files")), self._storage() as client:
             session = client.create_read_session(
                 parent=f"projects/{self._payer(project)}",
-                read_session=wanted,
+                read_session=request,
                 max_stream_count=min(most, MAX_STREAMS),
                 retry=Retry(if_transient_error, timeout=_PATIENCE_SECONDS),
             )
         return [Stream(stream.name, session.arrow_schema.serialized_schema) for stream in session.streams]
 
     def rows(self, file: InputFile, stream: Stream | Pages) -> Generator[pa.RecordBatch, None, None]:
-        """When the stream breaks, the client resumes it after the last row that arrived."""
+        """Yields a stream's rows. When it breaks, the client resumes it after the last row that arrived."""
         if isinstance(stream, Pages):
             with _explaining(file.name, ("input", "query")):
                 job = self._rest(stream.project).get_job(stream.job_id, stream.project, stream.location, _retry())
@@ -161,7 +190,7 @@ class BigQuery:
                     yield pa.ipc.read_record_batch(pa.py_buffer(content), schema)
 
     def service_account(self) -> str | None:
-        """The address of the account that runs the queries, or None if that is a person's."""
+        """Returns the address of the account that runs the queries, or None if that is a person's."""
         from google.auth.transport.requests import Request
 
         with _explaining(_QUERY, ("input", "query")):
@@ -171,12 +200,14 @@ class BigQuery:
         return getattr(credentials, "service_account_email", None)
 
     def _payer(self, owner: str | None) -> str:
+        """Returns the project that pays. ``owner`` is the project of the table, if there is one."""
         is_emulator = _EMULATOR.match(self.settings.endpoint or "")
         if project := self.settings.project or (owner if is_emulator else None) or _login()[1] or owner:
             return project
         raise TftflowError("No project is known that could pay for the query. Give --project.", ("input", "query"))
 
     def _rest(self, owner: str | None) -> Any:
+        """Returns a client of the REST API, for tables of the project ``owner``."""
         from google.auth.credentials import AnonymousCredentials
         from google.cloud import bigquery
 
@@ -188,6 +219,7 @@ class BigQuery:
         return bigquery.Client(self._payer(owner), credentials, client_options={"api_endpoint": endpoint or None})
 
     def _storage(self) -> Any:
+        """Returns a client of the Storage Read API."""
         import grpc
         from google.cloud.bigquery_storage_v1 import BigQueryReadClient
         from google.cloud.bigquery_storage_v1.services.big_query_read.transports import BigQueryReadGrpcTransport
@@ -202,6 +234,7 @@ class BigQuery:
 
 @functools.cache
 def _login() -> tuple[Any, str | None]:
+    """Returns the application's default credentials, and their project."""
     import google.auth
 
     credentials, project = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
@@ -209,15 +242,16 @@ def _login() -> tuple[Any, str | None]:
 
 
 def _retry() -> Any:
-    """The client's own, which unless told would wait ten minutes for an endpoint that is not there."""
+    """Returns the client's own retry policy, which unless told would wait ten minutes for an absent endpoint."""
     from google.cloud.bigquery import DEFAULT_RETRY
 
     return DEFAULT_RETRY.with_timeout(_PATIENCE_SECONDS)
 
 
 def _parts(path: str) -> tuple[str, ...]:
-    if found := _TABLE.fullmatch(path):
-        return found.groups()
+    """Returns the project, the dataset and the table that a path names."""
+    if match := _TABLE.fullmatch(path):
+        return match.groups()
     raise TftflowError(
         f"{path} is not {BIGQUERY}PROJECT.DATASET.TABLE. A job reads either files or tables; for a wildcard or a "
         "partition, use --query.",
@@ -226,12 +260,14 @@ def _parts(path: str) -> tuple[str, ...]:
 
 
 def _described(table: Any, stands_for: str, snapshot: str) -> Table:
+    """Returns our description of one of the client's tables."""
     path = f"{BIGQUERY}{table.project}.{table.dataset_id}.{table.table_id}"
     return Table(InputFile(path, max(table.num_bytes or 0, 1), snapshot, stands_for=stands_for), columns(table.schema))
 
 
 @contextlib.contextmanager
 def _explaining(name: str, key: ConfigKey) -> Iterator[None]:
+    """Turns the clients' failures into an error with BigQuery's own words and our advice."""
     from google.api_core.exceptions import GoogleAPIError
     from google.auth.exceptions import GoogleAuthError
 
@@ -240,10 +276,10 @@ def _explaining(name: str, key: ConfigKey) -> Iterator[None]:
     except GoogleAuthError as error:
         raise TftflowError(f"Cannot read {name}: there are no usable credentials. {_LOG_IN}\n{error}", key) from None
     except (GoogleAPIError, OSError) as error:
-        cause = getattr(error, "cause", None) or error  # of retries that ran out
-        details = [one for one in getattr(cause, "errors", ()) if isinstance(one, dict)]
-        said = "; ".join(one["message"] for one in details if "message" in one)
-        said = said or re.sub(r"^[A-Z]+ https?://\S+ ", "", str(getattr(cause, "message", cause)))
-        signs = f"{int(getattr(cause, 'code', None) or 0)} {[one.get('reason') for one in details]} {said}"
-        advice = next(text for pattern, text in _ADVICE.items() if re.search(pattern, signs, re.IGNORECASE))
-        raise TftflowError(f"Cannot read {name} from BigQuery: {said.strip().rstrip('.')}. {advice}", key) from None
+        cause = getattr(error, "cause", None) or error  # Retries that ran out hold the last failure.
+        details = [detail for detail in getattr(cause, "errors", ()) if isinstance(detail, dict)]
+        message = "; ".join(detail["message"] for detail in details if "message" in detail)
+        message = message or re.sub(r"^[A-Z]+ https?://\S+ ", "", str(getattr(cause, "message", cause)))
+        summary = f"{int(getattr(cause, 'code', None) or 0)} {[detail.get('reason') for detail in details]} {message}"
+        advice = next(text for pattern, text in _ADVICE.items() if re.search(pattern, summary, re.IGNORECASE))
+        raise TftflowError(f"Cannot read {name} from BigQuery: {message.strip().rstrip('.')}. {advice}", key) from None

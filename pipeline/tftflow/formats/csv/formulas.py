@@ -24,6 +24,7 @@ _SHARD = re.compile(
 
 
 def escaped(cells: pa.Array) -> pa.Array:
+    """Puts an apostrophe before each cell that a spreadsheet would run. A signed number needs none."""
     is_formula = pc.match_substring_regex(cells, f"^'*{_FORMULA}")
     if not is_formula.true_count:
         return cells
@@ -32,6 +33,7 @@ def escaped(cells: pa.Array) -> pa.Array:
 
 
 def unescaped(cells: pa.Array) -> pa.Array:
+    """Takes off the apostrophes that `escaped` has added."""
     is_escaped = pc.match_substring_regex(cells, f"^'+{_FORMULA}")
     return pc.if_else(is_escaped, pc.binary_replace_slice(cells, 0, 1, ""), cells) if is_escaped.true_count else cells
 
@@ -41,7 +43,10 @@ def unescaped_names(names: Sequence[str]) -> list[str]:
 
 
 def are_escaped_in(path: str) -> bool:
-    """Whether a file is a shard of ours that has them. One that was moved from its manifest has the default."""
+    """Tells whether a file is a shard of ours with escaped formulas.
+
+    A shard that was moved away from its manifest is taken to have them, since that is the default.
+    """
     shard = _SHARD.fullmatch(path)
     if shard and shard[1]:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
@@ -51,4 +56,5 @@ def are_escaped_in(path: str) -> bool:
 
 @functools.lru_cache
 def _were_escaped(manifest: storage.FileInfo) -> bool:
+    """Tells whether the job that wrote this manifest escaped formulas."""
     return bool(json.loads(storage.read_bytes(manifest.path))["config"]["output"].get("escape_formulas"))

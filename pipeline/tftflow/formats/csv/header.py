@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 
 from tftflow.columns import limits
 from tftflow.columns.read_spec import Dialect
@@ -22,62 +22,73 @@ _TOP_ROWS = 100
 
 @dataclass(frozen=True)
 class Header:
-    compressed: bool
+    """Holds a file's column names, and the line at which its rows start."""
+
     names: tuple[str, ...]  # none when the file has no lines
     first_line: int  # of the rows
+    _: KW_ONLY
+    compressed: bool
     unnamed: tuple[str, ...] = ()  # the names that stand in for empty ones
     spelled: tuple[str, ...] = ()  # the header's cells as they are
     lacks_first_name: bool = False  # the line has no cell for the row names
 
 
 def read_header(path: str, dialect: Dialect) -> Header:
-    head, encoding = streams.read_head(path), dialect.encoding
+    """Reads a file's header. The dialect's ``column_names``, if it has any, take the place of the file's own."""
+    compressed = streams.read_head(path).compressed
     if not dialect.header:
-        return Header(head.compressed, dialect.column_names or (), dialect.skip_rows + 1)
-    with contextlib.closing(streams.read_pieces(path, _PIECE_BYTES)) as stored:
-        lines = text.utf8_lines(stored, path, encoding, at_start=True)
-        found = read_records(text.skip_lines(lines, dialect.skip_rows), dialect, path, dialect.skip_rows + 1)
-        top = list(itertools.islice(_each(found), dialect.header_rows))
+        return Header(dialect.column_names or (), dialect.skip_rows + 1, compressed=compressed)
+    top = _first_records(path, dialect, dialect.skip_rows + 1, dialect.header_rows)
     if not top:
-        return Header(head.compressed, (), dialect.skip_rows + 1)
-    records, (last, index) = top[0][0], top[-1]
+        return Header((), dialect.skip_rows + 1, compressed=compressed)
+    records, _ = top[0]
     where = f"{path}, line {records.lines[0]}"
+    spelled = _header_cells(records, where)
+    names, unnamed = unique_names(formulas.unescaped_names(spelled) if dialect.has_escaped_formulas else spelled)
+    if dialect.column_names is not None:
+        names = _renamed(names, dialect.column_names, where)
+        unnamed = ()
+    last, index = top[-1]
+    first_line = int(last.lines[index] + last.spans[index])
+    return Header(names, first_line, compressed=compressed, unnamed=unnamed, spelled=spelled)
+
+
+def _header_cells(records: Records, where: str) -> tuple[str, ...]:
+    """Returns the cells of the first record as text, and refuses a record that cannot be a header."""
+    dialect = records.dialect
     check_width(records.raw(0).count(dialect.delimiter.encode()) + 1, where)
-    if records.flawed[0] and (records.spans[0] > 1 or (records.unclosed and len(records) == 1)):
+    if records.has_open_quote(0):
         raise TftflowError(
             f"{where}: a quote in the header is not closed. Close it, or set input.csv.quote to none.",
             ("input", "csv", "quote"),
         )
     try:
-        spelled = tuple(cell.decode() for cell in records.cells(0))
+        return tuple(cell.decode() for cell in records.cells(0))
     except UnicodeDecodeError:
-        raise TftflowError(f"{where} is not {encoding} text. Set input.csv.encoding.", text.ENCODING_KEY) from None
-    names, unnamed = unique_names(formulas.unescaped_names(spelled) if dialect.has_escaped_formulas else spelled)
-    first_line = int(last.lines[index] + last.spans[index])
-    if dialect.column_names is None:
-        return Header(head.compressed, names, first_line, unnamed, spelled)
-    if len(dialect.column_names) != len(names):
+        message = f"{where} is not {dialect.encoding} text. Set input.csv.encoding."
+        raise TftflowError(message, text.ENCODING_KEY) from None
+
+
+def _renamed(names: tuple[str, ...], column_names: tuple[str, ...], where: str) -> tuple[str, ...]:
+    """Returns the user's names for a header's. The same names in another order are still matched by name."""
+    if len(column_names) != len(names):
         raise TftflowError(
-            f"{where} has {len(names)} cells, and input.csv.column_names has {len(dialect.column_names)} names. "
+            f"{where} has {len(names)} cells, and input.csv.column_names has {len(column_names)} names. "
             "Give one name for each column.",
             ("input", "csv", "column_names"),
         )
-    if set(dialect.column_names) != set(names):  # the same names in another order are still matched by name
-        names = dialect.column_names
-    return Header(head.compressed, names, first_line, (), spelled)
+    return names if set(column_names) == set(names) else column_names
 
 
 def with_row_names(header: Header, path: str, dialect: Dialect, *, expected: bool) -> Header:
-    """The header with a name in front for the row names, if the rows have one cell more. pandas and R read it so.
+    """Adds a first name for the row names if the rows have one cell more, which is how pandas and R read it.
 
     Unless such a column is ``expected`` from the fit or another file, its cells must tell the rows apart, and the extra
     cell must be more than a trailing delimiter.
     """
     if dialect.column_names or not header.names or ROW_NAMES in header.names:
         return header
-    with contextlib.closing(streams.read_pieces(path, _PIECE_BYTES)) as stored:
-        lines = text.skip_lines(text.utf8_lines(stored, path, dialect.encoding, at_start=True), header.first_line - 1)
-        top = list(itertools.islice(_each(read_records(lines, dialect, path, header.first_line)), _TOP_ROWS))
+    top = _first_records(path, dialect, header.first_line, _TOP_ROWS)
     longer = [records.cells(index) for records, index in top if records.widths[index] == len(header.names) + 1]
     if expected:
         has_row_names = len(longer) > len(top) / 2
@@ -90,11 +101,16 @@ def with_row_names(header: Header, path: str, dialect: Dialect, *, expected: boo
     return replace(header, names=(ROW_NAMES, *header.names), spelled=("", *header.spelled), lacks_first_name=True)
 
 
-def _each(found: Iterable[Records]) -> Iterator[tuple[Records, int]]:
-    return ((records, index) for records in found for index in range(len(records)))
+def _first_records(path: str, dialect: Dialect, first_line: int, count: int) -> list[tuple[Records, int]]:
+    """Returns up to ``count`` records from a line on, each as its batch and its index there."""
+    with contextlib.closing(streams.read_pieces(path, _PIECE_BYTES)) as stored:
+        lines = text.skip_lines(text.utf8_lines(stored, path, dialect.encoding, at_start=True), first_line - 1)
+        batches = read_records(lines, dialect, path, first_line)
+        return list(itertools.islice(((records, index) for records in batches for index in range(len(records))), count))
 
 
 def check_width(width: int, where: str) -> None:
+    """Refuses more columns than the limit."""
     if width > limits.MAX_COLUMNS:
         raise TftflowError(
             f"{where} has more than {limits.MAX_COLUMNS:,} columns, which is the limit. "
@@ -103,10 +119,13 @@ def check_width(width: int, where: str) -> None:
 
 
 def unique_names(cells: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """A name for each cell (``column_3`` for an empty third, ``a_2`` for a second ``a``), and those made for empty."""
+    """Returns a name for each cell, and those of the names that stand in for empty cells.
+
+    An empty third cell is called ``column_3``, and a second ``a`` is called ``a_2``.
+    """
     trimmed = [cell.lstrip("\ufeff").strip() for cell in cells]
     taken = set(trimmed)
-    names: dict[str, bool] = {}
+    names: dict[str, bool] = {}  # with whether the cell was empty
     counts: dict[str, int] = {}
     for position, cell in enumerate(trimmed, 1):
         name = stem = cell or f"column_{position}"

@@ -18,55 +18,78 @@ from tftflow.columns.read_spec import Dialect
 from tftflow.errors import TftflowError
 from tftflow.formats.csv import text
 
+_LF, _CR, _SPACE = b"\n\r "
+
 
 @dataclass(frozen=True)
 class Quotes:
-    """The quoting of some whole lines."""
+    """Describes the quoting of some whole lines."""
 
     runs: np.ndarray  # where each run of quotes starts
     inside: np.ndarray  # before the first run, and after each
     flaws: np.ndarray  # where a quoted cell closes and more text follows
 
     def covers(self, positions: np.ndarray) -> np.ndarray:
+        """Tells which of these positions are inside a quoted cell."""
         return self.inside[np.searchsorted(self.runs, positions)]
 
 
-def find_quotes(data: bytes, dialect: Dialect, inside: bool = False) -> Quotes:
+def find_quotes(data: bytes, dialect: Dialect, *, inside: bool = False) -> Quotes:
+    """Works out the quoting of whole lines. With ``inside``, they start inside a quoted cell."""
     if not dialect.quote or dialect.quote.encode() not in data:
         return Quotes(buffers.NO_ROWS, np.array([inside]), buffers.NO_ROWS)
     if dialect.escape and dialect.escape.encode() in data:
         data = _escapes(dialect).sub(b"__", data)
-    array = np.frombuffer(b"\n\n" + data + b"\n", np.uint8)
-    before2, before, here = array, array[1:], array[2:]
-    runs = np.flatnonzero(here == ord(dialect.quote))
-    stops, odd = runs + 1, np.ones(len(runs), bool)
-    if (joined := runs[1:] == stops[:-1]).any():
-        runs, stops = runs[np.append(True, ~joined)], stops[np.append(~joined, True)]
-        odd = ((stops - runs) & 1).astype(bool)
-    opens = _is_boundary(before[runs], dialect)
+    # At a position of the data, these views have the byte two before it, the byte before it, and its own.
+    two_before = np.frombuffer(b"\n\n" + data + b"\n", np.uint8)
+    before = two_before[1:]
+    here = two_before[2:]
+    runs, stops, is_odd = _runs_of(np.flatnonzero(here == ord(dialect.quote)))
+    starts_cell = _is_boundary(before[runs], dialect)
     if dialect.padded:
-        opens |= (before[runs] == ord(" ")) & (before2[runs] == ord(dialect.delimiter))
-    states = np.bitwise_xor.accumulate(np.append(inside, odd))
-    if (states[1:] & odd & ~opens).any():  # stray quotes, so counting is not enough
-        switches = np.bitwise_xor.accumulate(np.append([False, inside], odd & opens))
-        resets = np.maximum.accumulate(np.where(np.append([False, False], odd & ~opens), np.arange(len(switches)), 0))
-        states = (switches ^ switches[resets])[1:]
-    closes = ~states[1:] & (states[:-1] | opens)
-    return Quotes(runs, states, runs[closes & ~_is_boundary(here[stops], dialect)])
+        starts_cell |= (before[runs] == _SPACE) & (two_before[runs] == ord(dialect.delimiter))
+    states = _inside_states(is_odd, starts_cell, inside=inside)
+    closes_cell = ~states[1:] & (states[:-1] | starts_cell)
+    return Quotes(runs, states, runs[closes_cell & ~_is_boundary(here[stops], dialect)])
+
+
+def _runs_of(positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Returns where each run of adjacent positions starts and stops, and whether its length is odd."""
+    stops = positions + 1
+    is_adjacent = positions[1:] == stops[:-1]
+    if not is_adjacent.any():
+        return positions, stops, np.ones(len(positions), bool)
+    starts = positions[np.append(True, ~is_adjacent)]
+    stops = stops[np.append(~is_adjacent, True)]
+    return starts, stops, ((stops - starts) & 1).astype(bool)
+
+
+def _inside_states(is_odd: np.ndarray, starts_cell: np.ndarray, *, inside: bool) -> np.ndarray:
+    """Tells whether we are inside a quoted cell before the first run of quotes, and after each."""
+    states = np.bitwise_xor.accumulate(np.append(inside, is_odd))
+    if not (states[1:] & is_odd & ~starts_cell).any():
+        return states
+    # There are stray quotes, so only the switches count that follow the latest run which leaves us outside.
+    switches = np.bitwise_xor.accumulate(np.append([False, inside], is_odd & starts_cell))
+    leaves_outside = np.append([False, False], is_odd & ~starts_cell)
+    latest_reset = np.maximum.accumulate(np.where(leaves_outside, np.arange(len(switches)), 0))
+    return np.asarray((switches ^ switches[latest_reset])[1:])
 
 
 def _escapes(dialect: Dialect) -> re.Pattern[bytes]:
-    escape, quote = (re.escape(one or "") for one in (dialect.escape, dialect.quote))
+    """Returns a pattern for an escaped quote or escape character."""
+    escape, quote = (re.escape(character or "") for character in (dialect.escape, dialect.quote))
     return re.compile(f"{escape}({escape}|{quote})".encode())
 
 
-def _is_boundary(found: np.ndarray, dialect: Dialect) -> np.ndarray:
-    return np.asarray((found == ord(dialect.delimiter)) | (found == 10) | (found == 13))
+def _is_boundary(characters: np.ndarray, dialect: Dialect) -> np.ndarray:
+    """Tells which bytes stand between two cells."""
+    return np.asarray((characters == ord(dialect.delimiter)) | (characters == _LF) | (characters == _CR))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Records:
-    """Whole records. Blank lines are in ``data`` but are no records."""
+    """Holds whole records. Blank lines are in ``data`` but are no records."""
 
     data: bytes
     dialect: Dialect
@@ -86,92 +109,127 @@ class Records:
 
     @functools.cached_property
     def delimiters(self) -> np.ndarray:
-        found = np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord(self.dialect.delimiter))
-        return found[~self.quotes.covers(found)] if len(self.quotes.runs) else found
+        """Returns the positions of the delimiters that are outside quotes."""
+        positions = np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord(self.dialect.delimiter))
+        return positions[~self.quotes.covers(positions)] if len(self.quotes.runs) else positions
 
     @functools.cached_property
     def widths(self) -> np.ndarray:
+        """Returns each record's number of cells."""
         return np.searchsorted(self.delimiters, self.stops) - np.searchsorted(self.delimiters, self.starts) + 1
 
     @functools.cached_property
     def flawed(self) -> np.ndarray:
-        """Which records have a quote that does not close at the end of its cell."""
+        """Tells which records have a quote that does not close at the end of its cell."""
         flawed = self.holding(self.quotes.flaws)
         flawed[-1:] |= self.unclosed
         return flawed
 
+    def has_open_quote(self, index: int) -> bool:
+        """Tells whether a record is flawed by a quote that runs past the end of its line."""
+        ends_inside = self.unclosed and index == len(self) - 1
+        return bool(self.flawed[index] and (self.spans[index] > 1 or ends_inside))
+
     def holding(self, positions: np.ndarray) -> np.ndarray:
-        """Which records hold one of these sorted positions."""
+        """Tells which records hold one of these sorted positions."""
         return np.asarray(np.searchsorted(positions, self.stops) > np.searchsorted(positions, self.starts))
 
     def cells(self, index: int) -> list[bytes]:
-        """One record's cells. A cell that is not wholly quoted keeps its quotes."""
+        """Returns one record's cells. A cell that is not wholly quoted keeps its quotes."""
         start, stop = int(self.starts[index]), int(self.stops[index])
         low, high = np.searchsorted(self.delimiters, [start, stop])
         cuts = self.delimiters[low:high].tolist()
-        found = [self.data[left + 1 : right] for left, right in zip([start - 1, *cuts], [*cuts, stop], strict=True)]
+        cells = [self.data[left + 1 : right] for left, right in zip([start - 1, *cuts], [*cuts, stop], strict=True)]
         if self.dialect.padded:
-            found[1:] = [cell.removeprefix(b" ") for cell in found[1:]]
-        return [_unquoted(cell, self.dialect) for cell in found] if self.dialect.quote else found
+            cells[1:] = [cell.removeprefix(b" ") for cell in cells[1:]]
+        return [_unquoted(cell, self.dialect) for cell in cells] if self.dialect.quote else cells
 
 
 def _unquoted(cell: bytes, dialect: Dialect) -> bytes:
-    quote, inner = (dialect.quote or "").encode(), cell.rstrip(b" ")[1:]
-    if dialect.escape and cell.startswith(quote):  # as CSV writes it
-        inner = _escapes(dialect).sub(lambda found: found[1] * (1 + (found[1] == quote)), inner)
-    if cell.startswith(quote) and inner.endswith(quote) and quote not in inner[:-1].replace(quote * 2, b""):
+    quote = (dialect.quote or "").encode()
+    if not cell.startswith(quote):
+        return cell
+    inner = cell.rstrip(b" ")[1:]
+    if dialect.escape:  # An escaped quote becomes a doubled one, as standard CSV writes it.
+        inner = _escapes(dialect).sub(lambda match: quote * 2 if match[1] == quote else match[1], inner)
+    if inner.endswith(quote) and quote not in inner[:-1].replace(quote * 2, b""):
         return inner[:-1].replace(quote * 2, quote)
     return cell
 
 
 def cut_records(data: bytes, dialect: Dialect, first_line: int = 1, *, final: bool = True) -> Records:
-    """The records of some whole lines. Unless ``final``, a last record that is still inside a quote is left out."""
-    quotes, ends = find_quotes(data, dialect), text.line_ends(data)
-    if data and (not len(ends) or ends[-1] < len(data)):
-        ends = np.append(ends, len(data))
-    closed = ~quotes.covers(ends)
+    """Returns the records of whole lines. Unless ``final``, a last record that is still inside a quote is left out."""
+    quotes = find_quotes(data, dialect)
+    line_ends = text.line_ends(data)
+    if data and (not len(line_ends) or line_ends[-1] < len(data)):
+        line_ends = np.append(line_ends, len(data))
     unclosed = final and bool(quotes.inside[-1])
-    closed[-1:] |= unclosed
-    last_lines = np.flatnonzero(closed)
-    edges, line_edges = np.append(0, ends[last_lines]), np.append(0, last_lines + 1)
-    starts, stops = edges[:-1], edges[1:].copy()
+    ends_record = ~quotes.covers(line_ends)
+    ends_record[-1:] |= unclosed
+    last_lines = np.flatnonzero(ends_record)
+    edges = np.append(0, line_ends[last_lines])
+    line_edges = np.append(0, last_lines + 1)
+
+    starts = edges[:-1]
+    stops = _without_line_ends(data, starts, edges[1:])
+    is_filled = _are_filled(data, starts, stops, dialect.delimiter)
+    return Records(
+        data=data[: edges[-1]],
+        dialect=dialect,
+        quotes=quotes,
+        starts=starts[is_filled],
+        stops=stops[is_filled],
+        lines=(first_line + line_edges[:-1])[is_filled],
+        spans=np.diff(line_edges)[is_filled],
+        next_line=first_line + int(line_edges[-1]),
+        unclosed=unclosed,
+    )
+
+
+def _without_line_ends(data: bytes, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """Returns the stops, moved back before each record's LF, CR LF or CR."""
     array = np.frombuffer(data, np.uint8)
-    for line_end in (10, 13):
-        stops -= (stops > starts) & (array[stops - 1] == line_end)
-    filled = stops > starts
-    for index in np.flatnonzero(filled & (array[starts] <= 32) & (array[stops - 1] <= 32)).tolist():
-        filled[index] = not _blank(dialect.delimiter).fullmatch(data, starts[index], stops[index])
-    lines, spans = (first_line + line_edges[:-1])[filled], np.diff(line_edges)[filled]
-    next_line = first_line + int(line_edges[-1])
-    return Records(data[: edges[-1]], dialect, quotes, starts[filled], stops[filled], lines, spans, next_line, unclosed)
+    for line_end in (_LF, _CR):
+        stops = np.where((stops > starts) & (array[stops - 1] == line_end), stops - 1, stops)
+    return stops
+
+
+def _are_filled(data: bytes, starts: np.ndarray, stops: np.ndarray, delimiter: str) -> np.ndarray:
+    """Tells which spans are not blank. Only those that start and end in white space need a closer look."""
+    array = np.frombuffer(data, np.uint8)
+    is_filled: np.ndarray = stops > starts
+    for index in np.flatnonzero(is_filled & (array[starts] <= _SPACE) & (array[stops - 1] <= _SPACE)).tolist():
+        is_filled[index] = not _blank(delimiter).fullmatch(data, starts[index], stops[index])
+    return is_filled
 
 
 @functools.cache
 def _blank(delimiter: str) -> re.Pattern[bytes]:
-    """Spaces, or the end-of-file mark of DOS."""
+    """Returns a pattern for spaces, tabs and the end-of-file character of DOS, but for the delimiter."""
     return re.compile(b"[%s]+" % b" \t\x1a".replace(delimiter.encode(), b""))
 
 
 def read_records(pieces: Iterable[bytes], dialect: Dialect, path: str, first_line: int) -> Iterator[Records]:
-    """The records of pieces of whole lines, about a piece at a time."""
-    held: list[bytes] = []  # the start of a record that is inside a quote
-    size = 0
+    """Yields the records in pieces of whole lines, about a piece at a time."""
+    pending: list[bytes] = []  # the start of a record that is inside a quote
+    pending_bytes = 0
     for piece in pieces:
-        if size > limits.MAX_RECORD_BYTES:
+        if pending_bytes > limits.MAX_RECORD_BYTES:
             raise TftflowError(
                 f"{path}, line {first_line:,}: a quote is still open after {limits.MAX_RECORD_BYTES >> 20} MiB, the "
                 "most that a row may have. Close it or, if quotes are plain text here, set input.csv.quote to none.",
                 ("input", "csv", "quote"),
             )
-        if size > len(piece) and find_quotes(piece, dialect, True).covers(text.line_ends(piece)).all():
-            held.append(piece)  # spares a long cell from being scanned again for each piece
-            size += len(piece)
+        if pending_bytes > len(piece) and find_quotes(piece, dialect, inside=True).covers(text.line_ends(piece)).all():
+            pending.append(piece)  # This spares a long cell from being scanned again for each piece.
+            pending_bytes += len(piece)
             continue
-        data = b"".join([*held, piece])
+        data = b"".join([*pending, piece])
         records = cut_records(data, dialect, first_line, final=False)
-        size, first_line = len(data) - len(records.data), records.next_line
-        held = [data[-size:]] if size else []
+        pending_bytes = len(data) - len(records.data)
+        first_line = records.next_line
+        pending = [data[-pending_bytes:]] if pending_bytes else []
         if len(records):
             yield records
-    if held:
-        yield cut_records(b"".join(held), dialect, first_line)
+    if pending:
+        yield cut_records(b"".join(pending), dialect, first_line)

@@ -14,7 +14,7 @@ ENCODING_KEY = ("input", "csv", "encoding")
 
 
 def can_be_split(encoding: str) -> bool:
-    """Whether a byte below 128 always stands for itself."""
+    """Tells whether a file can be read from any line on, because a byte below 128 always stands for itself."""
     return encoding == "utf-8" or encoding.startswith(("cp125", "iso8859", "mac-", "koi8", "cp437", "cp85", "ascii"))
 
 
@@ -27,7 +27,7 @@ def is_utf8(data: bytes) -> bool:
 
 
 def line_ends(data: bytes) -> np.ndarray:
-    """The position after each LF, CR LF and lone CR."""
+    """Returns the position after each LF, CR LF and lone CR."""
     return np.flatnonzero(_ends_line(data)) + 1
 
 
@@ -37,57 +37,66 @@ def count_lines(data: bytes) -> int:
 
 def _ends_line(data: bytes) -> np.ndarray:
     array = np.frombuffer(data, np.uint8)
-    ends: np.ndarray = array == 10
+    ends: np.ndarray = array == ord("\n")
     if b"\r" in data:
-        returns = array == 13
+        returns = array == ord("\r")
         returns[:-1] &= ~ends[1:]
         ends |= returns
     return ends
 
 
 def whole_lines(pieces: Iterable[bytes], path: str) -> Iterator[bytes]:
-    held: list[bytes] = []
-    size = 0
+    """Yields the same bytes in pieces that end at line ends, but for the last."""
+    pending: list[bytes] = []
+    pending_bytes = 0
     for piece in pieces:
         cut = piece.rfind(b"\n") + 1
-        cut = piece.rfind(b"\r", cut, -1) + 1 or cut  # a final CR may be half of CR LF
+        cut = piece.rfind(b"\r", cut, -1) + 1 or cut  # A final CR may be half of CR LF.
         if cut:
-            yield b"".join([*held, memoryview(piece)[:cut]])
-            held, size = [], 0
-        held.append(piece[cut:])
-        size += len(piece) - cut
-        if size > limits.MAX_RECORD_BYTES:
+            yield b"".join([*pending, memoryview(piece)[:cut]])
+            pending, pending_bytes = [], 0
+        pending.append(piece[cut:])
+        pending_bytes += len(piece) - cut
+        if pending_bytes > limits.MAX_RECORD_BYTES:
             raise TftflowError(
                 f"{path} has a line of more than {limits.MAX_RECORD_BYTES >> 20} MiB, the most that a row may have. "
                 "Check its format."
             )
-    if size:
-        yield b"".join(held)
+    if pending_bytes:
+        yield b"".join(pending)
 
 
-def inner_lines(data: bytes, at_end: bool = False) -> bytes:
-    """Without the lines that the edges cut."""
+def inner_lines(data: bytes, *, at_end: bool = False) -> bytes:
+    """Returns a range of a file without the lines that its edges cut. If it is ``at_end``, its last line is whole."""
     ends = line_ends(data)
-    return data[ends[0] : len(data) if at_end else ends[-1]] if len(ends) else b""
+    if not len(ends):
+        return b""
+    return data[ends[0] :] if at_end else data[ends[0] : ends[-1]]
 
 
 def skip_lines(pieces: Iterable[bytes], count: int) -> Iterator[bytes]:
+    """Yields pieces of whole lines without their first ``count`` lines."""
     for piece in pieces:
         if count:
             ends = line_ends(piece)
-            piece, count = (piece[ends[count - 1] :], 0) if len(ends) >= count else (b"", count - len(ends))
+            if len(ends) < count:
+                count -= len(ends)
+                continue
+            piece = piece[ends[count - 1] :]
+            count = 0
         if piece:
             yield piece
 
 
-def utf8_lines(pieces: Iterable[bytes], path: str, encoding: str, at_start: bool) -> Iterator[bytes]:
+def utf8_lines(pieces: Iterable[bytes], path: str, encoding: str, *, at_start: bool) -> Iterator[bytes]:
+    """Yields stored bytes as pieces of whole lines in UTF-8. If they are ``at_start``, a BOM is left out."""
     for piece in whole_lines(as_utf8(pieces, path, encoding), path):
         yield piece.removeprefix(codecs.BOM_UTF8) if at_start else piece
         at_start = False
 
 
 def as_utf8(pieces: Iterable[bytes], path: str, encoding: str) -> Iterator[bytes]:
-    """Bytes that the encoding does not have stay invalid, so that their rows are reported."""
+    """Yields the pieces as UTF-8. Bytes that the encoding lacks stay invalid, so that their rows are reported."""
     if encoding == "utf-8":
         yield from pieces
         return

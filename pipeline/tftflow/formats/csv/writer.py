@@ -26,9 +26,11 @@ _BLOCK_BYTES = 32 << 20  # also the longest line that can be read back
 
 
 class CsvOutput(OutputFormat):
+    """Writes CSV with a header. If it ``escapes``, text that a spreadsheet would run gets an apostrophe."""
+
     suffixes = {"none": ".csv", "gzip": ".csv.gz"}
 
-    def __init__(self, escapes: bool = False) -> None:
+    def __init__(self, *, escapes: bool = False) -> None:
         self._escapes = escapes
 
     def escaping_formulas(self) -> OutputFormat:
@@ -39,8 +41,9 @@ class CsvOutput(OutputFormat):
         self, file: BinaryIO, schema: pa.Schema, compression: str, text_columns: Collection[str]
     ) -> Iterator[WriteBatch]:
         with streams.compressing(file, compression) as write:
-            write(_lines([pa.array([name.encode()], pa.large_binary()) for name in schema.names], self._escapes))
-            yield lambda batch: write(encode_lines(batch, self._escapes))
+            header = [pa.array([name.encode()], pa.large_binary()) for name in schema.names]
+            write(_lines(header, escapes=self._escapes))
+            yield lambda batch: write(encode_lines(batch, escapes=self._escapes))
 
     def read(self, file: BinaryIO, path: str, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
         names = pa.array([column.name for column in columns], pa.large_string())
@@ -52,46 +55,56 @@ class CsvOutput(OutputFormat):
             convert_options=arrow_csv.ConvertOptions(column_types=dict.fromkeys(headings, pa.large_binary())),
         )
         for batch in reader:
-            cells = (formulas.unescaped(batch[name]) if self._escapes else batch[name] for name in headings)
-            yield pa.record_batch({one.name: _from_cells(own, one) for one, own in zip(columns, cells, strict=True)})
+            arrays = {}
+            for column, heading in zip(columns, headings, strict=True):
+                cells = formulas.unescaped(batch[heading]) if self._escapes else batch[heading]
+                arrays[column.name] = _from_cells(cells, column)
+            yield pa.record_batch(arrays)
 
 
-def encode_lines(batch: pa.RecordBatch, escapes: bool = False) -> pa.Buffer:
-    return _lines(batch.columns, escapes)
+def encode_lines(batch: pa.RecordBatch, *, escapes: bool = False) -> pa.Buffer:
+    return _lines(batch.columns, escapes=escapes)
 
 
 def _text(value: str) -> pa.Scalar:
     return pa.scalar(value.encode(), pa.large_binary())
 
 
-def _lines(columns: Sequence[pa.Array], escapes: bool) -> pa.Buffer:
-    lines = pc.binary_join_element_wise(*(_cells(column, escapes) for column in columns), _text(DELIMITER))
-    if len(columns) == 1:  # an empty line would be skipped by readers
+def _lines(columns: Sequence[pa.Array], *, escapes: bool) -> pa.Buffer:
+    """Returns the columns' rows as CSV lines, end to end."""
+    cells = [_cells(column, escapes=escapes) for column in columns]
+    lines = pc.binary_join_element_wise(*cells, _text(DELIMITER))
+    if len(columns) == 1:  # Readers would skip an empty line.
         lines = pc.if_else(pc.equal(lines, _text("")), _text('""'), lines)
     lines = pc.binary_join_element_wise(lines, _text(""), _text("\n"))
     return pc.binary_join(pa.LargeListArray.from_arrays([0, len(lines)], lines), _text(""))[0].as_buffer()
 
 
-def _cells(column: pa.Array, escapes: bool) -> pa.Array:
+def _cells(column: pa.Array, *, escapes: bool) -> pa.Array:
+    """Returns a column's values as they stand in the file."""
     is_list = pa.types.is_large_list(column.type)
     is_text = pa.types.is_large_binary(column.type.value_type if is_list else column.type)
     if not (is_list or is_text):
         return _numbers(column).fill_null(_text(""))
     cells = _joined(column) if is_list else column
-    return _quoted(formulas.escaped(cells) if escapes and is_text else cells, DELIMITER).fill_null(_text(""))
+    if escapes and is_text:
+        cells = formulas.escaped(cells)
+    return _quoted(cells, DELIMITER).fill_null(_text(""))
 
 
 def _joined(lists: pa.Array) -> pa.Array:
-    """Each list as a CSV line of its own, with the secondary delimiter."""
+    """Returns each list as a CSV line of its own, with the secondary delimiter."""
     values = lists.flatten()
     items = _quoted(values, SECONDARY_DELIMITER) if pa.types.is_large_binary(values.type) else _numbers(values)
-    items, lengths = items.fill_null(_text("")), buffers.list_lengths(lists)
+    items = items.fill_null(_text(""))
+    lengths = buffers.list_lengths(lists)
     joined = pc.binary_join(buffers.nest(lengths, items, empty_is_null=False), _text(SECONDARY_DELIMITER))
     one_empty_item = pc.and_(pa.array(lengths == 1), pc.equal(joined, _text("")))
     return pc.if_else(one_empty_item, _text('""'), joined)
 
 
 def _quoted(values: pa.Array, delimiter: str) -> pa.Array:
+    """Quotes the values that hold the delimiter, a quote or a line end."""
     needs_quotes = pc.match_substring_regex(values, f'[{delimiter}"\r\n]')
     if not pc.any(needs_quotes).as_py():
         return values
@@ -100,6 +113,7 @@ def _quoted(values: pa.Array, delimiter: str) -> pa.Array:
 
 
 def _numbers(values: pa.Array) -> pa.Array:
+    """Spells numbers as NumPy does, and so as tft.coders.CsvCoder does."""
     text = values.cast(pa.large_string()).cast(pa.large_binary())
     if pa.types.is_integer(values.type):
         return text
@@ -117,6 +131,7 @@ def _numbers(values: pa.Array) -> pa.Array:
 
 
 def _from_cells(cells: pa.Array, column: Column) -> pa.Array:
+    """Turns the cells of a file that we wrote back into the column's values."""
     if column.tensor != "dense":
         cells = pc.if_else(pc.equal(pc.binary_length(cells), 0), pa.scalar(None, cells.type), cells)
     if column.is_scalar:
@@ -133,5 +148,6 @@ def _from_cells(cells: pa.Array, column: Column) -> pa.Array:
 
 
 def _quoted_items(cell: bytes) -> list[bytes]:
+    """Splits a list's cell that holds quotes. Latin-1 takes any bytes through the csv module unchanged."""
     items = next(csv.reader([cell.decode("latin-1")], delimiter=SECONDARY_DELIMITER))
     return [item.encode("latin-1") for item in items]

@@ -11,8 +11,11 @@ from tftflow.errors import TftflowError
 MAX_BYTES = 256 << 20  # one worker holds it whole, since an array has no place at which it can be cut
 
 START = re.compile(r"\s*\[\s*(\{\s*[\"}]|\]\s*$)")
-_OPENING, _BETWEEN, _CLOSING = re.compile(r"\s*\[\s*"), re.compile(r"\s*,\s*"), re.compile(r"\s*\]\s*")
-_DECODER = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len)  # only to find where each ends
+_OPENING = re.compile(r"\s*\[\s*")
+_COMMA = re.compile(r"\s*,\s*")
+_CLOSING = re.compile(r"\s*\]\s*")
+# This decoder only finds where an element ends, so `len` spares it building the values.
+_DECODER = json.JSONDecoder(parse_int=len, parse_float=len, object_pairs_hook=len)
 
 
 def check_size(path: str, size: int) -> None:
@@ -25,7 +28,7 @@ def check_size(path: str, size: int) -> None:
 
 
 def whole_text(pieces: Iterable[bytes], path: str) -> str:
-    """Bytes that are not UTF-8 stay invalid, so that their rows are reported."""
+    """Returns the document as text. Bytes that are not UTF-8 stay invalid, so that their rows are reported."""
     data = bytearray()
     for piece in pieces:
         data += piece
@@ -34,24 +37,30 @@ def whole_text(pieces: Iterable[bytes], path: str) -> str:
 
 
 def as_lines(text: str, path: str, size: int) -> Iterator[bytes]:
-    """Pieces of about ``size`` bytes, with a line for each element."""
-    lines, held = [], 0
+    """Yields pieces of about ``size`` bytes, with a line for each element of the array."""
+    lines, length = [], 0
     for element in _elements(text, path):
         lines.append(element.replace("\n", " ").replace("\r", " ").encode(errors="surrogateescape") + b"\n")
-        if (held := held + len(element)) >= size:
+        length += len(element)
+        if length >= size:
             yield b"".join(lines)
-            lines, held = [], 0
+            lines, length = [], 0
     if lines:
         yield b"".join(lines)
 
 
 def _elements(text: str, path: str) -> Iterator[str]:
-    mark, end = _OPENING.match(text), 0
+    """Yields the text of each element of the array."""
+    separator = _OPENING.match(text)
+    end = 0
     try:
-        while mark and not _CLOSING.fullmatch(text, end := mark.end()):
-            end = _DECODER.raw_decode(text, mark.end())[1]
-            yield text[mark.end() : end]
-            mark = _BETWEEN.match(text, end)
+        while separator:
+            start = end = separator.end()
+            if _CLOSING.fullmatch(text, start):
+                break
+            _, end = _DECODER.raw_decode(text, start)
+            yield text[start:end]
+            separator = _COMMA.match(text, end)
         if not _CLOSING.fullmatch(text, end):
             raise json.JSONDecodeError("Expecting a comma, or the end of the array and of the file", text, end)
     except json.JSONDecodeError as error:

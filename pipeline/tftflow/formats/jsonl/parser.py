@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,8 +21,9 @@ from tftflow.formats.csv import text
 from tftflow.formats.records import flat_record, record_list_names
 from tftflow.formats.tables import NameClash, cells_of, flattened, is_readable, record_lists
 
-_FEW_LINES = 256  # which Python takes on
-_WAYS = 16  # in which more lines are cut, when Arrow refuses them
+# When Arrow refuses some lines, Python parses them if they are few. More are cut into parts, and Arrow tries each.
+_FEW_LINES = 256
+_MOST_PARTS = 16
 _MOST_BRACKETS = 500  # in a line that Arrow gets, since it recurses on the C stack
 _PROBED_LINES = 32
 _BLOCK_BYTES = 1 << 20
@@ -31,15 +32,18 @@ _EXACT_BELOW = 2**53  # a float64 holds every smaller whole number
 
 @dataclass(frozen=True)
 class Lines:
+    """Holds consecutive whole lines of a file."""
+
     data: bytes
     edges: np.ndarray  # where each starts, and where the last ends
     first: int  # the first one's number
 
     @classmethod
     def of(cls, data: bytes, first: int) -> Lines:
-        ends = text.line_ends(data)
-        unended = [len(data)] * (not data.endswith((b"\n", b"\r")) and bool(data))
-        return cls(data, np.concatenate([[0], ends, unended]).astype(np.int64), first)
+        edges = np.append(0, text.line_ends(data))
+        if data and not data.endswith((b"\n", b"\r")):
+            edges = np.append(edges, len(data))
+        return cls(data, edges.astype(np.int64), first)
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -48,18 +52,29 @@ class Lines:
         return self.data[self.edges[index] : self.edges[index + 1]]
 
     def parts(self, count: int) -> Iterator[Lines]:
+        """Cuts the lines into at most ``count`` parts of about equally many."""
         step = -(-len(self) // count)
         for start in range(0, len(self), step):
             edges = self.edges[start : start + step + 1]
             yield Lines(self.data[edges[0] : edges[-1]], edges - edges[0], self.first + start)
 
     def raw(self, number: int) -> str:
+        """Returns the line with this number in the file, as text for a bad row."""
         return self[number - self.first].strip().decode(errors="backslashreplace")
+
+
+class _Piece(NamedTuple):
+    """Holds what Arrow or Python made of some consecutive lines."""
+
+    cells: Cells
+    line_numbers: np.ndarray  # of the rows in ``cells``
+    bad_rows: list[BadRow]
+    filled_names: set[str]  # the columns that have a value, wanted or not
 
 
 @dataclass
 class Parser:
-    """For one file. Without ``wanted`` it gives every column that a tensor can hold."""
+    """Parses the lines of one file. Without ``wanted`` it gives every column that a tensor can hold."""
 
     path: str
     wanted: Collection[str] | None = None
@@ -70,27 +85,26 @@ class Parser:
     _strings: pa.Schema | None = None  # the fields that Arrow would take for times
 
     def parse(self, lines: Lines) -> Parsed:
-        groups, numbers, broken, names = [], [np.empty(0, np.int64)], [], set[str]()
-        for cells, own, bad, seen in self._pieces(lines):
-            groups += [cells] if cells.rows else []
-            numbers.append(own)
-            broken += bad
-            names |= seen
-        found = np.concatenate(numbers)
-        unread = tuple(names.difference(*(group.arrays for group in groups)))
-        return Parsed(groups, found, lambda row: lines.raw(found[row]), broken=broken, unread=unread)
+        pieces = list(self._pieces(lines))
+        groups = [piece.cells for piece in pieces if piece.cells.rows]
+        numbers = np.concatenate([np.empty(0, np.int64), *(piece.line_numbers for piece in pieces)])
+        bad_rows = [row for piece in pieces for row in piece.bad_rows]
+        filled_names = {name for piece in pieces for name in piece.filled_names}
+        unread = tuple(filled_names.difference(*(group.arrays for group in groups)))
+        return Parsed(groups, numbers, lambda row: lines.raw(numbers[row]), broken=bad_rows, unread=unread)
 
-    def _pieces(self, lines: Lines) -> Iterator[tuple[Cells, np.ndarray, list[BadRow], set[str]]]:
+    def _pieces(self, lines: Lines) -> Iterator[_Piece]:
+        """Parses the lines with Arrow where that is exact, and narrows the others down for Python."""
         table = self._by_arrow(lines)
         if table is not None and self._has_rounded(table):
             yield self._by_python(lines)
         elif table is not None:
-            self.unreadable |= {one.name: one.type for one in table.schema if not is_readable(one.type)}
+            self.unreadable |= {column.name: column.type for column in table.schema if not is_readable(column.type)}
             names = [name for name in table.column_names if self._wants(name) and is_readable(table[name].type)]
             filled = {name for name in table.column_names if table[name].null_count < len(table)}
-            yield cells_of(table, names), lines.first + _filled(lines), [], filled
+            yield _Piece(cells_of(table, names), lines.first + _filled(lines), [], filled)
         elif len(lines) > _FEW_LINES:
-            for part in lines.parts(min(_WAYS, len(lines) // _FEW_LINES + 1)):
+            for part in lines.parts(min(_MOST_PARTS, len(lines) // _FEW_LINES + 1)):
                 yield from self._pieces(part)
         else:
             yield self._by_python(lines)
@@ -99,7 +113,10 @@ class Parser:
         return self.wanted is None or name in self.wanted
 
     def _has_rounded(self, table: pa.Table) -> bool:
-        """Beside one float or NaN, Arrow reads all of a key's numbers as floats. So it does those beyond int64."""
+        """Tells whether Arrow may have lost digits.
+
+        Beside one float or NaN, it reads all of a key's numbers as floats, and so it does those beyond int64.
+        """
         for name in filter(self._wants, table.column_names):
             values = buffers.unnest(table[name].chunk(0))[1]
             if values.type == pa.float64():
@@ -109,27 +126,40 @@ class Parser:
         return False
 
     def _by_arrow(self, lines: Lines) -> pa.Table | None:
+        """Returns the lines as a flat table, or None if Arrow cannot read them or one of them is a bad row."""
         filled = _filled(lines)
         if not len(filled) or not _is_regular(lines, filled):
             return None
         with contextlib.suppress(pa.ArrowException, NameClash):
-            table = self._read(lines)
-            if (strings := _times_as_strings(pa.struct(table.schema))) is not None:
-                self._strings = pa.unify_schemas([self._strings or pa.schema([]), pa.schema(strings)])
-                table = self._read(lines)
-            odd = [name for name in self.wanted or () if name in table.schema.names and _is_object(table[name].type)]
-            table = _mended(table, lines.data)
-            lists, table = record_lists(pa.struct(table.schema)), flattened(table)
-            odd += [name for name in lists if name.rpartition(".")[0] in (self.wanted or ())]
-            odd += [one.name for one in table.schema if one.name in (self.wanted or ()) and not is_readable(one.type)]
-            if len(table) == len(filled) and not odd:
-                self.record_lists.update(lists)
+            nested = _mended(self._read_with_times_as_text(lines), lines.data)
+            list_columns = record_lists(pa.struct(nested.schema))
+            table = flattened(nested)
+            if len(table) == len(filled) and not self._wants_unreadable(nested.schema, table.schema, list_columns):
+                self.record_lists.update(list_columns)
                 return table
         self._strings = None
         return None
 
+    def _wants_unreadable(self, nested: pa.Schema, flat: pa.Schema, list_columns: Collection[str]) -> bool:
+        """Tells whether a wanted column holds objects, lists of them, or another type that no tensor holds."""
+        wanted = self.wanted or ()
+        return (
+            any(column.name in wanted and pa.types.is_struct(column.type) for column in nested)
+            or any(name.rpartition(".")[0] in wanted for name in list_columns)
+            or any(column.name in wanted and not is_readable(column.type) for column in flat)
+        )
+
+    def _read_with_times_as_text(self, lines: Lines) -> pa.Table:
+        """Reads the lines again if Arrow took some text for times, and remembers those fields for later lines."""
+        table = self._read(lines)
+        strings = _times_as_strings(pa.struct(table.schema))
+        if strings is None:
+            return table
+        self._strings = pa.unify_schemas([self._strings or pa.schema([]), pa.schema(strings)])
+        return self._read(lines)
+
     def _read(self, lines: Lines) -> pa.Table:
-        """Blocks that fit the CPU's cache are quicker, but Arrow joins only flat columns soundly."""
+        """Calls Arrow's reader. Blocks that fit the CPU's cache are quicker, but it joins only flat columns soundly."""
         data = lines.data
         is_flat = b"[" not in data and data.count(b"{") <= len(lines) and b"\r" not in data
         block = max(_BLOCK_BYTES, 2 * int(np.diff(lines.edges).max())) if is_flat else None
@@ -137,30 +167,46 @@ class Parser:
         if self._strings is None:
             return table
         first = json.JSONDecoder().raw_decode(data.lstrip().partition(b"\n")[0].decode())[0]
-        return table.select(list(dict.fromkeys([*first, *table.column_names])))  # or the given fields would lead
+        # Arrow puts the fields of a given schema first, so this restores the order of the first line's keys.
+        return table.select(list(dict.fromkeys([*first, *table.column_names])))
 
-    def _by_python(self, lines: Lines) -> tuple[Cells, np.ndarray, list[BadRow], set[str]]:
-        rows, numbers, broken, seen = [], [], [], set[str]()
-        for number in (lines.first + index for index in range(len(lines)) if lines[index].strip()):
-            try:
-                row = self._cells(_object_in(lines[number - lines.first]))
-            except _LineError as error:
-                broken.append(BadRow(self.path, number, error.column, error.reason, lines.raw(number)))
+    def _by_python(self, lines: Lines) -> _Piece:
+        """Parses each line by itself, which is slow but keeps every digit and finds the bad rows."""
+        rows = []
+        numbers = []
+        bad_rows = []
+        for index in range(len(lines)):
+            line = lines[index]
+            if not line.strip():
                 continue
-            seen.update(name for name, value in row.items() if value is not None)
-            rows.append(row)
-            numbers.append(number)
+            number = lines.first + index
+            try:
+                rows.append(self._cells(_object_in(line)))
+            except _LineError as error:
+                bad_rows.append(BadRow(self.path, number, error.column, error.reason, lines.raw(number)))
+            else:
+                numbers.append(number)
+        arrays = self._columns(rows)
+        if self.wanted is None:
+            self._note_digits(rows, arrays)
+        filled_names = {name for row in rows for name, value in row.items() if value is not None}
+        return _Piece(Cells(arrays, len(rows)), np.array(numbers, np.int64), bad_rows, filled_names)
+
+    def _columns(self, rows: list[dict[str, Any]]) -> dict[str, pa.Array]:
         names = dict.fromkeys(name for row in rows for name in row if self._wants(name))
         if len(names) > limits.MAX_COLUMNS:
             raise TftflowError(f"{self.path} has more than {limits.MAX_COLUMNS:,} keys, which is the limit.")
-        arrays = {name: _column([row.get(name) for row in rows], name in self.texts) for name in names}
-        if self.wanted is None:
-            texts = [name for name, array in arrays.items() if buffers.unnest(array)[1].type == pa.string()]
-            cells = ((name, leaf) for name in texts for row in rows for leaf in _leaves(row.get(name)))
-            self.digits.update((name, str(leaf)) for name, leaf in cells if type(leaf) in (int, _Number))
-        return Cells(arrays, len(rows)), np.array(numbers, np.int64), broken, seen
+        return {name: _column([row.get(name) for row in rows], is_text=name in self.texts) for name in names}
+
+    def _note_digits(self, rows: list[dict[str, Any]], arrays: Mapping[str, pa.Array]) -> None:
+        """Notes the JSON numbers that became text, so that inference can tell them from JSON strings."""
+        for name, array in arrays.items():
+            if buffers.unnest(array)[1].type == pa.string():
+                leaves = (leaf for row in rows for leaf in _leaves(row.get(name)))
+                self.digits.update((name, str(leaf)) for leaf in leaves if type(leaf) in (int, _Number))
 
     def _cells(self, content: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns one object as a flat row, without the values that no tensor holds."""
         try:
             row = flat_record(content, self.wanted or ())
         except NameClash as clash:
@@ -178,19 +224,24 @@ class Parser:
 
 
 class _LineError(Exception):
+    """Says why a line is a bad row."""
+
     def __init__(self, reason: str, column: str | None = None) -> None:
         self.reason, self.column = reason, column
 
 
 def _filled(lines: Lines) -> np.ndarray:
-    """The lines that are not blank."""
+    """Returns the indices of the lines that are not blank."""
     starts = np.frombuffer(lines.data, np.uint8)[lines.edges[:-1]]
     blank = [index for index in np.flatnonzero(starts <= ord(" ")).tolist() if not lines[index].strip()]
     return np.delete(np.arange(len(lines)), blank)
 
 
 def _is_regular(lines: Lines, filled: np.ndarray) -> bool:
-    """Whether each line starts an object, in UTF-8, with bounded nesting and not ever new keys."""
+    """Tells whether Arrow can be given the lines.
+
+    Each must start an object, in UTF-8 and with bounded nesting, and the lines must not bring ever new keys.
+    """
     array = np.frombuffer(lines.data, np.uint8)
     others = filled[array[lines.edges[filled]] != ord("{")].tolist()
     if not all(lines[index].lstrip().startswith(b"{") for index in others):
@@ -207,11 +258,14 @@ def _is_regular(lines: Lines, filled: np.ndarray) -> bool:
 
 
 def _paths(content: Any) -> Iterator[str]:
-    for item in content if isinstance(content, list) else ():
-        yield from _paths(item)
-    for key, value in content.items() if isinstance(content, dict) else ():
-        yield key
-        yield from (f"{key}.{inner}" for inner in _paths(value))
+    """Yields the dotted path of every key in a JSON value."""
+    if isinstance(content, list):
+        for item in content:
+            yield from _paths(item)
+    elif isinstance(content, dict):
+        for key, value in content.items():
+            yield key
+            yield from (f"{key}.{inner}" for inner in _paths(value))
 
 
 def _mended(table: pa.Table, data: bytes) -> pa.Table:
@@ -229,18 +283,18 @@ def _read_json(data: bytes, schema: pa.Schema | None, block: int | None = None) 
     return pyarrow.json.read_json(pa.BufferReader(data), reading, pyarrow.json.ParseOptions(schema))
 
 
-def _is_object(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_struct(kind))
+def _times_as_strings(arrow_type: pa.DataType) -> pa.DataType | None:
+    """Returns the part of a type that holds times, with strings in their place, or None if it holds no time.
 
-
-def _times_as_strings(kind: pa.DataType) -> pa.DataType | None:
-    """The part of a type that holds times, with strings in their place. Ours is to say what text is a time."""
-    if pa.types.is_list(kind):
-        return None if (inner := _times_as_strings(kind.value_type)) is None else pa.list_(inner)
-    if _is_object(kind):
-        fields = [(one.name, inner) for one in kind if (inner := _times_as_strings(one.type)) is not None]
+    Our inference decides which text is a time, as it does for every format.
+    """
+    if pa.types.is_list(arrow_type):
+        item_type = _times_as_strings(arrow_type.value_type)
+        return None if item_type is None else pa.list_(item_type)
+    if pa.types.is_struct(arrow_type):
+        fields = [(child.name, inner) for child in arrow_type if (inner := _times_as_strings(child.type)) is not None]
         return pa.struct(fields) if fields else None
-    return pa.string() if pa.types.is_timestamp(kind) else None
+    return pa.string() if pa.types.is_timestamp(arrow_type) else None
 
 
 def _object_in(line: bytes) -> dict[str, Any]:
@@ -258,6 +312,7 @@ def _object_in(line: bytes) -> dict[str, Any]:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Builds an object from its pairs, and refuses one that has a key twice."""
     if len(content := dict(pairs)) < len(pairs):
         keys = [key for key, _ in pairs]
         raise _LineError("it has a key twice", next(key for key in content if keys.count(key) > 1))
@@ -271,9 +326,10 @@ class _Number(str):
 _DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats, parse_float=_Number, parse_constant=lambda _: None)
 
 
-def _is_plain(value: Any, room: int = 2) -> bool:
+def _is_plain(value: Any, levels: int = 2) -> bool:
+    """Tells whether a value holds no object, and lists at most ``levels`` deep."""
     if isinstance(value, list):
-        return room > 0 and all(_is_plain(item, room - 1) for item in value)
+        return levels > 0 and all(_is_plain(item, levels - 1) for item in value)
     return not isinstance(value, dict)
 
 
@@ -288,23 +344,30 @@ def _depth(value: Any) -> int:
     return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
 
 
-def _column(values: list[Any], is_text: bool) -> pa.Array:
-    """Values that no one type holds exactly become text, and a single value among lists a list of one."""
+def _column(values: list[Any], *, is_text: bool) -> pa.Array:
+    """Returns the values as an array. They become text if no one type holds them exactly.
+
+    With ``is_text``, numbers with a fraction become text too, and so keep their digits.
+    """
     depth = max(map(_depth, values), default=0)
-
-    def shaped(value: Any, levels: int, leaf: Any) -> Any:
-        if value is None or not levels:
-            return value if value is None else leaf(value)
-        return [shaped(item, levels - 1, leaf) for item in (value if isinstance(value, list) else [value])]
-
     leaves = list(_leaves(values))
-    kinds = set(map(type, leaves))
-    if _Number not in kinds and len(kinds) <= 1:
+    types = set(map(type, leaves))
+    if _Number not in types and len(types) <= 1:
         with contextlib.suppress(pa.ArrowException, OverflowError, UnicodeError):
-            return pa.array([shaped(value, depth, lambda one: one) for value in values])
-    elif kinds <= {int, _Number} and not is_text and all(abs(float(str(one))) < _EXACT_BELOW for one in leaves):
-        return pa.array([shaped(value, depth, float) for value in values])
-    return pa.array([shaped(value, depth, _as_text) for value in values])
+            return pa.array([_nested(value, depth, lambda leaf: leaf) for value in values])
+    elif types <= {int, _Number} and not is_text and all(abs(float(str(leaf))) < _EXACT_BELOW for leaf in leaves):
+        return pa.array([_nested(value, depth, float) for value in values])
+    return pa.array([_nested(value, depth, _as_text) for value in values])
+
+
+def _nested(value: Any, depth: int, convert: Callable[[Any], Any]) -> Any:
+    """Converts a value's leaves, and nests it ``depth`` deep. A single value among lists becomes a list of one."""
+    if value is None:
+        return None
+    if depth == 0:
+        return convert(value)
+    items = value if isinstance(value, list) else [value]
+    return [_nested(item, depth - 1, convert) for item in items]
 
 
 def _as_text(value: Any) -> str:

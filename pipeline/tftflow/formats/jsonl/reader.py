@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tftflow.columns import limits
@@ -25,37 +25,53 @@ _LEAST_WINDOW_BYTES = 512 << 10
 
 
 class JsonLinesInput(InputFormat):
-    name, title, row_noun = "jsonl", "JSON Lines", "line"
-    has_loose_strings = is_slow = True
+    """Reads one JSON object a line, or a JSON array of objects."""
+
+    name = "jsonl"
+    title = "JSON Lines"
+    row_noun = "line"
+    has_loose_strings = True
+    is_slow = True
     cut = staticmethod(ranges.cut)
 
     def recognizes(self, path: str, head: streams.Head) -> bool:
-        return bool(_START.match(start := start_of(head)) or documents.START.match(start))
+        start = start_of(head)
+        return bool(_START.match(start) or documents.START.match(start))
 
     def sample(self, shares: Mapping[InputFile, int], expected: Expected) -> Sample:
         parsers = {file: Parser(file.path, texts=expected.texts) for file in shares}
-        parsed = streams.for_each_file(lambda file: list(_sample_file(file, shares[file], parsers[file])), shares)
-        unread = {name: kind for parser in parsers.values() for name, kind in parser.unreadable.items()}
-        groups = [
-            Cells({name: array for name, array in group.arrays.items() if name not in unread}, group.rows, number)
-            for number, file in enumerate(shares)
-            for one in parsed[file]
-            for group in one.groups
-        ]
-        broken = [row for some in parsed.values() for one in some for row in one.broken]
-        lists = tuple(sorted({name for parser in parsers.values() for name in parser.record_lists}))
-        sample = Sample(self, groups, list(shares), broken=broken, unread=tuple(unread), unreadable=unread)
+        batches = streams.for_each_file(lambda file: list(_sample_file(file, shares[file], parsers[file])), shares)
+        unreadable: dict[str, object] = {}
+        record_lists: set[str] = set()
         digits = defaultdict(set)
-        for name, number in (pair for parser in parsers.values() for pair in parser.digits):
-            digits[name].add(number)
-        return replace(_without_parents(sample), record_lists=lists, digits=digits)
+        for parser in parsers.values():
+            unreadable |= parser.unreadable
+            record_lists |= parser.record_lists
+            for name, number in parser.digits:
+                digits[name].add(number)
+        groups = []
+        bad_rows = []
+        for index, file in enumerate(shares):
+            for batch in batches[file]:
+                groups += [replace(_without_columns(group, unreadable), file=index) for group in batch.groups]
+                bad_rows += batch.broken
+        sample = Sample(
+            self,
+            groups,
+            list(shares),
+            broken=bad_rows,
+            unread=tuple(unreadable),
+            unreadable=unreadable,
+            record_lists=tuple(sorted(record_lists)),
+            digits=digits,
+        )
+        return _without_parents(sample)
 
     def read_part(self, part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
-        # A line of JSON is mostly keys, so a batch of as many rows as CSV's takes more bytes.
         texts = {column.name for column in read_spec.columns if column.type == "string"}
-        return map(
-            Parser(part.file.path, frozenset(read_spec.names), texts).parse, _lines(part, 4 * limits.BATCH_BYTES)
-        )
+        parser = Parser(part.file.path, frozenset(read_spec.names), texts)
+        # A line of JSON is mostly keys, so a batch of as many rows as CSV's takes more bytes.
+        return map(parser.parse, _lines(part, 4 * limits.BATCH_BYTES))
 
     def survey_range(self, file: InputFile, start: int, end: int, read_spec: ReadSpec) -> ranges.LineRange | None:
         is_document = documents.START.match(start_of(streams.read_head(file.path)))
@@ -67,25 +83,33 @@ def _encoding(head: streams.Head) -> str:
 
 
 def start_of(head: streams.Head) -> str:
+    """Returns a file's first bytes as text, in whichever Unicode encoding they have."""
     return head.data.decode(_encoding(head), "replace").lstrip("\ufeff")
 
 
 def has_several_rows(head: streams.Head) -> bool:
+    """Tells whether a file is an array or has several lines of objects, unlike one that holds settings."""
     start = start_of(head)
     return bool(documents.START.match(start) or (_START.match(start) and re.search(r"\}\s*\n\{", start)))
 
 
+def _without_columns(cells: Cells, names: Container[str]) -> Cells:
+    return replace(cells, arrays={name: array for name, array in cells.arrays.items() if name not in names})
+
+
 def _without_parents(sample: Sample) -> Sample:
-    """A key that is null or [] in some rows and holds records in others is no column beside its fields."""
+    """Leaves out a key that is null or [] in some rows and holds records in others. Its fields are the columns."""
     parents = {name[:end] for name in sample.names for end, letter in enumerate(name) if letter == "."}
     empty = {name for name in parents.intersection(sample.names) if not any(map(has_values, sample.arrays(name)))}
-    groups = [replace(one, arrays={k: v for k, v in one.arrays.items() if k not in empty}) for one in sample.groups]
+    groups = [_without_columns(group, empty) for group in sample.groups]
     return replace(sample, groups=groups, unread=(*sample.unread, *sorted(empty)))
 
 
 def _lines(part: Part, size: int) -> Iterator[Lines]:
-    path, first = part.file.path, part.first_line
-    head, stored = streams.read_head(path), streams.read_pieces(path, size, part.start, part.end)
+    """Yields a part's lines, about ``size`` bytes at a time. An array gives a line for each element."""
+    path = part.file.path
+    head = streams.read_head(path)
+    stored = streams.read_pieces(path, size, part.start, part.end)
     encoding = _encoding(head)
     if documents.START.match(start_of(head)):
         documents.check_size(path, part.file.size)
@@ -93,12 +117,15 @@ def _lines(part: Part, size: int) -> Iterator[Lines]:
         pieces = documents.as_lines(document, path, size)
     else:
         pieces = text.utf8_lines(stored, path, encoding, at_start=True)
+    first = part.first_line
     for piece in pieces:
-        yield (lines := Lines.of(piece, first))
+        lines = Lines.of(piece, first)
+        yield lines
         first += len(lines)
 
 
 def _sample_file(file: InputFile, share: int, parser: Parser) -> Iterator[Parsed]:
+    """Parses about ``share`` bytes, from the file's head and, if it is large and plain, from windows further in."""
     head = streams.read_head(file.path)
     windows: Sequence[tuple[int, int]] = ()
     if _encoding(head) == "utf-8" and not documents.START.match(start_of(head)):
@@ -106,8 +133,10 @@ def _sample_file(file: InputFile, share: int, parser: Parser) -> Iterator[Parsed
     share //= len(windows) + 1
     for lines in _lines(Part(file), min(share + 1, limits.BATCH_BYTES)):
         yield parser.parse(lines)
-        if (share := share - len(lines.data)) < 0:
+        share -= len(lines.data)
+        if share < 0:
             break
     for start, end in windows:
-        data = text.inner_lines(b"".join(streams.read_pieces(file.path, end - start, start, end)), end == file.size)
-        yield replace(parser.parse(Lines.of(data, 1)), broken=[])  # their line numbers are not known
+        stored = b"".join(streams.read_pieces(file.path, end - start, start, end))
+        data = text.inner_lines(stored, at_end=end == file.size)
+        yield replace(parser.parse(Lines.of(data, 1)), broken=[])  # Their line numbers are not known.

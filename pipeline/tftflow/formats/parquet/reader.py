@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +25,8 @@ from tftflow.formats.base import Expected, InputFormat, absent_columns
 from tftflow.formats.tables import (
     INTERVAL,
     UUID,
-    Marks,
+    ColumnMetadata,
+    IntervalTooLong,
     NameClash,
     cells_of,
     flattened,
@@ -40,7 +42,10 @@ _ADVICE = ". A column of a type that no tensor holds does not count"
 
 
 class ParquetInput(InputFormat):
-    name, title = "parquet", "Parquet"
+    """Reads Parquet files, a row group at a time."""
+
+    name = "parquet"
+    title = "Parquet"
     usual_expansion = 4
 
     def recognizes(self, path: str, head: streams.Head) -> bool:
@@ -52,65 +57,72 @@ class ParquetInput(InputFormat):
 
     def sample(self, shares: Mapping[InputFile, int], expected: Expected) -> Sample:
         groups: list[Cells] = []
-        schemas: dict[str, dict[str, pa.DataType]] = {}
-        in_memory, lists = 0, list[str]()
+        types: dict[str, pa.DataType] = {}
+        readable: dict[str, list[str]] = {}  # by the file's path
+        list_columns: list[str] = []
+        memory_bytes = 0
+        most_groups = max(1, limits.SAMPLE_WINDOWS // len(shares))
         for number, (file, share) in enumerate(shares.items()):
             with _opened(file.path) as opened:
-                schemas[file.path] = columns = _columns(opened, file.path)
-                readable = [name for name, kind in columns.items() if is_readable(kind)]
-                lists += record_lists(pa.struct(opened.schema_arrow))
-                every = range(opened.num_row_groups)
-                size = sum(_row_bytes(opened, group) * opened.metadata.row_group(group).num_rows for group in every)
-                in_memory += size
-                chosen = every if size <= share else spread(every, max(1, limits.SAMPLE_WINDOWS // len(shares)))
-                for group in chosen:
-                    for table in _tables(opened, file.path, group, share // len(chosen) if size > share else share):
-                        groups.append(cells_of(table, readable, number))
-                        if size > share:
-                            break
-        kinds = {name: kind for columns in schemas.values() for name, kind in columns.items()}
-        unread = {name: kind for name, kind in kinds.items() if not is_readable(kind)}
-        names = {path: [name for name in one if is_readable(one[name])] for path, one in schemas.items()}
-        for path in names:
-            absent_columns(path, names[path], expected, _ADVICE)
-        lacking = lacking_columns(names)
-        files = list(shares)
-        expansion = in_memory / sum(file.size for file in files)
-        sample = Sample(self, groups, files, expansion, unread=tuple(unread), lacking=lacking, unreadable=unread)
-        return replace(sample, record_lists=(*dict.fromkeys(lists),))
+                columns = _columns(opened, file.path)
+                types |= columns
+                readable[file.path] = _readable(columns)
+                list_columns += record_lists(pa.struct(opened.schema_arrow))
+                size = _memory_bytes(opened)
+                memory_bytes += size
+                if size <= share:
+                    tables = _all_tables(opened, file.path, share)
+                else:
+                    tables = _spread_tables(opened, file.path, share, most_groups)
+                groups += [cells_of(table, readable[file.path], number) for table in tables]
+        for path, names in readable.items():
+            absent_columns(path, names, expected, _ADVICE)
+        unreadable = {name: arrow_type for name, arrow_type in types.items() if not is_readable(arrow_type)}
+        return Sample(
+            self,
+            groups,
+            list(shares),
+            expansion=memory_bytes / sum(file.size for file in shares),
+            unread=tuple(unreadable),
+            unreadable=unreadable,
+            lacking=lacking_columns(readable),
+            record_lists=tuple(dict.fromkeys(list_columns)),
+        )
 
     def read_part(self, part: Part, read_spec: ReadSpec) -> Iterator[Parsed]:
+        """Reads a part, whose start and end count row groups and not bytes."""
         if not part.file.size:
             return
         with _opened(part.file.path) as file:
             columns = _columns(file, part.file.path)
-            readable = [name for name, kind in columns.items() if is_readable(kind)]
-            absent = absent_columns(part.file.name, readable, read_spec, _ADVICE)
+            warnings = absent_columns(part.file.name, _readable(columns), read_spec, _ADVICE)
             names = [name for name in read_spec.names if name in columns and is_readable(columns[name])]
-            unread, number = tuple(sorted(columns.keys() - set(read_spec.names))), part.first_line
-            for group in range(part.start, file.num_row_groups if part.end is None else part.end):
+            unread = tuple(sorted(columns.keys() - set(read_spec.names)))
+            number = part.first_line
+            end = file.num_row_groups if part.end is None else part.end
+            for group in range(part.start, end):
                 for table in _tables(file, part.file.path, group, limits.BATCH_BYTES):
-                    yield replace(parsed_table(table, names, number, unread), warnings=absent)
+                    yield replace(parsed_table(table, names, number, unread), warnings=warnings)
                     number += table.num_rows
 
     def survey_range(self, file: InputFile, start: int, end: int, read_spec: ReadSpec) -> object:
-        return ()  # the footer tells all
+        return ()  # The footer tells `cut` all that it needs.
 
     def cut(self, file: InputFile, surveys: Sequence[object]) -> list[Part]:
-        """Parts of whole row groups, with about as many rows each."""
+        """Returns parts of whole row groups, with about as many rows each."""
         with _opened(file.path) as opened:
-            sizes = [opened.metadata.row_group(group).num_rows for group in range(opened.num_row_groups)]
-        cuts: dict[int, tuple[int, int]] = {}  # a part -> its first row group and row
-        before, total = 0, sum(sizes) + 1
-        for group, size in enumerate(sizes):
-            cuts.setdefault(before * len(surveys) // total, (group, before + 1))
-            before += size
-        ends = [*(group for group, _ in cuts.values()), len(sizes)][1:]
-        return [Part(file, group, end, row) for (group, row), end in zip(cuts.values(), ends, strict=False)]
+            group_rows = _group_rows(opened)
+        rows_before = [0, *itertools.accumulate(group_rows)]
+        first_groups: dict[int, int] = {}  # by the part's number
+        for group in range(len(group_rows)):
+            first_groups.setdefault(rows_before[group] * len(surveys) // (rows_before[-1] + 1), group)
+        edges = [*first_groups.values(), len(group_rows)]
+        return [Part(file, start, end, rows_before[start] + 1) for start, end in itertools.pairwise(edges)]
 
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[pq.ParquetFile]:
+    """Opens a file, and turns any damage that shows while it is open into an error that names it."""
     with explained(path):
         stored = streams.open_input(path, 1 << 20)
     try:
@@ -122,13 +134,19 @@ def _opened(path: str) -> Iterator[pq.ParquetFile]:
                 page_checksum_verification=True,
                 coerce_int96_timestamp_unit="us",  # In nanoseconds, Spark's year 9999 would wrap around.
             )
-            in_groups = sum(file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
-            _check_row_count("the file", stated=file.metadata.num_rows, present=in_groups)
+            _check_row_count("the file", stated=file.metadata.num_rows, present=sum(_group_rows(file)))
             yield file
+    except IntervalTooLong as error:
+        raise TftflowError(f"{path}: {error.message}") from None
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise TftflowError(
             f"{path} is not Parquet, or is damaged ({str(error).strip()!r}). Copy or write the file again."
         ) from None
+
+
+def _group_rows(file: pq.ParquetFile) -> list[int]:
+    """Returns each row group's number of rows, as the footer states it."""
+    return [file.metadata.row_group(group).num_rows for group in range(file.num_row_groups)]
 
 
 def _check_row_count(subject: str, stated: int, present: int) -> None:
@@ -138,70 +156,95 @@ def _check_row_count(subject: str, stated: int, present: int) -> None:
 
 
 def _columns(file: pq.ParquetFile, path: str) -> dict[str, pa.DataType]:
+    """Returns the type of each flattened column, without the index that pandas stores under no name."""
     if len(set(file.schema_arrow.names)) < len(file.schema_arrow.names):
         raise TftflowError(f"{path} has two columns of the same name. Rename one.")
     try:
         empty = pa.table([pa.nulls(0, field.type) for field in file.schema_arrow], file.schema_arrow)
-        schema = flattened(_with_index(empty, _range_index(file), 0), _marks(file)).schema
+        schema = flattened(_with_index(empty, _range_index(file), 0), _column_metadata(file)).schema
     except NameClash as clash:
         raise TftflowError(f"{path}: {clash}.") from None
-    return {one.name: one.type for one in schema if not one.name.startswith("__index_level_")}
+    return {field.name: field.type for field in schema if not field.name.startswith("__index_level_")}
 
 
-def _marks(file: pq.ParquetFile) -> Marks:
-    """Parquet's types that Arrow, or an older Arrow, reads as plain bytes."""
-    known = {"UUID": UUID, "Interval": INTERVAL}
-    leaves = (file.schema.column(place) for place in range(len(file.schema)))
-    marked = {leaf.path: known[name] for leaf in leaves if (name := str(leaf.logical_type)) in known}
-    return {re.sub(r"\.list\.(element|item)\b", "", path): mark for path, mark in marked.items()}
+def _readable(columns: Mapping[str, pa.DataType]) -> list[str]:
+    return [name for name, arrow_type in columns.items() if is_readable(arrow_type)]
+
+
+def _column_metadata(file: pq.ParquetFile) -> ColumnMetadata:
+    """Returns what the columns hold whose Parquet types Arrow, or an older Arrow, reads as plain bytes."""
+    by_logical_type = {"UUID": UUID, "Interval": INTERVAL}
+    metadata = {}
+    for index in range(len(file.schema)):
+        leaf = file.schema.column(index)
+        if leaf_metadata := by_logical_type.get(str(leaf.logical_type)):
+            metadata[re.sub(r"\.list\.(element|item)\b", "", leaf.path)] = leaf_metadata
+    return metadata
 
 
 def _range_index(file: pq.ParquetFile) -> dict[str, range]:
-    """pandas stores an index of evenly spaced ints in its metadata alone. With a name, it is a column."""
+    """Returns the named index of evenly spaced ints that pandas stores in its metadata alone, if there is one."""
     schema = file.schema_arrow
     with contextlib.suppress(ValueError, KeyError, TypeError):
         [index] = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
-        values, name = range(index["start"], index["stop"], index["step"]), index["name"]
+        name = index["name"]
+        values = range(index["start"], index["stop"], index["step"])
         if name is not None and str(name) not in schema.names and len(values) == file.metadata.num_rows:
             return {str(name): values}
     return {}
 
 
 def _with_index(table: pa.Table, index: Mapping[str, range], first: int) -> pa.Table:
+    """Adds the index as a column to a table that starts at the file's row ``first``."""
     for name, values in index.items():
         table = table.append_column(name, pa.array(values[first : first + len(table)], pa.int64()))
     return table
 
 
+def _memory_bytes(file: pq.ParquetFile) -> int:
+    """Estimates the size of the whole file in memory."""
+    return sum(_row_bytes(file, group) * rows for group, rows in enumerate(_group_rows(file)))
+
+
 def _row_bytes(file: pq.ParquetFile, group: int) -> int:
-    facts = file.metadata.row_group(group)
-    return int(
-        max(
-            facts.total_byte_size // max(1, facts.num_rows),
-            _LEAST_CELL_BYTES * facts.num_columns,
-            _decoded_row_bytes(file),
-        )
-    )
+    """Estimates the size of one of a row group's rows in memory, erring on the large side."""
+    metadata = file.metadata.row_group(group)
+    encoded_bytes = metadata.total_byte_size // max(1, metadata.num_rows)
+    return int(max(encoded_bytes, _LEAST_CELL_BYTES * metadata.num_columns, _decoded_row_bytes(file)))
 
 
 @functools.lru_cache(maxsize=32)
 def _decoded_row_bytes(file: pq.ParquetFile) -> int:
-    """Of the first rows. The footer counts a long text once, however many rows a dictionary repeats it in."""
+    """Measures the first rows. The footer counts a long text once, however often a dictionary repeats it."""
     if file.metadata.num_rows <= _FEW_ROWS:
         return 1
     first = next(file.iter_batches(16, use_threads=False), None)
     return int(first.nbytes // len(first)) + 1 if first else 1
 
 
+def _all_tables(file: pq.ParquetFile, path: str, size: int) -> Iterator[pa.Table]:
+    for group in range(file.num_row_groups):
+        yield from _tables(file, path, group, size)
+
+
+def _spread_tables(file: pq.ParquetFile, path: str, share: int, most_groups: int) -> Iterator[pa.Table]:
+    """Yields about ``share`` bytes in all, from the starts of row groups that are spread over the file."""
+    groups = spread(range(file.num_row_groups), most_groups)
+    for group in groups:
+        yield from itertools.islice(_tables(file, path, group, share // len(groups)), 1)
+
+
 def _tables(file: pq.ParquetFile, path: str, group: int, size: int) -> Iterator[pa.Table]:
+    """Yields a row group as flat tables of about ``size`` bytes."""
     _check_row_size(path, group, _row_bytes(file, group))
     rows = min(_MOST_ROWS, max(1, size // _row_bytes(file, group)))
-    marks, index = _marks(file), _range_index(file)
+    metadata = _column_metadata(file)
+    index = _range_index(file)
     first = sum(file.metadata.row_group(earlier).num_rows for earlier in range(group)) if index else 0
     rows_read = 0
     for batch in file.iter_batches(rows, row_groups=[group], use_threads=False):
         batch.validate(full=True)
-        table = flattened(_with_index(pa.Table.from_batches([batch]), index, first + rows_read), marks)
+        table = flattened(_with_index(pa.Table.from_batches([batch]), index, first + rows_read), metadata)
         rows_read += len(batch)
         if table.nbytes > limits.MAX_RECORD_BYTES:
             _check_row_size(path, group, int(np.sum([*map(_cell_bytes, table.columns)], axis=0).max()))
@@ -210,6 +253,7 @@ def _tables(file: pq.ParquetFile, path: str, group: int, size: int) -> Iterator[
 
 
 def _cell_bytes(column: pa.ChunkedArray) -> np.ndarray:
+    """Returns the size of each row's cell in a column."""
     levels, values = buffers.unnest(column.combine_chunks())
     if is_readable(values.type) and value_type(values.type) == "string":
         sizes = buffers.numbers(pc.binary_length(values.cast(pa.large_binary()))).astype(np.int64)

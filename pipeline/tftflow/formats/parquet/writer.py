@@ -16,6 +16,8 @@ _DICTIONARY_BYTES = 64 << 10  # a column with more distinct values gains nothing
 
 
 class ParquetOutput(OutputFormat):
+    """Writes Parquet files with page checksums."""
+
     suffixes = dict.fromkeys(["snappy", "gzip", "none"], ".parquet")
 
     @contextlib.contextmanager
@@ -31,7 +33,7 @@ class ParquetOutput(OutputFormat):
         try:
             yield lambda batch: writer.write_batch(batch.cast(stored) if text_columns else batch)
         except BaseException:
-            with contextlib.suppress(Exception):  # the file is being abandoned, and the first error is the cause
+            with contextlib.suppress(Exception):  # The file is being abandoned, and the first error is the cause.
                 writer.close()
             writer.is_open = False
             raise
@@ -43,6 +45,7 @@ class ParquetOutput(OutputFormat):
 
 
 def _as_text(arrow_type: pa.DataType) -> pa.DataType:
+    """Returns the type with strings in place of bytes."""
     if pa.types.is_large_list(arrow_type):
         return pa.large_list(_as_text(arrow_type.value_type))
     return pa.large_string() if pa.types.is_large_binary(arrow_type) else arrow_type

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from tftflow.columns.read_spec import InputFile
@@ -16,23 +16,39 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
 def prepared_files(files: Sequence[storage.FileInfo], notes: list[str]) -> list[InputFile] | None:
-    """The shards of the one prepared dataset among these files; None when there is none."""
+    """Returns the shards of the one prepared dataset among these files, or None when there is no such dataset."""
     by_path = {file.path: file for file in files}
+    folder = _dataset_folder(by_path)
+    if folder is None:
+        return None
+    dataset, shards = _read_metadata(folder)
+    splits = {storage.join(folder, name): split for name, split in shards}
+    if absent := [path for path in splits if path not in by_path]:
+        raise TftflowError(f"{absent[0]} is listed in dataset_info.json but absent. Copy the folder again.", _KEY)
+    notes.append(f"{folder} is the TFDS dataset {dataset!r}; its splits are kept.")
+    return [InputFile(*by_path[path], split) for path, split in splits.items()]
+
+
+def _dataset_folder(paths: Collection[str]) -> str | None:
+    """Returns the folder that has both files of TFDS metadata, and refuses several such folders."""
     folders = [
         storage.parent(path)
-        for path in by_path
-        if path.endswith("/dataset_info.json") and storage.join(storage.parent(path), "features.json") in by_path
+        for path in paths
+        if path.endswith("/dataset_info.json") and storage.join(storage.parent(path), "features.json") in paths
     ]
-    if not folders:
-        return None
     if len(folders) > 1:
         raise TftflowError(f"The input holds several TFDS datasets: {listed(folders, 4)}. Name one of them.", _KEY)
-    folder = folders[0]
+    return folders[0] if folders else None
+
+
+def _read_metadata(folder: str) -> tuple[str, list[tuple[str, str]]]:
+    """Returns the dataset's name and its shards, and refuses a dataset that is stored in a way that we cannot read."""
     try:
         info = json.loads(storage.read_bytes(storage.join(folder, "dataset_info.json")))
         packed = list(_packed_tensors(json.loads(storage.read_bytes(storage.join(folder, "features.json"))), ""))
         stored_as = info.get("fileFormat", "tfrecord")
-        shards = [shard for split in info["splits"] for shard in _shards(info["name"], stored_as, split)]
+        dataset = info["name"]
+        shards = [shard for split in info["splits"] for shard in _shards(dataset, stored_as, split)]
     except (ValueError, KeyError, TypeError, AttributeError, IndexError) as error:
         raise TftflowError(f"The TFDS metadata in {folder} is damaged ({error!r}). Prepare it again.", _KEY) from None
     if stored_as not in ("tfrecord", "parquet"):
@@ -43,14 +59,11 @@ def prepared_files(files: Sequence[storage.FileInfo], notes: list[str]) -> list[
             "Prepare it with the default encoding for tensors.",
             _KEY,
         )
-    paths = {storage.join(folder, name): split for name, split in shards}
-    if absent := [path for path in paths if path not in by_path]:
-        raise TftflowError(f"{absent[0]} is listed in dataset_info.json but absent. Copy the folder again.", _KEY)
-    notes.append(f"{folder} is the TFDS dataset {info['name']!r}; its splits are kept.")
-    return [InputFile(*by_path[path], split) for path, split in paths.items()]
+    return dataset, shards
 
 
 def _shards(dataset: str, stored_as: str, split: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yields the file name of each of a split's shards, with a name for the split that is safe in a path."""
     count = len(split.get("shardLengths", ()))
     for index in range(count):
         fields = {
@@ -68,8 +81,10 @@ def _shards(dataset: str, stored_as: str, split: dict[str, Any]) -> Iterator[tup
 
 
 def _packed_tensors(node: Any, name: str) -> Iterator[str]:
+    """Yields the features below a node of features.json whose tensors are stored as packed bytes."""
     if isinstance(node, dict):
         if node.get("encoding") in ("bytes", "zlib"):
             yield name
         for key, child in node.items():
-            yield from _packed_tensors(child, key if isinstance(child, dict) and "pythonClassName" in child else name)
+            is_feature = isinstance(child, dict) and "pythonClassName" in child
+            yield from _packed_tensors(child, key if is_feature else name)

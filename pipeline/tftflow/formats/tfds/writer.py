@@ -15,6 +15,8 @@ _CLASSES = "tensorflow_datasets.core.features"
 
 
 class TfdsOutput(ExampleOutput):
+    """Writes uncompressed Examples, with the metadata of a TFDS dataset beside them."""
+
     suffixes = {"none": ".tfrecord"}
     side_files = ("features.json", "dataset_info.json")
 
@@ -37,12 +39,13 @@ class TfdsOutput(ExampleOutput):
             "pythonClassName": f"{_CLASSES}.features_dict.FeaturesDict",
             "featuresDict": {"features": {column.name: _tensor(column) for column in columns}},
         }
-        splits = [_split(name, some, template) for name, some in shards.items() if any(shard.rows for shard in some)]
+        splits = [_split(name, files, template) for name, files in shards.items() if any(shard.rows for shard in files)]
         info = {"name": template.partition("/")[0], "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
         return [json.dumps(content, indent=1).encode() for content in (features, info)]
 
 
 def _tensor(column: Column) -> dict[str, Any]:
+    """Returns a column's entry in features.json."""
     dimensions = list(column.shape) if column.tensor == "dense" else [-1]
     return {
         "pythonClassName": f"{_CLASSES}.tensor_feature.Tensor",
@@ -51,6 +54,7 @@ def _tensor(column: Column) -> dict[str, Any]:
 
 
 def _split(name: str, shards: Sequence[Shard], template: str) -> dict[str, Any]:
+    """Returns a split's entry in dataset_info.json."""
     return {
         "name": name,
         "shardLengths": [shard.rows for shard in shards],

@@ -1,10 +1,10 @@
-"""TFRecord framing: a length, its checksum, the record, its checksum."""
+"""TFRecord's framing. A frame holds a length, its checksum, the record and its checksum."""
 
 from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -23,7 +23,7 @@ _LENGTH = struct.Struct("<Q")
 
 @dataclass(frozen=True)
 class Frames:
-    """Whole records, end to end in ``data``."""
+    """Holds whole frames, which stand end to end in ``data``."""
 
     data: bytes
     edges: np.ndarray  # where each frame starts, and where the last ends
@@ -34,6 +34,7 @@ class Frames:
         return len(self.edges) - 1
 
     def checked_records(self, path: str) -> list[bytes]:
+        """Returns the records without their frames, and fails if one has a wrong checksum."""
         edges, data = self.edges.tolist(), self.data
         records = [data[start + HEADER_BYTES : end - 4] for start, end in itertools.pairwise(edges)]
         if (wrong := checksums(records) != words_of(data)[self.edges[1:] - 4]).any():
@@ -43,37 +44,19 @@ class Frames:
 
 
 def checksums(items: Sequence[bytes]) -> np.ndarray:
-    return np.asarray(streams.mask_crc(_crcs(items)), "<u4")
-
-
-def checksums_of_variants(template: np.ndarray, varying: Mapping[int, np.ndarray], count: int) -> np.ndarray:
-    """Of ``count`` copies of a record, each with its own byte at some offsets where the template has 0.
-
-    A CRC is linear: each bit that is set changes it by an amount that depends on the bit's place alone. So a table for
-    each offset does the work, without an object for each record and without the GIL.
-    """
-    blank, bits = _crcs([template.tobytes()]), np.arange(8)
-    probes = np.tile(template, (len(varying), 8, 1))
-    probes[np.arange(len(varying))[:, None], bits, np.array(list(varying))[:, None]] = 1 << bits
-    changes = (_crcs(rows_as_bytes(probes.reshape(-1, len(template)))) ^ blank).reshape(-1, 8, 1)
-    tables = np.bitwise_xor.reduce(changes * (np.arange(256) >> bits[:, None] & 1).astype(np.uint32), axis=1)
-    crcs = blank.repeat(count)
-    for table, own in zip(tables, varying.values(), strict=True):
-        crcs ^= table.take(own, mode="wrap")  # the mode that checks least
+    """Returns the masked CRC32C of each item."""
+    crcs = np.fromiter(map(google_crc32c.value, items), np.uint32, len(items))
     return np.asarray(streams.mask_crc(crcs), "<u4")
 
 
-def _crcs(items: Sequence[bytes]) -> np.ndarray:
-    return np.fromiter(map(google_crc32c.value, items), np.uint32, len(items))
-
-
 def rows_as_bytes(matrix: np.ndarray) -> list[bytes]:
+    """Returns each row of a byte matrix as a bytes object, without a Python loop."""
     rows: list[bytes] = matrix.view(f"V{matrix.shape[1]}")[:, 0].tolist()
     return rows
 
 
 def words_of(data: bytes) -> np.ndarray:
-    """The uint32 that starts at each byte."""
+    """Returns a view of the uint32 that starts at each byte."""
     return np.ndarray((len(data) - 3,), "<u4", data, strides=(1,))
 
 
@@ -84,60 +67,79 @@ def _damage(path: str, number: int, position: int, problem: str) -> TftflowError
 
 
 def read_records(file: BinaryIO, path: str) -> Iterator[list[bytes]]:
-    """The records of an uncompressed stream, of any size, about a megabyte at a time."""
+    """Yields the records of an uncompressed stream, however large they are, about a megabyte at a time."""
     pieces = iter(lambda: file.read(1 << 20), b"")
-    return (found.checked_records(path) for found in read_frames(pieces, path, limited=False))
+    return (frames.checked_records(path) for frames in read_frames(pieces, path, limited=False))
 
 
 def read_frames(
-    pieces: Iterable[bytes], path: str, position: int = 0, number: int = 1, limited: bool = True
+    pieces: Iterable[bytes], path: str, position: int = 0, number: int = 1, *, limited: bool = True
 ) -> Iterator[Frames]:
-    """The frames of a stream, about a piece at a time. Their lengths are checked."""
-    held: list[bytes] = []
-    size, wanted = 0, HEADER_BYTES
+    """Yields the frames of a stream, about a piece at a time, and checks their lengths.
+
+    The stream starts at byte ``position`` of its file, with record ``number``. If ``limited``, a record may have at
+    most `limits.MAX_RECORD_BYTES`.
+    """
+    pending: list[bytes] = []
+    pending_bytes = 0
+    needed_bytes = HEADER_BYTES
     for piece in pieces:
-        held.append(piece)
-        size += len(piece)
-        if size < wanted:
+        pending.append(piece)
+        pending_bytes += len(piece)
+        if pending_bytes < needed_bytes:
             continue
-        data = b"".join(held)
-        edges, wanted = _walk(data)
-        heads = edges if edges[-1] + HEADER_BYTES <= size else edges[:-1]
-        if (index := _first_wrong_header(data, heads)) is not None:
-            raise _damage(path, number + index, position + int(heads[index]), "has a wrong checksum on its length")
+        data = b"".join(pending)
+        edges, needed_bytes = _frame_edges(data)
         end = int(edges[-1])
+        header_starts = edges if end + HEADER_BYTES <= len(data) else edges[:-1]
+        if (index := _first_wrong_header(data, header_starts)) is not None:
+            wrong_position = position + int(header_starts[index])
+            raise _damage(path, number + index, wrong_position, "has a wrong checksum on its length")
         if len(edges) > 1:
             yield Frames(data, edges, position, number)
-        held, size, position, number = [data[end:]], size - end, position + end, number + len(edges) - 1
-        if limited and wanted - FRAME_BYTES > limits.MAX_RECORD_BYTES:
-            raise TftflowError(
-                f"{path}: record {number:,} has {wanted - FRAME_BYTES:,} bytes, and the limit is "
-                f"{limits.MAX_RECORD_BYTES >> 20} MiB. Write it as several records."
-            )
-    if size:
+        pending = [data[end:]]
+        pending_bytes -= end
+        position += end
+        number += len(edges) - 1
+        if limited:
+            _check_record_size(path, number, needed_bytes - FRAME_BYTES)
+    if pending_bytes:
         raise _damage(path, number, position, "is cut short")
 
 
-def _walk(data: bytes) -> tuple[np.ndarray, int]:
-    """The edges of the whole frames, and how many bytes the next one is known to need."""
-    edges, position, size, length_at = [0], 0, len(data), _LENGTH.unpack_from
+def _check_record_size(path: str, number: int, size: int) -> None:
+    if size > limits.MAX_RECORD_BYTES:
+        raise TftflowError(
+            f"{path}: record {number:,} has {size:,} bytes, and the limit is "
+            f"{limits.MAX_RECORD_BYTES >> 20} MiB. Write it as several records."
+        )
+
+
+def _frame_edges(data: bytes) -> tuple[np.ndarray, int]:
+    """Returns the edges of the whole frames, and how many bytes the next frame is known to need."""
+    size = len(data)
+    length_at = _LENGTH.unpack_from  # The loop runs once for each record.
+    edges = [0]
+    position = 0
     while position + HEADER_BYTES <= size:
         end = position + length_at(data, position)[0] + FRAME_BYTES
         if end > size:
             return np.array(edges), end - position
-        edges.append(position := end)
+        edges.append(end)
+        position = end
     return np.array(edges), HEADER_BYTES
 
 
-def _first_wrong_header(data: bytes, heads: np.ndarray) -> int | None:
+def _first_wrong_header(data: bytes, starts: np.ndarray) -> int | None:
+    """Returns the index of the first header whose length does not match its checksum, if there is one."""
     words = words_of(data)
-    lengths, which = np.unique(words[heads] | words[heads + 4].astype(np.uint64) << 32, return_inverse=True)
-    wrong = checksums([_LENGTH.pack(length) for length in lengths.tolist()])[which] != words[heads + 8]
+    lengths, length_indices = np.unique(words[starts] | words[starts + 4].astype(np.uint64) << 32, return_inverse=True)
+    wrong = checksums([_LENGTH.pack(length) for length in lengths.tolist()])[length_indices] != words[starts + 8]
     return int(wrong.argmax()) if wrong.any() else None
 
 
 def find_header(data: bytes) -> int | None:
-    """The first place that looks like the start of a frame. A record's content can look so too."""
+    """Returns the first position that looks like the start of a frame. A record's content can look so too."""
     if len(data) < HEADER_BYTES:
         return None
     words = words_of(data)

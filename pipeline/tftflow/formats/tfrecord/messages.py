@@ -10,7 +10,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
-# Message -> its fields as (number, name, message or None for bytes, repeated).
+# Each message has its fields as (number, name, message or None for bytes, whether it is repeated).
 _MESSAGES: dict[str, list[tuple[int, str, str | None, bool]]] = {
     "Values": [],
     "Feature": [(1, "bytes", "Values", False), (2, "float", "Values", False), (3, "int", "Values", False)],
@@ -27,6 +27,7 @@ Kinds = dict[tuple[bool, bytes], frozenset[str]]  # (is a feature list, name) ->
 
 @functools.cache
 def _record_class() -> Any:
+    """Builds the protobuf class for `_MESSAGES`, in a pool of its own."""
     field = descriptor_pb2.FieldDescriptorProto
     file = descriptor_pb2.FileDescriptorProto(name="tftflow/record.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
@@ -36,7 +37,7 @@ def _record_class() -> Any:
                 name=field_name,
                 number=number,
                 type=field.TYPE_MESSAGE if kind else field.TYPE_BYTES,
-                type_name=kind and f".{kind}",
+                type_name=f".{kind}" if kind else None,
                 label=field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL,
                 oneof_index=0 if name == "Feature" else None,
             )
@@ -60,11 +61,11 @@ def has_feature_lists(record: bytes) -> bool:
 
 
 def feature_kinds(record: bytes) -> Kinds | None:
-    """None when the record is no Example."""
+    """Returns the kinds of each feature's values, or None when the record is no Example."""
     if (parsed := _parse(record)) is None:
         return None
-    kinds = {(False, one.name): _kinds([one.feature]) for one in parsed.context.entries}
-    return kinds | {(True, one.name): _kinds(one.list.steps) for one in parsed.lists.entries}
+    kinds = {(False, entry.name): _kinds([entry.feature]) for entry in parsed.context.entries}
+    return kinds | {(True, entry.name): _kinds(entry.list.steps) for entry in parsed.lists.entries}
 
 
 def _kinds(features: Any) -> frozenset[str]:

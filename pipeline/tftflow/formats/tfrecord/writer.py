@@ -28,17 +28,17 @@ from tftflow.errors import JobFailure
 from tftflow.formats import streams
 from tftflow.formats.base import OutputFormat, WriteBatch
 from tftflow.formats.tfrecord import frames
-
-# The extension itself, because the module that wraps it imports TensorFlow and Beam.
 from tftflow.formats.tfrecord.bsl_internals import ExampleDecoder, ExampleEncoder
 
 _CHUNK_BYTES = 1 << 20  # filled, checksummed and compressed while it is still in the processor's cache
-_MANY_ROWS, _FEW_BYTES = 10_000, 256  # in a batch; of values in a row
-_HEADER, _FOOTER = frames.HEADER_BYTES, frames.FRAME_BYTES - frames.HEADER_BYTES
+_HEADER_BYTES = frames.HEADER_BYTES
+_FOOTER_BYTES = frames.FRAME_BYTES - frames.HEADER_BYTES
 _FLOAT_LIST, _INT64_LIST = 2, 3  # field numbers in tf.train.Feature
 
 
 class ExampleOutput(OutputFormat):
+    """Writes each row as a tf.Example in a TFRecord file."""
+
     suffixes = {"gzip": ".gz", "none": ".tfrecord"}
     holds_examples = True
 
@@ -50,104 +50,114 @@ class ExampleOutput(OutputFormat):
             yield lambda batch: [write(piece) for piece in encode_records(_storable(batch, text_columns))]
 
     def read(self, file: BinaryIO, path: str, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
-        schema = schema_pb2.Schema(feature=[{"name": c.name, "type": STORAGE[c.type].feature_type} for c in columns])
+        schema = schema_pb2.Schema(
+            feature=[{"name": column.name, "type": STORAGE[column.type].feature_type} for column in columns]
+        )
         decoder = ExampleDecoder(schema.SerializeToString())
         for records in frames.read_records(file, path):
             lists = decoder.DecodeBatch(records)
             yield pa.record_batch(
-                {c.name: first_values(lists[c.name]) if c.is_scalar else lists[c.name] for c in columns}
+                {
+                    column.name: first_values(lists[column.name]) if column.is_scalar else lists[column.name]
+                    for column in columns
+                }
             )
 
 
 @dataclass(frozen=True)
 class _Template:
-    """One Example with its values blank, and the values as floats and as the bytes of varints, each [k, rows]."""
+    """Holds one Example whose values are blank, and the values of all rows that go into its blanks.
+
+    A slot is a pair of arrays: the byte offsets of k blanks, and their values as [k, rows]. There is one slot for the
+    floats, and one for the bytes of the varints.
+    """
 
     example: np.ndarray
-    slots: list[tuple[np.ndarray, np.ndarray]]  # each value's byte offset, and the values
+    slots: list[tuple[np.ndarray, np.ndarray]]
 
     def fill(self, examples: np.ndarray, start: int) -> None:
-        """Make each row of ``examples`` the Example of a batch row, from row ``start`` on."""
+        """Makes each row of the byte matrix ``examples`` the Example of a batch row, from row ``start`` on."""
         examples[:] = self.example
         for offsets, values in self.slots:
-            # A view with a value at every byte offset, since the slots are not aligned.
-            shape, strides = (len(examples), examples.shape[1] - values.itemsize + 1, values.itemsize), examples.strides
-            places = np.lib.stride_tricks.as_strided(examples, shape, (*strides, 1)).view(values.dtype)
-            places[:, offsets, 0] = values[:, start : start + len(examples)].T
-
-    def checksums(self, rows: int) -> np.ndarray | None:
-        """Of all rows' Examples, if they are so many and so much alike that this beats a call for each."""
-        if rows < _MANY_ROWS or not 0 < sum(values[:, 0].nbytes for _, values in self.slots) <= _FEW_BYTES:
-            return None
-        varying = {
-            offset + place: own
-            for offsets, values in self.slots
-            for offset, one in zip(offsets.tolist(), values, strict=True)
-            for place, own in enumerate(one[:, None].view(np.uint8).T)
-        }
-        return frames.checksums_of_variants(self.example, varying, rows).view(np.uint8).reshape(-1, 4)
+            # The blanks are not aligned, so they are filled through a view that has a value at every byte offset.
+            shape = (len(examples), examples.shape[1] - values.itemsize + 1, values.itemsize)
+            unaligned = np.lib.stride_tricks.as_strided(examples, shape, (*examples.strides, 1)).view(values.dtype)
+            unaligned[:, offsets, 0] = values[:, start : start + len(examples)].T
 
     def merged(self, others: list[bytes], start: int) -> list[bytes]:
-        """The Examples from row ``start`` on, each joined to one of ``others``."""
+        """Returns the Examples from row ``start`` on, each with the entries of its Example in ``others`` added."""
         if not self.slots:
             return others
         examples = np.empty((len(others), len(self.example)), np.uint8)
         self.fill(examples, start)
-        own = frames.rows_as_bytes(np.ascontiguousarray(examples[:, _head_size(len(self.example)) :]))
-        cuts = {size: _head_size(size) for size in set(map(len, others))}
-        heads = {size: _field(1, b"", len(own[0]) + max(size - cut, 0)) for size, cut in cuts.items()}
-        pairs = zip(own, others, map(len, others), strict=True)
-        return [heads[size] + entries + other[cuts[size] :] for entries, other, size in pairs]
+        row_entries = frames.rows_as_bytes(np.ascontiguousarray(examples[:, _head_size(len(self.example)) :]))
+        # The old head's size and the new head depend only on the size of the other Example.
+        old_head_sizes = {size: _head_size(size) for size in set(map(len, others))}
+        new_heads = {
+            size: _field(1, b"", len(row_entries[0]) + max(size - head_size, 0))
+            for size, head_size in old_head_sizes.items()
+        }
+        rows = zip(row_entries, others, map(len, others), strict=True)
+        return [new_heads[size] + entries + other[old_head_sizes[size] :] for entries, other, size in rows]
 
 
 def _head_size(example_size: int) -> int:
-    """The bytes of the tag and the length that stand before an Example's entries."""
+    """Returns how many bytes the tag and the length take that stand before an Example's entries."""
     return next(size for size in range(2, 8) if example_size - size < 1 << 7 * (size - 1))
 
 
 def encode_records(batch: pa.RecordBatch) -> Iterator[bytes | memoryview]:
-    """The batch as consecutive pieces of an uncompressed TFRecord file."""
+    """Yields the batch as consecutive pieces of an uncompressed TFRecord file."""
     if not batch.num_rows:
         return
-    template, rest = _split(batch)
-    step = max(_CHUNK_BYTES // (len(template.example) + sum(map(len, rest)) // batch.num_rows), 1)
-    if rest:
-        yield from (_framed(template.merged(rest[start : start + step], start)) for start in range(0, len(rest), step))
+    template, others = _split(batch)
+    row_bytes = len(template.example) + sum(map(len, others)) // batch.num_rows
+    chunk_rows = max(_CHUNK_BYTES // row_bytes, 1)
+    if others:
+        for start in range(0, len(others), chunk_rows):
+            yield _framed(template.merged(others[start : start + chunk_rows], start))
     else:
-        yield from _uniform_records(template, batch.num_rows, step)
+        yield from _uniform_records(template, batch.num_rows, chunk_rows)
 
 
 def encode_examples(batch: pa.RecordBatch) -> list[bytes]:
+    """Returns each row as a serialized Example, without a frame."""
     if not batch.num_rows:
         return []
-    template, rest = _split(_storable(batch, ()))
-    return template.merged(rest or [b""] * batch.num_rows, 0)
+    template, others = _split(_storable(batch, ()))
+    return template.merged(others or [b""] * batch.num_rows, 0)
 
 
 def _storable(batch: pa.RecordBatch, text_columns: Collection[str]) -> pa.RecordBatch:
-    """An Example has neither float64 nor null, both of which a kept column may hold."""
+    """Returns the batch without float64 and without nulls in lists. Kept columns have both, and Examples do not."""
     for index, name in enumerate(batch.schema.names):
-        is_list = pa.types.is_large_list(batch[index].type)
-        values = batch[index].values if is_list else batch[index]
+        column = batch[index]
+        is_list = pa.types.is_large_list(column.type)
+        values = column.values if is_list else column
         if values.type == pa.float64() or (is_list and values.null_count):
-            levels, values = buffers.unnest(batch[index])
+            levels, values = buffers.unnest(column)
             if values.type == pa.float64():
                 is_text = name.removesuffix("$ragged_values") in text_columns
                 values = _decimal_text(values) if is_text else narrowed(values, "float")
-            batch = batch.set_column(index, name, buffers.renest(levels, with_sentinels(values)) if is_list else values)
+            if is_list:
+                values = buffers.renest(levels, with_sentinels(values))
+            batch = batch.set_column(index, name, values)
     return batch
 
 
 def _decimal_text(numbers: pa.Array) -> pa.Array:
-    """The fewest digits that read back the same. From 1e10 on, Arrow would write an exponent."""
+    """Spells each number with the fewest digits that read back the same.
+
+    From 1e10 on, Arrow would write an exponent.
+    """
     text = numbers.cast(pa.large_string())
-    is_large = pc.match_substring(text, "e+").fill_null(False)
+    is_large = pc.fill_null(pc.match_substring(text, "e+"), False)
     plain = [repr(number).removesuffix(".0") for number in numbers.filter(is_large).to_pylist()]
     return pc.replace_with_mask(text, is_large, pa.array(plain, text.type)).cast(pa.large_binary())
 
 
 def _split(batch: pa.RecordBatch) -> tuple[_Template, list[bytes]]:
-    """A template for the columns that suit one, and each row's Example of the others, if there are any."""
+    """Returns a template for the columns that suit one, and each row's Example of the others, if there are any."""
     uniform, other = {}, {}
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         values = _uniform_values(column)
@@ -157,11 +167,12 @@ def _split(batch: pa.RecordBatch) -> tuple[_Template, list[bytes]]:
             other[name] = column if pa.types.is_large_list(column.type) else buffers.renest([], column)
         else:
             uniform[name] = values
-    return _template(uniform), ExampleEncoder(None).Encode(pa.record_batch(other)) if other else []
+    other_examples = ExampleEncoder(None).Encode(pa.record_batch(other)) if other else []
+    return _template(uniform), other_examples
 
 
 def _uniform_values(column: pa.Array) -> np.ndarray | None:
-    """The column as [values per row, rows], if it holds numbers and equally many in each row."""
+    """Returns the column as [values per row, rows], or None unless it holds equally many numbers in each row."""
     rows = len(column)
     if column.null_count:
         return None
@@ -184,29 +195,33 @@ def _varint(number: int) -> bytes:
 
 
 def _field(number: int, head: bytes, tail_size: int = 0) -> bytes:
-    """The start of a length-delimited field that holds ``head`` and then ``tail_size`` more bytes."""
+    """Returns the start of a length-delimited field that holds ``head`` and then ``tail_size`` more bytes."""
     return bytes([number << 3 | 2]) + _varint(len(head) + tail_size) + head
 
 
 def _template(columns: dict[str, np.ndarray]) -> _Template:
+    """Lays out an Example with a blank entry for each of these columns, which are [values per row, rows]."""
     entries = bytearray()
-    offsets, held = defaultdict(list), defaultdict(list)
+    offsets, slot_values = defaultdict(list), defaultdict(list)
     for name, values in columns.items():
-        kind = _INT64_LIST if values.dtype == np.int64 else _FLOAT_LIST
-        values = _varint_bytes(values) if kind == _INT64_LIST else values
+        list_field = _INT64_LIST if values.dtype == np.int64 else _FLOAT_LIST
+        values = _varint_bytes(values) if list_field == _INT64_LIST else values
         size = values.itemsize * len(values)
-        feature = _field(kind, _field(1, b"", size), size)
+        feature = _field(list_field, _field(1, b"", size), size)
         entries += _field(1, _field(1, name.encode()) + _field(2, feature, size), size)
-        offsets[kind].append(np.arange(len(entries), len(entries) + size, values.itemsize))
-        held[kind].append(values)
+        offsets[list_field].append(np.arange(len(entries), len(entries) + size, values.itemsize))
+        slot_values[list_field].append(values)
         entries += bytes(size)
     head = _field(1, b"", len(entries))
-    slots = [(np.concatenate(offsets[kind]) + len(head), np.concatenate(held[kind])) for kind in held]
+    slots = [
+        (np.concatenate(offsets[list_field]) + len(head), np.concatenate(slot_values[list_field]))
+        for list_field in slot_values
+    ]
     return _Template(np.frombuffer(head + entries, np.uint8), slots)
 
 
 def _varint_bytes(values: np.ndarray) -> np.ndarray:
-    """[k, rows] integers as [k * width, rows] bytes, each padded to the width of the widest."""
+    """Returns [k, rows] integers as [k * width, rows] bytes of varints, each padded to the width of the longest."""
     values = values.view(np.uint64)
     width = len(_varint(int(values.max())))
     digits = np.empty((len(values), width, values.shape[1]), np.uint8)
@@ -216,29 +231,31 @@ def _varint_bytes(values: np.ndarray) -> np.ndarray:
 
 
 def _checksums(items: Sequence[bytes]) -> np.ndarray:
+    """Returns the items' checksums as a matrix of four bytes a row."""
     return frames.checksums(items).view(np.uint8).reshape(-1, 4)
 
 
 def _headers(lengths: Sequence[int]) -> np.ndarray:
+    """Returns the frames' headers as a byte matrix. Each is a length and its checksum."""
     encoded = np.array(lengths, "<u8").view(np.uint8).reshape(-1, 8)
     return np.hstack([encoded, _checksums(frames.rows_as_bytes(encoded))])
 
 
-def _uniform_records(template: _Template, rows: int, step: int) -> Iterator[memoryview]:
+def _uniform_records(template: _Template, rows: int, chunk_rows: int) -> Iterator[memoryview]:
+    """Yields the framed records of a batch whose columns are all in the template, so that all have one size."""
     size = len(template.example)
-    header, checksums = _headers([size]), template.checksums(rows)
-    for start in range(0, rows, step):
-        records = np.empty((min(step, rows - start), _HEADER + size + _FOOTER), np.uint8)
-        examples = records[:, _HEADER:-_FOOTER]
+    header = _headers([size])
+    for start in range(0, rows, chunk_rows):
+        records = np.empty((min(chunk_rows, rows - start), _HEADER_BYTES + size + _FOOTER_BYTES), np.uint8)
+        examples = records[:, _HEADER_BYTES:-_FOOTER_BYTES]
         template.fill(examples, start)
-        records[:, :_HEADER] = header
-        records[:, -_FOOTER:] = (
-            _checksums(frames.rows_as_bytes(examples)) if checksums is None else checksums[start : start + step]
-        )
+        records[:, :_HEADER_BYTES] = header
+        records[:, -_FOOTER_BYTES:] = _checksums(frames.rows_as_bytes(examples))
         yield records.reshape(-1).data
 
 
 def _framed(examples: list[bytes]) -> bytes:
+    """Returns Examples of any sizes as TFRecord frames, end to end."""
     pieces = [b""] * (3 * len(examples))
     pieces[0::3] = frames.rows_as_bytes(_headers(list(map(len, examples))))
     pieces[1::3] = examples
