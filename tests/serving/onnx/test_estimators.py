@@ -129,7 +129,7 @@ def model_name(value):
 def served(model, rows=NEW, chosen=None, runtime=LoadedModel):
     """The converted model's answers to rows that its trial has not seen."""
     estimator = Estimator(model, FEATURES, chosen)
-    proto = converted_and_tried(estimator, X[estimator.matrix_columns], ["gappy", "late"], is_rounded=False)
+    proto = converted_and_tried(estimator, X[estimator.matrix_columns], ["gappy", "late"], last_bits_may_differ=False)
     onnx.checker.check_model(proto)
     return runtime(proto)({proto.graph.input[0].name: rows[estimator.matrix_columns].to_numpy(float)})
 
@@ -212,7 +212,7 @@ def test_a_gap_that_the_model_cannot_take_fails_the_request():
 def test_the_last_bit_of_a_rounded_feature_turns_no_tree(towards):
     rows = X[WHOLE].assign(**{"net price": (X["net price"] * 9).round() / 7})
     model = xgboost.XGBClassifier(**EXTREME).fit(rows, THREE)
-    proto = converted_and_tried(Estimator(model, FEATURES, None), rows, [], is_rounded=True)
+    proto = converted_and_tried(Estimator(model, FEATURES, None), rows, [], last_bits_may_differ=True)
     rounded = rows.assign(**{"net price": np.nextafter(rows["net price"], np.float32(towards))})
     assert towards > 0 or (model.predict_proba(rounded) != model.predict_proba(rows)).any()
     assert_classifies_alike(LoadedModel(proto)({proto.graph.input[0].name: rounded.to_numpy(float)}), model, rows)

@@ -1,5 +1,11 @@
-"""A saved TensorFlow graph as an ONNX file: operation by operation, so that no feature is written twice."""
+"""Converts a saved TensorFlow graph to an ONNX file, operation by operation, so that no feature is written twice.
+
+`conversion` walks the TensorFlow graph and applies a rule to each operation. The rules build the expressions of
+`nodes`, which `writing` turns into a GraphProto. `export` tries the result against TensorFlow, and joins it to a user's
+model.
+"""
 
 import os
 
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports to Microsoft from its import on
+# Without this, ONNX Runtime reports to Microsoft from the moment that it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -1,4 +1,4 @@
-"""Walks a TensorFlow function: it inlines calls, works constants out, and applies each other operation's rule."""
+"""Walks a TensorFlow function: it inlines calls, folds constants, and applies each other operation's rule."""
 
 from __future__ import annotations
 
@@ -11,129 +11,176 @@ import numpy as np
 import tensorflow as tf
 
 from tftflow.graph.tf_internals import called_graph
-from tftflow.serving.onnx import arithmetic, arrays, lists, reductions, tables  # noqa: F401  (they fill RULES)
-from tftflow.serving.onnx.nodes import (
-    INT,
-    LACKING,
-    NoRule,
-    Origin,
-    Value,
-    check,
-    constant,
-    lacking,
-    loop,
-)
-from tftflow.serving.onnx.rules import RULES, dtype_of
-from tftflow.serving.onnx.subnormals import as_tensorflow_reads
-from tftflow.serving.onnx.text import operations, parsing  # noqa: F401  (they fill RULES)
-from tftflow.serving.onnx.writing import behind
 
-_READS_OF_STATE = ("ReadVariableOp", "LookupTableSizeV2", "LookupTableFindV2")  # which no transform_fn changes
+# The imports that look unused fill RULES.
+from tftflow.serving.onnx import arithmetic, arrays, reductions, tables, trigonometry  # noqa: F401
+from tftflow.serving.onnx.lists import ragged, searching, segments, sparse  # noqa: F401
+from tftflow.serving.onnx.nodes import INT, UNSUPPORTED, NoRule, Origin, Value, check, constant, unsupported, while_loop
+from tftflow.serving.onnx.rules import RULES, dtype_of
+from tftflow.serving.onnx.subnormals import with_subnormals_flushed
+from tftflow.serving.onnx.text import operations, parsing  # noqa: F401
+from tftflow.serving.onnx.writing import nodes_needed_by
+
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+_LOOPS = ("While", "StatelessWhile")
+_CONDITIONALS = ("If", "StatelessIf")
+_PASS_THROUGH = ("Identity", "IdentityN", "EnsureShape", "StopGradient", "NoOp")
+# These count as stateful, but can be folded, since a transform_fn never changes what they read.
+_READS_OF_STATE = ("ReadVariableOp", "LookupTableSizeV2", "LookupTableFindV2")
 
 
 class Conversion:
-    """Of a concrete function. Its inputs and outputs are flat, and ``checks`` are its assertions."""
+    """A concrete function as ONNX expressions.
+
+    ``inputs`` and ``outputs`` are the function's, as flat lists, and ``checks`` are its assertions. An operation
+    without a rule raises no error here: it leaves a placeholder, which `unsupported_operations` finds.
+    """
 
     def __init__(self, function: Any) -> None:
-        captured = list(map(_known, function.captured_inputs))
-        given = function.graph.inputs[: len(function.graph.inputs) - len(captured)]
-        self.inputs = [Value(dtype_of(one.dtype)) for one in given]
+        captured = [_as_constant(tensor) for tensor in function.captured_inputs]
+        parameters = function.graph.inputs[: len(function.graph.inputs) - len(captured)]
+        self.inputs = [Value(dtype_of(tensor.dtype)) for tensor in parameters]
         self.checks: list[Value] = []
         self._root = function.graph
-        self.outputs = self._call(function.graph, [*self.inputs, *captured])
+        self.outputs = self._convert_graph(function.graph, [*self.inputs, *captured])
 
-    def _called(self, op: Any, attribute: str, arguments: Sequence[tf.Tensor]) -> tf.Graph:
+    def _graph_called_by(self, op: Any, attribute: str, arguments: Sequence[tf.Tensor]) -> tf.Graph:
         return called_graph(self._root, op.get_attr(attribute).name, arguments)
 
-    def _call(self, graph: Any, arguments: Sequence[Value]) -> list[Value]:
-        values = {tensor.name: _shaped(one, tensor) for tensor, one in zip(graph.inputs, arguments, strict=True)}
+    def _convert_graph(self, graph: Any, arguments: Sequence[Value]) -> list[Value]:
+        """Returns the outputs of a function's graph for these arguments."""
+        values = {
+            tensor.name: _with_shape_of(argument, tensor)
+            for tensor, argument in zip(graph.inputs, arguments, strict=True)
+        }
         for op in graph.get_operations():
-            if not op.outputs or op.outputs[0].name not in values:
-                inputs = [values[tensor.name] for tensor in op.inputs]
-                for place, (tensor, one) in enumerate(zip(op.outputs, self._results(op, inputs), strict=True)):
-                    one.origin = one.origin or (Origin(op, inputs, place) if one.node else None)
-                    values[tensor.name] = _shaped(one, tensor)
+            is_parameter = op.outputs and op.outputs[0].name in values
+            if is_parameter:
+                continue
+            inputs = [values[tensor.name] for tensor in op.inputs]
+            outputs = self._convert_operation(op, inputs)
+            for index, (tensor, output) in enumerate(zip(op.outputs, outputs, strict=True)):
+                if output.origin is None and output.node:
+                    output.origin = Origin(op, inputs, index)
+                values[tensor.name] = _with_shape_of(output, tensor)
         return [values[tensor.name] for tensor in graph.outputs]
 
-    def _results(self, op: Any, inputs: list[Value]) -> Sequence[Value]:
-        if op.type in ("PartitionedCall", "StatefulPartitionedCall"):
-            return self._call(self._called(op, "f", op.inputs), inputs)
-        if op.type in ("While", "StatelessWhile"):
-            return self._loop(op, inputs)
-        if op.type in ("If", "StatelessIf") and inputs[0].known is not None:
-            branch = "then_branch" if inputs[0].known else "else_branch"
-            return self._call(self._called(op, branch, op.inputs[1:]), inputs[1:])
-        if op.type == "Assert" or (op.type in ("If", "StatelessIf") and "AssertGuard" in op.name):
-            self._check(inputs[0], inputs[1:] if op.type == "Assert" else ())
-            return inputs[:1] * len(op.outputs)
-        if op.type in ("Identity", "IdentityN", "EnsureShape", "StopGradient", "NoOp"):
+    def _convert_operation(self, op: Any, inputs: list[Value]) -> Sequence[Value]:
+        if op.type in _CALLS:
+            return self._convert_graph(self._graph_called_by(op, "f", op.inputs), inputs)
+        if op.type in _LOOPS:
+            return self._convert_loop(op, inputs)
+        if op.type in _CONDITIONALS:
+            return self._convert_conditional(op, inputs)
+        if op.type == "Assert":
+            self._add_check(inputs[0], message_parts=inputs[1:])
+            return []
+        if op.type in _PASS_THROUGH:
             return inputs
         if op.type == "Const":
             return [constant(tf.make_ndarray(op.get_attr("value")))]
-        is_known = inputs and all(one.known is not None for one in inputs)
-        if is_known and (not op.op_def.is_stateful or op.type in _READS_OF_STATE):
-            with contextlib.suppress(tf.errors.OpError, AttributeError):
-                return _evaluated(op, inputs)
-        if op.type in RULES:
-            with contextlib.suppress(NoRule):
-                results = RULES[op.type](op, *as_tensorflow_reads(op, inputs))
-                return [results] if isinstance(results, Value) else results
-        return lacking(op.type, *(dtype_of(one.dtype) for one in op.outputs))
+        return _fold_or_apply_rule(op, inputs)
 
-    def _loop(self, op: Any, inputs: list[Value]) -> list[Value]:
-        condition, body = (self._called(op, name, op.outputs) for name in ("cond", "body"))
-        changing = [place for place, one in enumerate(body.outputs) if _source(one) is not body.inputs[place]]
-        checks = len(self.checks)
+    def _convert_conditional(self, op: Any, inputs: list[Value]) -> Sequence[Value]:
+        """Converts an If whose condition is a constant, or the If that `tf.Assert` puts around its assertion."""
+        condition, *arguments = inputs
+        if condition.is_constant:
+            branch = "then_branch" if condition.content else "else_branch"
+            return self._convert_graph(self._graph_called_by(op, branch, op.inputs[1:]), arguments)
+        if "AssertGuard" in op.name:
+            self._add_check(condition, message_parts=())
+            return [condition for _ in op.outputs]
+        return _fold_or_apply_rule(op, inputs)
 
-        def whole(state: Sequence[Value]) -> list[Value]:
+    def _convert_loop(self, op: Any, inputs: list[Value]) -> list[Value]:
+        """Converts a While. Only the inputs that its body changes become variables, so constants stay constants."""
+        condition_graph = self._graph_called_by(op, "cond", op.outputs)
+        body_graph = self._graph_called_by(op, "body", op.outputs)
+        changing = [
+            index
+            for index, output in enumerate(body_graph.outputs)
+            if _before_identities(output) is not body_graph.inputs[index]
+        ]
+
+        def all_arguments(state: Sequence[Value]) -> list[Value]:
             changed = dict(zip(changing, state, strict=True))
-            return [changed.get(place, one) for place, one in enumerate(inputs)]
+            return [changed.get(index, value) for index, value in enumerate(inputs)]
 
-        def step(*state: Value) -> list[Value]:
-            results = self._call(body, whole(state))
-            return [results[place] for place in changing]
+        def condition(*state: Value) -> Value:
+            return self._convert_graph(condition_graph, all_arguments(state))[0]
 
-        last = loop(lambda *state: self._call(condition, whole(state))[0], step, [inputs[place] for place in changing])
-        if any(one.loose for one in self.checks[checks:]):
-            self.checks[checks:] = lacking("Assert inside a loop", INT)
-        return whole(last)
+        def body(*state: Value) -> list[Value]:
+            outputs = self._convert_graph(body_graph, all_arguments(state))
+            return [outputs[index] for index in changing]
 
-    def _check(self, holds: Value, message: Iterable[Value]) -> None:
-        if not holds.is_just(True):
-            parts = (one.known.item() for one in message if one.known is not None and not one.known.ndim)
-            title = " ".join(part.decode(errors="replace") for part in parts if isinstance(part, bytes))
-            self.checks.append(check(holds, title or "An assertion failed"))
+        first_new_check = len(self.checks)
+        last_state = while_loop(condition, body, [inputs[index] for index in changing])
+        # The checks are attached to an output, outside any loop, where a loop's variables cannot be read.
+        if any(new_check.loop_variables for new_check in self.checks[first_new_check:]):
+            self.checks[first_new_check:] = unsupported("Assert inside a loop", INT)
+        return all_arguments(last_state)
+
+    def _add_check(self, condition: Value, message_parts: Iterable[Value]) -> None:
+        """Records an assertion. Its message keeps only the parts that are constant text."""
+        if condition.is_scalar(equal_to=True):
+            return
+        scalars = [part.content.item() for part in message_parts if part.is_constant and part.content.ndim == 0]
+        message = " ".join(scalar.decode(errors="replace") for scalar in scalars if isinstance(scalar, bytes))
+        self.checks.append(check(condition, message or "An assertion failed"))
 
 
-def operations_lacking(values: Iterable[Value]) -> list[str]:
-    return sorted({node.kind for node in behind(values) if node.domain == LACKING})
+def unsupported_operations(values: Iterable[Value]) -> list[str]:
+    """Returns the TensorFlow operations that these values need, and that no rule could convert."""
+    return sorted({node.op_type for node in nodes_needed_by(values) if node.domain == UNSUPPORTED})
 
 
-def _known(tensor: tf.Tensor) -> Value:
-    return constant(tensor.numpy()) if tensor.dtype.is_numpy_compatible else Value(dtype_of(tensor.dtype), known=tensor)
+def _fold_or_apply_rule(op: Any, inputs: list[Value]) -> Sequence[Value]:
+    """Returns an operation's outputs: constants if it can be folded, else what its rule makes, else placeholders."""
+    has_constant_inputs = inputs and all(value.is_constant for value in inputs)
+    if has_constant_inputs and (not op.op_def.is_stateful or op.type in _READS_OF_STATE):
+        with contextlib.suppress(tf.errors.OpError, AttributeError):
+            return _folded(op, inputs)
+    if op.type in RULES:
+        with contextlib.suppress(NoRule):
+            outputs = RULES[op.type](op, *with_subnormals_flushed(op, inputs))
+            return [outputs] if isinstance(outputs, Value) else outputs
+    return unsupported(op.type, *(dtype_of(tensor.dtype) for tensor in op.outputs))
 
 
-def _shaped(value: Value, tensor: tf.Tensor) -> Value:
-    if value.known is None and tensor.shape.rank is not None:
+def _folded(op: Any, inputs: Sequence[Value]) -> list[Value]:
+    """Has TensorFlow run an operation on its constant inputs, and returns the outputs as constants."""
+    function = getattr(tf.raw_ops, op.type)
+    parameters = inspect.signature(function).parameters
+    tensors = (_as_tensor(value, tensor.dtype) for value, tensor in zip(inputs, op.inputs, strict=True))
+    arguments = {}
+    for name, definition in zip(parameters, op.op_def.input_arg, strict=False):
+        if definition.number_attr:  # This parameter takes a list of tensors, and the attribute holds its length.
+            arguments[name] = [next(tensors) for _ in range(op.get_attr(definition.number_attr))]
+        else:
+            arguments[name] = next(tensors)
+    attributes = {attr.name: op.get_attr(attr.name) for attr in op.op_def.attr if attr.name in parameters}
+    return [_as_constant(tensor) for tensor in tf.nest.flatten(function(**arguments, **attributes))]
+
+
+def _as_constant(tensor: tf.Tensor) -> Value:
+    """Returns an eager tensor as a constant. The handle of a table or variable stays a tensor inside it."""
+    if tensor.dtype.is_numpy_compatible:
+        return constant(tensor.numpy())
+    return Value(dtype_of(tensor.dtype), content=tensor)
+
+
+def _as_tensor(value: Value, dtype: tf.DType) -> tf.Tensor:
+    return tf.constant(value.content, dtype) if isinstance(value.content, np.ndarray) else value.content
+
+
+def _with_shape_of(value: Value, tensor: tf.Tensor) -> Value:
+    """Adds to the value what TensorFlow knows of the tensor's shape, and returns it."""
+    if not value.is_constant and tensor.shape.rank is not None:
         value.shape = tensor.shape.merge_with(value.shape).as_list()
     return value
 
 
-def _source(tensor: tf.Tensor) -> tf.Tensor:
-    return _source(tensor.op.inputs[0]) if tensor.op.type == "Identity" else tensor
-
-
-def _evaluated(op: Any, inputs: Sequence[Value]) -> list[Value]:
-    """By TensorFlow itself."""
-    function, definition = getattr(tf.raw_ops, op.type), op.op_def
-    tensors = (
-        tf.constant(one.known, tensor.dtype) if isinstance(one.known, np.ndarray) else one.known
-        for one, tensor in zip(inputs, op.inputs, strict=True)
-    )
-    taken = inspect.signature(function).parameters
-    arguments = {
-        name: [next(tensors) for _ in range(op.get_attr(one.number_attr))] if one.number_attr else next(tensors)
-        for name, one in zip(taken, definition.input_arg, strict=False)
-    }
-    attributes = {one.name: op.get_attr(one.name) for one in definition.attr if one.name in taken}
-    return list(map(_known, tf.nest.flatten(function(**arguments, **attributes))))
+def _before_identities(tensor: tf.Tensor) -> tf.Tensor:
+    while tensor.op.type == "Identity":
+        tensor = tensor.op.inputs[0]
+    return tensor

@@ -1,10 +1,11 @@
-"""The ONNX operations that a graph may hold, each with the dtypes that every tested ONNX Runtime gets right.
+"""Lists the ONNX operations that a graph may hold, each with the dtypes that every tested ONNX Runtime gets right.
 
-No other node can be made: its rule gives way, and the export refuses the feature by name. Left out on purpose:
+No other node can be made: the rule that tries raises NoRule, and the export refuses the feature by name. These are left
+out on purpose:
 
 - Min, Max, Clip, ReduceMin and ReduceMax of int64, which 1.21 to 1.30 get wrong from 2**31 up.
 - ReduceSum, ReduceProd, ReduceMean and Pow of ints, which go through floats.
-- ReduceMin and ReduceMax of floats, which pass over NaN.
+- ReduceMin and ReduceMax of floats, which ignore NaN.
 - Cos of a float64, which came in 1.27.
 """
 
@@ -41,10 +42,10 @@ _OPERATIONS_AND_DTYPES = [
     ("StringLength StringRegexReplace", _TEXT),  # of onnxruntime-extensions
 ]
 
-KERNELS = {kind: dtypes for kinds, dtypes in _OPERATIONS_AND_DTYPES for kind in kinds.split()}
+KERNELS = {op_type: dtypes for op_types, dtypes in _OPERATIONS_AND_DTYPES for op_type in op_types.split()}
 
 
-def has_kernel(kind: str, input_dtypes: list[np.dtype]) -> bool:
-    """The first input's dtype decides, except for Where, whose first input is the condition."""
-    dtype = input_dtypes[1] if kind == "Where" else input_dtypes[0]
-    return dtype.name in KERNELS.get(kind, ())
+def has_kernel(op_type: str, input_dtypes: list[np.dtype]) -> bool:
+    """Returns whether the node may be made. Its first input's dtype decides, or for Where that of the choices."""
+    dtype = input_dtypes[1] if op_type == "Where" else input_dtypes[0]
+    return dtype.name in KERNELS.get(op_type, ())

@@ -1,4 +1,4 @@
-"""How the features become the inputs of a user's ONNX model: by their names, or as one matrix."""
+"""Binds the features to the inputs of a user's ONNX model: by their names, or as one matrix."""
 
 from __future__ import annotations
 
@@ -28,8 +28,10 @@ from tftflow.serving.signatures import as_dense
 
 @dataclass(frozen=True)
 class _Input:
+    """One input of the model, and what fills it."""
+
     dtype: np.dtype
-    row_shape: list[int] | None  # None leaves a list as it is
+    row_shape: list[int] | None  # None for a list that keeps its shape
     source: str | list[ColumnGroup]  # a feature, or the layout of the matrix
 
     @property
@@ -38,7 +40,11 @@ class _Input:
 
 
 class ModelInputs:
-    """``chosen`` are the features of the model's matrix, in its order. None stands for all of them."""
+    """The inputs that a model declares, each bound to what fills it. A model that does not fit is refused.
+
+    ``chosen`` are the features of the model's matrix, in its order, and None stands for all of them. ``dtypes`` holds
+    the dtype of each input, and ``features`` the features that the model needs.
+    """
 
     def __init__(
         self, declared: Sequence[onnx.ValueInfoProto], features: Mapping[str, Feature], chosen: Sequence[str] | None
@@ -59,7 +65,7 @@ class ModelInputs:
             )
 
     def feeds(self, tensors: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        """The model's inputs, from the transform_fn's outputs."""
+        """Returns the model's inputs, made from the transform_fn's outputs."""
         feeds = {}
         for name, bound in self._inputs.items():
             dtype = tf.as_dtype(bound.dtype)
@@ -72,12 +78,18 @@ class ModelInputs:
 
 
 def _is_one_feature(value: onnx.ValueInfoProto, features: Mapping[str, Feature], chosen: Sequence[str] | None) -> bool:
-    """Whether a model's only input is the feature of its name. Converters call a matrix X, and so may a feature be."""
+    """Returns whether a model's only input is the feature of its name, and not the matrix.
+
+    Converters call a matrix X, and a feature may have that name too. So the sizes must also agree.
+    """
     name = feature_called(value.name, features)
-    if name is None or chosen is not None:
-        return chosen is not None and list(chosen) == [name]
-    declared, own = _declared_shape(value)[1:], features[name].shape
-    return None in declared or None in own or _size(declared) == _size(own)
+    if chosen is not None:
+        return list(chosen) == [name]
+    if name is None:
+        return False
+    input_shape = _declared_shape(value)[1:]
+    feature_shape = features[name].shape
+    return None in input_shape or None in feature_shape or _size(input_shape) == _size(feature_shape)
 
 
 def _as_feature(value: onnx.ValueInfoProto, features: Mapping[str, Feature]) -> _Input:
@@ -90,46 +102,59 @@ def _as_matrix(value: onnx.ValueInfoProto, features: Mapping[str, Feature], layo
     width = sum(len(group.columns) for group in layout)
     advice = " Name the features of its matrix with `features=`."
     dtype = _dtype(value, [features[group.values] for group in layout])
-    only = features[layout[0].values].shape
-    shape = only if len(layout) == 1 and None not in only else [width]
+    first_shape = features[layout[0].values].shape
+    is_one_dense_feature = len(layout) == 1 and None not in first_shape
+    shape = first_shape if is_one_dense_feature else [width]
     return _Input(dtype, _row_shape(value, shape, advice), layout)
 
 
 def _dtype(value: onnx.ValueInfoProto, sources: Sequence[Feature]) -> np.dtype:
+    """Returns the input's dtype. It refuses one that would lose fractions, or mix up text and numbers."""
     if not value.type.HasField("tensor_type"):
-        raise _misfit(value, "is no tensor.")
+        raise _input_error(value, "is no tensor.")
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type))
-    given = sorted({feature.dtype for feature in sources})
-    loses_fractions = dtype.kind in "iub" and "float32" in given
-    if loses_fractions or ("string" in given) != (dtype.kind == "O"):
+    source_dtypes = sorted({feature.dtype for feature in sources})
+    loses_fractions = dtype.kind in "iub" and "float32" in source_dtypes
+    if loses_fractions or ("string" in source_dtypes) != (dtype.kind == "O"):
         taken = "string" if dtype.kind == "O" else dtype.name
-        raise _misfit(value, f"takes {taken}, and would get {' and '.join(given)}.")
+        raise _input_error(value, f"takes {taken}, and would get {' and '.join(source_dtypes)}.")
     return dtype
 
 
-def _row_shape(value: onnx.ValueInfoProto, given: Sequence[int | None], advice: str = "") -> list[int] | None:
+def _row_shape(value: onnx.ValueInfoProto, source_shape: Sequence[int | None], advice: str = "") -> list[int] | None:
+    """Returns the shape that each row must be given for this input, or None for a list that keeps its shape."""
     rows, *wanted = _declared_shape(value)
     if rows is not None:
-        raise _misfit(value, f"takes exactly {rows} rows. Save it with a first dimension of any size.")
+        raise _input_error(value, f"takes exactly {rows} rows. Save it with a first dimension of any size.")
     takes_any_shape = not value.type.tensor_type.HasField("shape")
-    if None in given:
-        if takes_any_shape or wanted == [None] * len(given):
+    is_list = None in source_shape
+    if is_list:
+        if takes_any_shape or wanted == [None] * len(source_shape):
             return None
     elif takes_any_shape or wanted.count(None) > 1:
-        return [size or 1 for size in given]
-    elif _size(wanted) == _size(given) or (None in wanted and _size(given) % _size(wanted) == 0):
-        return [size or _size(given) // _size(wanted) for size in wanted]
-    raise _misfit(value, f"takes the shape {wanted} for each row, and would get {list(given)}.{advice}")
+        return [size or 1 for size in source_shape]
+    elif _can_reshape(source_shape, wanted):
+        open_size = _size(source_shape) // _size(wanted)
+        return [size or open_size for size in wanted]
+    raise _input_error(value, f"takes the shape {wanted} for each row, and would get {list(source_shape)}.{advice}")
+
+
+def _can_reshape(shape: Sequence[int | None], wanted: Sequence[int | None]) -> bool:
+    """Returns whether a row's values fill the wanted shape, in which one size may be open."""
+    if None in wanted:
+        return _size(shape) % _size(wanted) == 0
+    return _size(shape) == _size(wanted)
 
 
 def _declared_shape(value: onnx.ValueInfoProto) -> list[int | None]:
+    """Returns the input's shape, with None for each open size. An input without axes counts as a vector of rows."""
     return [size.dim_value if size.dim_value > 0 else None for size in value.type.tensor_type.shape.dim] or [None]
 
 
 def _size(shape: Sequence[int | None]) -> int:
-    """The product of the dimensions that are known."""
+    """Returns the product of the sizes that are known."""
     return math.prod(size or 1 for size in shape)
 
 
-def _misfit(value: onnx.ValueInfoProto, problem: str) -> TftflowError:
+def _input_error(value: onnx.ValueInfoProto, problem: str) -> TftflowError:
     return TftflowError(f"The model does not fit the features: its input {value.name!r} {problem}")

@@ -1,4 +1,4 @@
-"""A user's ONNX model: reading it, running it, and making sure that it gives each row its own answer."""
+"""Reads and runs a user's ONNX model, and makes sure that it gives each row its own answer."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ Arrays = Mapping[str, np.ndarray]
 
 
 def read_model(model: onnx.ModelProto | str | os.PathLike[str]) -> onnx.ModelProto:
-    """A copy that an export may change."""
+    """Returns a copy of the model that an export may change, without source paths and with its casts mended."""
     proto = editing.copied(model) if isinstance(model, onnx.ModelProto) else _load(storage.absolute(os.fspath(model)))
     editing.remove_source_notes(proto)
-    editing.mend_double_outputs(proto)
+    editing.mend_float64_outputs(proto)
     return proto
 
 
@@ -31,18 +31,18 @@ def _load(path: str) -> onnx.ModelProto:
         with explained(path):
             if storage.is_remote(path):
                 return onnx.load_from_string(storage.read_bytes(path))
-            return onnx.load(path, "protobuf")  # which also reads weights that lie in files beside it
+            return onnx.load(path, "protobuf")  # This also reads weights that lie in files beside it.
     except (DecodeError, onnx.checker.ValidationError) as error:
         raise TftflowError(f"{path} is no whole ONNX model ({error}). Save the model again.") from None
 
 
 class LoadedModel:
-    """Every output is an array, and probabilities come in the order of the classes."""
+    """A user's model, ready to call. Every output is an array, and probabilities come in the order of the classes."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
         try:
             self._session = Session(editing.with_vectors_for_maps(model))
-        except Exception as error:  # ONNX Runtime's have no base class of their own
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             raise TftflowError(f"ONNX Runtime cannot load the model: {error}. Save the model again.") from None
 
     def __call__(self, feeds: Arrays) -> dict[str, np.ndarray]:
@@ -52,45 +52,59 @@ class LoadedModel:
             raise TftflowError(f"The model fails on the features: {error}") from None
 
 
-def fix_rows(model: onnx.ModelProto, feeds: Arrays) -> None:
+def ensure_answers_by_row(model: onnx.ModelProto, feeds: Arrays) -> None:
     """Refuses an output whose first axis is not the rows, or in which a row depends on the others.
 
     An output that loses its first axis when there is only one row, as `squeeze()` makes it, gets it back.
     """
-    run, count = LoadedModel(model), len(next(iter(feeds.values())))
+    run = LoadedModel(model)
+    row_count = len(next(iter(feeds.values())))
 
-    def answers(*rows: int) -> dict[str, np.ndarray]:
-        return run({name: values[[row % count for row in rows]] for name, values in feeds.items()})
+    def answers_for(*rows: int) -> dict[str, np.ndarray]:
+        return run({name: values[[row % row_count for row in rows]] for name, values in feeds.items()})
 
-    alone, two, three = answers(2), answers(1, 2), answers(0, 1, 2)
-    for name, values in three.items():
-        row_shape = values.shape[1:]
-        shapes = (values.shape, two[name].shape, alone[name].size * 3)
-        if shapes != ((3, *row_shape), (2, *row_shape), values.size):
-            raise TftflowError(
-                f"The model's output {name!r} has the shape {list(two[name].shape)} for 2 rows and "
-                f"{list(values.shape)} for 3, so its first axis is not the rows. Change that, or leave the output out. "
-                "For several labels, export a classifier for each."
-            )
-        if not _are_close(alone[name].reshape(row_shape), values[2]):
-            raise TftflowError(
-                f"The model's output {name!r} is {alone[name]} for a row alone, and {values[2]} among others. "
-                "Save the model for inference, without dropout or statistics of the batch."
-            )
-        if alone[name].shape != (1, *row_shape):
+    # Row 2 is in each of the three batches.
+    of_one_row = answers_for(2)
+    of_two_rows = answers_for(1, 2)
+    of_three_rows = answers_for(0, 1, 2)
+    for name, triple in of_three_rows.items():
+        single, pair = of_one_row[name], of_two_rows[name]
+        row_shape = triple.shape[1:]
+        if triple.shape != (3, *row_shape) or pair.shape != (2, *row_shape) or single.size * 3 != triple.size:
+            raise _first_axis_error(name, pair, triple)
+        if not _are_close(single.reshape(row_shape), triple[2]):
+            raise _batch_dependence_error(name, single, triple[2])
+        if single.shape != (1, *row_shape):
             editing.reshape_output(model, name, row_shape)
 
 
+def _first_axis_error(name: str, of_two_rows: np.ndarray, of_three_rows: np.ndarray) -> TftflowError:
+    return TftflowError(
+        f"The model's output {name!r} has the shape {list(of_two_rows.shape)} for 2 rows and "
+        f"{list(of_three_rows.shape)} for 3, so its first axis is not the rows. Change that, or leave the output out. "
+        "For several labels, export a classifier for each."
+    )
+
+
+def _batch_dependence_error(name: str, alone: np.ndarray, among_others: np.ndarray) -> TftflowError:
+    return TftflowError(
+        f"The model's output {name!r} is {alone} for a row alone, and {among_others} among others. "
+        "Save the model for inference, without dropout or statistics of the batch."
+    )
+
+
 def _are_close(first: np.ndarray, second: np.ndarray) -> bool:
-    """A batch of another size may take another kernel, which rounds differently."""
+    """Compares floats loosely, since a batch of another size may take another kernel, which rounds differently."""
     if first.dtype.kind == "f":
         return np.allclose(first, second, rtol=1e-3, atol=1e-4, equal_nan=True)
     return np.array_equal(first, second)
 
 
 def check_gaps_are_routed(model: onnx.ModelProto, feeds: Arrays) -> None:
-    """skl2onnx forgets which way a forest sends a NaN. Refuses its trees if a gap in these rows can reach them."""
-    for node in tree_nodes(model) if model.producer_name == "skl2onnx" else ():
+    """Refuses skl2onnx's trees if a gap in these rows can reach them, since it forgets which way they send a NaN."""
+    if model.producer_name != "skl2onnx":
+        return
+    for node in tree_nodes(model):
         attributes = attributes_of(node)
         if any(attributes.get("nodes_missing_value_tracks_true", ())):
             continue
@@ -104,8 +118,9 @@ def check_gaps_are_routed(model: onnx.ModelProto, feeds: Arrays) -> None:
 
 
 def _inner_tensor(model: onnx.ModelProto, name: str, feeds: Arrays) -> np.ndarray:
+    """Returns what any tensor of the model holds for these feeds, by making it an output of a copy."""
     if name in feeds:
         return feeds[name]
-    opened = editing.copied(model)
-    opened.graph.output.append(onnx.ValueInfoProto(name=name))
-    return LoadedModel(opened)(feeds)[name]
+    copy = editing.copied(model)
+    copy.graph.output.append(onnx.ValueInfoProto(name=name))
+    return LoadedModel(copy)(feeds)[name]

@@ -1,4 +1,8 @@
-"""An ONNX graph as expressions. What no output needs is never written, so a rule may build more than it uses."""
+"""The expressions from which the rules build an ONNX graph.
+
+A `Value` is a tensor, and its Python operators add nodes: `x + 1` makes an Add. A node that no output needs is never
+written, so a rule may build more than it uses.
+"""
 
 from __future__ import annotations
 
@@ -13,65 +17,84 @@ from onnx import helper
 from tftflow.serving.onnx.kernels import has_kernel
 
 BOOL, INT, FLOAT, DOUBLE, TEXT = map(np.dtype, (bool, np.int64, np.float32, np.float64, object))
-ML, EXTENSIONS = "ai.onnx.ml", "ai.onnx.contrib"
-RUNTIME = "com.microsoft"  # the operations that are built into ONNX Runtime, beside the standard ones
-LACKING = "lacking"  # the domain of a node that stands for an operation without a rule
 
-_serials = itertools.count()  # rising, and so an order in which nodes can run
+# These are the domains of the nodes that are not standard.
+ML = "ai.onnx.ml"
+EXTENSIONS = "ai.onnx.contrib"  # onnxruntime-extensions
+RUNTIME = "com.microsoft"  # built into ONNX Runtime
+UNSUPPORTED = "unsupported"  # a placeholder for an operation without a rule, which is never written
+
+# A node is made after its inputs, so serial numbers give an order in which nodes can run.
+_serials = itertools.count()
+
+
+class NoRule(Exception):
+    """An operation, or this use of it, has no counterpart in ONNX."""
 
 
 class Origin(NamedTuple):
-    """The TensorFlow operation that made a value, by which a rule can take a short cut."""
+    """The TensorFlow operation that made a value. A rule reads it to convert several operations as one."""
 
     op: Any
     inputs: Sequence[Value]
-    place: int
+    output_index: int
 
 
 @dataclass(eq=False)
 class Node:
-    kind: str
+    """One ONNX operation. Making one that `kernels` does not allow for its dtype raises NoRule."""
+
+    op_type: str
     inputs: Sequence[Value | None]
     attributes: dict[str, Any]
     domain: str = ""
-    title: str = ""  # which ONNX Runtime prints when the node fails
-    variables: Sequence[Value] = ()  # these two are a loop's body
-    results: Sequence[Value] = ()
+    failure_message: str = ""  # becomes the node's name, which ONNX Runtime prints when the node fails
+    body_inputs: Sequence[Value] = ()  # only of a Loop
+    body_outputs: Sequence[Value] = ()  # only of a Loop
     outputs: Sequence[Value] = ()
     serial: int = field(default_factory=lambda: next(_serials))
 
     def __post_init__(self) -> None:
-        if self.domain != LACKING and not has_kernel(self.kind, [value.dtype for value in self.needs]):
+        if self.domain != UNSUPPORTED and not has_kernel(self.op_type, [value.dtype for value in self.dependencies]):
             raise NoRule
 
-    def giving(self, *dtypes: np.dtype) -> list[Value]:
-        loose = frozenset[Value]().union(*(one.loose for one in self.needs)) - set(self.variables)
-        self.outputs = [Value(dtype, self, loose=loose) for dtype in dtypes]
+    def make_outputs(self, *dtypes: np.dtype) -> list[Value]:
+        """Gives the node an output of each dtype, and returns them."""
+        inherited = frozenset[Value]().union(*(value.loop_variables for value in self.dependencies))
+        loop_variables = inherited - set(self.body_inputs)
+        self.outputs = [Value(dtype, self, loop_variables=loop_variables) for dtype in dtypes]
         return list(self.outputs)
 
     @property
-    def needs(self) -> list[Value]:
-        return [one for one in (*self.inputs, *self.results) if one is not None]
+    def dependencies(self) -> list[Value]:
+        """The values that must be written for this node to run: its inputs, and the outputs of a loop's body."""
+        return [value for value in (*self.inputs, *self.body_outputs) if value is not None]
 
 
-def _operator(kind: str, dtype: np.dtype | None = None, swapped: bool = False) -> Callable[[Value, Any], Value]:
+def _operator(op_type: str, dtype: np.dtype | None = None, *, swapped: bool = False) -> Callable[[Value, Any], Value]:
+    """Returns a binary operator of `Value`. An operand that is plain Python becomes a constant of the other's dtype."""
+
     def apply(self: Value, other: Any) -> Value:
-        pair = self, other if isinstance(other, Value) else constant(other, self.dtype)
-        return node(kind, *(pair[::-1] if swapped else pair), dtype=dtype)
+        other = constant(other, self.dtype)
+        operands = (other, self) if swapped else (self, other)
+        return node(op_type, *operands, dtype=dtype)
 
     return apply
 
 
 @dataclass(eq=False)
 class Value:
-    """A tensor. TensorFlow's int32 is int64 here, as ONNX's shapes and indices are."""
+    """A tensor of the graph. TensorFlow's int32 is int64 here, as ONNX's shapes and indices are.
+
+    `==` compares identity, so that values can be keys. `equals` compares the tensors' elements.
+    """
 
     dtype: np.dtype
-    node: Node | None = None
-    known: Any = None  # a constant's array, or the handle of a table or variable
-    shape: Sequence[int | None] | None = None
+    node: Node | None = None  # None for an input, a constant and a loop's variable
+    content: Any = None  # a constant's array, or the handle of a table or variable
+    shape: Sequence[int | None] | None = None  # as far as it is known before a request comes
     origin: Origin | None = None
-    loose: frozenset[Value] = frozenset()  # the variables of loops that it depends on
+    loop_variables: frozenset[Value] = frozenset()  # those that it depends on, of the loops around it
     serial: int = field(default_factory=lambda: next(_serials))
 
     __add__, __radd__ = _operator("Add"), _operator("Add", swapped=True)
@@ -83,9 +106,9 @@ class Value:
     equals = _operator("Equal", BOOL)
 
     def __truediv__(self, other: Any) -> Value:
-        """Of ints, towards zero."""
+        """Divides. The quotient of two ints is an int, rounded towards zero."""
         divisor = constant(other, self.dtype)
-        if self.dtype.kind == "f" or _is_positive(divisor):
+        if self.dtype.kind == "f" or is_positive_constant(divisor):
             return node("Div", self, divisor)
         quotient = node("Div", self, _safe_divisor(divisor))
         return where(divisor.equals(-1), -self, quotient) if self.dtype.kind == "i" else quotient
@@ -94,12 +117,15 @@ class Value:
         return constant(other, self.dtype) / self
 
     def __mod__(self, other: Any) -> Value:
-        """Of ints, with the divisor's sign."""
+        """Returns the remainder of ints, which has the divisor's sign."""
         divisor = constant(other, self.dtype)
-        return node("Mod", self, divisor if _is_positive(divisor) else _safe_divisor(divisor))
+        return node("Mod", self, divisor if is_positive_constant(divisor) else _safe_divisor(divisor))
 
     def __invert__(self) -> Value:
-        return self.node.needs[0] if self.node and self.node.kind == "Not" else node("Not", self)
+        """Negates a mask. Two negations cancel, and leave no node."""
+        if self.node and self.node.op_type == "Not":
+            return self.node.dependencies[0]
+        return node("Not", self)
 
     def __neg__(self) -> Value:
         return node("Neg", self)
@@ -107,137 +133,160 @@ class Value:
     def __abs__(self) -> Value:
         return node("Abs", self)
 
-    def __getitem__(self, places: Any) -> Value:
-        """Along the first axis: a slice, an int or a tensor of them."""
-        return sliced(self, places.start, places.stop) if isinstance(places, slice) else node("Gather", self, places)
+    def __getitem__(self, index: Any) -> Value:
+        """Indexes the first axis with a slice, an int or a tensor of ints."""
+        return sliced(self, index.start, index.stop) if isinstance(index, slice) else node("Gather", self, index)
 
     def to(self, dtype: np.dtype) -> Value:
-        same = dtype == self.dtype
-        return self if same else node("Cast", self, dtype=dtype, to=helper.np_dtype_to_tensor_dtype(dtype))
+        """Casts to the dtype."""
+        if dtype == self.dtype:
+            return self
+        return node("Cast", self, dtype=dtype, to=helper.np_dtype_to_tensor_dtype(dtype))
 
-    def made_by(self, *kinds: str) -> Sequence[Value]:
-        """The inputs of its operation, if that is one of these."""
-        return self.origin.inputs if self.origin and self.origin.op.type in kinds else ()
-
-    def is_just(self, scalar: Any) -> bool:
-        return isinstance(self.known, np.ndarray) and not self.known.ndim and bool(self.known.item() == scalar)
+    def inputs_if_made_by(self, *op_types: str) -> Sequence[Value]:
+        """Returns the inputs of the TensorFlow operation that made this value, or none if that has another type."""
+        return self.origin.inputs if self.origin and self.origin.op.type in op_types else ()
 
     @property
-    def fixed(self) -> Any:
-        """As plain Python, for a rule that needs a constant."""
-        if self.known is None:
+    def is_constant(self) -> bool:
+        return self.content is not None
+
+    def is_scalar(self, *, equal_to: Any) -> bool:
+        """Returns whether this is a constant scalar with that value."""
+        return isinstance(self.content, np.ndarray) and self.content.ndim == 0 and bool(self.content.item() == equal_to)
+
+    def as_python(self) -> Any:
+        """Returns a constant as a Python scalar or list. It raises NoRule if the value depends on the request."""
+        if not self.is_constant:
             raise NoRule
-        return self.known.tolist()
+        return self.content.tolist()
 
     @property
     def rank(self) -> int:
+        """The number of axes. It raises NoRule if that is not known."""
         if self.shape is None:
             raise NoRule
         return len(self.shape)
 
 
-class NoRule(Exception):
-    """An operation, or this use of it, has no counterpart."""
-
-
-def _is_positive(x: Value) -> bool:
-    return x.known is not None and bool((x.known > 0).all())
+def is_positive_constant(x: Value) -> bool:
+    return x.is_constant and bool((x.content > 0).all())
 
 
 def _safe_divisor(divisor: Value) -> Value:
-    """An int over 0, or the lowest int over -1, would end the server's process. So 0 fails first, and -1 becomes 1."""
+    """Returns the divisor with 1 in place of -1, and fails the request if it holds a 0.
+
+    Dividing an int by 0, or the lowest int by -1, would end the server's process.
+    """
     divisor = divisor + check(~divisor.equals(0), "Integer division by zero").to(divisor.dtype)
     return where(divisor.equals(-1), 1, divisor) if divisor.dtype.kind == "i" else divisor
 
 
 def constant(content: Any, dtype: np.dtype | None = None) -> Value:
+    """Returns a scalar, list or array as a constant. A `Value` is returned as it is."""
     if isinstance(content, Value):
         return content
     array = np.asarray(content, TEXT if isinstance(content, bytes | str) else dtype)
-    array = array.astype(INT) if array.dtype == np.int32 else array
-    return Value(array.dtype, known=array, shape=array.shape)
+    if array.dtype == np.int32:
+        array = array.astype(INT)
+    return Value(array.dtype, content=array, shape=array.shape)
 
 
-def node(kind: str, *inputs: Any, dtype: np.dtype | None = None, domain: str = "", **attributes: Any) -> Value:
-    """Its one output, by default of the first input's dtype.
+def node(op_type: str, *inputs: Any, dtype: np.dtype | None = None, domain: str = "", **attributes: Any) -> Value:
+    """Makes a node and returns its one output, which by default has the first input's dtype.
 
-    An optional input is left out, never named as empty: that can end the process of ONNX Runtime 1.22.
+    Leave an optional input out, and never pass it as an empty name: that can end the process of ONNX Runtime 1.22.
     """
-    made = Node(kind, [constant(given) for given in inputs], attributes, domain)
-    return made.giving(made.needs[0].dtype if dtype is None else dtype)[0]
+    new_node = Node(op_type, [constant(operand) for operand in inputs], attributes, domain)
+    return new_node.make_outputs(new_node.dependencies[0].dtype if dtype is None else dtype)[0]
 
 
-def lacking(operation: str, *dtypes: np.dtype) -> list[Value]:
-    return Node(operation, (), {}, LACKING).giving(*dtypes)
+def unsupported(operation: str, *dtypes: np.dtype) -> list[Value]:
+    """Returns placeholders for the outputs of an operation without a rule. An export that needs one is refused."""
+    return Node(operation, (), {}, UNSUPPORTED).make_outputs(*dtypes)
 
 
-def loop(
-    goes_on: Callable[..., Value], step: Callable[..., Sequence[Value]], state: Sequence[Value]
+def while_loop(
+    condition: Callable[..., Value], body: Callable[..., Sequence[Value]], state: Sequence[Value]
 ) -> Sequence[Value]:
-    variables = [Value(one.dtype) for one in state]
-    for one in variables:
-        one.loose = frozenset([one])
-    results = step(*variables)
-    made = Node("Loop", [None, goes_on(*state), *state], {}, variables=variables, results=[goes_on(*results), *results])
-    return made.giving(*(one.dtype for one in state))
+    """Replaces the state with ``body(*state)`` while ``condition(*state)`` holds, and returns the last state."""
+    variables = [Value(value.dtype) for value in state]
+    for variable in variables:
+        variable.loop_variables = frozenset([variable])
+    next_state = body(*variables)
+    inputs = [None, condition(*state), *state]  # None sets no limit on the number of iterations.
+    loop = Node("Loop", inputs, {}, body_inputs=variables, body_outputs=[condition(*next_state), *next_state])
+    return loop.make_outputs(*(value.dtype for value in state))
 
 
-def where(condition: Value, yes: Any, no: Any) -> Value:
-    dtype = next((one.dtype for one in (yes, no) if isinstance(one, Value)), None)
-    yes, no = constant(yes, dtype), constant(no, dtype)
-    if yes.dtype == BOOL:
-        return condition if yes.is_just(True) and no.is_just(False) else (condition & yes) | (~condition & no)
-    if yes.dtype.kind == "f":
-        return _where_of_floats(condition, yes, no)
-    if yes.dtype not in (INT, TEXT):
-        return where(condition, yes.to(INT), no.to(INT)).to(yes.dtype)
+def where(condition: Value, if_true: Any, if_false: Any) -> Value:
+    """Chooses element by element. Bools use And and Or, and other ints go through int64, for lack of a Where kernel."""
+    dtype = next((choice.dtype for choice in (if_true, if_false) if isinstance(choice, Value)), None)
+    if_true, if_false = constant(if_true, dtype), constant(if_false, dtype)
+    if if_true.dtype == BOOL:
+        if if_true.is_scalar(equal_to=True) and if_false.is_scalar(equal_to=False):
+            return condition
+        return (condition & if_true) | (~condition & if_false)
+    if if_true.dtype.kind == "f":
+        return _where_of_floats(condition, if_true, if_false)
+    if if_true.dtype not in (INT, TEXT):
+        return where(condition, if_true.to(INT), if_false.to(INT)).to(if_true.dtype)
     if _is_negation(condition):
-        return where(~condition, no, yes)
-    return node("Where", condition, yes, no, dtype=yes.dtype)
+        return where(~condition, if_false, if_true)
+    return node("Where", condition, if_true, if_false, dtype=if_true.dtype)
 
 
 def _is_negation(mask: Value) -> bool:
-    return mask.node is not None and mask.node.kind == "Not"
+    return mask.node is not None and mask.node.op_type == "Not"
 
 
-def _where_of_floats(condition: Value, yes: Value, no: Value) -> Value:
-    """ONNX Runtime's Where turns -0.0 into 0.0, except in its last input when the one before is a scalar."""
-    if _is_plain_scalar(yes):
-        return _overwritten(no, condition, yes)
-    if _is_plain_scalar(no):
-        return _overwritten(yes, ~condition, no)
-    unit = constant(1, yes.dtype)
-    return _overwritten(no, condition, unit) * _overwritten(yes, ~condition, unit)
+def _where_of_floats(condition: Value, if_true: Value, if_false: Value) -> Value:
+    """Chooses between floats, and keeps the sign of a zero.
+
+    ONNX Runtime's Where turns -0.0 into 0.0, except in its last input when the one before is a scalar. So only that
+    form is written. Of two tensors, each gets a 1 where it is not chosen, and the two are multiplied.
+    """
+    if _is_scalar_that_where_keeps(if_true):
+        return _overwritten(if_false, condition, if_true)
+    if _is_scalar_that_where_keeps(if_false):
+        return _overwritten(if_true, ~condition, if_false)
+    unit = constant(1, if_true.dtype)
+    return _overwritten(if_false, condition, unit) * _overwritten(if_true, ~condition, unit)
 
 
-def _is_plain_scalar(x: Value) -> bool:
-    return x.known is not None and x.known.ndim == 0 and not (x.known == 0 and np.signbit(x.known))
+def _is_scalar_that_where_keeps(x: Value) -> bool:
+    """Returns whether this is a constant scalar other than -0.0."""
+    return x.is_constant and x.content.ndim == 0 and not (x.content == 0 and np.signbit(x.content))
 
 
 def _overwritten(x: Value, mask: Value, scalar: Value) -> Value:
-    if _is_negation(mask):  # ONNX Runtime's optimizer would drop a Not, and exchange the other two inputs
+    """Returns x with the scalar wherever the mask is true."""
+    if _is_negation(mask):
+        # ONNX Runtime's optimizer would drop the Not and exchange the other two inputs, so an Xor negates instead.
         mask = ~mask ^ True
     return node("Where", mask, scalar, x, dtype=x.dtype)
 
 
-def most(first: Value, second: Any) -> Value:
+def maximum(first: Value, second: Any) -> Value:
+    """Returns the greater of each pair. Ints use Where, since ONNX Runtime's Max gets them wrong from 2**31 up."""
     second = constant(second, first.dtype)
     return node("Max", first, second) if first.dtype.kind == "f" else where(first < second, second, first)
 
 
-def least(first: Value, second: Any) -> Value:
+def minimum(first: Value, second: Any) -> Value:
+    """Returns the lesser of each pair. Ints use Where, since ONNX Runtime's Min gets them wrong from 2**31 up."""
     second = constant(second, first.dtype)
     return node("Min", first, second) if first.dtype.kind == "f" else where(second < first, second, first)
 
 
-def largest(counts: Value) -> Value:
-    """Of a vector of ints that are not negative. It is 0 if there are none."""
+def max_count(counts: Value) -> Value:
+    """Returns the greatest of a vector of counts, or 0 if it is empty. ArgMax stands in for the faulty ReduceMax."""
     candidates = concat([[0], counts])
     return candidates[reduced("ArgMax", candidates, [0], keep_axes=False)]
 
 
-def places_of(mask: Value) -> Value:
-    """Where a vector is true."""
+def true_indices(mask: Value) -> Value:
+    """Returns the indices at which a vector is true."""
     return reshaped(node("NonZero", mask, dtype=INT), [-1])
 
 
@@ -250,73 +299,88 @@ def length_of(x: Value) -> Value:
 
 
 def vector(*scalars: Any) -> Value:
-    if not any(isinstance(one, Value) and one.known is None for one in scalars):
-        return constant([constant(one).fixed for one in scalars], INT)
-    return concat([with_axis(constant(one), 0) for one in scalars])
+    """Stacks ints into a vector, which is a constant if all of them are."""
+    values = [constant(scalar) for scalar in scalars]
+    if all(value.is_constant for value in values):
+        return constant([value.as_python() for value in values], INT)
+    return concat([expand_dims(value, 0) for value in values])
 
 
 def concat(parts: Sequence[Any], axis: int = 0) -> Value:
     return node("Concat", *parts, axis=axis) if len(parts) > 1 else constant(parts[0])
 
 
-def with_axis(x: Value, axis: int) -> Value:
+def expand_dims(x: Value, axis: int) -> Value:
     return node("Unsqueeze", x, [axis])
 
 
 def reshaped(x: Value, shape: Any) -> Value:
-    """ONNX would read a size of 0 as "the same as before"."""
+    """Reshapes, and takes a size of 0 literally. Without `allowzero`, ONNX reads it as "the same as before"."""
     shape = constant(shape, INT)
-    return node("Reshape", x, shape, allowzero=int(shape.known is None or -1 not in shape.fixed))
+    infers_a_size = shape.is_constant and -1 in shape.as_python()
+    return node("Reshape", x, shape, allowzero=0 if infers_a_size else 1)
 
 
 def filled(shape: Any, x: Any, dtype: np.dtype | None = None) -> Value:
+    """Broadcasts a scalar or a tensor to the shape."""
     return node("Expand", constant(x, dtype), constant(shape, INT))
 
 
 def sliced(x: Value, start: Any, end: Any, axis: int = 0, step: int = 1) -> Value:
-    first, last = (0, 2**63 - 1) if step > 0 else (2**63 - 1, -(2**63))
-    bounds = (vector(usual if given is None else given) for given, usual in ((start, first), (end, last)))
-    return node("Slice", x, *bounds, [axis], [step])
+    """Returns ``x[start:end:step]`` along the axis. As in Python, a bound may be None."""
+    if start is None:
+        start = 0 if step > 0 else 2**63 - 1
+    if end is None:
+        end = 2**63 - 1 if step > 0 else -(2**63)
+    return node("Slice", x, vector(start), vector(end), [axis], [step])
 
 
-def counting(limit: Any) -> Value:
+def arange(limit: Any) -> Value:
+    """Returns the ints from 0 to before the limit."""
     return node("Range", 0, limit, 1)
 
 
-def reduced(kind: str, x: Value, axes: Sequence[int], *, keep_axes: bool) -> Value:
-    """ReduceSum, ReduceProd, or along one axis ArgMax or ArgMin.
+def reduced(op_type: str, x: Value, axes: Sequence[int], *, keep_axes: bool) -> Value:
+    """Applies ReduceSum or ReduceProd along the axes, or ArgMax or ArgMin along one axis.
 
-    ONNX Runtime 1.22 passes over a negative axis of an empty tensor, so every axis is counted from the front.
+    ONNX Runtime 1.22 ignores a negative axis of an empty tensor, so every axis is counted from the front.
     """
     axes = sorted({axis + x.rank if axis < 0 else axis for axis in axes})
-    if kind in ("ArgMax", "ArgMin"):
-        return node(kind, x, dtype=INT, axis=axes[0], keepdims=int(keep_axes))
-    return node(kind, x, axes, keepdims=int(keep_axes))
+    if op_type in ("ArgMax", "ArgMin"):
+        return node(op_type, x, dtype=INT, axis=axes[0], keepdims=int(keep_axes))
+    return node(op_type, x, axes, keepdims=int(keep_axes))
 
 
-def total(mask: Value, axis: int | None = None) -> Value:
-    """How many are true."""
+def count_true(mask: Value, axis: int | None = None) -> Value:
+    """Counts the true elements, in all or along an axis. It sums float64s, since `kernels` allows no sum of ints."""
     if axis is None:
         return node("ReduceSum", mask.to(DOUBLE), keepdims=0).to(INT)
     return reduced("ReduceSum", mask.to(DOUBLE), [axis], keep_axes=False).to(INT)
 
 
-def check(holds: Value, message: str) -> Value:
-    """0, if all of a mask is true. ONNX has no assertion, but a Gather out of bounds fails with its node's name."""
-    return Node("Gather", [constant([0]), total(~holds)], {}, title=message).giving(INT)[0]
+def check(condition: Value, message: str) -> Value:
+    """Returns the scalar 0 if the whole condition is true, and otherwise fails the request with the message.
+
+    ONNX has no assertion, but a Gather out of bounds fails with its node's name. A check runs only if an output needs
+    it, so add the 0 to a number, or give it to `after_checks`.
+    """
+    gather = Node("Gather", [constant([0]), count_true(~condition)], {}, failure_message=message)
+    return gather.make_outputs(INT)[0]
 
 
-def not_negative(places: Value) -> Value:
-    """The same places, or a failure as in TensorFlow. ONNX would count a negative one from the end."""
-    if places.made_by("Where") or (places.known is not None and (places.known >= 0).all()):
-        return places
-    checked = places.to(INT) + check(~(places < 0), "An index is negative")
-    checked.shape = places.shape
+def not_negative(indices: Value) -> Value:
+    """Returns the indices, and fails on a negative one as TensorFlow does. ONNX would count it from the end."""
+    if indices.inputs_if_made_by("Where") or (indices.is_constant and (indices.content >= 0).all()):
+        return indices
+    checked = indices.to(INT) + check(~(indices < 0), "An index is negative")
+    checked.shape = indices.shape
     return checked
 
 
-def after(checks: Sequence[Value], x: Value) -> Value:
-    """The same, but only once these have passed."""
-    result = reshaped(x, sum(checks, shape_of(x))) if checks else x
-    result.shape = x.shape
-    return result
+def after_checks(checks: Sequence[Value], x: Value) -> Value:
+    """Returns x, but only once the checks have passed. It is reshaped to its own shape plus their zeros."""
+    if not checks:
+        return x
+    checked = reshaped(x, sum(checks, shape_of(x)))
+    checked.shape = x.shape
+    return checked

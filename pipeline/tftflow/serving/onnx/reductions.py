@@ -1,4 +1,7 @@
-"""Rules for sums, extremes and the like along axes."""
+"""Rules for sums, means, products and extremes along axes.
+
+The private functions here keep each reduced axis, with a size of 1, so that the other axes keep their numbers.
+"""
 
 from __future__ import annotations
 
@@ -16,19 +19,20 @@ from tftflow.serving.onnx.nodes import (
     concat,
     constant,
     filled,
-    loop,
     node,
     reduced,
     shape_of,
     sliced,
     where,
+    while_loop,
 )
 from tftflow.serving.onnx.rules import converts
 
 
 @converts("Sum", "Max", "Min", "Mean", "Prod", "All", "Any")
-def _reduce(op: Any, x: Value, given_axes: Value) -> Value:
-    axes = np.ravel(given_axes.fixed).tolist()
+def _reduce(op: Any, x: Value, reduction_axes: Value) -> Value:
+    """Reduces, and then drops the reduced axes. No axes mean no change, where ONNX would reduce all of them."""
+    axes = np.ravel(reduction_axes.as_python()).tolist()
     if not axes:
         return x
     axes = sorted({axis + x.rank if axis < 0 else axis for axis in axes})
@@ -37,17 +41,18 @@ def _reduce(op: Any, x: Value, given_axes: Value) -> Value:
 
 
 def _sum(x: Value, axes: Sequence[int]) -> Value:
-    """This and the other reductions keep each axis, with a size of 1."""
+    """Sums ints as the last of their running sums, since ONNX Runtime's ReduceSum takes them through floats."""
     if x.dtype.kind == "f":
         return reduced("ReduceSum", x, axes, keep_axes=True)
     sums = x.to(INT)
     for axis in axes:
-        running = node("CumSum", _with_first(0, sums, axis), axis)
-        sums = sliced(running, -1, None, axis)
+        running_sums = node("CumSum", _prepended(0, sums, axis), axis)
+        sums = sliced(running_sums, -1, None, axis)
     return sums.to(x.dtype)
 
 
 def _mean(x: Value, axes: Sequence[int]) -> Value:
+    """Divides the sum by the count, since ONNX Runtime's ReduceMean takes ints through floats."""
     count = math.prod((shape_of(x)[axis] for axis in axes), start=constant(1))
     if x.dtype.kind == "f":
         return _sum(x, axes) / count.to(x.dtype)
@@ -63,27 +68,37 @@ def _product(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _product_of_ints(x: Value, axis: int) -> Value:
-    def multiply(place: Value, product: Value) -> list[Value]:
-        return [place + 1, product * sliced(x, place, place + 1, axis)]
+    """Multiplies slice after slice in a loop, since ONNX Runtime's ReduceProd takes ints through floats."""
+
+    def multiply(index: Value, product: Value) -> list[Value]:
+        return [index + 1, product * sliced(x, index, index + 1, axis)]
 
     size = shape_of(x)[axis]
-    return loop(lambda place, _: place < size, multiply, [constant(0), _layer(1, x, axis)])[1]
+    _, product = while_loop(lambda index, _: index < size, multiply, [constant(0), _slice_of_value(1, x, axis)])
+    return product
 
 
 def _any(mask: Value, axes: Sequence[int]) -> Value:
     return _sum(mask.to(DOUBLE), axes) > 0
 
 
-def _extreme(kind: str, x: Value, axes: Sequence[int]) -> Value:
-    """The value at the place that ArgMax or ArgMin gives. Of no values, it is the dtype's other end."""
+def _extreme(op_type: str, x: Value, axes: Sequence[int]) -> Value:
+    """Returns the value at the index that ArgMax or ArgMin gives, or NaN if any value is NaN.
+
+    ONNX Runtime's ReduceMax and ReduceMin ignore NaN, and get ints wrong from 2**31 up. As in TensorFlow, the maximum
+    of no values is the dtype's lowest, and their minimum is its highest.
+    """
     is_float = x.dtype.kind == "f"
     lowest, highest = (-math.inf, math.inf) if is_float else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
     extremes = _comparable(x)
     for axis in axes:
-        candidates = _with_first(lowest if kind == "ArgMax" else highest, extremes, axis)
-        places = reduced(kind, candidates, [axis], keep_axes=True)
-        extremes = node("GatherElements", candidates, places, axis=axis)
-    return where(_any(~x.equals(x), axes), math.nan, extremes) if is_float else extremes.to(x.dtype)
+        candidates = _prepended(lowest if op_type == "ArgMax" else highest, extremes, axis)
+        indices = reduced(op_type, candidates, [axis], keep_axes=True)
+        extremes = node("GatherElements", candidates, indices, axis=axis)
+    if not is_float:
+        return extremes.to(x.dtype)
+    has_nan = _any(~x.equals(x), axes)
+    return where(has_nan, math.nan, extremes)
 
 
 _REDUCTIONS = {
@@ -98,26 +113,31 @@ _REDUCTIONS = {
 
 
 def _comparable(x: Value) -> Value:
-    """Bools and small ints as int64, which keeps their order."""
-    return x.to(INT) if x.dtype == BOOL or (x.dtype.kind in "iu" and x.dtype.itemsize < 8) else x
+    """Casts bools and small ints to int64, which keeps their order and has kernels for ArgMax and ArgMin."""
+    is_small_int = x.dtype.kind in "iu" and x.dtype.itemsize < 8
+    return x.to(INT) if x.dtype == BOOL or is_small_int else x
 
 
-def _layer(filling: Any, x: Value, axis: int) -> Value:
-    """A tensor of the shape of x, but with a size of 1 along the axis."""
-    return filled(node("ScatterElements", shape_of(x), [axis], [1]), filling, x.dtype)
+def _slice_of_value(scalar: Any, x: Value, axis: int) -> Value:
+    """Returns a tensor full of the scalar, with the shape of x except for a size of 1 along the axis."""
+    return filled(node("ScatterElements", shape_of(x), [axis], [1]), scalar, x.dtype)
 
 
-def _with_first(filling: Any, x: Value, axis: int) -> Value:
-    return concat([_layer(filling, x, axis), x], axis)
+def _prepended(scalar: Any, x: Value, axis: int) -> Value:
+    """Puts the scalar first along the axis, so that an empty axis has a result too."""
+    return concat([_slice_of_value(scalar, x, axis), x], axis)
 
 
 @converts("ArgMax", "ArgMin")
-def _place_of_extreme(op: Any, x: Value, axis: Value) -> Value:
+def _index_of_extreme(op: Any, x: Value, axis: Value) -> Value:
+    """Replaces NaN with the last finite float first. TensorFlow starts its search from that, and so ignores NaN."""
     rank = x.rank
-    if x.dtype.kind == "f":  # TensorFlow starts from the last finite float, and so passes over NaN
-        end = np.finfo(x.dtype).min if op.type == "ArgMax" else np.finfo(x.dtype).max
-        x = where(x > end if op.type == "ArgMax" else x < end, x, end)
-    return reduced(op.type, _comparable(x), [axis.fixed % rank], keep_axes=False)
+    if x.dtype.kind == "f":
+        limits = np.finfo(x.dtype)
+        start = limits.min if op.type == "ArgMax" else limits.max
+        beats_start = x > start if op.type == "ArgMax" else x < start
+        x = where(beats_start, x, start)
+    return reduced(op.type, _comparable(x), [axis.as_python() % rank], keep_axes=False)
 
 
 @converts("Cumsum")

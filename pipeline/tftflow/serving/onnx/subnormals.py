@@ -1,7 +1,7 @@
-"""TensorFlow has the processor read a subnormal float as 0, and ONNX Runtime does not.
+"""Makes ONNX Runtime read a subnormal float as 0, as TensorFlow has the processor do.
 
 The difference is under 1e-37, so it shows only in an operation that compares, rounds or magnifies. The inputs of those
-are made 0 here, and the other operations cost nothing more.
+are flushed to 0 here, and the other operations cost nothing more.
 """
 
 from __future__ import annotations
@@ -21,31 +21,37 @@ _SENSITIVE = _COMPARISONS | {
 }
 
 
-def as_tensorflow_reads(op: Any, inputs: Sequence[Value]) -> Sequence[Value]:
+def with_subnormals_flushed(op: Any, inputs: Sequence[Value]) -> Sequence[Value]:
+    """Returns an operation's inputs, with 0 for each subnormal float that could change its result."""
     if op.type not in _SENSITIVE or _hides_the_difference(op, inputs):
         return inputs
     return [_flushed(x) if x.dtype in (FLOAT, DOUBLE) else x for x in inputs]
 
 
 def _hides_the_difference(op: Any, inputs: Sequence[Value]) -> bool:
+    """Returns whether this use of a sensitive operation treats a subnormal float and 0 alike.
+
+    That is so for most casts, a comparison with normal constants, and a division by constants of size 1 or more.
+    """
     if op.type == "Cast":
         return op.get_attr("DstT").name not in ("float64", "bool")
-    last = inputs[-1]
-    if last.known is None or last.dtype.kind != "f":
+    operand = inputs[-1]
+    if not operand.is_constant or operand.dtype.kind != "f":
         return False
-    sizes = np.abs(last.known)
+    magnitudes = np.abs(operand.content)
     if op.type in _COMPARISONS:
-        return bool(np.all(sizes >= np.finfo(last.dtype).smallest_normal))
-    return op.type in ("RealDiv", "DivNoNan") and bool(np.all(sizes >= 1))
+        return bool(np.all(magnitudes >= np.finfo(operand.dtype).smallest_normal))
+    return op.type in ("RealDiv", "DivNoNan") and bool(np.all(magnitudes >= 1))
 
 
 def _flushed(x: Value) -> Value:
-    """A product keeps NaN, and the sign of a zero."""
+    """Multiplies the subnormal floats by 0 and the others by 1. A product keeps NaN, and the sign of a zero."""
     smallest = np.finfo(x.dtype).smallest_normal
-    if x.known is not None:
-        return constant(x.known * (np.abs(x.known) >= smallest), x.dtype)
-    if any(source.dtype != DOUBLE and x.dtype == DOUBLE for source in x.made_by("Cast")):
-        return x  # what was an int or a float32 is never so small
+    if x.is_constant:
+        factors = (np.abs(x.content) >= smallest).astype(x.dtype)
+        return constant(x.content * factors, x.dtype)
+    if x.dtype == DOUBLE and any(source.dtype != DOUBLE for source in x.inputs_if_made_by("Cast")):
+        return x  # What was an int or a float32 is never so small.
     flushed = x * (abs(x) >= smallest).to(x.dtype)
     flushed.shape = x.shape
     return flushed

@@ -1,4 +1,4 @@
-"""The splits of ONNX's tree ensembles, and moving their thresholds out of the reach of rounding."""
+"""Reads and edits ONNX's tree ensembles, and moves their thresholds out of the reach of rounding."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-_ROUNDING = 2e-6  # by how much two programs may differ, as a share of a value or of its column's spread
+# Two programs may compute a feature this differently, as a share of its value or of its column's spread.
+_ROUNDING = 2e-6
 
 
 def tree_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
@@ -31,33 +32,39 @@ def widen_margins(node: onnx.NodeProto, rows: np.ndarray) -> None:
     than training did, every row that has it would take the other branch.
     """
     attributes = attributes_of(node)
-    is_double = "nodes_values_as_tensor" in attributes
-    if is_double:
+    is_float64 = "nodes_values_as_tensor" in attributes
+    if is_float64:
         thresholds = numpy_helper.to_array(attributes["nodes_values_as_tensor"]).copy()
     else:
         thresholds = np.array(attributes["nodes_values"], np.float32)
-    columns, modes = np.array(attributes["nodes_featureids"]), np.array(attributes["nodes_modes"])
+    columns = np.array(attributes["nodes_featureids"])
+    modes = np.array(attributes["nodes_modes"])
     for column in np.unique(columns[modes != b"LEAF"]):
         values = rows[:, column].astype(thresholds.dtype)
         values = np.unique(values[np.isfinite(values)])
         if (values == np.round(values)).all():  # Whole numbers, such as ids, are computed exactly.
             continue
         for mode, side in ((b"BRANCH_LT", "left"), (b"BRANCH_LEQ", "right")):
-            splits = (columns == column) & (modes == mode) & np.isfinite(thresholds)
-            thresholds[splits] = _with_margins(thresholds[splits], values, side)
-    if is_double:
+            is_split = (columns == column) & (modes == mode) & np.isfinite(thresholds)
+            thresholds[is_split] = _with_margins(thresholds[is_split], values, side)
+    if is_float64:
         replace_attribute(node, "nodes_values_as_tensor", numpy_helper.from_array(thresholds))
     else:
         replace_attribute(node, "nodes_values", thresholds.tolist())
 
 
 def _with_margins(thresholds: np.ndarray, values: np.ndarray, side: Any) -> np.ndarray:
-    """``values`` are sorted. With the side "left", one that equals a threshold lies above it."""
-    cuts = np.searchsorted(values, thresholds, side)
+    """Returns the thresholds, each moved to keep a margin from the nearest values below and above it.
+
+    ``values`` are sorted. With the side "left", a value that equals a threshold lies above it. A threshold stays where
+    it is if moving it would put a value on its other side.
+    """
+    counts_below = np.searchsorted(values, thresholds, side)
     padded = np.concatenate([[-np.inf], values, [np.inf]])
-    below = padded[cuts]
-    above = thresholds.astype(float) if side == "left" else padded[cuts + 1]  # XGBoost's threshold is itself a value.
+    below = padded[counts_below]
+    # The side "left" is XGBoost's, whose threshold is itself a value of the training data.
+    above = thresholds.astype(float) if side == "left" else padded[counts_below + 1]
     spread = np.subtract(*np.percentile(values, [75, 25]))
     margins = np.minimum(_ROUNDING * np.maximum(np.abs(thresholds), spread), (above - below) / 2)
     moved = np.clip(thresholds, below + margins, above - margins).astype(thresholds.dtype)
-    return np.where(np.searchsorted(values, moved, side) == cuts, moved, thresholds)
+    return np.where(np.searchsorted(values, moved, side) == counts_below, moved, thresholds)

@@ -1,4 +1,4 @@
-"""Expressions as a GraphProto: only what the outputs need, and each thing once."""
+"""Writes expressions as a GraphProto. It holds only what the outputs need, and equal nodes and constants only once."""
 
 from __future__ import annotations
 
@@ -11,80 +11,105 @@ from onnx import helper, numpy_helper
 
 from tftflow.serving.onnx.nodes import BOOL, INT, TEXT, Node, Value
 
-PREFIX = "tftflow/"  # of inner names; the name of an input or output has no slash
+# The names of inner tensors start with this. The name of an input or output has no slash, so none can clash.
+PREFIX = "tftflow/"
 
 
-def behind(values: Iterable[Value]) -> list[Node]:
-    """In an order in which they can run."""
-    found = set(pending := [one.node for one in values if one.node])
+def nodes_needed_by(values: Iterable[Value]) -> list[Node]:
+    """Returns the nodes that compute these values, in an order in which they can run."""
+    pending = [value.node for value in values if value.node]
+    needed = set(pending)
     while pending:
-        new = {one.node for one in pending.pop().needs if one.node} - found
-        found |= new
-        pending += new
-    return sorted(found, key=lambda node: node.serial)
+        new_nodes = {value.node for value in pending.pop().dependencies if value.node} - needed
+        needed |= new_nodes
+        pending += new_nodes
+    return sorted(needed, key=lambda node: node.serial)
 
 
 def graph_proto(inputs: Mapping[str, Value], outputs: Mapping[str, Value]) -> onnx.GraphProto:
-    writer = _Writer(inputs, behind(outputs.values()))
-    nodes = writer.nodes(None, outputs)
-    given, made = (
-        [_described(name, one, one.shape and ["rows", *one.shape[1:]]) for name, one in some.items()]
-        for some in (inputs, outputs)
-    )
-    return helper.make_graph(nodes, "tftflow", given, made, writer.constants)
+    """Returns the graph that computes the outputs from the inputs, under these names."""
+    writer = _Writer(inputs, nodes_needed_by(outputs.values()))
+    nodes = writer.write_nodes(None, outputs)
+    return helper.make_graph(nodes, "tftflow", _declared_by_row(inputs), _declared_by_row(outputs), writer.constants)
 
 
-def _described(name: str, value: Value, shape: Any = None) -> onnx.ValueInfoProto:
+def _declared_by_row(values: Mapping[str, Value]) -> list[onnx.ValueInfoProto]:
+    """Declares a graph's inputs or outputs, whose first axis is called "rows"."""
+    declared = []
+    for name, value in values.items():
+        shape = ["rows", *value.shape[1:]] if value.shape else value.shape
+        declared.append(_value_info(name, value, shape))
+    return declared
+
+
+def _value_info(name: str, value: Value, shape: Any = None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
 class _Writer:
+    """Names the tensors of one graph, and writes each node in the innermost loop whose variables it depends on."""
+
     def __init__(self, inputs: Mapping[str, Value], nodes: Sequence[Node]) -> None:
-        self._names = {value: name for name, value in inputs.items()}
-        self._written: dict[Hashable, Sequence[str]] = {}
         self.constants: list[onnx.TensorProto] = []
-        self._by_loop: dict[Node | None, list[Node]] = defaultdict(list)
-        owners = {variable: node for node in nodes for variable in node.variables}
-        for node in nodes:  # each runs in the innermost loop that it depends on
-            loose = node.outputs[0].loose
-            self._by_loop[owners[max(loose, key=lambda one: one.serial)] if loose else None].append(node)
+        self._names = {value: name for name, value in inputs.items()}
+        self._written: dict[Hashable, Sequence[str]] = {}  # the output names of each distinct node and constant
+        self._nodes_by_loop: dict[Node | None, list[Node]] = defaultdict(list)  # None is the main graph
+        loop_of_variable = {variable: node for node in nodes for variable in node.body_inputs}
+        for node in nodes:
+            loop = None
+            if variables := node.outputs[0].loop_variables:
+                # An inner loop's variables are made after those of the loops around it.
+                loop = loop_of_variable[max(variables, key=lambda variable: variable.serial)]
+            self._nodes_by_loop[loop].append(node)
 
-    def nodes(self, loop: Node | None, outputs: Mapping[str, Value]) -> list[onnx.NodeProto]:
-        written = [proto for node in self._by_loop[loop] if (proto := self._node(node))]
-        return written + [helper.make_node("Identity", [self._name(one)], [name]) for name, one in outputs.items()]
+    def write_nodes(self, loop: Node | None, outputs: Mapping[str, Value]) -> list[onnx.NodeProto]:
+        """Returns the nodes of a loop's body, or for None of the main graph, and an Identity to name each output."""
+        protos = [proto for node in self._nodes_by_loop[loop] if (proto := self._write_node(node))]
+        for name, value in outputs.items():
+            protos.append(helper.make_node("Identity", [self._input_name(value)], [name]))
+        return protos
 
-    def _node(self, node: Node) -> onnx.NodeProto | None:
-        """None where an equal one is written already."""
-        inputs = ["" if one is None else self._name(one) for one in node.inputs]
-        is_small = not node.variables and all(isinstance(one, int | str | tuple) for one in node.attributes.values())
-        key = (node.kind, *inputs, *node.attributes.items()) if is_small else node
+    def _write_node(self, node: Node) -> onnx.NodeProto | None:
+        """Returns the node's proto, or None if an equal node is written already and stands in for it."""
+        inputs = ["" if value is None else self._input_name(value) for value in node.inputs]
+        key = _key_of(node, inputs)
         is_new = key not in self._written
-        names = self._written.setdefault(key, [self._fresh(one) for one in node.outputs])
-        self._names.update(zip(node.outputs, names, strict=True))
+        outputs = self._written.setdefault(key, [self._assign_name(value) for value in node.outputs])
+        self._names.update(zip(node.outputs, outputs, strict=True))
         if not is_new:
             return None
-        attributes = {"body": self._body(node)} if node.variables else node.attributes
-        title = node.title and f"{node.title} ({names[0]})"
-        return helper.make_node(node.kind, inputs, names, title, domain=node.domain, **attributes)
+        attributes = {"body": self._write_body(node)} if node.body_inputs else node.attributes
+        # No two nodes may have one name, so the output's name is added to the message.
+        name = f"{node.failure_message} ({outputs[0]})" if node.failure_message else ""
+        return helper.make_node(node.op_type, inputs, outputs, name, domain=node.domain, **attributes)
 
-    def _body(self, loop: Node) -> onnx.GraphProto:
-        own = [
-            _described(self._fresh(one), one, []) for one in (Value(INT), Value(BOOL))
-        ]  # the turn, and the condition
-        variables = [_described(self._fresh(one), one) for one in loop.variables]
-        results = {self._fresh(Value(one.dtype)): one for one in loop.results}
-        described = [_described(name, one) for name, one in results.items()]
-        return helper.make_graph(self.nodes(loop, results), "loop", own + variables, described)
+    def _write_body(self, loop: Node) -> onnx.GraphProto:
+        # ONNX passes a body the iteration's number and the condition, before its variables. No rule reads those two.
+        inputs = [_value_info(self._assign_name(value), value, []) for value in (Value(INT), Value(BOOL))]
+        inputs += [_value_info(self._assign_name(variable), variable) for variable in loop.body_inputs]
+        outputs = {self._assign_name(Value(value.dtype)): value for value in loop.body_outputs}
+        declared_outputs = [_value_info(name, value) for name, value in outputs.items()]
+        return helper.make_graph(self.write_nodes(loop, outputs), "loop", inputs, declared_outputs)
 
-    def _fresh(self, value: Value) -> str:
+    def _assign_name(self, value: Value) -> str:
         return self._names.setdefault(value, f"{PREFIX}{len(self._names)}")
 
-    def _name(self, value: Value) -> str:
+    def _input_name(self, value: Value) -> str:
+        """Returns the name of a node's input. One that has no name yet is a constant, and is written now."""
         if value not in self._names:
-            array = value.known
-            content = tuple(array.flat) if array.dtype == TEXT else array.tobytes()
-            if (key := (array.dtype.str, array.shape, content)) not in self._written:
-                self._written[key] = [self._fresh(value)]
+            array = value.content
+            elements = tuple(array.flat) if array.dtype == TEXT else array.tobytes()
+            key = (array.dtype.str, array.shape, elements)
+            if key not in self._written:
+                self._written[key] = [self._assign_name(value)]
                 self.constants.append(numpy_helper.from_array(array, self._names[value]))
             self._names[value] = self._written[key][0]
         return self._names[value]
+
+
+def _key_of(node: Node, input_names: Sequence[str]) -> Hashable:
+    """Returns a key that equal nodes share. A loop, and a node that holds a list such as a table, are not compared."""
+    has_simple_attributes = all(isinstance(value, int | str | tuple) for value in node.attributes.values())
+    if node.body_inputs or not has_simple_attributes:
+        return node
+    return (node.op_type, *input_names, *node.attributes.items())

@@ -1,1 +1,1 @@
-"""Fitted scikit-learn, XGBoost and LightGBM models as ONNX models that are shown to predict the same."""
+"""Converts fitted scikit-learn, XGBoost and LightGBM models to ONNX, and shows that they predict the same."""

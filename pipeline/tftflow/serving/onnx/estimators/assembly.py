@@ -1,4 +1,4 @@
-"""A converted estimator between a graph that picks its columns from the matrix and one that names its outputs."""
+"""Puts a converted estimator between a graph that picks its columns and one that names its outputs."""
 
 from __future__ import annotations
 
@@ -15,49 +15,62 @@ from tftflow.serving.onnx.estimators.estimator import LABEL, PREDICTION, PROBABI
 
 _MATRIX = "tftflow/matrix"
 _IR_VERSION = 9
-_TIE = 1e-5  # probabilities that are nearer than this differ only by the rounding of float32 sums
+_TIE = 1e-5  # Probabilities that are nearer than this differ only by the rounding of float32 sums.
 
 
 def matrix_input(estimator: Estimator) -> onnx.ValueInfoProto:
-    """It is float64, which holds the floats and the ints exactly."""
+    """Declares the matrix that the model takes. It is float64, which holds the floats and the ints exactly."""
     return helper.make_tensor_value_info(_MATRIX, TensorProto.DOUBLE, ["rows", len(estimator.matrix_columns)])
 
 
 def assemble(
-    estimator: Estimator, converted: onnx.ModelProto, answers: Mapping[str, np.ndarray], gapless: Sequence[str]
+    estimator: Estimator, converted: onnx.ModelProto, answers: Mapping[str, np.ndarray], required_columns: Sequence[str]
 ) -> onnx.ModelProto:
-    """``answers`` are some of the estimator's own, for their shapes. A gap in a ``gapless`` column fails a request."""
-    body = onnx.compose.add_prefix(followed_by(_columns(estimator, gapless), converted), "model/", rename_inputs=False)
-    outputs = _outputs(estimator, answers)
+    """Returns a model from the matrix to the export's outputs.
+
+    ``answers`` are some of the estimator's own, for their shapes. A gap in a required column fails a request.
+    """
+    body = followed_by(_column_picker(estimator, required_columns), converted)
+    body = onnx.compose.add_prefix(body, "model/", rename_inputs=False)
+    outputs = _named_outputs(estimator, answers)
     results = [output.name for output in body.graph.output]
     return editing.joined(body, outputs, {"first": results[0], "last": results[-1]})
 
 
-def _columns(estimator: Estimator, gapless: Sequence[str]) -> onnx.ModelProto:
+def _column_picker(estimator: Estimator, required_columns: Sequence[str]) -> onnx.ModelProto:
+    """Returns a model that picks the estimator's columns from the matrix, in the estimator's order."""
     numbers = {column: number for number, column in enumerate(estimator.matrix_columns)}
     constants = {"order": np.array([numbers[column] for column in estimator.columns], np.int64)}
-    nodes, order = [], "order"
-    if gapless:
+    nodes = []
+    if required_columns:
         # ONNX has no assertion, but a Gather out of bounds fails, and the error holds the name of its node.
-        message = f"The {estimator.name} cannot take a missing value of {listed(gapless)}"
-        constants = {"orders": constants["order"][None], "gapless": np.array([numbers[name] for name in gapless])}
+        message = f"The {estimator.name} cannot take a missing value of {listed(required_columns)}"
+        constants = {
+            "orders": constants["order"][None],  # It has one row, so only a count of 0 gaps is within bounds.
+            "gapless": np.array([numbers[name] for name in required_columns]),
+        }
         nodes = [
             helper.make_node("Gather", [_MATRIX, "gapless"], ["cells"], axis=1),
             helper.make_node("IsNaN", ["cells"], ["is_gap"]),
             helper.make_node("Cast", ["is_gap"], ["gaps"], to=TensorProto.INT64),
             helper.make_node("ReduceSum", ["gaps"], ["gap_count"], keepdims=0),
-            helper.make_node("Gather", ["orders", "gap_count"], [order], message),
+            helper.make_node("Gather", ["orders", "gap_count"], ["order"], message),
         ]
-    nodes.append(helper.make_node("Gather", [_MATRIX, order], ["columns"], axis=1))
+    nodes.append(helper.make_node("Gather", [_MATRIX, "order"], ["columns"], axis=1))
     columns = helper.make_tensor_value_info("columns", TensorProto.DOUBLE, ["rows", len(estimator.columns)])
     return _model(nodes, [matrix_input(estimator)], [columns], constants)
 
 
-def _outputs(estimator: Estimator, answers: Mapping[str, np.ndarray]) -> onnx.ModelProto:
-    """Takes the converter's first and last output, which for a classifier are its label and its scores."""
-    nodes, outputs, constants = [], [], {}
+def _named_outputs(estimator: Estimator, answers: Mapping[str, np.ndarray]) -> onnx.ModelProto:
+    """Returns a model that gives the export's outputs their names, dtypes and shapes.
 
-    def add(name: str, source: str, element_type: int) -> None:
+    It reads "first" and "last", the converter's first and last output. For a classifier those are its label and scores.
+    """
+    nodes = []
+    outputs = []
+    constants = {}
+
+    def add_output(name: str, source: str, element_type: int) -> None:
         row_shape = answers[name].shape[1:]
         constants[f"{name}/shape"] = np.array([-1, *row_shape], np.int64)
         nodes.append(helper.make_node("Cast", [source], [f"{name}/values"], to=element_type))
@@ -65,10 +78,12 @@ def _outputs(estimator: Estimator, answers: Mapping[str, np.ndarray]) -> onnx.Mo
         outputs.append(helper.make_tensor_value_info(name, element_type, ["rows", *row_shape]))
 
     if estimator.classes is None:
-        add(PREDICTION, "first", TensorProto.FLOAT if answers[PREDICTION].dtype.kind == "f" else TensorProto.INT64)
+        is_float = answers[PREDICTION].dtype.kind == "f"
+        add_output(PREDICTION, "first", TensorProto.FLOAT if is_float else TensorProto.INT64)
         return _model(nodes, [], outputs, constants)
 
-    has_text, label = estimator.classes.dtype.kind in "OU", "first"
+    has_text = estimator.classes.dtype.kind in "OU"
+    label = "first"
     if is_made_of_trees(last_step(estimator.model)):
         # The library gives a tie to the first class. ONNX Runtime's own label would follow the rounding of its sums.
         label = "likeliest"
@@ -81,9 +96,9 @@ def _outputs(estimator: Estimator, answers: Mapping[str, np.ndarray]) -> onnx.Mo
             helper.make_node("ArgMax", ["rounded"], ["class"], axis=1, keepdims=0),
             helper.make_node("Gather", ["classes", "class"], [label]),
         ]
-    add(LABEL, label, TensorProto.STRING if has_text else TensorProto.INT64)
+    add_output(LABEL, label, TensorProto.STRING if has_text else TensorProto.INT64)
     if PROBABILITIES in answers:
-        add(PROBABILITIES, "last", TensorProto.FLOAT)
+        add_output(PROBABILITIES, "last", TensorProto.FLOAT)
     return _model(nodes, [], outputs, constants)
 
 

@@ -1,4 +1,4 @@
-"""Each library's usual converter, and what has to be done around it so that the result predicts the same."""
+"""Calls each library's usual converter, and mends its result so that it predicts what the library does."""
 
 from __future__ import annotations
 
@@ -41,125 +41,128 @@ def is_made_of_trees(model: Any) -> bool:
     return library_of(model) != "sklearn" or isinstance(model, _TREES + _FORESTS + _HISTOGRAM_MODELS + _BOOSTED_MODELS)
 
 
-def convert(model: Any, rows: Any, precision: type[np.floating], *, is_rounded: bool) -> onnx.ModelProto:
-    """A model of one input, which is a matrix like ``rows``. Those are rows as the library takes them.
+def convert(model: Any, rows: Any, precision: type[np.floating], *, last_bits_may_differ: bool) -> onnx.ModelProto:
+    """Returns an ONNX model whose one input is a matrix like ``rows``, which are as the library takes them.
 
-    ``precision`` is that of all arithmetic outside trees. ``is_rounded`` says that ONNX Runtime may compute the input
-    with other last bits than ``rows`` have.
+    ``precision`` is that of all arithmetic outside trees. ``last_bits_may_differ`` says that ONNX Runtime may compute
+    the input with other last bits than ``rows`` have.
     """
-    model, width = best_of(model), rows.shape[1]
+    model = best_of(model)
+    width = rows.shape[1]
     if isinstance(model, pipeline.Pipeline):
-        return _convert_pipeline(model, rows, precision, is_rounded=is_rounded)
+        return _convert_pipeline(model, rows, precision, last_bits_may_differ=last_bits_may_differ)
     if library_of(model) == "xgboost":
         converted = _convert_xgboost(model, width)
     elif library_of(model) == "lightgbm":
         converted = _convert_lightgbm(model, width)
     else:
         converted = _convert_sklearn(model, width, np.float32 if is_made_of_trees(model) else precision)
-    if is_rounded and is_made_of_trees(model):
-        widen_margins(_tree_node(converted), rows.toarray() if hasattr(rows, "toarray") else np.asarray(rows, float))
+    if last_bits_may_differ and is_made_of_trees(model):
+        dense_rows = rows.toarray() if _is_sparse(rows) else np.asarray(rows, float)
+        widen_margins(_tree_node(converted), dense_rows)
     for output in converted.graph.output:
-        output.type.tensor_type.ClearField("shape")  # LightGBM's label is declared to have one row
+        output.type.tensor_type.ClearField("shape")  # LightGBM's label is declared to have one row.
     return converted
 
 
 def followed_by(first: onnx.ModelProto, second: onnx.ModelProto) -> onnx.ModelProto:
-    """Feeds the one output of the first to the one input of the second, in the type that that takes."""
-    first, taken = onnx.compose.add_prefix(first, "before/", rename_inputs=False), second.graph.input[0]
-    first.graph.node.append(
-        helper.make_node("Cast", [first.graph.output[0].name], ["before/"], to=taken.type.tensor_type.elem_type)
-    )
-    return editing.joined(first, second, {taken.name: "before/"})
+    """Feeds the one output of the first model to the one input of the second, cast to the type that it takes."""
+    first = onnx.compose.add_prefix(first, "before/", rename_inputs=False)
+    second_input = second.graph.input[0]
+    link = "before/"  # Every other name has more after this prefix.
+    element_type = second_input.type.tensor_type.elem_type
+    first.graph.node.append(helper.make_node("Cast", [first.graph.output[0].name], [link], to=element_type))
+    return editing.joined(first, second, {second_input.name: link})
 
 
 def _convert_pipeline(
-    model: pipeline.Pipeline, rows: Any, precision: type[np.floating], *, is_rounded: bool
+    model: pipeline.Pipeline, rows: Any, precision: type[np.floating], *, last_bits_may_differ: bool
 ) -> onnx.ModelProto:
-    """Step by step, since the last may come from another library."""
+    """Converts a pipeline step by step, since its last step may come from another library."""
     steps = [step for _, step in model.steps if step not in (None, "passthrough")]
-    converted = convert(steps[0], rows, precision, is_rounded=is_rounded)
+    converted = convert(steps[0], rows, precision, last_bits_may_differ=last_bits_may_differ)
     for earlier, step in itertools.pairwise(steps):
         rows = earlier.transform(rows)
-        if hasattr(rows, "toarray") and library_of(step) == "xgboost":
+        if _is_sparse(rows) and library_of(step) == "xgboost":
             raise TftflowError(
                 f"XGBoost takes the zeros of {type(earlier).__name__}'s sparse output for gaps, and ONNX does not. "
                 "Make that output dense, with `sparse_output=False` or `sparse_threshold=0`."
             )
-        converted = followed_by(converted, convert(step, rows, precision, is_rounded=True))
+        converted = followed_by(converted, convert(step, rows, precision, last_bits_may_differ=True))
     return converted
 
 
 def _convert_sklearn(model: Any, width: int, precision: type[np.floating]) -> onnx.ModelProto:
+    """Converts with skl2onnx, and restores what that loses: exact thresholds, the way of a NaN, and a log link."""
     model, trees = _with_float32_thresholds(model)
     if isinstance(model, compose.ColumnTransformer):
         model = _with_numbered_columns(model)
     converted = skl2onnx.to_onnx(
         model, np.zeros((1, width), precision), name="model", target_opset={"": OPSET, "ai.onnx.ml": ML_OPSET}
     )
-    editing.mend_double_outputs(converted)
+    editing.mend_float64_outputs(converted)
     converted = editing.with_vectors_for_maps(converted)
     _restore_routes(converted, trees)
     if isinstance(model, _HISTOGRAM_MODELS):
         _set_thresholds(converted, histogram_thresholds(model))
-        if model.loss in ("poisson", "gamma"):  # for which skl2onnx gives the logarithm
+        if model.loss in ("poisson", "gamma"):  # For these, skl2onnx gives the prediction's logarithm.
             editing.append_node(converted, converted.graph.output[0].name, "Exp")
     return converted
 
 
 def _with_float32_thresholds(model: Any) -> tuple[Any, list[Any]]:
-    """A copy of the model, and all decision trees anywhere inside it.
+    """Returns a copy of the model with float32 thresholds, and the structure of each decision tree inside that copy.
 
-    They compare float32s, so rounding a threshold down to one changes no branch. It also makes finite the threshold of
-    a node that only sets the gaps apart, on which skl2onnx would loop for ever.
+    The trees compare float32s, so rounding a threshold down to one changes no branch. It also makes finite the
+    threshold of a node that only sets the gaps apart, on which skl2onnx would loop for ever.
     """
-    copies: dict[int, Any] = {}
+    copies: dict[int, Any] = {}  # `deepcopy` records here every object that it copies, however deep it lies.
     model = copy.deepcopy(model, copies)
     trees = [part.tree_ for part in copies.values() if isinstance(part, _TREES) and hasattr(part, "tree_")]
-    for decisions in trees:
-        exact = np.minimum(decisions.threshold, np.finfo(np.float32).max / 2)
+    for structure in trees:
+        exact = np.minimum(structure.threshold, np.finfo(np.float32).max / 2)
         nearest = exact.astype(np.float32)
-        decisions.threshold[:] = np.where(nearest > exact, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+        structure.threshold[:] = np.where(nearest > exact, np.nextafter(nearest, np.float32(-np.inf)), nearest)
     return model, trees
 
 
 def _restore_routes(converted: onnx.ModelProto, trees: Sequence[Any]) -> None:
-    """skl2onnx leaves out which way each node sends a NaN. A converted tree is recognized by its splits."""
+    """Records which way each node sends a NaN, which skl2onnx leaves out. A tree is recognized by its splits."""
 
-    def splits(is_split: np.ndarray, columns: np.ndarray, thresholds: np.ndarray) -> bytes:
+    def key_of(is_split: np.ndarray, columns: np.ndarray, thresholds: np.ndarray) -> bytes:
         return np.array([np.flatnonzero(is_split), columns[is_split], thresholds[is_split]], float).tobytes()
 
-    by_splits = defaultdict(list)
-    for decisions in trees:
-        by_splits[splits(decisions.children_left >= 0, decisions.feature, decisions.threshold)].append(decisions)
+    trees_by_key = defaultdict(list)
+    for structure in trees:
+        trees_by_key[key_of(structure.children_left >= 0, structure.feature, structure.threshold)].append(structure)
     for node in tree_nodes(converted):
         nodes = {name: np.array(values) for name, values in attributes_of(node).items() if name.startswith("nodes_")}
         routes = nodes[_ROUTES]
-        for own in np.split(np.arange(len(routes)), np.flatnonzero(np.diff(nodes["nodes_treeids"])) + 1):
-            key = splits(
-                nodes["nodes_modes"][own] != b"LEAF", nodes["nodes_featureids"][own], nodes["nodes_values"][own]
-            )
-            if by_splits[key]:
-                routes[own] = by_splits[key].pop(0).missing_go_to_left
+        tree_starts = np.flatnonzero(np.diff(nodes["nodes_treeids"])) + 1
+        for positions in np.split(np.arange(len(routes)), tree_starts):
+            is_split = nodes["nodes_modes"][positions] != b"LEAF"
+            key = key_of(is_split, nodes["nodes_featureids"][positions], nodes["nodes_values"][positions])
+            if trees_by_key[key]:
+                routes[positions] = trees_by_key[key].pop(0).missing_go_to_left
         replace_attribute(node, _ROUTES, routes.tolist())
 
 
 def _with_numbered_columns(transformer: compose.ColumnTransformer) -> compose.ColumnTransformer:
-    """skl2onnx finds a column by its name only if each column is an input of its own."""
+    """Returns a copy that picks columns by number. skl2onnx finds a name only if each column is an input of its own."""
     numbers = {name: number for number, name in enumerate(getattr(transformer, "feature_names_in_", ()))}
+
+    def numbered(columns: Any) -> Any:
+        if isinstance(columns, slice):
+            return columns
+        return [numbers.get(column, column) for column in np.ravel(columns).tolist()]
+
     transformer = copy.copy(transformer)
-    transformer.transformers_ = [
-        (
-            name,
-            step,
-            columns if isinstance(columns, slice) else [numbers.get(key, key) for key in np.ravel(columns).tolist()],
-        )
-        for name, step, columns in transformer.transformers_
-    ]
+    transformer.transformers_ = [(name, step, numbered(columns)) for name, step, columns in transformer.transformers_]
     return transformer
 
 
 def _convert_xgboost(model: Any, width: int) -> onnx.ModelProto:
-    """The converter gets a new model of the trees that predict, without the columns' names, which it cannot read."""
+    """Converts a new model of just the trees that predict. It has no column names, which onnxmltools cannot read."""
     import xgboost
 
     booster = model if is_booster(model) else model.get_booster()
@@ -170,34 +173,37 @@ def _convert_xgboost(model: Any, width: int) -> onnx.ModelProto:
     booster.feature_names = None
     booster.set_attr(best_iteration=None, scikit_learn=None)
     objective, _ = xgboost_parameters(booster)
-    plain = xgboost.XGBClassifier() if objective.startswith(("binary", "multi")) else xgboost.XGBRegressor()
-    plain.load_model(booster.save_raw())
-    if objective == "multi:softmax":  # for which the converter would give margins as the probabilities
-        plain.objective = "multi:softprob"
-    converted = onnxmltools.convert_xgboost(plain, "model", _float_input(width), target_opset=_BOOSTER_OPSET)
+    bare_model = xgboost.XGBClassifier() if objective.startswith(("binary", "multi")) else xgboost.XGBRegressor()
+    bare_model.load_model(booster.save_raw())
+    if objective == "multi:softmax":  # For this, the converter would give margins as the probabilities.
+        bare_model.objective = "multi:softprob"
+    converted = onnxmltools.convert_xgboost(bare_model, "model", _float_input(width), target_opset=_BOOSTER_OPSET)
 
     # The converter assumes that the trees take the classes in turn, which those of a random forest do not.
     stored = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     class_of_tree = stored.get("gbtree", stored)["model"]["tree_info"]
-    kind = "class" if isinstance(plain, xgboost.XGBClassifier) else "target"
-    owners = [class_of_tree[number] for number in attributes_of(_tree_node(converted))[f"{kind}_treeids"]]
-    replace_attribute(_tree_node(converted), f"{kind}_ids", owners)
+    prefix = "class" if isinstance(bare_model, xgboost.XGBClassifier) else "target"
+    class_ids = [class_of_tree[number] for number in attributes_of(_tree_node(converted))[f"{prefix}_treeids"]]
+    replace_attribute(_tree_node(converted), f"{prefix}_ids", class_ids)
     return converted
 
 
 def _convert_lightgbm(model: Any, width: int) -> onnx.ModelProto:
+    """Converts with onnxmltools, and then restores the float64 thresholds and the way that each split sends a NaN."""
     booster = model if is_booster(model) else model.booster_
     converted = onnxmltools.convert_lightgbm(
         booster, "model", _float_input(width), target_opset=_BOOSTER_OPSET, zipmap=False
     )
     nodes = attributes_of(_tree_node(converted))
-    positions = {key: at for at, key in enumerate(zip(nodes["nodes_treeids"], nodes["nodes_nodeids"], strict=True))}
-    thresholds, routes = np.array(nodes["nodes_values"], np.float64), np.array(nodes[_ROUTES])
-    for number, dumped in enumerate(booster.dump_model()["tree_info"]):
-        for at, split in _numeric_splits(dumped["tree_structure"], number, nodes, positions):
-            thresholds[at] = split["threshold"]
-            if split["missing_type"] == "None":  # the column had no gap in training, so a NaN counts as 0
-                routes[at] = split["threshold"] >= 0
+    tree_and_node_ids = zip(nodes["nodes_treeids"], nodes["nodes_nodeids"], strict=True)
+    positions = {ids: position for position, ids in enumerate(tree_and_node_ids)}
+    thresholds = np.array(nodes["nodes_values"], np.float64)
+    routes = np.array(nodes[_ROUTES])
+    for tree_id, dumped in enumerate(booster.dump_model()["tree_info"]):
+        for position, split in _numeric_splits(dumped["tree_structure"], tree_id, nodes, positions):
+            thresholds[position] = split["threshold"]
+            if split["missing_type"] == "None":  # The column had no gap in training, so a NaN counts as 0.
+                routes[position] = split["threshold"] >= 0
     _set_thresholds(converted, thresholds)
     replace_attribute(_tree_node(converted), _ROUTES, routes.tolist())
     return converted
@@ -209,15 +215,19 @@ def _numeric_splits(
     """Walks LightGBM's tree and the converted one together, and gives each split with its position in the latter."""
     pending = [(root, positions[tree_id, 0])]
     while pending:
-        split, at = pending.pop()
+        split, position = pending.pop()
         if "left_child" not in split:
             continue
-        pending.append((split["left_child"], positions[tree_id, nodes["nodes_truenodeids"][at]]))
+        pending.append((split["left_child"], positions[tree_id, nodes["nodes_truenodeids"][position]]))
         if split["decision_type"] == "<=":
-            yield at, split
-        for _ in str(split["threshold"]).split("||"):  # a set of categories became a chain of nodes, one for each
-            at = positions[tree_id, nodes["nodes_falsenodeids"][at]]
-        pending.append((split["right_child"], at))
+            yield position, split
+        for _ in str(split["threshold"]).split("||"):  # A set of categories became a chain of nodes, one for each.
+            position = positions[tree_id, nodes["nodes_falsenodeids"][position]]
+        pending.append((split["right_child"], position))
+
+
+def _is_sparse(rows: Any) -> bool:
+    return hasattr(rows, "toarray")
 
 
 def _float_input(width: int) -> list[tuple[str, FloatTensorType]]:

@@ -1,4 +1,4 @@
-"""One view of the three libraries' models: the columns that one takes, and what it predicts."""
+"""Gives one view of the three libraries' models: the columns that a model takes, and what it predicts."""
 
 from __future__ import annotations
 
@@ -24,37 +24,43 @@ def require_converters() -> None:
 
 
 def library_of(model: Any) -> str | None:
-    """Found without importing any of them. The other two derive their models from scikit-learn's."""
+    """Returns the model's library, without importing any. scikit-learn is last, since the others derive from it."""
     packages = {base.__module__.partition(".")[0] for base in type(model).__mro__}
     return next((name for name in ("xgboost", "lightgbm", "sklearn") if name in packages), None)
 
 
 def is_booster(model: Any) -> bool:
-    """Whether it comes from `xgboost.train` or `lightgbm.train`, and so lacks scikit-learn's interface."""
+    """Returns whether it comes from `xgboost.train` or `lightgbm.train`, and so lacks scikit-learn's interface."""
     return library_of(model) != "sklearn" and not hasattr(model, "fit")
 
 
 def best_of(model: Any) -> Any:
-    """A search for hyperparameters predicts with the best model that it found."""
+    """Returns the model that a search for hyperparameters predicts with. Any other model is returned as it is."""
     return getattr(model, "best_estimator_", model)
 
 
 def last_step(model: Any) -> Any:
+    """Returns the model that makes the prediction, inside any searches and pipelines."""
     model = best_of(model)
     return last_step(model.steps[-1][1]) if hasattr(model, "steps") else model
 
 
 def xgboost_parameters(booster: Any) -> tuple[str, int]:
-    """Its objective, and its number of classes, which is 0 unless there are more than two."""
+    """Returns the booster's objective, and its number of classes, which is 0 unless there are more than two."""
     learner = json.loads(booster.save_config())["learner"]
     return learner["objective"]["name"], int(learner["learner_model_param"]["num_class"])
 
 
 class Estimator:
-    """A fitted model, bound to the columns of a fit's matrix."""
+    """A fitted model, bound to the columns of a fit's matrix.
+
+    ``layout`` and ``matrix_columns`` describe the matrix of the features that it needs. ``columns`` are those of them
+    that it takes, in its own order. ``classes`` is None unless it is a classifier.
+    """
 
     def __init__(self, model: Any, features: Mapping[str, Feature], chosen: Sequence[str] | None) -> None:
-        self.model, self.name = best_of(model), type(model).__name__
+        self.model = best_of(model)
+        self.name = type(model).__name__
         if library_of(model) is None or not hasattr(self.model, "predict"):
             raise TftflowError(
                 f"export_onnx takes a fitted scikit-learn, XGBoost or LightGBM model, or an ONNX file or proto, and "
@@ -68,34 +74,35 @@ class Estimator:
             self.layout = matrix_layout(features, candidates)
             self.matrix_columns = self.columns = [column for group in self.layout for column in group.columns]
         else:
-            owners = _owners(self._names, features, candidates, library_of(self.model) == "lightgbm")
-            self.layout = matrix_layout(features, list(dict.fromkeys(owners.values())))
+            is_lightgbm = library_of(self.model) == "lightgbm"
+            sources = _sources_of(self._names, features, candidates, spaces_are_underscores=is_lightgbm)
+            self.layout = matrix_layout(features, list(dict.fromkeys(sources.values())))
             self.matrix_columns = [column for group in self.layout for column in group.columns]
-            self.columns = list(owners)
+            self.columns = list(sources)
         if len(self.columns) != width:
             raise TftflowError(
                 f"The {self.name} takes {width} columns and does not know their names, and the matrix has "
                 f"{len(self.columns)}. Give `export_onnx` the `features=` that `matrix` was given."
             )
 
-    def own_input(self, rows: pd.DataFrame) -> pd.DataFrame | np.ndarray:
-        """Rows of the matrix, in the form that the model was fitted on."""
-        own = rows[self.columns]
-        return own.to_numpy() if self._names is None else own.set_axis(self._names, axis="columns")
+    def model_input(self, rows: pd.DataFrame) -> pd.DataFrame | np.ndarray:
+        """Returns rows of the matrix in the form that the model was fitted on."""
+        frame = rows[self.columns]
+        return frame.to_numpy() if self._names is None else frame.set_axis(self._names, axis="columns")
 
     def answers(self, rows: pd.DataFrame) -> dict[str, np.ndarray]:
-        """What the model itself gives for rows of the matrix, under the names of the export's outputs."""
-        given = self.own_input(rows)
+        """Returns what the model itself gives for rows of the matrix, under the names of the export's outputs."""
+        model_input = self.model_input(rows)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if is_booster(self.model):
-                return self._booster_answers(given)
-            predicted = np.asarray(self.model.predict(given))
+                return self._booster_answers(model_input)
+            predicted = np.asarray(self.model.predict(model_input))
             if self.classes is None:
                 return {PREDICTION: predicted}
             if not hasattr(self.model, "predict_proba"):
                 return {LABEL: predicted}
-            return {LABEL: predicted, PROBABILITIES: np.asarray(self.model.predict_proba(given))}
+            return {LABEL: predicted, PROBABILITIES: np.asarray(self.model.predict_proba(model_input))}
 
     def _booster_answers(self, rows: Any) -> dict[str, np.ndarray]:
         if library_of(self.model) == "xgboost":
@@ -105,14 +112,14 @@ class Estimator:
         predicted = np.asarray(self.model.predict(rows))
         if self.classes is None:
             return {PREDICTION: predicted}
-        if predicted.ndim == 1 and len(self.classes) > 2:  # XGBoost's multi:softmax gives the class alone
+        if predicted.ndim == 1 and len(self.classes) > 2:  # XGBoost's multi:softmax gives the class alone.
             return {LABEL: predicted}
         probabilities = np.column_stack([1 - predicted, predicted]) if predicted.ndim == 1 else predicted
         return {LABEL: probabilities.argmax(axis=1), PROBABILITIES: probabilities}
 
 
 def _columns_of(model: Any) -> tuple[list[str] | None, int]:
-    """The names of its columns, if it was fitted on a frame, and their number."""
+    """Returns the names of the model's columns, or None if it was not fitted on a frame, and their number."""
     if is_booster(model) and library_of(model) == "xgboost":
         names, width = model.feature_names, model.num_features()
     elif is_booster(model):
@@ -121,16 +128,18 @@ def _columns_of(model: Any) -> tuple[list[str] | None, int]:
         names, width = getattr(model, "feature_names_in_", None), model.n_features_in_
     else:
         raise TftflowError(f"The {type(model).__name__} is not fitted. Call its `fit` on `matrix` first.")
-    lightgbms_own = [f"Column_{number}" for number in range(width)]
-    return None if names is None or list(names) == lightgbms_own else list(map(str, names)), width
+    lightgbm_defaults = [f"Column_{number}" for number in range(width)]
+    if names is None or list(names) == lightgbm_defaults:
+        return None, width
+    return [str(name) for name in names], width
 
 
 def _classes_of(model: Any) -> np.ndarray | None:
-    """None for a model that is no classifier."""
+    """Returns a classifier's classes, and None for any other model."""
     if not is_booster(model):
         classes = getattr(model, "classes_", None)
         if isinstance(classes, list):
-            raise several_labels(model)
+            raise several_labels_error(model)
         return None if classes is None else np.asarray(classes)
     if library_of(model) == "xgboost":
         objective, count = xgboost_parameters(model)
@@ -143,9 +152,11 @@ def _classes_of(model: Any) -> np.ndarray | None:
 def _refuse_pandas_categories(model: Any) -> None:
     if library_of(model) == "xgboost":
         booster = model if is_booster(model) else model.get_booster()
-        has_categories, advice = "c" in (booster.feature_types or ()), "Fit it on the ids as they are, or on `one_hot`."
+        has_categories = "c" in (booster.feature_types or ())
+        advice = "Fit it on the ids as they are, or on `one_hot`."
     elif library_of(model) == "lightgbm":
-        has_categories = bool((model if is_booster(model) else model.booster_).pandas_categorical)
+        booster = model if is_booster(model) else model.booster_
+        has_categories = bool(booster.pandas_categorical)
         advice = "Leave the ids as they are, and name them in `fit(categorical_feature=[…])`."
     else:
         return
@@ -153,26 +164,31 @@ def _refuse_pandas_categories(model: Any) -> None:
         raise TftflowError(f"The model was fitted on pandas categories, whose codes are not the fit's ids. {advice}")
 
 
-def several_labels(model: Any) -> TftflowError:
+def several_labels_error(model: Any) -> TftflowError:
     return TftflowError(
         f"The {type(model).__name__} classifies several labels at once, and an export has one `label` and one vector "
         "of `probabilities`. Fit and export a classifier for each label."
     )
 
 
-def _owners(
-    names: Sequence[str], features: Mapping[str, Feature], candidates: Sequence[str], has_no_spaces: bool
+def _sources_of(
+    names: Sequence[str], features: Mapping[str, Feature], candidates: Sequence[str], *, spaces_are_underscores: bool
 ) -> dict[str, str]:
-    """The matrix's column for each of the model's names, with the feature that fills it.
+    """Returns the matrix's column for each of the model's names, in their order, with the feature that fills it.
 
     LightGBM writes the spaces of a name as underscores.
     """
-    matches: dict[str, dict[tuple[str, str], None]] = {}
-    for feature in (name for name in candidates if fits_in_matrix(features[name])):
-        group = column_group(features, feature)
+    matches: dict[str, list[tuple[str, str]]] = {}  # the columns and features that each name could mean
+    for candidate in candidates:
+        if not fits_in_matrix(features[candidate]):
+            continue
+        group = column_group(features, candidate)
         for column in group.columns:
-            matches.setdefault(column.replace(" ", "_") if has_no_spaces else column, {})[column, group.values] = None
-    owners: dict[str, str] = {}
+            name = column.replace(" ", "_") if spaces_are_underscores else column
+            meanings = matches.setdefault(name, [])
+            if (column, group.values) not in meanings:
+                meanings.append((column, group.values))
+    sources = {}
     for name in names:
         if name not in matches:
             raise TftflowError(
@@ -184,5 +200,6 @@ def _owners(
                 f"The model's column {name!r} could come from {listed(feature for _, feature in matches[name])}. "
                 "Say which with `features=`."
             )
-        owners.update(matches[name].keys())
-    return owners
+        [(column, feature)] = matches[name]
+        sources[column] = feature
+    return sources

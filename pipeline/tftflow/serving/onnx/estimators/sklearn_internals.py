@@ -1,4 +1,4 @@
-"""The private names of scikit-learn that tftflow uses."""
+"""Holds every use that tftflow makes of scikit-learn's private names."""
 
 from __future__ import annotations
 
@@ -8,5 +8,5 @@ import numpy as np
 
 
 def histogram_thresholds(model: Any) -> np.ndarray:
-    """The threshold of each node of a HistGradientBoosting model, tree after tree."""
+    """Returns the threshold of each node of a HistGradientBoosting model, tree after tree."""
     return np.concatenate([tree.nodes["num_threshold"] for trees in model._predictors for tree in trees])

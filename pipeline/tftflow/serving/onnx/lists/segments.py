@@ -1,0 +1,69 @@
+"""Rules for sums, extremes and counts by segment."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tftflow.serving.onnx.nodes import (
+    INT,
+    NoRule,
+    Value,
+    check,
+    concat,
+    constant,
+    filled,
+    maximum,
+    node,
+    not_negative,
+    reshaped,
+    shape_of,
+    vector,
+    where,
+)
+from tftflow.serving.onnx.rules import converts
+
+_REDUCTIONS = {"UnsortedSegmentSum": "add", "UnsortedSegmentMax": "max", "UnsortedSegmentMin": "min"}
+
+
+def reduce_segments(x: Value, segment_ids: Value, count: Any, reduction: str = "add", rank: int = 1) -> Value:
+    """Reduces the rows of x that share a segment id, and returns a row for each of ``count`` segments.
+
+    It uses ScatterElements, since ONNX Runtime's ScatterND may lose updates to a repeated index. Rows with a negative
+    id are left out: they go to an extra first segment, which is cut off.
+    """
+    limits: Any = np.iinfo(x.dtype) if x.dtype == INT else np.finfo(x.dtype)
+    initial_value = {"add": 0, "max": limits.min, "min": limits.max}[reduction]
+    one_id_a_row = [-1] + [1] * (rank - 1)
+    indices = filled(shape_of(x), reshaped(maximum(segment_ids + 1, 0), one_id_a_row))
+    initial = filled(concat([vector(constant(count) + 1), shape_of(x)[1:]]), initial_value, x.dtype)
+    return node("ScatterElements", initial, indices, x, reduction=reduction)[1:]
+
+
+@converts(*_REDUCTIONS)
+def _unsorted_segments(op: Any, x: Value, segment_ids: Value, count: Value) -> Value:
+    """Scatters each row into its segment. Only a vector of ids is covered."""
+    if segment_ids.rank != 1:
+        raise NoRule
+    return reduce_segments(x, segment_ids, count, _REDUCTIONS[op.type], x.rank)
+
+
+@converts("SegmentSum")
+def _sorted_segment_sum(op: Any, x: Value, segment_ids: Value) -> Value:
+    """Takes the number of segments from the last id, and fails as TensorFlow does unless the ids ascend from 0."""
+    previous_ids = concat([[0], segment_ids])[:-1]
+    order_check = check(previous_ids <= segment_ids, "Segment ids are negative or out of order")
+    count = concat([[-1], segment_ids])[-1] + 1 + order_check
+    return reduce_segments(x, segment_ids, count, rank=x.rank)
+
+
+@converts("Bincount", "DenseBincount")
+def _bincount(op: Any, ids: Value, count: Value, weights: Value) -> Value:
+    """Sums a 1 for each id. As in TensorFlow, a negative id fails, and an id beyond the last bin is left out."""
+    if weights.as_python():
+        raise NoRule
+    if op.type == "DenseBincount" and (ids.rank != 1 or op.get_attr("binary_output")):
+        raise NoRule
+    ids = reshaped(not_negative(ids), [-1])
+    return reduce_segments(filled(shape_of(ids), 1, weights.dtype), where(ids < count, ids, -1), count)
