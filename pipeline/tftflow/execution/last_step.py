@@ -7,7 +7,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tftflow.columns.read_spec import InputFile, ReadSpec
 from tftflow.config.names import safe_names
@@ -128,8 +128,11 @@ class Finisher:
             gap_remedies=remedies,
         )
 
-    def finish(self, fit: GraphInfo, account: RowAccount, applied: Written | None, *tallies: Tally) -> None:
-        """Publishes the result, or fails the job. A retry after a success only removes the working folder."""
+    def finish(self, fit: GraphInfo, account: RowAccount, applied: Written | None, *tallies: Any) -> None:
+        """Publishes the result, or fails the job. A retry after a success only removes the working folder.
+
+        There is a Tally for each history. Beam's type check refuses any type but Any for them when there are none.
+        """
         if not already_published(self._staging):
             empty_files = [file for file in self.files.get() if not file.size]
             check_unchanged([*self.pins, *empty_files])
