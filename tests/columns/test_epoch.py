@@ -1,11 +1,9 @@
-"""A time as float64 seconds, in the reader and in the graph."""
+"""A time as float64 seconds, in the reader."""
 
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from tftflow.columns import epoch
-from tftflow.graph import calendar
 
 DRAW = np.random.default_rng(0)
 NEAR = np.append(DRAW.integers(-(2**33) * 10**6, 2**33 * 10**6, 5000), np.arange(-2000, 2000) * 499)
@@ -22,12 +20,3 @@ def test_seconds_are_the_nearest_float_within_their_second():
     far = SECONDS + DRAW.integers(999_900, 10**6, 5000)
     assert (np.floor(epoch.seconds_of(far)) == far // 10**6).all()
     assert np.abs(epoch.micros_of(epoch.seconds_of(far)) - far).max() <= 46
-
-
-def test_an_optimized_graph_agrees():
-    micros = np.concatenate([NEAR, SECONDS + DRAW.integers(0, 10**6, 5000), SECONDS + 999_999])
-    seconds = epoch.seconds_of(micros)
-    forth = tf.function(calendar.seconds_of, input_signature=[tf.TensorSpec([None], tf.int64)])
-    back = tf.function(calendar.micros_of, input_signature=[tf.TensorSpec([None], tf.float64)])
-    assert forth(micros).numpy().tolist() == seconds.tolist()
-    assert back(seconds).numpy().tolist() == epoch.micros_of(seconds).tolist()

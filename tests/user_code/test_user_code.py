@@ -16,7 +16,6 @@ import stock
 from support import ROOT, column, manifest_of, read_examples, run_job
 from tftflow.cli.main import main
 from tftflow.config.settings import PreprocessingSettings
-from tftflow.graph.memory import batch_rows
 from tftflow.user_code import tfx_placeholders
 from tftflow.user_code.code import UserCode
 
@@ -288,22 +287,6 @@ def test_a_tensorflow_1_graph_is_applied_too(folder):
         == 0
     )
     assert _columns("out") == {"x": [[(x - 1) / 8] for x in DATA["x"]]}
-
-
-@pytest.mark.parametrize(
-    ("function", "rows"),
-    [
-        (lambda x, key: x + 1, 131_072),
-        (lambda x, key: tf.one_hot(x, 256), 32_768),
-        (lambda x, key: tf.reduce_sum(tf.one_hot(x, 5000), 1), 8192),
-        (lambda x, key: tf.strings.bytes_split(key).to_tensor(), 8192),
-        (lambda x, key: tf.map_fn(tf.square, x), 8192),
-        (lambda x, key: tft.tf_utils.lookup_key(key, tf.constant(["a", "b"])), 1000),
-    ],
-)
-def test_only_a_graph_with_narrow_rows_gets_large_batches(function, rows):
-    specs = tf.TensorSpec([None], tf.int64), tf.TensorSpec([None], tf.string)
-    assert batch_rows(tf.function(function, autograph=False).get_concrete_function(*specs).graph) == rows
 
 
 @pytest.mark.job

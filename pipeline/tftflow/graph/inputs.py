@@ -15,15 +15,16 @@ from tftflow.graph.tensors import checked
 
 
 def graph_inputs(inputs: Mapping[str, Any], read_spec: ReadSpec) -> dict[str, Any]:
-    """As the reader would have them: doubles as float64, and null markers missing."""
+    """Returns the inputs as the reader would have them, with doubles as float64 and null markers missing."""
     tensors = without_null_markers(parsed(inputs, read_spec.doubles), read_spec)
-    for name in (one.name for one in read_spec.columns if one.unit != "s" and one.name in tensors):
-        tensors[name] = _in_seconds(tensors[name], name)
+    for column in read_spec.columns:
+        if column.unit != "s" and column.name in tensors:
+            tensors[column.name] = _checked_as_seconds(tensors[column.name], column.name)
     return tensors
 
 
-def _in_seconds(tensor: Any, name: str) -> Any:
-    """A client may well send the numbers that the files hold."""
+def _checked_as_seconds(tensor: Any, name: str) -> Any:
+    """Fails on times that cannot be seconds. A client may well send the milliseconds that the files hold."""
 
     def check(values: tf.Tensor) -> tf.Tensor:
         is_late = tf.cast(values, tf.float64) > LAST_SECOND + 1

@@ -13,10 +13,13 @@ _MOST_VALUES = 1 << 23  # in any one tensor whose width is known
 
 
 def batch_rows(graph: tf.Graph) -> int:
+    """Returns the number of rows in a batch for this graph. Only one that is known to be narrow gets many."""
     operations = graph.get_operations()
     if any(map(_may_search_keys, operations)):
         return TFT_ROWS
-    return max(_USUAL_ROWS, min(_MOST_ROWS, int(_MOST_VALUES // max([1, *map(_row_values, operations)]))))
+    most_row_values = max([1, *map(_row_values, operations)])
+    rows_that_fit = int(_MOST_VALUES // most_row_values)
+    return max(_USUAL_ROWS, min(_MOST_ROWS, rows_that_fit))
 
 
 def _may_search_keys(operation: tf.Operation) -> bool:
@@ -25,8 +28,8 @@ def _may_search_keys(operation: tf.Operation) -> bool:
 
 
 def _row_values(operation: tf.Operation) -> float:
-    """The most that a row of its outputs can hold."""
-    if operation.type.endswith(("While", "If", "Case", "Call")):  # whose bodies may make anything
+    """Returns the most values that a row of one of the operation's outputs can hold."""
+    if operation.type.endswith(("While", "If", "Case", "Call")):  # Their bodies may make anything.
         return math.inf
     widths = (tensor.shape[1:].num_elements() for tensor in operation.outputs if tensor.shape.rank)
     return max((math.inf if width is None else width for width in widths), default=0)

@@ -20,7 +20,7 @@ from tftflow.columns.kinds import Kind
 from tftflow.errors import TftflowError
 from tftflow.system.imports import import_without
 
-_FEW = 64
+_FEW_CELLS = 64  # So few strings are quicker as Python objects.
 _SPACE = r"[\t-\r\x{85}\p{Z}]+"
 # TensorFlow imports these if it can, for training, which takes a second. tf.keras still loads at its first use.
 _FOR_TRAINING = ("keras.src.optimizers", "tf_keras.src.optimizers", "scipy.sparse")
@@ -30,8 +30,9 @@ class _LazyTensorFlow:
     """Lets a step hold its TensorFlow code beside its rules, which `check` runs without the import's four seconds."""
 
     def __getattr__(self, name: str) -> Any:
-        setattr(self, name, found := getattr(importlib.import_module("tensorflow"), name))
-        return found
+        attribute = getattr(importlib.import_module("tensorflow"), name)
+        setattr(self, name, attribute)
+        return attribute
 
 
 if TYPE_CHECKING:
@@ -41,30 +42,40 @@ else:
 
 
 def flat_tensor(array: pa.Array, places: np.ndarray | None = None) -> tf.Tensor:
-    """The values of a flat array, or those at some places. A null string becomes empty; a number must not be null."""
+    """Returns the values of a flat array, or those at some places. A null string is empty; no number may be null."""
     if is_coded(array):
-        if len(array) < len(array.dictionary):  # a short slice must not copy the text of its whole batch
+        if len(array) < len(array.dictionary):  # A short slice must not copy the text of its whole batch.
             return flat_tensor(decoded(array), places)
         codes = codes_of(array)
         return flat_tensor(with_null(array.dictionary), codes if places is None else codes[places])
     if not pa.types.is_large_binary(array.type):
         return tf.constant(array.to_numpy() if places is None else buffers.numbers(array)[places])
-    if len(array) <= _FEW:
-        cells = np.array([one or b"" for one in array.to_pylist()], object)
+    if len(array) <= _FEW_CELLS:
+        cells = np.array([cell or b"" for cell in array.to_pylist()], object)
         return tf.constant(cells if places is None else cells[places], tf.string)
+    return _text_tensor(array, places)
+
+
+def _text_tensor(array: pa.Array, places: np.ndarray | None) -> tf.Tensor:
+    """Cuts the array's bytes up inside TensorFlow, which is quicker than making objects and does not hold the GIL."""
     offsets = buffers.offsets_of(array)
-    starts, sizes = offsets[:-1] - offsets[0], np.diff(offsets)
+    starts = offsets[:-1] - offsets[0]
+    sizes = np.diff(offsets)
     if places is not None:
-        starts, sizes = starts[places], sizes[places]
+        starts = starts[places]
+        sizes = sizes[places]
     elif array.null_count:
-        sizes *= buffers.flags(array.is_valid())
-    kind = np.int32 if offsets[-1] - offsets[0] < 1 << 31 else np.int64  # TensorFlow copies these under the GIL
-    # Cutting one string up inside TensorFlow is quicker than making bytes objects, and does not hold the GIL.
-    text, pos, length = map(tf.constant, (buffers.bytes_of(array).tobytes(), starts.astype(kind), sizes.astype(kind)))
+        sizes = np.where(buffers.flags(array.is_valid()), sizes, 0)
+    # TensorFlow copies the positions under the GIL, so they are as small as they can be.
+    position_type = np.int32 if offsets[-1] - offsets[0] < 1 << 31 else np.int64
+    text = tf.constant(buffers.bytes_of(array).tobytes())
+    pos = tf.constant(starts.astype(position_type))
+    length = tf.constant(sizes.astype(position_type))
     return tf.raw_ops.Substr(input=text, pos=pos, len=length)
 
 
 def flat_array(tensor: tf.Tensor) -> pa.Array:
+    """Returns all values of a dense tensor as one flat array."""
     if tensor.dtype != tf.string:
         return pa.array(tensor.numpy().ravel())
     tensor = tf.reshape(tensor, [-1])
@@ -74,30 +85,34 @@ def flat_array(tensor: tf.Tensor) -> pa.Array:
 
 
 def shared(make: Callable[..., tf.Tensor], *arguments: Any) -> tf.Tensor:
-    """One operation for all equal calls in a trace. Each is also saved, loaded and compiled, which a wide job feels."""
+    """Returns ``make(*arguments)``, which is made only once for all equal calls in a trace.
+
+    Every operation is also saved, loaded and compiled, which takes long in a job with many columns.
+    """
     if tf.executing_eagerly():
         return make(*arguments)
     graph = tf.compat.v1.get_default_graph()
     made = graph.tftflow_shared = getattr(graph, "tftflow_shared", {})
-    if (key := (make, *(one.ref() if isinstance(one, tf.Tensor) else repr(one) for one in arguments))) not in made:
+    key = (make, *(argument.ref() if isinstance(argument, tf.Tensor) else repr(argument) for argument in arguments))
+    if key not in made:
         with tf.control_dependencies(None):
             made[key] = make(*arguments)
     return made[key]
 
 
 def stripped(text: tf.Tensor) -> tf.Tensor:
-    """tf.strings.strip knows only ASCII's white space."""
+    """Strips Unicode's white space from both ends. tf.strings.strip knows only ASCII's."""
     return tf.strings.regex_replace(text, f"^{_SPACE}|{_SPACE}$", "")
 
 
 def checked(values: tf.Tensor, holds: tf.Tensor, *message: Any) -> tf.Tensor:
-    """The values, from a graph that fails with the message unless all of a mask is true."""
+    """Returns the values, and makes the graph fail with the message unless all of the mask ``holds`` is true."""
     with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(holds), data=list(message))]):
         return tf.identity(values)
 
 
 def batch_dependent(graph: tf.Graph, outputs_of: Callable[[list[int]], Mapping[str, Any]]) -> list[str]:
-    """The dense outputs that give a row another value among other rows.
+    """Returns the names of the dense outputs that give a row another value among other rows.
 
     ``outputs_of`` runs the graph on some of three rows. Of a graph that draws random numbers, nothing can be told.
     """
@@ -106,20 +121,32 @@ def batch_dependent(graph: tf.Graph, outputs_of: Callable[[list[int]], Mapping[s
     if any(re.search("Random|TruncatedNormal|Multinomial|Timestamp", node.op) for node in nodes):
         return []
 
-    def agree(first: tf.Tensor, second: tf.Tensor) -> bool:
-        a, b = first[:1].numpy(), second[:1].numpy()
-        is_near = a.shape == b.shape and a.dtype.kind == "f" and np.allclose(a, b, 1e-3, 1e-5, equal_nan=True)
-        return bool(is_near or np.array_equal(a, b))
-
     try:
-        alone, among = outputs_of([0, 0, 0]), outputs_of([0, 1, 2])
-    except (tf.errors.OpError, TftflowError):  # these rows prove nothing
+        alone = outputs_of([0, 0, 0])
+        among_others = outputs_of([0, 1, 2])
+    except (tf.errors.OpError, TftflowError):  # These rows prove nothing.
         return []
-    return [name for name, one in alone.items() if isinstance(one, tf.Tensor) and not agree(one, among[name])]
+    return [
+        name
+        for name, output in alone.items()
+        if isinstance(output, tf.Tensor) and not _first_rows_agree(output, among_others[name])
+    ]
+
+
+def _first_rows_agree(left: tf.Tensor, right: tf.Tensor) -> bool:
+    """Floats need only be close, since their last bits depend on the batch."""
+    left_row = left[:1].numpy()
+    right_row = right[:1].numpy()
+    if left_row.shape == right_row.shape and left_row.dtype.kind == "f":
+        return bool(np.allclose(left_row, right_row, rtol=1e-3, atol=1e-5, equal_nan=True))
+    return bool(np.array_equal(left_row, right_row))
 
 
 def start_tensorflow(workers: int = 1) -> None:
-    """With few threads: Beam keeps every core busy, and Dataflow starts a process for each. The first call decides."""
+    """Imports TensorFlow and gives it few threads. The first call decides how many.
+
+    Beam keeps every core busy already, and Dataflow starts a process for each.
+    """
     if "tensorflow" not in sys.modules:
         import_without("tensorflow", _FOR_TRAINING)
     threading_config = tf.config.threading
@@ -133,19 +160,19 @@ def start_tensorflow(workers: int = 1) -> None:
 
 
 def sentinel_spec(kind: Kind) -> tf.TypeSpec:
-    """Of what `Values.marked` gives."""
+    """Returns the spec of what `Values.with_sentinels` gives."""
     return tf.RaggedTensorSpec([None, None], kind.dtype, 1) if kind.shape else tf.TensorSpec([None], kind.dtype)
 
 
 def sentinel_tensor(array: pa.Array) -> Any:
-    """A column of values or of lists, as `Values.marked` would give it."""
+    """Returns a column of values or of lists, as `Values.with_sentinels` would give it."""
     levels, values = buffers.unnest(array)
     flat = flat_tensor(values if is_coded(values) else with_sentinels(values))
     return tf.RaggedTensor.from_row_splits(flat, buffers.starts(levels[0]), validate=False) if levels else flat
 
 
 def array_from_sentinels(tensor: Any) -> pa.Array:
-    """The marks stay."""
+    """Returns a tensor of values or of lists as a column. Its sentinels stay, and do not become nulls."""
     if isinstance(tensor, tf.RaggedTensor):
         return pa.LargeListArray.from_arrays(tensor.row_splits.numpy(), flat_array(tensor.values))
     return flat_array(tensor)

@@ -15,24 +15,27 @@ from tensorflow.python.util import dispatch
 
 
 class SavedTable(tf.lookup.StaticHashTable):
-    """One that is only traced and saved, and so is never filled in this process."""
+    """A table that is only traced and saved, and so is never filled in this process."""
 
     def _initialize(self) -> Any:
         return None if tf.executing_eagerly() else super()._initialize()
 
     def _trackable_children(self, *args: Any, **options: Any) -> Any:
-        """Without the destructor: a table's does nothing, but is traced, saved and loaded like any function."""
+        """Leaves out the destructor, which does nothing for a table but is traced, saved and loaded all the same."""
         children = super()._trackable_children(*args, **options)
         return {name: child for name, child in children.items() if name != "_destroy_resource"}
 
 
 def forget_contents(table: Any) -> None:
-    """Of a table that is filled and will not be saved. What it was filled from is as large as itself."""
+    """Frees what a table was filled from, which is as large as itself. The table can then no longer be saved."""
     table._initializer._keys = table._initializer._values = None
 
 
 def reload_from_file(table: Any) -> None:
-    """TensorFlow keeps one table for each file in a process, however the file has changed since an earlier run."""
+    """Fills a table from its file again.
+
+    TensorFlow keeps one table for each file in a process, however the file has changed since an earlier run.
+    """
     source = getattr(table, "_initializer", None)
     # An analyzer's file is a stand-in yet, which only the graph can name.
     if isinstance(source, tf.lookup.TextFileInitializer) and not tf.is_symbolic_tensor(source._filename_arg):
@@ -42,13 +45,13 @@ def reload_from_file(table: Any) -> None:
 
 
 def with_resources(trace: Callable[[], Any]) -> tuple[Any, list[Any]]:
-    """Its result, and the tables that it made."""
+    """Calls ``trace``, and returns its result and the tables that it made."""
     with resource.resource_tracker_scope(tracker := resource.ResourceTracker()):
         return trace(), list(tracker.resources)
 
 
 def state_of(function: Any, model: Any) -> list[Any]:
-    """What must be saved with a function that was traced from a model.
+    """Returns what must be saved with a function that was traced from a model.
 
     That is the variables and tables that it reads, wherever they are kept, and the model's assets and initializers.
     """
@@ -67,49 +70,38 @@ def warm_dispatch() -> None:
     """
     with tf.Graph().as_default():
         symbolic = tf.constant(0)
-    plain: list[Any] = [
-        None,
-        True,
-        0,
-        0.0,
-        "",
-        b"",
-        [],
-        (),
-        np.zeros(0),
-        np.int64(0),
-        np.float64(0),
-        np.float32(0),
-        np.True_,
-    ]
-    samples = [*plain, tf.int64, tf.TensorShape([]), tf.constant(0), symbolic]
+    python_values: list[Any] = [None, True, 0, 0.0, "", b"", [], ()]
+    numpy_values = [np.zeros(0), np.int64(0), np.float64(0), np.float32(0), np.True_]
+    samples = [*python_values, *numpy_values, tf.int64, tf.TensorShape([]), tf.constant(0), symbolic]
     for checker in list(dispatch._is_instance_checker_cache.values()):
         for sample in samples:
             checker.Check(sample)
 
 
 def prunable(graph: tf.Graph) -> Any:
-    """A function's graph, as one whose `prune` gives functions of its parts."""
+    """Wraps a function's graph as a function whose `prune` gives functions of its parts."""
     return wrap_function.WrappedFunction(graph, wrap_function.VariableHolder(share_variables=True))
 
 
 def call_flat(function: Any, tensors: list[tf.Tensor]) -> Any:
-    """A concrete function, without the checks of its arguments, which for one row take far longer than the graph."""
+    """Calls a concrete function without checking its arguments, which for one row takes far longer than the graph."""
     return function._call_flat(tensors, function.captured_inputs)
 
 
 def called_graph(root: tf.Graph, name: str, arguments: Sequence[tf.Tensor]) -> tf.Graph:
-    """A function that this graph calls, at whatever depth, for arguments of these shapes."""
+    """Returns the graph of a function that ``root`` calls, at whatever depth, for arguments of these shapes."""
     definition = root._get_function(name).cached_definition
-    with root.as_default():  # where the functions that it calls in turn are found
-        return function_def_to_graph.function_def_to_graph(definition, input_shapes=[one.shape for one in arguments])
+    shapes = [argument.shape for argument in arguments]
+    with root.as_default():  # The functions that it calls in turn are found there.
+        return function_def_to_graph.function_def_to_graph(definition, input_shapes=shapes)
 
 
 class CheckedDataset(tf.data.Dataset):
-    """An error inside tf.data loses its type, so an epoch that Python starts is checked in Python first."""
+    """A dataset that calls ``check`` before each epoch that Python starts. An error inside tf.data loses its type."""
 
     def __init__(self, dataset: tf.data.Dataset, check: Callable[[], None]) -> None:
-        self._dataset, self._check = dataset, check
+        self._dataset = dataset
+        self._check = check
         super().__init__(dataset._variant_tensor)
 
     def _inputs(self) -> list[tf.data.Dataset]:

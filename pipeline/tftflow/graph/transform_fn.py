@@ -23,11 +23,25 @@ class Tf1GraphError(TftflowError):
     """The graph was saved with force_tf_compat_v1, and only TFT itself can call it."""
 
 
+class _Dummies(NamedTuple):
+    """The flat tensors that stood for the absent inputs of one batch."""
+
+    absent: frozenset[str]
+    rows: int
+    tensors: dict[str, list[tf.Tensor]]
+
+
 class TransformFn:
+    """A function from named raw tensors to named features, which can be applied whole or cut down to some outputs.
+
+    ``saved`` has the other functions of the saved graph. ``module`` and ``path`` are the graph and its local folder,
+    and are there only if it was loaded from a folder.
+    """
+
     def __init__(self, folder: str, check: Callable[[str], None] = lambda _: None) -> None:
         """``folder`` holds ``transform_fn/``. It is copied, since a graph goes on reading its assets from disk.
 
-        ``check`` is given the copy's folder.
+        ``check`` is given the copy's folder before the graph is loaded.
         """
         self._copy = storage.TemporaryFolder()
         self.path = os.path.join(self._copy.path, TRANSFORM_FN)
@@ -37,40 +51,43 @@ class TransformFn:
             self.module = tf.saved_model.load(self.path)
         except TftflowError:
             raise
-        except Exception as error:  # a damaged graph fails with any type
+        except Exception as error:  # A damaged graph fails with any type of error.
             raise TftflowError(f"Cannot load {folder}/{TRANSFORM_FN}: {error}. Restore it, or fit again.") from None
         self.saved = SavedFunctions.of(self.module)
         if self.saved.transform_fn is None:
             raise Tf1GraphError(f"{folder} holds a TensorFlow 1 graph. Open it with tft.TFTransformOutput.")
-        self._take(self.saved.transform_fn)
+        self._set_function(self.saved.transform_fn)
 
     @classmethod
     def of(cls, function: Any) -> TransformFn:
-        """Of a function that is loaded or traced already."""
-        made = object.__new__(cls)
-        made.saved = SavedFunctions()
-        made._take(function)
-        return made
+        """Wraps a function that is loaded or traced already."""
+        wrapper = object.__new__(cls)
+        wrapper.saved = SavedFunctions()
+        wrapper._set_function(function)
+        return wrapper
 
-    def _take(self, function: Any) -> None:
+    def _set_function(self, function: Any) -> None:
+        """Takes a concrete function, or a loaded tf.function that has one."""
         self.function = getattr(function, "concrete_functions", [function])[0]
-        self._dummies: tuple[frozenset[str], int, dict[str, list[tf.Tensor]]] = frozenset(), 0, {}
-        self._single_outputs: dict[str, TransformFn] = {}
         self.input_specs: dict[str, tf.TypeSpec] = dict(self.function.structured_input_signature[0][0])
+        self._last_dummies = _Dummies(frozenset(), 0, {})
+        self._single_outputs: dict[str, TransformFn] = {}
 
     @functools.cached_property
     def from_windows(self) -> TransformFn:
-        """The same, but given the result of each window in place of the events."""
+        """This is the same function, but it takes the result of each window in place of the events."""
         if self.saved.from_windows is None:
             return self
         other = TransformFn.of(self.saved.from_windows)
         other.saved = self.saved
-        other.module, other.path, other._copy = self.module, self.path, self._copy
+        other.module = self.module
+        other.path = self.path
+        other._copy = self._copy
         return other
 
     @functools.cached_property
     def gap_counter(self) -> TransformFn | None:
-        """The function that counts, for each feature, the rows in which a gap is written as 0, if the graph has one."""
+        """This counts, for each feature, the rows in which a gap is written as 0. Not every graph has it."""
         return None if self.saved.gap_counter is None else TransformFn.of(self.saved.gap_counter)
 
     @functools.cached_property
@@ -79,13 +96,13 @@ class TransformFn:
 
     @functools.cached_property
     def sources(self) -> dict[str, frozenset[str]]:
-        """The inputs that each output is computed from."""
+        """These are the names of the inputs that each output is computed from."""
         graph = self.function.graph
         behind = inputs_behind(_components(self.input_specs, graph.inputs))
         return {name: behind(tensors) for name, tensors in _components(self.output_specs, graph.outputs).items()}
 
     def components(self, flat: list[Any]) -> dict[str, list[Any]]:
-        """Something for each of the function's flat outputs, by the name of the output that it is a part of."""
+        """Groups a list with an item for each of the function's flat outputs by the output that each is a part of."""
         return _components(self.output_specs, flat)
 
     @functools.cached_property
@@ -93,16 +110,17 @@ class TransformFn:
         return batch_rows(self.function.graph)
 
     def part(self, outputs: Collection[str]) -> tuple[Callable[[Mapping[str, Any]], dict[str, Any]], list[Any]]:
-        """A function of these outputs alone, to be traced; and the tables, variables and assets that it needs."""
+        """Returns a function of these outputs alone, to be traced, and the tables, variables and assets it needs."""
         part = self.subgraph(outputs)
         return self._caller(part, outputs), part.state_in(self.module)
 
     def subgraph(self, outputs: Collection[str]) -> Subgraph:
+        """Returns the operations that these outputs need."""
         results = _components(self.output_specs, self.function.graph.outputs)
         return Subgraph(self.function, [tensor for name in outputs for tensor in results[name]])
 
     def traced(self, part: Subgraph, outputs: Collection[str], inputs: Collection[str] | None = None) -> Any:
-        """The `subgraph` of these outputs as a concrete function. By default it takes the inputs that they need."""
+        """Returns the `subgraph` of these outputs as a concrete function. By default it takes only what they need."""
         if inputs is None:
             inputs = frozenset().union(*(self.sources[name] for name in outputs))
         apply = self._caller(part, outputs)
@@ -110,30 +128,45 @@ class TransformFn:
         return tf.function(lambda inputs: apply(inputs), autograph=False).get_concrete_function(specs)
 
     def only(self, output: str) -> TransformFn:
-        """A graph that computes this output and nothing else."""
+        """Returns a graph that computes this output and nothing else."""
         if output not in self._single_outputs:
             self._single_outputs[output] = TransformFn.of(self.traced(self.subgraph([output]), [output]))
         return self._single_outputs[output]
 
     def _caller(self, part: Subgraph, outputs: Collection[str]) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+        """Returns a function that calls the subgraph, inside a trace, on named tensors."""
         graph = self.function.graph
-        inputs, results = _components(self.input_specs, graph.inputs), _components(self.output_specs, graph.outputs)
+        placeholders = _components(self.input_specs, graph.inputs)
+        output_components = _components(self.output_specs, graph.outputs)
 
         def apply(tensors: Mapping[str, Any]) -> dict[str, Any]:
-            flat = {name: tf.nest.flatten(one, expand_composites=True) for name, one in self._given(tensors).items()}
-            found = iter(part({a.name: b for name in flat for a, b in zip(inputs[name], flat[name], strict=True)}))
-            return {name: _packed(self.output_specs[name], [next(found) for _ in results[name]]) for name in outputs}
+            feeds = {}
+            for name, tensor in self._as_inputs(tensors).items():
+                components = tf.nest.flatten(tensor, expand_composites=True)
+                for placeholder, component in zip(placeholders[name], components, strict=True):
+                    feeds[placeholder.name] = component
+            results = iter(part(feeds))
+            return {
+                name: _packed(self.output_specs[name], [next(results) for _ in output_components[name]])
+                for name in outputs
+            }
 
         return apply
 
     def _dummies_for(self, absent: frozenset[str], rows: int) -> dict[str, list[tf.Tensor]]:
-        """Most batches are as long as the one before, and most absent inputs alike."""
-        if (last := self._dummies)[:2] != (absent, rows):
-            alike = functools.cache(lambda spec: _flat(dummy_input(spec, tf.constant(rows, tf.int64))))
-            self._dummies = last = absent, rows, {name: alike(self.input_specs[name]) for name in absent}
-        return last[2]
+        """Returns flat tensors to feed for the absent inputs.
 
-    def _given(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        The last ones are kept, since most batches are as long as the one before. Inputs of one spec share theirs.
+        """
+        dummies = self._last_dummies  # Another thread may replace it.
+        if (dummies.absent, dummies.rows) != (absent, rows):
+            dummy_of = functools.cache(lambda spec: _flat(dummy_input(spec, tf.constant(rows, tf.int64))))
+            dummies = _Dummies(absent, rows, {name: dummy_of(self.input_specs[name]) for name in absent})
+            self._last_dummies = dummies
+        return dummies.tensors
+
+    def _as_inputs(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns those of the tensors that the function takes, with float64s as text where it takes that."""
         return {
             name: as_text(tensor) if _is_double(tensor) and self.input_specs[name].dtype != tf.float64 else tensor
             for name, tensor in tensors.items()
@@ -141,18 +174,23 @@ class TransformFn:
         }
 
     def apply(self, tensors: Mapping[str, Any]) -> dict[str, Any]:
-        """Transform a batch. Outputs that need an input which is not given are left out."""
-        if not (given := self._given(tensors)):
+        """Transforms a batch. Outputs that need an input which is not given are left out."""
+        inputs = self._as_inputs(tensors)
+        if not inputs:
             raise TftflowError(f"None of the transform_fn's inputs is given: {', '.join(self.input_specs)}.")
-        absent = frozenset(self.input_specs.keys() - given.keys())
-        dummies = self._dummies_for(absent, rows_of(next(iter(given.values())))) if absent else {}
-        flat = [one for name in sorted(self.input_specs) for one in dummies.get(name) or _flat(given[name])]
-        outputs = call_flat(self.function, flat)
-        return {name: tensor for name, tensor in outputs.items() if not (absent and self.sources[name] & absent)}
+        absent = frozenset(self.input_specs.keys() - inputs.keys())
+        dummies = self._dummies_for(absent, rows_of(next(iter(inputs.values())))) if absent else {}
+        flat_inputs = []
+        for name in sorted(self.input_specs):
+            flat_inputs += dummies[name] if name in absent else _flat(inputs[name])
+        outputs = call_flat(self.function, flat_inputs)
+        if not absent:
+            return dict(outputs)
+        return {name: tensor for name, tensor in outputs.items() if self.sources[name].isdisjoint(absent)}
 
 
 class Parts(NamedTuple):
-    """Of a SparseTensor, which takes longer to make than its three tensors do."""
+    """The parts of a SparseTensor, which takes longer to make than its three tensors do."""
 
     indices: tf.Tensor
     values: tf.Tensor
@@ -164,34 +202,38 @@ def _is_double(tensor: Any) -> bool:
 
 
 def _flat(tensor: Any) -> list[tf.Tensor]:
+    """Returns the dense tensors that a tensor is made of. The usual kinds are quicker without tf.nest."""
     if isinstance(tensor, Parts | tf.SparseTensor):
         return [tensor.indices, tensor.values, tensor.dense_shape]
     return [tensor] if isinstance(tensor, tf.Tensor) else tf.nest.flatten(tensor, expand_composites=True)
 
 
 def inputs_behind(inputs: Mapping[str, Any]) -> Callable[[Sequence[tf.Tensor]], frozenset[str]]:
-    """From a graph's named inputs, a function that tells which of them some of its tensors are computed from."""
-    found: dict[str, frozenset[str]] = {}
+    """Returns a function that tells which of a graph's named inputs some of its tensors are computed from."""
+    inputs_of: dict[str, frozenset[str]] = {}  # by the name of each operation that has been visited
     for name, tensors in inputs.items():
-        found |= {tensor.op.name: frozenset([name]) for tensor in tf.nest.flatten(tensors, expand_composites=True)}
+        for tensor in tf.nest.flatten(tensors, expand_composites=True):
+            inputs_of[tensor.op.name] = frozenset([name])
 
     def behind(tensors: Sequence[tf.Tensor]) -> frozenset[str]:
-        pending = [tensor.op for tensor in tensors]
-        while pending:
-            op = pending[-1]
-            if op.name not in found:
-                if waiting := [tensor.op for tensor in op.inputs if tensor.op.name not in found]:
-                    pending += waiting
-                    continue
-                found[op.name] = frozenset().union(*(found[tensor.op.name] for tensor in op.inputs))
-            pending.pop()
-        return frozenset().union(*(found[tensor.op.name] for tensor in tensors))
+        # This is a depth-first walk with its own stack, as a graph can be deeper than Python's.
+        stack = [tensor.op for tensor in tensors]
+        while stack:
+            op = stack[-1]
+            if op.name in inputs_of:
+                stack.pop()
+            elif unvisited := [tensor.op for tensor in op.inputs if tensor.op.name not in inputs_of]:
+                stack += unvisited
+            else:
+                inputs_of[op.name] = frozenset().union(*(inputs_of[tensor.op.name] for tensor in op.inputs))
+                stack.pop()
+        return frozenset().union(*(inputs_of[tensor.op.name] for tensor in tensors))
 
     return behind
 
 
 def _components(specs: Mapping[str, tf.TypeSpec], flat: list[tf.Tensor]) -> dict[str, list[tf.Tensor]]:
-    """A graph lists its tensors in the order of the sorted names, with composite tensors taken apart."""
+    """Groups a graph's flat tensors by name. It lists them in the order of the names, with composites taken apart."""
     tensors = iter(flat)
     return {
         name: [next(tensors) for _ in tf.nest.flatten(specs[name], expand_composites=True)] for name in sorted(specs)
@@ -203,16 +245,21 @@ def _packed(spec: tf.TypeSpec, flat: list[tf.Tensor]) -> Any:
 
 
 def rows_of(tensor: Any) -> int:
+    """Returns the number of rows of an eager tensor of any kind."""
     if isinstance(tensor, tf.RaggedTensor):
         return len(tensor.row_splits) - 1
     return int(tensor.dense_shape.numpy()[0]) if isinstance(tensor, Parts | tf.SparseTensor) else len(tensor)
 
 
 def dummy_input(spec: tf.TypeSpec, rows: tf.Tensor) -> Any:
-    """One value a row, since user code often reshapes a sparse label on that assumption."""
+    """Returns a tensor to feed for an absent input.
+
+    It has one value a row, since user code often reshapes a sparse label on that assumption.
+    """
     inner = [1 if size is None else size for size in spec.shape[1:]]
-    # "0" rather than "", which user code that parses a label as a number would fail on.
-    dense = tf.fill(tf.stack([rows, *inner]), tf.constant("0" if spec.dtype == tf.string else 0, spec.dtype))
+    # Text is "0", since user code that parses a label as a number would fail on "".
+    zero = "0" if spec.dtype == tf.string else 0
+    dense = tf.fill(tf.stack([rows, *inner]), tf.constant(zero, spec.dtype))
     if isinstance(spec, tf.RaggedTensorSpec):
         ragged = tf.RaggedTensor.from_tensor(dense, ragged_rank=spec.ragged_rank)
         splits = [tf.cast(level, spec.row_splits_dtype) for level in ragged.nested_row_splits]

@@ -7,6 +7,7 @@ from typing import Literal
 
 from tftflow.errors import TftflowError, explained
 from tftflow.output.earlier_releases import RELEASES_WHOSE_EXPORTS_SCORE
+from tftflow.output.layout import SUCCESS
 from tftflow.output.manifest import Feature, Record
 from tftflow.system import storage
 
@@ -17,6 +18,8 @@ GRAPHS = {"savedmodel": "saved_model.pb", "onnx": "model.onnx"}
 
 
 class Exported(Record):
+    """The description of an export, as export.json holds it."""
+
     format: Literal["savedmodel", "onnx"]
     features: list[str] = []  # that the model takes
     outputs: dict[str, Feature] = {}  # of the model, as a job writes them; none if there is no model
@@ -25,8 +28,9 @@ class Exported(Record):
 
 
 def read_export(folder: str) -> Exported:
+    """Returns the description of a finished export, and refuses any other folder."""
     path = storage.join(folder, DESCRIPTION)
-    if not all(storage.exists(one) for one in (path, storage.join(folder, "_SUCCESS"))):
+    if not (storage.exists(path) and storage.exists(storage.join(folder, SUCCESS))):
         raise TftflowError(
             f"{folder} is no finished export of tftflow {RELEASES_WHOSE_EXPORTS_SCORE}. Give a folder that `export` or "
             "`export_onnx` wrote; for the output of a run, use --transform_fn.",
@@ -40,5 +44,6 @@ def read_export(folder: str) -> Exported:
 
 
 def require_onnx() -> None:
+    """Fails, without importing them, unless the libraries for ONNX are installed."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxruntime_extensions"))):
         raise TftflowError("ONNX needs libraries that are not installed. Run: pip install 'tftflow[onnx]'")

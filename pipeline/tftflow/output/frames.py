@@ -18,7 +18,10 @@ _RAGGED = "$ragged_values"
 
 
 def plain_table(stored: pa.Table, shapes: Mapping[str, Sequence[int | None]]) -> pa.Table:
-    """From the columns of the output files. A sparse feature with indices keeps those columns."""
+    """Returns the columns of the output files as one column a feature, in the ``shapes`` of the features' rows.
+
+    A sparse feature with indices keeps its stored columns.
+    """
     columns = {}
     for stored_name in stored.column_names:
         name = stored_name.removesuffix(_RAGGED)
@@ -30,28 +33,39 @@ def plain_table(stored: pa.Table, shapes: Mapping[str, Sequence[int | None]]) ->
 
 
 def _shaped(stored: pa.Table, name: str, shape: Sequence[int | None]) -> pa.Array:
-    array = stored[name].combine_chunks()
-    levels, values = buffers.unnest(array)
-    if pa.types.is_large_binary(values.type) or pa.types.is_binary(values.type):
-        with contextlib.suppress(pa.ArrowInvalid):  # such as images, which stay bytes
-            values = values.cast(pa.large_string())
+    """Returns a stored column, which has one flat list a row, as nested lists of this shape."""
+    levels, values = buffers.unnest(stored[name].combine_chunks())
+    values = _as_text_if_utf8(values)
     if not levels:
         return values
-    counts, ragged = levels[0], shape[1:].count(None) if name.endswith(_RAGGED) else 0
-    for size in reversed(shape[1:] if ragged or None not in shape[1:] else ()):
+    items_per_row = levels[0]
+    inner_shape = shape[1:]
+    if None in inner_shape and not name.endswith(_RAGGED):
+        inner_shape = ()  # Only a ragged feature stores the lengths of its inner lists.
+    lengths_number = inner_shape.count(None)
+    for size in reversed(inner_shape):
         if size is None:
-            per_row, lengths = buffers.unnest(
-                stored[f"{name.removesuffix(_RAGGED)}$row_lengths_{ragged}"].combine_chunks()
-            )
-            counts, ragged = per_row[0], ragged - 1
+            lengths_name = f"{name.removesuffix(_RAGGED)}$row_lengths_{lengths_number}"
+            length_levels, lengths = buffers.unnest(stored[lengths_name].combine_chunks())
             values = buffers.nest(buffers.numbers(lengths), values, empty_is_null=False)
+            items_per_row = length_levels[0]
+            lengths_number -= 1
         else:
-            counts, values = counts // size, buffers.nest(np.full(len(values) // size, size), values)
-    return buffers.nest(counts, values, empty_is_null=False)
+            values = buffers.nest(np.full(len(values) // size, size), values)
+            items_per_row = items_per_row // size
+    return buffers.nest(items_per_row, values, empty_is_null=False)
+
+
+def _as_text_if_utf8(values: pa.Array) -> pa.Array:
+    """Other bytes, such as images, stay as they are."""
+    if pa.types.is_large_binary(values.type) or pa.types.is_binary(values.type):
+        with contextlib.suppress(pa.ArrowInvalid):
+            return values.cast(pa.large_string())
+    return values
 
 
 def as_frame(table: pa.Table) -> pd.DataFrame:
-    """A column of ints with gaps is Int64, and a list of them holds None, since floats would round ids."""
+    """Returns a DataFrame. Ints with gaps are Int64, and a list of them holds None, since floats would round ids."""
     import pandas as pd
 
     frame: pd.DataFrame = table.to_pandas()

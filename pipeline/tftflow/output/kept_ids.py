@@ -1,4 +1,4 @@
-"""--keep_ids_from: the tokens that must lead a new vocabulary."""
+"""The tokens that must lead a new vocabulary, so that they keep the ids that they have in --keep_ids_from."""
 
 from __future__ import annotations
 
@@ -18,19 +18,23 @@ _KEY = ("keep_ids_from",)
 
 @dataclass(frozen=True)
 class KeptIds:
+    """The vocabularies of the earlier fit, by name. Without --keep_ids_from it is empty."""
+
     folder: str = ""
     vocabularies: Mapping[str, StoredVocabulary] = field(default_factory=dict)
-    pins: tuple[storage.FileInfo, ...] = ()
+    pins: tuple[storage.FileInfo, ...] = ()  # its files' sizes and versions at launch
 
     def pins_of(self, new: VocabularyFile | None) -> list[storage.FileInfo]:
-        earlier = self.vocabularies.get(new.name) if new else None
-        return [pin for pin in self.pins if earlier and pin.path == earlier.path]
+        """Returns the size and version of the earlier file whose ids a new vocabulary keeps, if there is one."""
+        if new is None or new.name not in self.vocabularies:
+            return []
+        return [pin for pin in self.pins if pin.path == self.vocabularies[new.name].path]
 
     def tokens(self, new: VocabularyFile | None) -> pa.Array | None:
-        """The earlier tokens, but for those that the new vocabulary reserves. None when it has no forerunner."""
+        """Returns the earlier tokens but for the reserved ones, or None if no earlier vocabulary has this name."""
         if new is None or new.name not in self.vocabularies:
             return None
-        tokens = self.vocabularies[new.name].tokens(new.has_counts)
+        tokens = self.vocabularies[new.name].tokens(assumes_counts=new.has_counts)
         subject = f"The vocabulary {new.name!r} cannot keep the ids of {self.folder}"
         if tokens and tokens[: len(new.reserved)] != list(new.reserved):
             raise TftflowError(f"{subject}: its reserved_tokens were not the first there. Restore them.", _KEY)
@@ -40,10 +44,14 @@ class KeptIds:
 
     def check_names(self, new: Sequence[VocabularyFile], features: Collection[str]) -> None:
         """Refuses a vocabulary that may be an earlier one under another name, whose ids it would lose."""
-        names = {one.name for one in new}
+        names = {vocabulary.name for vocabulary in new}
         unmatched = [name for name in sorted(names) if name not in self.vocabularies]
-        left = (name for name, one in self.vocabularies.items() if name not in names and one.path)
-        left_over = [name for name in left if self.vocabularies[name].feature in (None, *features)]
+        # An earlier vocabulary whose feature no longer fits one has been dropped, and not renamed.
+        left_over = [
+            name
+            for name, earlier in self.vocabularies.items()
+            if name not in names and earlier.path and earlier.feature in (None, *features)
+        ]
         if unmatched and left_over:
             raise TftflowError(
                 f"{self.folder} has no vocabulary called {listed(unmatched, 3)}, and this job none called "
@@ -53,8 +61,9 @@ class KeptIds:
             )
 
     def warnings(self, new: Sequence[VocabularyFile]) -> list[str]:
+        """Returns a warning for each new vocabulary that has no ids to keep."""
         return [
             f"{self.folder} has no vocabulary called {name!r}, so its ids start afresh."
-            for name in dict.fromkeys(one.name for one in new)
+            for name in dict.fromkeys(vocabulary.name for vocabulary in new)
             if self.folder and name not in self.vocabularies
         ]

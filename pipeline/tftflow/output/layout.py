@@ -25,8 +25,10 @@ JOURNAL = f"{RUNS}/tftflow-journal.json"
 LEASES = f"{RUNS}/tftflow-leases"
 SHARD = f"{EXAMPLES}/Split-{{SPLIT}}/{EXAMPLES}-{{SHARD_X_OF_Y}}.{{FILEFORMAT}}"  # in TFDS's notation
 
-_SUFFIXES = {suffix for one in OUTPUT_FORMATS.values() for suffix in one.suffixes.values()}
-_TOP_FILES = [REPORT, MANIFEST, *(name for one in OUTPUT_FORMATS.values() for name in one.side_files)]
+_SUFFIXES = {suffix for output_format in OUTPUT_FORMATS.values() for suffix in output_format.suffixes.values()}
+_SIDE_FILES = [name for output_format in OUTPUT_FORMATS.values() for name in output_format.side_files]
+_TOP_FILES = [REPORT, MANIFEST, *_SIDE_FILES]
+# This matches every name that a run may stage. A file of another name in a run's folder is never deleted.
 STAGED = re.compile(
     rf"""{RUNS}/(?P<run>[^/]+)/(
         {EXAMPLES}/Split-[^/]+/part-\d+({"|".join(map(re.escape, _SUFFIXES))})
@@ -42,10 +44,12 @@ STAGED = re.compile(
 
 
 def shard(split: str, number: int, count: int, suffix: str) -> str:
+    """Returns the final name of one of a split's ``count`` shards."""
     return SHARD.format(SPLIT=split, SHARD_X_OF_Y=f"{number:05d}-of-{count:05d}", FILEFORMAT=suffix[1:])
 
 
 def staged_shard(split: str, index: int, suffix: str) -> str:
+    """Returns a shard's name while it is staged, when the number of shards is not known yet."""
     return f"{EXAMPLES}/Split-{split}/part-{index:05d}{suffix}"
 
 

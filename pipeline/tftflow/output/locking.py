@@ -1,4 +1,4 @@
-"""One publisher at a time for an output folder."""
+"""Lets one run at a time publish to an output folder."""
 
 from __future__ import annotations
 
@@ -20,26 +20,27 @@ from tftflow.system import storage
 
 LEASE_SECONDS = 60.0
 _MOST_WAIT_SECONDS = 1800.0
+_NO_FILE = "0"  # the version of an object that does not exist
 
 
 @contextlib.contextmanager
 def publishing_lock(output: str) -> Iterator[Callable[[], None]]:
-    """Wait for the lock. Yields a function to call before each change, which raises once the lock is lost."""
-    with contextlib.ExitStack() as held:
-        if not storage.is_remote(output) and _flock(output, held):
+    """Waits for the lock, and yields a function to call before each change, which raises once the lock is lost."""
+    with contextlib.ExitStack() as stack:
+        if not storage.is_remote(output) and _flock(output, stack):
             yield lambda: None
         else:
-            yield held.enter_context(Lease(output).held())
+            yield stack.enter_context(Lease(output).held())
 
 
-def _flock(folder: str, held: contextlib.ExitStack) -> bool:
-    """Lock the folder itself: that leaves no file, and the system lets go when the process dies."""
+def _flock(folder: str, stack: contextlib.ExitStack) -> bool:
+    """Locks the folder itself, and returns whether it could. That leaves no file, and ends when the process dies."""
     os.makedirs(folder, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
-    held.callback(os.close, descriptor)
+    stack.callback(os.close, descriptor)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
-    except OSError:  # NFS and some FUSE mounts cannot lock a folder
+    except OSError:  # NFS and some FUSE mounts cannot lock a folder.
         return False
     return True
 
@@ -53,13 +54,16 @@ class Lease:
 
     def __init__(self, output: str) -> None:
         self._output = output
-        self._path = storage.join(output, LEASES, "0" * 32 if storage.is_remote(output) else uuid.uuid4().hex)
-        self._mark = str(uuid.uuid4().int)  # ends the digits of each time that this holder writes
-        self._version = "0"
+        name = "0" * 32 if storage.is_remote(output) else uuid.uuid4().hex
+        self._path = storage.join(output, LEASES, name)
+        # These digits end each time that this holder writes, so that it knows its own lease.
+        self._holder_id = str(uuid.uuid4().int)
+        self._version = _NO_FILE
         self._expires = 0.0
 
     @contextlib.contextmanager
     def held(self) -> Iterator[Callable[[], None]]:
+        """Waits for the lease and keeps renewing it. It yields a function that raises once the lease is lost."""
         patiently = tenacity.Retrying(
             # A holder that is leaving removes its file and the local folder.
             retry=tenacity.retry_if_exception_type((FileExistsError, FileNotFoundError)),
@@ -79,15 +83,16 @@ class Lease:
         finally:
             released.set()
             renewer.join()
-            with contextlib.suppress(OSError):  # it lapses by itself
+            with contextlib.suppress(OSError):  # It lapses by itself.
                 _delete(self._path, self._version)
                 if not storage.is_remote(self._output):
                     os.rmdir(storage.join(self._output, LEASES))
                     os.rmdir(storage.join(self._output, RUNS))
 
     def _take(self) -> None:
+        """Tries once to take the lease, and raises FileExistsError if that fails."""
         self._clear_lapsed()
-        self._expires = self._write("0")
+        self._expires = self._write(_NO_FILE)
         try:
             if not storage.is_remote(self._path):
                 self._clear_lapsed()
@@ -98,22 +103,24 @@ class Lease:
             raise
 
     def _write(self, replacing: str) -> float:
-        expires = f"{time.time() + LEASE_SECONDS:.6f}{self._mark}".encode()
+        """Writes the lease in place of that version, and returns the time at which it lapses."""
+        expires = f"{time.time() + LEASE_SECONDS:.6f}{self._holder_id}".encode()
         if not storage.is_remote(self._path):
             storage.write_bytes(self._path, expires)
             self._version = storage.stat(self._path).version
             return float(expires)
         try:
             self._version = storage.swap(self._path, replacing, expires)
-        except FileExistsError:  # perhaps by this holder, in a request whose reply was lost
-            version, expires = storage.stat(self._path).version, storage.read_bytes(self._path)
-            if not expires.endswith(self._mark.encode()):
+        except FileExistsError:  # This holder may have written it, in a request whose reply was lost.
+            version = storage.stat(self._path).version
+            expires = storage.read_bytes(self._path)
+            if not expires.endswith(self._holder_id.encode()):
                 raise
             self._version = version
         return float(expires)
 
     def _clear_lapsed(self) -> None:
-        """Raises FileExistsError if another's lease still holds."""
+        """Deletes the leases that have lapsed, and raises FileExistsError if that of another run still holds."""
         for path, _, version in storage.list_files(storage.parent(self._path)):
             is_lease = not is_partial(path) and is_bookkeeping(storage.relative(path, self._output))
             if is_lease and (path, version) != (self._path, self._version):
@@ -129,7 +136,7 @@ class Lease:
         while not released.wait(LEASE_SECONDS / 10) and self._is_safe():
             with contextlib.suppress(OSError):
                 expires = self._write(self._version)
-                if self._is_safe():  # a lease that lapsed meanwhile may have been taken, and stays lost
+                if self._is_safe():  # A lease that lapsed meanwhile may have been taken, and stays lost.
                     self._expires = expires
 
     def _confirm(self) -> None:
@@ -138,6 +145,7 @@ class Lease:
 
 
 def _delete(path: str, version: str) -> None:
+    """Deletes a lease. On GCS, where all runs share its path, it must still have this version."""
     if storage.is_remote(path):
         storage.swap(path, version, None)
     else:
@@ -145,9 +153,10 @@ def _delete(path: str, version: str) -> None:
 
 
 def _expiry(path: str) -> float:
+    """Returns the time at which a lease lapses. One that cannot be parsed has lapsed."""
     try:
         return float(storage.read_bytes(path))
-    except FileNotFoundError:  # released, or replaced by a renewal while it was read: look again later
+    except FileNotFoundError:  # It was released, or renewed while it was read, so the caller must look again later.
         return math.inf
     except ValueError:
         return 0.0

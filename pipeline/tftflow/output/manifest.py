@@ -1,4 +1,4 @@
-"""manifest.json: the record of a finished run. Later releases must keep reading every format_version written."""
+"""manifest.json is the record of a finished run. Later releases must keep reading every format_version written."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ FORMAT_VERSION = 1
 
 
 class Record(BaseModel):
+    """A part of a stored JSON file. Keys that it does not know are ignored."""
+
     model_config = ConfigDict(frozen=True, extra="ignore", defer_build=True)
 
 
@@ -38,12 +40,14 @@ class Split(Record):
 
 
 class Feature(Record):
+    """One column of the output: a feature, a label, a kept column, the weight or a prediction."""
+
     dtype: Dtype
     shape: list[int | None]  # of one row; None is a dimension of varying length
     tensor: TensorKind
     indexed: bool = False  # a sparse feature of the shape [None] that has gaps, so that its indices are stored
     decimal: bool = False  # a kept number that an Example holds as decimal text
-    cardinality: int | None = None  # ids lie in range(cardinality); -1 marks unseen where there is no OOV bucket
+    cardinality: int | None = None  # ids lie in range(cardinality); -1 is an unseen token where there is no OOV bucket
     role: Literal["feature", "label", "keep", "weight", "prediction"] = "feature"
     sources: list[str] = []  # the raw columns that it is computed from
     reads: list[str | dict[str, str]] = []  # a config's `from`: columns of any kind, and {"feature": name}
@@ -58,11 +62,13 @@ class Feature(Record):
 
     @property
     def columns(self) -> list[str]:
-        """Those that its first step takes."""
+        """These are the columns that its first step takes."""
         return [name for name in self.reads or self.sources if isinstance(name, str)]
 
 
 class LookupTable(Record):
+    """A lookup table that is stored with the fit."""
+
     rows: int
     matched: float  # the share of the input's rows that found their key
     on: dict[str, str]
@@ -73,7 +79,10 @@ class LookupTable(Record):
 
 
 class HistoryEntry(Record):
-    """A request needs all events within `within` of its row, and also the `last` before it, however old they are."""
+    """A history of events, with the windows that the features take of it.
+
+    A request needs all events within `within` of its row, and also the `last` before it, however old they are.
+    """
 
     within: int | float | None  # seconds
     last: int | None
@@ -100,7 +109,7 @@ class HistoryEntry(Record):
 
 
 class ColumnDrift(Record):
-    """Each measure runs from 0 (none) to 1; None where it does not apply."""
+    """How far a column has drifted. Each measure runs from 0 to 1, and is None where it does not apply."""
 
     score: float  # the largest of the three
     distribution: float | None = None
@@ -109,6 +118,8 @@ class ColumnDrift(Record):
 
 
 class CheckResult(Record):
+    """The outcome of one of the config's `checks`."""
+
     check: str
     passed: bool
     failing: int  # rows: those that fail, repeat an earlier one, or are too few or too many
@@ -123,6 +134,8 @@ class CacheUse(Record):
 
 
 class FittedFile(Record):
+    """An input file that a target encoding was fitted on."""
+
     path: str = ""  # empty in an export
     key: int  # stands for the path in fitted_rows/
     size: int
@@ -130,13 +143,15 @@ class FittedFile(Record):
 
 
 class FittedSample(Record):
+    """The hashes of a sample of the fitted rows, over these columns and labels."""
+
     columns: list[str]
     labels: list[str]
     hashes: str  # in base64
 
 
 class FittedRows(Record):
-    """By what a later job knows the rows that a target encoding was fitted on. Transform mode hands it on."""
+    """What lets a later job know the rows that a target encoding was fitted on. Transform mode hands it on."""
 
     run_id: str  # of the fit
     folder: str = ""  # of the fit, which has the rows' folds; empty in an export
@@ -145,6 +160,8 @@ class FittedRows(Record):
 
 
 class Manifest(Record):
+    """What a run read, fitted and wrote. It is all that a later run needs, beside the files of the fit."""
+
     format_version: int = FORMAT_VERSION
     is_reduced: bool = False  # as an export's is, to what scoring needs; its statistics then are too
     run_id: str
@@ -193,6 +210,13 @@ class Manifest(Record):
         return json.dumps(self.model_dump(mode="json"), indent=1, allow_nan=False).encode()
 
 
+def column_records(fitted_step: dict[str, Any]) -> list[dict[str, Any]]:
+    """Returns the records of one entry in `fitted`. A step that was fitted on several columns has one for each."""
+    if "columns" in fitted_step:
+        return list(fitted_step["columns"].values())
+    return [fitted_step]
+
+
 class _Step(Record):
     step: str
     params: dict[str, Any] = {}
@@ -203,6 +227,8 @@ class _Output(Record):
 
 
 class _Config(Record):
+    """The settings in `config` that tftflow reads back."""
+
     label_columns: list[str]
     keep: list[str]
     output: _Output
@@ -212,12 +238,19 @@ class _Config(Record):
 
 
 def _validated(content: Any) -> Manifest:
-    """Users get `config`, `reading` and `steps` as plain data, but tftflow relies on their parts too."""
+    """Returns the manifest of some JSON, or raises any of the errors that `read_manifest` takes for damage.
+
+    Users get `config`, `reading` and `steps` as plain data, but tftflow relies on their parts too.
+    """
     manifest = Manifest.model_validate(filled_manifest(content))
     _Config.model_validate(manifest.config)
-    INPUT_FORMATS[stored_read_spec(manifest.reading).format]
+    input_format = stored_read_spec(manifest.reading).format
+    if input_format not in INPUT_FORMATS:
+        raise KeyError(input_format)
     for name, feature in manifest.features.items():
-        for step, _ in zip(feature.steps, manifest.fitted[name] if feature.steps else (), strict=True):
+        if feature.steps and len(feature.steps) != len(manifest.fitted[name]):
+            raise ValueError(f"the steps of {name!r} do not match their fitted values")
+        for step in feature.steps:
             _Step.model_validate(step)
     return manifest
 
@@ -227,10 +260,12 @@ def is_finished(folder: str) -> bool:
 
 
 def replaced(folder: str) -> str:
+    """Returns the message for an output that is no longer the one that was loaded."""
     return f"{folder} was replaced or removed after it was loaded. Call tftflow.load again for what is there now."
 
 
 def check_same_run(folder: str, run_id: str) -> None:
+    """Fails unless the folder still holds the finished result of this run."""
     with contextlib.suppress(FileNotFoundError):
         if _run_in(folder, storage.stat(storage.join(folder, SUCCESS))) == run_id:
             return
@@ -239,7 +274,7 @@ def check_same_run(folder: str, run_id: str) -> None:
 
 @functools.lru_cache
 def _run_in(folder: str, success: storage.FileInfo) -> str:
-    """``success`` only keys the cache: an overwrite removes that file before any other."""
+    """Returns the id of the folder's run. ``success`` only keys the cache: an overwrite removes that file first."""
     return read_manifest(folder).run_id
 
 
@@ -253,7 +288,7 @@ def same_run(folder: str, run_id: str) -> Iterator[None]:
 
 
 def read_manifest(folder: str) -> Manifest:
-    """The manifest of a finished run; anything else is refused."""
+    """Returns the manifest of a finished run, and refuses anything else."""
     if not is_finished(folder):
         raise TftflowError(
             f"{folder} has no {SUCCESS}, so it is not a finished result. "

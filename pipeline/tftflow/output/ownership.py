@@ -25,39 +25,46 @@ _DESKTOP_FILES = frozenset({".DS_Store", "Thumbs.db", "desktop.ini"})
 
 @dataclass(frozen=True)
 class Claims:
+    """What the manifest and the journal of an output folder say is tftflow's."""
+
     files: frozenset[str]  # published, or being published or deleted; relative to the output
     finished_run: str | None  # the run whose result the folder holds, if it is finished
     ended_runs: tuple[str, ...]  # runs whose staged files may be gone, oldest first: they must not publish
 
     def published(self, name: str) -> bool:
+        """Whether it is one of the claimed files, or a partial copy of one."""
         return _PARTIAL.sub("", name) in self.files
 
     def tolerates(self, name: str) -> bool:
+        """Whether a run may use an output folder that holds this file."""
         is_desktop_file = name.rpartition("/")[2] in _DESKTOP_FILES
         return self.published(name) or is_bookkeeping(name) or bool(staging_run(name)) or is_desktop_file
 
 
 def is_partial(name: str) -> bool:
+    """Whether it is the temporary file of a write that has not finished."""
     return _PARTIAL.search(name) is not None
 
 
 def is_bookkeeping(name: str) -> bool:
-    whole = _PARTIAL.sub("", name)
-    return whole == JOURNAL or _LEASE.fullmatch(whole) is not None
+    """Whether it is the journal or a lease."""
+    final_name = _PARTIAL.sub("", name)
+    return final_name == JOURNAL or _LEASE.fullmatch(final_name) is not None
 
 
 def staging_run(name: str) -> str | None:
-    """The run that staged this file, if one did."""
-    found = STAGED.fullmatch(_PARTIAL.sub("", name))
-    return found["run"] if found else None
+    """Returns the id of the run that staged this file, if one did."""
+    match = STAGED.fullmatch(_PARTIAL.sub("", name))
+    return match["run"] if match else None
 
 
 def parents(names: Iterable[str]) -> set[str]:
+    """Returns every folder above these relative names."""
     return {name[:end] for name in names for end, character in enumerate(name) if character == "/"}
 
 
 def walk(output: str) -> Iterator[str]:
-    """The names of everything below the output but its folders. A symbolic link is named and not followed."""
+    """Yields the name of everything below the output but its folders. A symbolic link is named and not followed."""
     if storage.is_remote(output):
         yield from (storage.relative(file.path, output) for file in storage.list_files(output))
         return
@@ -77,16 +84,27 @@ def read_claims(output: str) -> Claims:
 
 
 def write_journal(output: str, run_id: str, files: frozenset[str], ended_runs: tuple[str, ...]) -> None:
+    """Claims these files before they are changed, so that the next run can clear up if this one dies."""
     journal = {"format_version": 1, "run_id": run_id, "files": sorted(files), "ended_runs": ended_runs}
     storage.write_bytes(storage.join(output, JOURNAL), json.dumps(journal).encode())
 
 
 def _read_record(path: str) -> dict[str, Any]:
-    """A manifest or journal of any format_version; empty when the file is absent or someone else's."""
+    """Returns a manifest or journal of any format_version. It is empty if the file is absent or someone else's."""
     try:
         record = json.loads(storage.read_bytes(path))
-        ours = "format_version" in record and record["run_id"] and SUCCESS in record["files"]
-        "".join([record["run_id"]] + record["files"] + record.get("ended_runs", []))  # raises unless all are names
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, KeyError, TypeError, RecursionError):
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, RecursionError):
         return {}
-    return dict(record) if ours else {}
+    return record if _is_ours(record) else {}
+
+
+def _is_ours(record: Any) -> bool:
+    """Whether some JSON has the fields of a manifest or a journal, and only names in them."""
+    if not isinstance(record, dict) or "format_version" not in record:
+        return False
+    run_id = record.get("run_id")
+    files = record.get("files")
+    ended_runs = record.get("ended_runs", [])
+    if not (run_id and isinstance(files, list) and isinstance(ended_runs, list)):
+        return False
+    return SUCCESS in files and all(isinstance(name, str) for name in [run_id, *files, *ended_runs])

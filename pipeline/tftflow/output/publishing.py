@@ -1,4 +1,4 @@
-"""From a staging folder to a finished output.
+"""Turns a staging folder into a finished output.
 
 Under the lock, a publication writes a journal that claims the old and the new names, removes _SUCCESS, deletes the
 old files, links or copies the new ones into place, and writes _SUCCESS. The staging folder stays whole until then, so
@@ -31,6 +31,8 @@ _ENDED_RUNS_KEPT = 100
 
 @dataclass(frozen=True)
 class NamedShards:
+    """The shards of a run, with the names that they will be published under."""
+
     splits: dict[str, Split]
     staged: dict[str, Shard]  # by final name, relative to the output
 
@@ -46,9 +48,10 @@ def lay_out(
     split_names: Sequence[str],
     features: Mapping[str, Feature],
 ) -> NamedShards:
-    """Give the shards their final names, and stage the files that the format keeps beside them."""
+    """Gives the shards their final names, and stages the files that the format keeps beside them."""
     by_split: dict[str, list[Shard]] = {name: [] for name in split_names}
-    for shard in sorted({shard.path: shard for shard in shards}.values(), key=lambda shard: shard.index):
+    by_path = {shard.path: shard for shard in shards}  # A retry may have reported a shard twice.
+    for shard in sorted(by_path.values(), key=lambda shard: shard.index):
         by_split[shard.split].append(shard)
     splits = {}
     staged: dict[str, Shard] = {}
@@ -77,6 +80,7 @@ def already_published(staging: Staging) -> bool:
 
 
 def publish(staging: Staging, named: NamedShards, manifest: Manifest, overwrite: str) -> None:
+    """Publishes the staged files, unless this run has done so already or another result must stay."""
     with staging.explaining_errors(), publishing_lock(staging.output) as confirm:
         publisher = _Publisher(staging, confirm)
         claims = read_claims(staging.output)
@@ -92,7 +96,7 @@ def publish(staging: Staging, named: NamedShards, manifest: Manifest, overwrite:
 
 
 def withdraw(staging: Staging) -> Claims:
-    """Wait out a publication that is under way, make sure that this run starts none, and say how things stand."""
+    """Waits out a publication that is under way, makes sure that this run starts none, and returns the claims."""
     if storage.list_files(staging.folder):
         with publishing_lock(staging.output) as confirm:
             _Publisher(staging, confirm).clear_runs({staging.run_id})
@@ -101,78 +105,101 @@ def withdraw(staging: Staging) -> Claims:
 
 @dataclass(frozen=True)
 class _Publisher:
+    """Makes the changes to an output folder. It exists only while the lock is held."""
+
     staging: Staging
-    confirm_lock: Callable[[], None]
+    confirm_lock: Callable[[], None]  # raises once the lock is lost
 
     def replace(self, claims: Claims, named: NamedShards, manifest: Manifest) -> None:
-        output, run_id = self.staging.output, self.staging.run_id
+        """Puts this run's files in the place of the claimed ones."""
+        output = self.staging.output
         present = set(walk(output))
         sources = self._sources(present, claims, named, manifest)
-        new = frozenset([*sources, SUCCESS])
-        if taken := sorted(name for name in new & present if not claims.published(name)):
-            raise JobFailure.of(
-                f"While the job ran, files that tftflow did not write appeared in {output} under names that it needs: "
-                f"{listed(taken, 3)}. Move them away and run it again."
-            )
-        check_writable(output, claims.files | new)
-        ended = (*claims.ended_runs[-_ENDED_RUNS_KEPT:], *filter(None, [claims.finished_run]))
-        # The runs that are about to be cleared go on record, so that one which is still alive cannot publish the rest.
-        others = sorted({run for run in map(staging_run, present) if run} - {run_id, *ended})
-        update = {"run_id": run_id, "files": sorted(new), "ended_runs": [*ended, *others]}
-        storage.write_bytes(sources[MANIFEST], _PublishedManifest.model_validate(dict(manifest) | update).to_json())
-
+        new_files = frozenset([*sources, SUCCESS])
+        self._check_names_are_free(new_files & present, claims)
+        check_writable(output, claims.files | new_files)
+        ended_runs = claims.ended_runs[-_ENDED_RUNS_KEPT:]
+        if claims.finished_run:
+            ended_runs = (*ended_runs, claims.finished_run)
+        self._stage_manifest(sources[MANIFEST], manifest, new_files, ended_runs, present)
         self._sync(storage.relative(path, output) for path in sources.values())
 
         self.confirm_lock()
-        ownership.write_journal(output, run_id, claims.files | new, ended)
+        ownership.write_journal(output, self.staging.run_id, claims.files | new_files, ended_runs)
         self._sync([JOURNAL])
+
         self._delete([SUCCESS])
         self._sync([])
         self._delete(name for name in present if claims.published(name) and name != SUCCESS)
-        self._each(lambda name: storage.duplicate(sources[name], storage.join(output, name)), sorted(sources))
+
+        self._change_each(lambda name: storage.duplicate(sources[name], storage.join(output, name)), sorted(sources))
         self._sync(sources)
+
         self.confirm_lock()
         storage.write_bytes(storage.join(output, SUCCESS), b"")
         self._sync([SUCCESS])
         storage.sync([storage.parent(output)])
 
+    def _check_names_are_free(self, to_replace: Iterable[str], claims: Claims) -> None:
+        if taken := sorted(name for name in to_replace if not claims.published(name)):
+            raise JobFailure.of(
+                f"While the job ran, files that tftflow did not write appeared in {self.staging.output} under names "
+                f"that it needs: {listed(taken, 3)}. Move them away and run it again."
+            )
+
+    def _stage_manifest(
+        self, path: str, manifest: Manifest, files: Iterable[str], ended_runs: Sequence[str], present: Iterable[str]
+    ) -> None:
+        """Writes the manifest, with the files that it claims and the runs that may no longer publish."""
+        run_id = self.staging.run_id
+        # The runs that are about to be cleared go on record, so that one which is still alive cannot publish the rest.
+        other_runs = sorted({run for run in map(staging_run, present) if run} - {run_id, *ended_runs})
+        update = {"run_id": run_id, "files": sorted(files), "ended_runs": [*ended_runs, *other_runs]}
+        storage.write_bytes(path, _PublishedManifest.model_validate(dict(manifest) | update).to_json())
+
     def _sync(self, names: Iterable[str]) -> None:
-        """With their folders, up to the output's."""
+        """Flushes these files to the disk, and then their folders up to the output's."""
         files = list(names)
-        storage.sync(
-            storage.join(self.staging.output, name) for name in [*files, *sorted(ownership.parents(files)), ""]
-        )
+        folders = [*sorted(ownership.parents(files)), ""]
+        storage.sync(storage.join(self.staging.output, name) for name in [*files, *folders])
 
     def _sources(self, present: set[str], claims: Claims, named: NamedShards, manifest: Manifest) -> dict[str, str]:
-        """Each file to publish -> its staged path, once it is certain that none is missing."""
-        folder = self.staging.folder
-        prefix = f"{RUNS}/{self.staging.run_id}/"
-        staged = {name.removeprefix(prefix) for name in present if staging_run(name) == self.staging.run_id}
-        needed = [storage.relative(shard.path, folder) for shard in named.staged.values()]
-        needed.append(SAVED_MODEL)
-        if self.staging.run_id in claims.ended_runs:
+        """Returns the staged path of each file to publish, once it is certain that none is missing or changed."""
+        run_id = self.staging.run_id
+        if run_id in claims.ended_runs:
             raise JobFailure.of(overtaken(self.staging.output))
-        missing = [name for name in needed if name not in staged]
+        staged = {name.removeprefix(f"{RUNS}/{run_id}/") for name in present if staging_run(name) == run_id}
+        self._check_none_is_missing(staged, named, manifest)
+        self._check_shard_sizes(named)
+        others = [name for name in staged if not name.startswith(f"{EXAMPLES}/") and not ownership.is_partial(name)]
+        sources = {name: storage.join(self.staging.folder, name) for name in [*others, MANIFEST]}
+        return sources | {name: shard.path for name, shard in named.staged.items()}
+
+    def _check_none_is_missing(self, staged: set[str], named: NamedShards, manifest: Manifest) -> None:
+        folder = self.staging.folder
+        shards = [storage.relative(shard.path, folder) for shard in named.staged.values()]
+        missing = [name for name in [*shards, SAVED_MODEL] if name not in staged]
         if manifest.rows.rejected and not any(name.startswith(f"{REJECTED}/") for name in staged):
             missing.append(f"{REJECTED}/")
         if missing:
             raise JobFailure.of(
                 f"Files were removed from {folder} while the job ran: {listed(missing, 3)}. Run it again."
             )
-        sizes = {file.path: file.size for file in storage.list_files(storage.join(folder, EXAMPLES))}
-        if spoilt := [shard.path for shard in named.staged.values() if sizes.get(shard.path) != shard.size]:
-            raise JobFailure.of(f"{listed(spoilt, 3)} changed after the job wrote it. Run the job again.")
-        rest = (name for name in staged if not name.startswith(f"{EXAMPLES}/"))
-        sources = {name: storage.join(folder, name) for name in [*rest, MANIFEST] if not ownership.is_partial(name)}
-        return sources | {name: shard.path for name, shard in named.staged.items()}
+
+    def _check_shard_sizes(self, named: NamedShards) -> None:
+        sizes = {file.path: file.size for file in storage.list_files(storage.join(self.staging.folder, EXAMPLES))}
+        if changed := [shard.path for shard in named.staged.values() if sizes.get(shard.path) != shard.size]:
+            raise JobFailure.of(f"{listed(changed, 3)} changed after the job wrote it. Run the job again.")
 
     def clear_up(self, claims: Claims) -> None:
-        self._prune(claims.files)
+        """Removes what a finished publication leaves: empty folders, staged files, and last of all the journal."""
+        self._remove_empty_folders(claims.files)
         self.clear_runs({self.staging.run_id, *claims.ended_runs})
         self._delete(name for name in self._below_runs() if name.startswith(JOURNAL) and ownership.is_bookkeeping(name))
-        self._prune([JOURNAL])
+        self._remove_empty_folders([JOURNAL])
 
     def clear_runs(self, run_ids: set[str]) -> None:
+        """Deletes the staged files of these runs, and the local folders that are left empty."""
         self._delete(name for name in self._below_runs() if staging_run(name) in run_ids)
         if not storage.is_remote(self.staging.output):
             for folder, _, _ in os.walk(storage.join(self.staging.output, RUNS), topdown=False):
@@ -182,8 +209,8 @@ class _Publisher:
     def _below_runs(self) -> list[str]:
         return [f"{RUNS}/{name}" for name in walk(storage.join(self.staging.output, RUNS))]
 
-    def _prune(self, names: Iterable[str]) -> None:
-        """Remove the local folders of these files, where they are left empty."""
+    def _remove_empty_folders(self, names: Iterable[str]) -> None:
+        """Removes the local folders of these files, where they are left empty."""
         if storage.is_remote(self.staging.output):
             return
         parents = ownership.parents(names)
@@ -193,9 +220,11 @@ class _Publisher:
                     os.rmdir(folder)
 
     def _delete(self, names: Iterable[str]) -> None:
-        self._each(lambda name: storage.delete([storage.join(self.staging.output, name)]), sorted(names))
+        self._change_each(lambda name: storage.delete([storage.join(self.staging.output, name)]), sorted(names))
 
-    def _each(self, change: Callable[[str], None], names: Sequence[str]) -> None:
+    def _change_each(self, change: Callable[[str], None], names: Sequence[str]) -> None:
+        """Changes files in parallel, each only while the lock still holds."""
+
         def change_if_locked(name: str) -> None:
             self.confirm_lock()
             change(name)

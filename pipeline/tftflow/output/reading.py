@@ -1,4 +1,4 @@
-"""Transformed batches back from an output file of any format, without TensorFlow."""
+"""Reads transformed batches back from an output file of any format, without TensorFlow."""
 
 from __future__ import annotations
 
@@ -24,27 +24,31 @@ _DAMAGE: tuple[Any, ...] = (OSError, EOFError, ValueError, KeyError, isal_zlib.e
 
 
 def read_shard(path: str, manifest: Manifest) -> Iterator[pa.RecordBatch]:
-    """``path`` is the output folder joined with one of a split's files."""
-    escapes = manifest.config["output"].get("escape_formulas", False)
-    spec = ShardSpec(manifest.output_format, manifest.compression, escapes_formulas=escapes)
+    """Yields a shard's rows. ``path`` is the output folder joined with one of a split's files."""
+    escapes_formulas = manifest.config["output"].get("escape_formulas", False)
+    spec = ShardSpec(manifest.output_format, manifest.compression, escapes_formulas=escapes_formulas)
     with _opened(path) as file:
         yield from spec.output_format.read(file, path, all_stored_columns(manifest.features))
 
 
 def with_kept_values(batch: pa.RecordBatch, manifest: Manifest) -> pa.RecordBatch:
-    """Kept columns as the job read them, whatever the format had to make of their decimals and their gaps."""
-    for name, feature in (pair for pair in manifest.features.items() if pair[1].role == "keep"):
+    """Restores the kept columns as the job read them, whatever the format made of their decimals and their gaps."""
+    for name, feature in manifest.features.items():
+        if feature.role != "keep":
+            continue
         column = stored_columns(name, feature)[0]
         levels, values = buffers.unnest(batch[column.name])
-        values = without_sentinels(values) if column.is_variable and feature.dtype != "float32" else values
-        values = values.cast(pa.float64()) if feature.decimal else values
+        if column.is_variable and feature.dtype != "float32":
+            values = without_sentinels(values)
+        if feature.decimal:
+            values = values.cast(pa.float64())
         array = buffers.renest(levels, values) if levels else values
         batch = batch.set_column(batch.schema.get_field_index(column.name), column.name, array)
     return batch
 
 
 def read_examples(path: str, manifest: Manifest) -> Iterator[list[bytes]]:
-    """A shard's rows as serialized Examples, many at a time."""
+    """Yields a shard's rows as serialized Examples, many at a time."""
     if OUTPUT_FORMATS[manifest.output_format].holds_examples:
         with _opened(path) as file:
             yield from frames.read_records(file, path)
@@ -54,6 +58,7 @@ def read_examples(path: str, manifest: Manifest) -> Iterator[list[bytes]]:
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[BinaryIO]:
+    """Opens a shard, decompressed. Damage that shows while it is read becomes an error for the user."""
     try:
         with storage.open_read(path) as file:
             yield cast(BinaryIO, igzip.IGzipFile(fileobj=file, mode="rb")) if path.endswith(".gz") else file

@@ -1,4 +1,4 @@
-"""A run's histories, in its manifest."""
+"""Records a run's histories in its manifest, and makes them again from there."""
 
 from __future__ import annotations
 
@@ -22,9 +22,10 @@ _FITTED_COVERAGE = {"fitted_earliest", "longest_silence", "silence_spread"}
 
 
 def history_entry(history: History, tally: Tally, fitted: HistoryEntry | None) -> HistoryEntry:
-    within = history.within
+    """Returns a history's entry. A job that applies a fit hands on the coverage that the ``fitted`` entry has."""
+    coverage = fitted.model_dump(include=_FITTED_COVERAGE) if fitted else _measured_coverage(tally.events)
     return HistoryEntry(
-        within=within and (within / MICROS if within % MICROS else within // MICROS),
+        within=_in_seconds(history.within),
         last=last_events(history),
         last_times=last_times(history),
         columns=history.columns,
@@ -41,11 +42,19 @@ def history_entry(history: History, tally: Tally, fitted: HistoryEntry | None) -
         events=tally.events.total,
         earliest=tally.earliest / MICROS if len(tally.events) else None,
         cold_rows=tally.cold_rows,
-        **(fitted.model_dump(include=_FITTED_COVERAGE) if fitted else _measured_coverage(tally.events)),
+        **coverage,
     )
 
 
+def _in_seconds(micros: int | None) -> int | float | None:
+    """Whole seconds stay an int, as the manifest shows them."""
+    if micros is None:
+        return None
+    return micros / MICROS if micros % MICROS else micros // MICROS
+
+
 def _measured_coverage(events: TimeBuckets) -> dict[str, Any]:
+    """Returns the entry's fields that say when a fit's events start, and how long they pause."""
     if not len(events):
         return {"fitted_earliest": None}
     start = {"fitted_earliest": int(without_strays(events).firsts[0]) / MICROS}
@@ -55,7 +64,7 @@ def _measured_coverage(events: TimeBuckets) -> dict[str, Any]:
 
 
 def fitted_coverage(entry: HistoryEntry, days_without_files: Iterable[datetime.date] = ()) -> Coverage | None:
-    """What the events of a later job are held against. None if the fit had no events."""
+    """Returns what the events of a later job are held against, or None if the fit had no events."""
     if entry.fitted_earliest is None:
         return None
     rhythm = None
@@ -66,30 +75,36 @@ def fitted_coverage(entry: HistoryEntry, days_without_files: Iterable[datetime.d
 
 
 def fitted_histories(folder: str, manifest: Manifest) -> dict[str, History]:
-    def history(name: str, entry: HistoryEntry) -> History:
-        [(row_time, time)], read_spec = entry.time.items(), stored_read_spec(entry.reading)
-        views = tuple(View(column, Window(**parameters)) for column, parameters in entry.windows)
-        names = [time, *entry.by.values(), *filter(None, [entry.known_at]), *entry.computed, *dict(views)]
-        order_by = _value_order(views, time) if entry.orders_ties_by_value else tuple(entry.order_by)
-        names += order_by
-        names += manifest.config.get("dedup", ()) if entry.own else ()
-        derived = derived_for(names, entry.computed, fitted_lookups(folder, manifest), read_spec)
-        return History(
-            name=name,
-            by=entry.by,
-            row_time=row_time,
-            time=time,
-            known_at=entry.known_at,
-            includes_ties=entry.ties == "include",
-            is_own=entry.own,
-            read_spec=read_spec,
-            derived=derived,
-            views=views,
-            order_by=order_by,
-            copies_windows=entry.copies_windows,
-        )
+    """Returns the histories of the fit in this folder."""
+    return {name: _fitted_history(name, folder, manifest) for name in manifest.history}
 
-    return {name: history(name, entry) for name, entry in manifest.history.items()}
+
+def _fitted_history(name: str, folder: str, manifest: Manifest) -> History:
+    entry = manifest.history[name]
+    [(row_time, time)] = entry.time.items()
+    read_spec = stored_read_spec(entry.reading)
+    views = tuple(View(column, Window(**parameters)) for column, parameters in entry.windows)
+    order_by = _value_order(views, time) if entry.orders_ties_by_value else tuple(entry.order_by)
+    columns = [time, *entry.by.values()]
+    if entry.known_at:
+        columns.append(entry.known_at)
+    columns += [*entry.computed, *dict.fromkeys(view.column for view in views), *order_by]
+    if entry.own:
+        columns += manifest.config.get("dedup", ())
+    return History(
+        name=name,
+        by=entry.by,
+        row_time=row_time,
+        time=time,
+        known_at=entry.known_at,
+        includes_ties=entry.ties == "include",
+        is_own=entry.own,
+        read_spec=read_spec,
+        derived=derived_for(columns, entry.computed, fitted_lookups(folder, manifest), read_spec),
+        views=views,
+        order_by=order_by,
+        copies_windows=entry.copies_windows,
+    )
 
 
 def _value_order(views: Iterable[View], time: str) -> tuple[str, ...]:

@@ -13,12 +13,13 @@ from tftflow.output.manifest import Feature, Manifest
 
 
 def fitted_lineage(manifest: Manifest) -> Lineage:
+    """Returns the lineage of a run's columns, histories, checks and features."""
     checks = map(CheckSettings.model_validate, manifest.config.get("checks", ()))
     conditions = {condition_column(check.expect): check.expect for check in checks if check.expect}
     looked_up = {
         column: tuple(table.on)
         for name, table in manifest.lookups.items()
-        for column in [matched_column(name), *(f"{name}.{own}" for own in table.columns)]
+        for column in [matched_column(name), *(f"{name}.{table_column}" for table_column in table.columns)]
     }
     histories = {
         name: HistoryLinks(
@@ -36,7 +37,7 @@ def fitted_lineage(manifest: Manifest) -> Lineage:
 
 
 def _links(feature: Feature, lineage: Lineage) -> FeatureLinks:
-    """Of a module's feature, the manifest has only the raw columns behind it."""
+    """Returns what a feature reads. For a feature of user code, the manifest has only the raw columns behind it."""
     sources = [
         lineage.node_of(source) if isinstance(source, str) else FeatureNode(source["feature"])
         for source in feature.reads or feature.sources

@@ -1,5 +1,6 @@
-"""A run's lookup tables, as Parquet beside the graph. The graph has its own copy; this one serves the filter, the
-splits and the kept columns of a later run.
+"""Stores a run's lookup tables as Parquet beside the graph, and opens them again.
+
+The graph has its own copy. This one serves the filter, the splits and the kept columns of a later run.
 """
 
 from __future__ import annotations
@@ -20,10 +21,11 @@ from tftflow.system import storage
 
 
 def store_lookups(folder: str, lookups: Mapping[str, Lookup], matched: Mapping[str, float]) -> dict[str, LookupTable]:
-    """Returns the manifest's entries."""
+    """Writes the tables, and returns the manifest's entries. ``matched`` is the share of rows that found a key."""
     entries = {}
     for name, safe_name in safe_names(lookups).items():
-        lookup, file = lookups[name], f"{LOOKUPS}/{safe_name}.parquet"
+        lookup = lookups[name]
+        file = f"{LOOKUPS}/{safe_name}.parquet"
         came_with_graph = lookup.is_fitted and lookup.files[0].path.endswith(f"/{file}")
         if not came_with_graph:
             with storage.open_write(storage.join(folder, file)) as stored:
@@ -40,6 +42,8 @@ def store_lookups(folder: str, lookups: Mapping[str, Lookup], matched: Mapping[s
 
 
 def fitted_lookups(folder: str, manifest: Manifest) -> dict[str, Lookup]:
+    """Returns the lookups of the fit in this folder, which read its stored tables."""
+
     def lookup(name: str, table: LookupTable) -> Lookup:
         files = (InputFile(*storage.stat(storage.join(folder, table.file))),)
         read_spec = stored_read_spec(table.reading)
@@ -49,5 +53,6 @@ def fitted_lookups(folder: str, manifest: Manifest) -> dict[str, Lookup]:
 
 
 def fitted_columns(folder: str, manifest: Manifest) -> Derived:
+    """Returns the computed and looked-up columns of the fit in this folder."""
     raw = stored_read_spec(manifest.reading)
     return plan_derived(Settings(columns=manifest.computed), fitted_lookups(folder, manifest), raw)

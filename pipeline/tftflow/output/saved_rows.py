@@ -8,10 +8,14 @@ from tftflow.output.manifest import FittedFile, FittedRows, Manifest
 
 
 def recorded_rows(folder: str, manifest: Manifest) -> FittedRows | None:
-    """None without a target encoding. A fit without stored folds has no record, so its input's files make one."""
+    """Returns the record of the fitted rows, or None if the fit has no target encoding.
+
+    A fit without stored folds has no record, so one is made from the list of its input's files.
+    """
     if record := manifest.fitted_rows:
         is_the_fit = manifest.run_id == record.run_id and not manifest.is_reduced
-        return record.model_copy(update={"folder": folder}) if is_the_fit else record  # a fit may have been moved
+        # A fit may have been moved since it recorded its folder.
+        return record.model_copy(update={"folder": folder}) if is_the_fit else record
     steps = (Step.from_entry(entry) for feature in manifest.features.values() for entry in feature.steps)
     if not (manifest.analyzed_splits and manifest.input_files and any(step.has_folds for step in steps)):
         return None
@@ -22,7 +26,7 @@ def recorded_rows(folder: str, manifest: Manifest) -> FittedRows | None:
 
 
 def exported_rows(manifest: Manifest) -> FittedRows | None:
-    """The record for an export: without paths, and without hashes from which a row's values could be guessed."""
+    """Returns the record for an export, which has no paths, and no hashes by which to guess a row's values."""
     record = recorded_rows("", manifest)
     if record is None:
         return None

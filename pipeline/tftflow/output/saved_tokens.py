@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 from pydantic import TypeAdapter
 
@@ -14,35 +14,50 @@ from tftflow.features.steps.categories import ComputeAndApplyVocabulary
 from tftflow.features.steps.token_files import saved_lines
 from tftflow.features.summaries.vocabulary import classes_name
 from tftflow.output.layout import ASSET_MAP, ASSETS, TRANSFORMED_METADATA
-from tftflow.output.manifest import Manifest
+from tftflow.output.manifest import Manifest, column_records
 from tftflow.system import storage
 
 USER_VOCABULARY = "vocabulary"  # the "step" of user code's files in the manifest's `fitted`
 
-_COUNTED = re.compile(rb"[-+.\de]+ ")
+_COUNT_PREFIX = re.compile(rb"[-+.\de]+ ")
 
 
 @dataclass(frozen=True)
 class StoredVocabulary:
+    """One vocabulary of a saved fit, which is read only when its tokens are asked for."""
+
     path: str
     feature: str | None = None  # one of a config's features that uses it
     has_counts: bool | None = None  # store_frequency; None where nothing recorded it
     classes: tuple[str, ...] | None = None  # of a target encoding, which the manifest lists in place of a file
 
     def tokens(self, assumes_counts: bool = False) -> list[bytes]:
-        """In the order of their ids. ``assumes_counts`` decides where the file could be read either way."""
+        """Returns the tokens in the order of their ids. ``assumes_counts`` decides where a file reads either way."""
         if self.classes is not None:
             return [name.encode() for name in self.classes]
         lines = saved_lines(self.path)
-        if self.has_counts or (self.has_counts is None and assumes_counts and all(map(_COUNTED.match, lines))):
-            lines = [line.partition(b" ")[2] for line in lines]
-            if self.feature is not None and not self.path.endswith(".gz"):
-                return [line.replace(b"__SPACE__", b" ") for line in lines]
-        return lines
+        has_counts = self.has_counts
+        if has_counts is None:
+            has_counts = assumes_counts and all(map(_COUNT_PREFIX.match, lines))
+        if not has_counts:
+            return lines
+        tokens = [line.partition(b" ")[2] for line in lines]
+        if self.feature is not None and not self.path.endswith(".gz"):
+            # A step's text file with counts spells the spaces in its tokens so.
+            return [token.replace(b"__SPACE__", b" ") for token in tokens]
+        return tokens
+
+
+class _VocabularyUse(NamedTuple):
+    """A vocabulary's file, with what the manifest says of it. The fields are as in StoredVocabulary."""
+
+    file: str
+    feature: str | None = None
+    has_counts: bool | None = None
 
 
 def read_asset_map(folder: str) -> dict[str, str]:
-    """From each vocabulary's name to its file's."""
+    """Returns the name of each vocabulary's file, by the vocabulary's name."""
     path = storage.join(folder, TRANSFORMED_METADATA, ASSET_MAP)
     try:
         return TypeAdapter(dict[str, str]).validate_json(storage.read_bytes(path)) if storage.exists(path) else {}
@@ -51,32 +66,39 @@ def read_asset_map(folder: str) -> dict[str, str]:
 
 
 def stored_vocabularies(folder: str, manifest: Manifest | None) -> dict[str, StoredVocabulary]:
-    """By name. Without a manifest, every named file is taken for one."""
-    asset_map = read_asset_map(folder)
-    names = {file: name for name, file in asset_map.items()}
-    uses = list(_uses(manifest)) if manifest else [(file, None, None) for file in names]
-    return {
-        names.get(file, file): StoredVocabulary(storage.join(folder, ASSETS, file), feature, has_counts)
-        for file, feature, has_counts in uses
-    } | (dict(_classes(manifest)) if manifest else {})
+    """Returns a fit's vocabularies by name. Without a manifest, every file in the asset map is taken for one."""
+    name_of_file = {file: name for name, file in read_asset_map(folder).items()}
+    uses = list(_vocabulary_uses(manifest)) if manifest else [_VocabularyUse(file) for file in name_of_file]
+    vocabularies = {
+        name_of_file.get(use.file, use.file): StoredVocabulary(
+            storage.join(folder, ASSETS, use.file), feature=use.feature, has_counts=use.has_counts
+        )
+        for use in uses
+    }
+    if manifest:
+        vocabularies.update(_label_classes(manifest))
+    return vocabularies
 
 
-def _classes(manifest: Manifest) -> Iterator[tuple[str, StoredVocabulary]]:
+def _label_classes(manifest: Manifest) -> Iterator[tuple[str, StoredVocabulary]]:
+    """Yields the classes of each target encoding's label, as a named vocabulary."""
     for name, feature in manifest.features.items():
-        for step, entry in zip(feature.steps, manifest.fitted.get(name, ()), strict=False):
-            if classes := next(iter(entry.get("columns", {}).values()), entry).get("classes"):
+        for step, fitted_step in zip(feature.steps, manifest.fitted.get(name, ()), strict=False):
+            first_record = next(iter(column_records(fitted_step)), fitted_step)
+            if classes := first_record.get("classes"):
                 yield classes_name(name, step["params"]["label"]), StoredVocabulary("", classes=tuple(classes))
 
 
-def _uses(manifest: Manifest) -> Iterator[tuple[str, str | None, bool | None]]:
-    """Each file, with a feature that looks tokens up in it, and whether its lines start with counts."""
-    for name, entries in manifest.fitted.items():
+def _vocabulary_uses(manifest: Manifest) -> Iterator[_VocabularyUse]:
+    """Yields each vocabulary file of user code, and each that a feature's step looks tokens up in."""
+    for name, fitted_steps in manifest.fitted.items():
         steps = manifest.features[name].steps if name in manifest.features else []
         if not steps:
-            files = (entry for entry in entries if entry["step"] == USER_VOCABULARY and not entry.get("per_key"))
-            yield from ((entry["file"], None, entry.get("store_frequency")) for entry in files)
-        for step, entry in zip(steps, entries, strict=False):
+            for record in fitted_steps:
+                if record["step"] == USER_VOCABULARY and not record.get("per_key"):
+                    yield _VocabularyUse(record["file"], has_counts=record.get("store_frequency"))
+        for step, fitted_step in zip(steps, fitted_steps, strict=False):
             params = step.get("params", {})
             if step["step"] == ComputeAndApplyVocabulary.name or params.get("file"):
-                records: list[dict[str, Any]] = list(entry.get("columns", {"": entry}).values())
-                yield from ((one["file"], name, bool(params.get("store_frequency"))) for one in records)
+                for record in column_records(fitted_step):
+                    yield _VocabularyUse(record["file"], feature=name, has_counts=bool(params.get("store_frequency")))

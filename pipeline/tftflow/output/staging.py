@@ -19,17 +19,19 @@ _OUTPUT_KEY = ("output", "path")
 
 @dataclass(frozen=True)
 class Staging:
+    """The place under an output folder where one run writes until it publishes."""
+
     output: str
     run_id: str
 
     @property
     def folder(self) -> str:
-        """Mirrors the final layout. `layout` lists the names that may be used in it."""
+        """The folder mirrors the final layout. `layout` lists the names that may be used in it."""
         return storage.join(self.output, RUNS, self.run_id)
 
     @contextlib.contextmanager
     def explaining_errors(self) -> Iterator[None]:
-        """Turn a worker's failure to write under the output into a message for the user."""
+        """Turns a worker's failure to write under the output into a message for the user."""
         try:
             yield
         except OSError as error:
@@ -43,6 +45,7 @@ class Staging:
 
 
 def already_finished(output: str) -> str:
+    """Returns the message for a run whose output was finished before it started."""
     return (
         f"{output} already holds a finished result. Give --overwrite=true to replace it, "
         "--overwrite=skip to accept it, or another --output."
@@ -50,6 +53,7 @@ def already_finished(output: str) -> str:
 
 
 def overtaken(output: str) -> str:
+    """Returns the message for a run whose output another run finished in the meantime."""
     return (
         f"Another run finished first, and its result is in {output}. "
         "Run this one again with --overwrite=true to replace that, or with another --output."
@@ -57,14 +61,14 @@ def overtaken(output: str) -> str:
 
 
 def check_output(output: str, overwrite: str) -> bool:
-    """Whether there is anything to do; refuses a folder that the run could not publish to. Writes nothing."""
+    """Returns whether there is anything to do, and refuses a folder that the run cannot use. It writes nothing."""
     try:
         claims = read_claims(output)
         if claims.finished_run and overwrite == "skip":
             return False
         unclaimed = (name for name in walk(output) if not claims.tolerates(name))
-        suspects = list(itertools.islice(unclaimed, 1000))  # someone's home folder is not worth a full walk
-        claims = read_claims(output)  # again, in case another run was publishing meanwhile
+        suspects = list(itertools.islice(unclaimed, 1000))  # Someone's home folder is not worth a full walk.
+        claims = read_claims(output)  # Another run may have been publishing meanwhile.
     except OSError as error:
         raise TftflowError(f"Cannot read {output}: {error}. Check the path and its permissions.", _OUTPUT_KEY) from None
     if foreign := [name for name in suspects if not claims.tolerates(name)]:
@@ -80,7 +84,7 @@ def check_output(output: str, overwrite: str) -> bool:
 
 
 def check_writable(output: str, names: Iterable[str]) -> None:
-    """Whether files of these names can be made and deleted. GCS tells only when it is tried."""
+    """Fails unless files of these names can be made and deleted. GCS tells only when it is tried."""
     if storage.is_remote(output):
         return
     nearest = storage.absolute(output)
@@ -90,7 +94,10 @@ def check_writable(output: str, names: Iterable[str]) -> None:
         raise TftflowError(f"The output must be a folder, but {nearest} is a file. Choose another path.", _OUTPUT_KEY)
     below = (storage.join(output, name) for name in sorted(parents(names)))
     for folder in [nearest, *filter(os.path.isdir, below)]:
-        if not os.access(folder, os.W_OK | os.X_OK | (os.R_OK if folder.startswith(output) else 0)):
+        permissions = os.W_OK | os.X_OK
+        if folder.startswith(output):  # A folder above the output need not be listed.
+            permissions |= os.R_OK
+        if not os.access(folder, permissions):
             raise TftflowError(
                 f"There is no permission to write in {folder}. Allow it, or choose another path.", _OUTPUT_KEY
             )
