@@ -37,7 +37,17 @@ def window_function(window, known_at=None, order_by=()):
     column, within, last, statistic = window
     spec, view = ReadSpec("csv", COLUMNS), View(column, Window(within=within, last=last, statistic=statistic))
     history = History(
-        "h", {}, "at", "at", known_at, False, False, spec, derived_for([], {}, {}, spec), (view,), order_by
+        name="h",
+        by={},
+        row_time="at",
+        time="at",
+        known_at=known_at,
+        includes_ties=False,
+        is_own=False,
+        read_spec=spec,
+        derived=derived_for([], {}, {}, spec),
+        views=(view,),
+        order_by=order_by,
     )
     function = traced_windows(history, Tables())
 

@@ -31,7 +31,19 @@ def prepared(fractions, known_at, ties, is_own):
     spec = ReadSpec("csv", (*columns, *(Column("string", name=name) for name in ("card", "shop", "line"))))
     views = [View(column, Window(within=span, last=last, statistic=name)) for column, span, last, name in WINDOWS]
     derived, known = derived_for([], {}, {}, spec), "known" if known_at else None
-    history = History("h", {"card": "card"}, "at", "at", known, ties, is_own, spec, derived, tuple(views), ("line",))
+    history = History(
+        name="h",
+        by={"card": "card"},
+        row_time="at",
+        time="at",
+        known_at=known,
+        includes_ties=ties,
+        is_own=is_own,
+        read_spec=spec,
+        derived=derived,
+        views=tuple(views),
+        order_by=("line",),
+    )
     return Matcher(history, derived.kinds), traced_windows(history, Tables())
 
 
@@ -72,8 +84,8 @@ CASES = [(False, False, False, True), (True, True, False, True), (False, True, T
 @pytest.mark.parametrize("seed", slow_except(range(5), [0]))
 @pytest.mark.parametrize(("fractions", "known_at", "ties", "is_own"), CASES)
 def test_every_statistic_is_the_loops(fractions, known_at, ties, is_own, seed, monkeypatch):
-    monkeypatch.setattr(matching, "_ROWS", 17)
-    monkeypatch.setattr(matching, "_COPIES", 900)
+    monkeypatch.setattr(matching, "_ROWS_PER_CALL", 17)
+    monkeypatch.setattr(matching, "_COPIES_PER_CALL", 900)
     events = draw_events(seed, 160, fractions)
     rows = events if is_own else draw_events(seed + 100, 120, fractions)
     found = windows_of(rows, events, *prepared(fractions, known_at, ties, is_own), random.Random(seed))

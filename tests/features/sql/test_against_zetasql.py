@@ -54,7 +54,7 @@ def test_the_result_is_bigquerys(text):
     def is_same(ours, theirs):
         if ours == 0 and kind.type == "float" and theirs is not None:  # TensorFlow has no subnormal numbers
             return abs(theirs) < sys.float_info.min
-        if kind.rough and None not in (ours, theirs):  # each library rounds a logarithm's last bit its own way
+        if kind.is_approximate and None not in (ours, theirs):  # each library rounds a logarithm's last bit its own way
             return math.isclose(ours, theirs, rel_tol=1e-14)
         return ours == (None if theirs == "" else theirs)
 

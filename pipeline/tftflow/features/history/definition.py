@@ -1,4 +1,4 @@
-"""A history: which events a row has, and the windows through which features read them."""
+"""Says what a history is: which events a row has, and the windows through which features read them."""
 
 from __future__ import annotations
 
@@ -13,34 +13,40 @@ from tftflow.columns.read_spec import ReadSpec
 from tftflow.features.recipe.derived import Derived
 from tftflow.features.steps.window import Window
 
-# An event is found by one int64: the number of its key in the high bits, and its second, made positive, in these.
-SECOND_BITS, SECOND_OFFSET = 39, LAST_SECOND + 2
-NO_TIME = -SECOND_OFFSET * MICROS  # of a row that lacks one, and so comes before every event
+# An event is searched by one int64. Its group is in the high bits, and its epoch second, made positive by the offset,
+# is in this many low bits.
+SECOND_BITS = 39
+SECOND_OFFSET = LAST_SECOND + 2
+NO_TIME = -SECOND_OFFSET * MICROS  # A row that lacks a time gets this one, and so comes before every event.
 
-# The inputs of a graph's function for one history, beside the events' raw columns.
-EVENT_GROUPS, ROW_GROUPS, ROW_TIMES = (HIDDEN + name for name in ("event groups", "row groups", "row times"))
+# These are the inputs of a graph's function for one history, beside the events' raw columns.
+EVENT_GROUPS = HIDDEN + "event groups"
+ROW_GROUPS = HIDDEN + "row groups"
+ROW_TIMES = HIDDEN + "row times"
 
 
 class View(NamedTuple):
-    """One window on one column."""
+    """One window on one column of the events."""
 
     column: str
     window: Window
 
 
 def window_column(source: str, window: Window) -> str:
-    """The hidden column that holds a window's results. ``source`` is NAME.column."""
+    """Returns the name of the hidden column that holds a window's results. ``source`` is HISTORY.column."""
     return f"{WINDOW}{source} {window.micros} {window.last} {window.statistic}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class History:
+    """One entry of the config's `history`, with the types of its events and the windows that features take of it."""
+
     name: str
-    by: dict[str, str]  # the rows' columns -> the events'
-    row_time: str
-    time: str
-    known_at: str | None
-    includes_ties: bool
+    by: dict[str, str]  # the rows' key columns -> the events'
+    row_time: str  # the column of a row's time
+    time: str  # the column of an event's time
+    known_at: str | None  # the column of the time from which rows may see an event
+    includes_ties: bool  # whether a row sees the events of its very own time
     is_own: bool  # whether its events are rows of the input's kind
     read_spec: ReadSpec  # of the events
     derived: Derived  # what is computed or looked up for each event
@@ -49,11 +55,12 @@ class History:
     copies_windows: bool = False  # whether, with `known_at`, its saved graph copies each row's window
 
     def source(self, column: str) -> str:
+        """Returns the name by which a feature reads a column of the events."""
         return f"{self.name}.{column}"
 
     @functools.cached_property
     def results(self) -> dict[str, View]:
-        """By their hidden columns."""
+        """Returns the views, by the hidden columns that hold their results."""
         return {window_column(self.source(view.column), view.window): view for view in self.views}
 
     def result_kind(self, view: View) -> Kind:
@@ -61,27 +68,33 @@ class History:
 
     @property
     def within(self) -> int | None:
-        """The longest, in microseconds."""
-        return max(filter(None, (view.window.micros for view in self.views)), default=None)
+        """Returns the longest `within` of its windows in microseconds, or None if none has one."""
+        return max((view.window.micros for view in self.views if view.window.micros), default=None)
 
     @property
     def last(self) -> int | None:
-        return max(filter(None, (view.window.last for view in self.views)), default=None)
+        """Returns the largest `last` of its windows, or None if none has one."""
+        return max((view.window.last for view in self.views if view.window.last), default=None)
 
     def raw_behind(self, views: Iterable[View]) -> list[str]:
-        """The events' raw columns that these need."""
-        names = [self.time, *filter(None, [self.known_at])]
+        """Returns the events' raw columns that these views are computed from. The key is not among them."""
+        names = [self.time]
+        if self.known_at:
+            names.append(self.known_at)
         for view in views:
-            names += [view.column, *self.order_by] if view.window.needs_order else [view.column]
+            names.append(view.column)
+            if view.window.needs_order:
+                names += self.order_by
         return self.derived.raw_behind(names)
 
     @functools.cached_property
     def columns(self) -> list[str]:
+        """Returns the events' raw columns that any of its views needs."""
         return self.raw_behind(self.views)
 
     @functools.cached_property
     def lists(self) -> ReadSpec:
-        """Its raw columns as serving takes them: for each row, a list of its events' values."""
+        """Returns its raw columns as serving takes them: for each row, a list of its events' values."""
         spec = self.read_spec
         raw = {column.name: column for column in spec.columns}
         columns = (replace(raw[name], name=self.source(name), shape=(None,), tensor="sparse") for name in self.columns)
@@ -90,7 +103,7 @@ class History:
 
 
 def served_spec(read_spec: ReadSpec, histories: Iterable[History]) -> ReadSpec:
-    """The names, types and shapes of the input's columns and of the histories' lists.
+    """Returns the names, types and shapes of the input's columns and of the histories' lists.
 
     It does not say how a list's cells are spelt, or which are missing. That history's `lists` does.
     """

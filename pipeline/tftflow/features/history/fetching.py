@@ -1,4 +1,4 @@
-"""How many of a key's latest events a request must bring, besides all those of the longest `within`."""
+"""Says how many of a key's latest events a request must bring, besides all those within the longest `within`."""
 
 from __future__ import annotations
 
@@ -8,15 +8,16 @@ ALL_EVENTS = 2**31 - 1  # a count that SQL's LIMIT and pandas' tail still take
 
 
 def last_times(history: History) -> int | None:
-    """The events of this many distinct times are enough, if only those that the row knows of are counted.
+    """Returns how many distinct times' events are enough, if only the events that the row knows of are counted.
 
-    A window that has a `within` needs none, since it sees nothing outside that span.
+    A window that has a `within` needs none, since it sees nothing outside that span. If all have one, this is None.
     """
-    return max((view.window.last or 0 for view in history.views if not view.window.micros), default=0) or None
+    unbounded = [view.window for view in history.views if not view.window.micros]
+    return max((window.last for window in unbounded if window.last), default=None)
 
 
 def last_events(history: History) -> int | None:
-    """This many events are enough for a caller who orders them by their time alone."""
+    """Returns how many events are enough for a caller who orders them by their time alone."""
     count = last_times(history)
     if count is None:
         return history.last

@@ -1,8 +1,8 @@
-"""Brings rows and their events together for the graph, in pieces of bounded size.
+"""Brings rows and their events together for the graph that computes windows, in pieces of bounded size.
 
-Rows and events stream past in the order of their times, and only the events that a later row could see are held. So
-memory follows the longest window, however many rows one key has. What the graph is given is a superset: it alone
-decides what a row sees.
+This is a merge join. Rows and events stream past in the order of their times, and only the events that a later row
+could see stay in memory. So memory follows the longest window, however many rows one key has. The graph is given a
+superset of the events that its rows see: it alone decides which those are.
 """
 
 from __future__ import annotations
@@ -17,45 +17,45 @@ import pyarrow.compute as pc
 
 from tftflow.columns import buffers, epoch
 from tftflow.columns.kinds import HIDDEN, ORDER_COLUMN, Kind
-from tftflow.errors import JobFailure, TftflowError, listed
-from tftflow.features.history.definition import (
-    EVENT_GROUPS,
-    NO_TIME,
-    ROW_GROUPS,
-    ROW_TIMES,
-    History,
-)
-from tftflow.features.history.reach import EventIndex
+from tftflow.errors import TftflowError
+from tftflow.features.history.absent_columns import AbsentColumns
+from tftflow.features.history.definition import EVENT_GROUPS, NO_TIME, ROW_GROUPS, ROW_TIMES, History
+from tftflow.features.history.reach import EventIndex, Reach
 from tftflow.features.history.time_buckets import TimeBuckets
 from tftflow.graph.tensors import array_from_sentinels, sentinel_tensor, tf
 from tftflow.input.cross_row import KEPT, ROW
 from tftflow.input.keys import key_codes, plain_key, stable_order
 
-TIME, _KNOWN = ORDER_COLUMN, HIDDEN + "known"  # in microseconds
+# These hidden columns hold epoch microseconds. The shuffle sorts by the first.
+TIME = ORDER_COLUMN
+_KNOWN_AT = HIDDEN + "known"
 
-_ROWS = 1 << 16  # in one call of the graph
-_COPIES = 1 << 22  # of events, that one call may make for its rows
+_ROWS_PER_CALL = 1 << 16  # of the graph
+_COPIES_PER_CALL = 1 << 22  # of events, that the graph may make for its rows
 _NEVER = 2**62
 
+WindowFunction = Callable[[Mapping[str, Any]], Mapping[str, Any]]  # what `windows.traced_windows` returns
 
-@dataclass
+
+@dataclass(kw_only=True)
 class Tally:
-    """What one run has seen of one history. Times are microseconds."""
+    """What one run has seen of one history, for the check of its coverage and the manifest. Times are microseconds."""
 
     events: TimeBuckets = field(default_factory=TimeBuckets)
     rows: TimeBuckets = field(default_factory=TimeBuckets)  # those that are written
-    low: int = _NEVER  # these two bound the times of all rows and events, those that have no part too
+    low: int = _NEVER  # `low` and `high` bound the times of all rows and events, also of those that match nothing
     high: int = -_NEVER
     oldest_seen: int = _NEVER  # the oldest event that a window without `within` reaches
     latest_short: int = -_NEVER  # the latest row that has fewer events than such a window asks for
-    cold_rows: int = 0  # whose longest `within` starts before the earliest event
+    cold_rows: int = 0  # rows whose longest `within` starts before the earliest event
     saw_unlabelled: bool = False  # whether a window on a label held a row whose input lacks that label
-    read: int = 0  # rows of `files`
-    rejected: int = 0
-    bad_row: str = ""
+    read: int = 0  # rows of the history's `files`
+    rejected: int = 0  # bad rows among those
+    bad_row: str = ""  # an example
 
     @property
     def earliest(self) -> int:
+        """Returns the time of the first event."""
         return int(self.events.firsts.min(initial=_NEVER))
 
     def merge(self, other: Tally) -> Tally:
@@ -76,7 +76,12 @@ class Tally:
 
 @dataclass(frozen=True)
 class Matcher:
-    """In a history of the input's own rows, every row is an event, and those that are KEPT get windows too."""
+    """Matches the rows of a job with the events of one history.
+
+    `rows_of` and `events_of` give both sides the same `key` and TIME columns. The job shuffles them by the key and
+    sorts them by TIME, and `results` then computes the windows. A row carries its number in ROW, and in KEPT whether
+    it is written. In a history of the input's own rows, every row is an event, and those that are KEPT get windows too.
+    """
 
     history: History
     row_kinds: Mapping[str, Kind]
@@ -84,186 +89,218 @@ class Matcher:
 
     @property
     def lack_flag(self) -> str:
-        """The column that says which rows lack the ``absent`` ones, rather than have no value there."""
+        """Returns the name of the column that says which rows lack the ``absent`` ones, rather than have gaps there."""
         return f"{HIDDEN}lacks {self.history.name}"
 
     @property
     def key(self) -> list[str]:
+        """Returns the names of the hidden columns that hold the key, in a type that both sides share."""
         return [f"{HIDDEN}key {number}" for number in range(len(self.history.by))]
 
     @property
     def event_columns(self) -> list[str]:
+        """Returns the columns that `events_of` needs."""
         history = self.history
-        return [
-            *dict.fromkeys([*history.by.values(), history.time, *filter(None, [history.known_at]), *history.columns])
-        ]
+        names = [*history.by.values(), history.time]
+        if history.known_at:
+            names.append(history.known_at)
+        return list(dict.fromkeys([*names, *history.columns]))
 
     @property
     def row_columns(self) -> list[str]:
-        own = self.event_columns if self.history.is_own else []
-        return [*self.history.by, self.history.row_time, *own]
+        """Returns the columns that `rows_of` needs, besides ROW and KEPT."""
+        names = [*self.history.by, self.history.row_time]
+        return [*names, *self.event_columns] if self.history.is_own else names
 
     def rows_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """From a batch of `row_columns`, ROW and KEPT."""
+        """Returns a batch of the input as `results` takes its rows."""
         if self.history.is_own:
-            return pa.record_batch(self._row_keys(batch) | self._values(batch))
+            return pa.record_batch(self._row_keys(batch) | self._event_values(batch))
         return pa.record_batch(self._row_keys(batch.filter(batch[KEPT])))
 
-    def _row_keys(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
-        return self._keyed(batch, self.history.by, self.history.row_time) | {ROW: batch[ROW], KEPT: batch[KEPT]}
-
     def events_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """From a batch of `event_columns`."""
-        columns = self._keyed(batch, self.history.by.values(), self.history.time) | self._values(batch)
-        return self.events_among(pa.record_batch(columns))
+        """Returns a batch of the history's table as `results` takes its events."""
+        columns = self._key_and_time(batch, self.history.by.values(), self.history.time) | self._event_values(batch)
+        return self._events_among(pa.record_batch(columns))
 
-    def events_among(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        has_part = rows[TIME].to_numpy() > NO_TIME
-        for name in (name for name in self.key if rows[name].null_count):
-            has_part &= buffers.flags(rows[name].is_valid())
-        events = rows.drop_columns([name for name in (ROW, KEPT) if name in rows.schema.names])
-        return events if has_part.all() else events.filter(has_part)
+    def _events_among(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Returns the entries that have a time and a whole key. No row could see the others."""
+        can_match = batch[TIME].to_numpy() > NO_TIME
+        for name in self.key:
+            if batch[name].null_count:
+                can_match &= buffers.flags(batch[name].is_valid())
+        events = batch.drop_columns([name for name in (ROW, KEPT) if name in batch.schema.names])
+        return events if can_match.all() else events.filter(can_match)
 
-    def _keyed(self, batch: pa.RecordBatch, names: Iterable[str], time: str) -> dict[str, pa.Array]:
-        kinds = ((self.row_kinds[row], self.history.derived.kinds[event]) for row, event in self.history.by.items())
-        keys = (_comparable(plain_key(batch[name]), *pair) for name, pair in zip(names, kinds, strict=True))
-        return dict(zip(self.key, keys, strict=True)) | {TIME: _micros(batch, time, NO_TIME)}
-
-    def _values(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
-        known = {_KNOWN: _micros(batch, self.history.known_at, _NEVER)} if self.history.known_at else {}
-        lacks = {self.lack_flag: batch[self.lack_flag]} if self.absent else {}
-        return known | lacks | {name: batch[name] for name in self.history.columns}
-
-    def no_events(self) -> pa.RecordBatch:
+    def _no_events(self) -> pa.RecordBatch:
         kinds = self.history.derived.kinds
         columns = {name: pa.nulls(0, kinds[name].arrow_type) for name in self.event_columns}
         return self.events_of(pa.record_batch(columns | {self.lack_flag: pa.nulls(0, pa.bool_())}))
 
+    def _row_keys(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
+        return self._key_and_time(batch, self.history.by, self.history.row_time) | {ROW: batch[ROW], KEPT: batch[KEPT]}
+
+    def _key_and_time(self, batch: pa.RecordBatch, key_names: Iterable[str], time_name: str) -> dict[str, pa.Array]:
+        """Returns the `key` columns and TIME, from the columns that one side has for them."""
+        columns = {}
+        for hidden_name, name, (row_key, event_key) in zip(self.key, key_names, self.history.by.items(), strict=True):
+            event_kind = self.history.derived.kinds[event_key]
+            columns[hidden_name] = _comparable(plain_key(batch[name]), self.row_kinds[row_key], event_kind)
+        columns[TIME] = _micros(batch, time_name, if_missing=NO_TIME)
+        return columns
+
+    def _event_values(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
+        """Returns what an event carries besides its key and its time."""
+        columns = {}
+        if self.history.known_at:
+            columns[_KNOWN_AT] = _micros(batch, self.history.known_at, if_missing=_NEVER)
+        if self.absent:
+            columns[self.lack_flag] = batch[self.lack_flag]
+        return columns | {name: batch[name] for name in self.history.columns}
+
     def tally_events(self, events: pa.RecordBatch) -> Tally:
+        """Returns the tally of a batch from `events_of`."""
         return _tally_bounds(events).merge(Tally(events=TimeBuckets.of(events[TIME].to_numpy())))
 
     def tally_rows(self, rows: pa.RecordBatch) -> Tally:
+        """Returns the tally of a batch from `rows_of`, with the events that its rows may be too."""
         times = rows[TIME].filter(rows[KEPT]).to_numpy()
         tally = _tally_bounds(rows).merge(Tally(rows=TimeBuckets.of(times[times > NO_TIME])))
-        return tally.merge(self.tally_events(self.events_among(rows))) if self.history.is_own else tally
+        return tally.merge(self.tally_events(self._events_among(rows))) if self.history.is_own else tally
 
     def results(
-        self,
-        rows: Iterable[pa.RecordBatch],
-        events: Iterable[pa.RecordBatch],
-        windows: Callable[[Mapping[str, Any]], Mapping[str, Any]],
-        tally: Tally,
+        self, rows: Iterable[pa.RecordBatch], events: Iterable[pa.RecordBatch], windows: WindowFunction, tally: Tally
     ) -> Iterator[pa.RecordBatch]:
-        """ROW and each window, for the kept rows. A history of the input's own rows has no other ``events``."""
-        coming, held = filter(len, rows), self.no_events()
-        waiting = next(coming, None)
-        for chunk in filter(len, events):
-            held = buffers.concat_batches([held, chunk])
-            while waiting is not None and (count := np.searchsorted(waiting[TIME], chunk[TIME][-1].as_py())):
-                yield from self._windows(waiting[:count], held, windows, tally)
-                waiting = waiting[count:] if count < len(waiting) else next(coming, None)
-            if waiting is None:
+        """Yields batches of ROW and each window's results, for the kept rows, and notes what they reach in ``tally``.
+
+        Both streams are in the order of TIME. A history of the input's own rows has no other ``events``.
+        """
+        row_batches = filter(len, rows)
+        waiting_rows = next(row_batches, None)
+        recent_events = self._no_events()
+        for new_events in filter(len, events):
+            recent_events = buffers.concat_batches([recent_events, new_events])
+            # The rows before the latest event so far are ready. More events of its very time may still come.
+            latest_time = new_events[TIME][-1].as_py()
+            while waiting_rows is not None and (ready := np.searchsorted(waiting_rows[TIME], latest_time)):
+                yield from self._compute(waiting_rows[:ready], recent_events, windows, tally)
+                waiting_rows = waiting_rows[ready:] if ready < len(waiting_rows) else next(row_batches, None)
+            if waiting_rows is None:
                 return
-            held = self._in_reach(held, waiting[TIME][0].as_py())
-        while waiting is not None:
+            recent_events = self._in_reach(recent_events, waiting_rows[TIME][0].as_py())
+
+        # The stream of events has ended, so all remaining rows are ready.
+        while waiting_rows is not None:
             if self.history.is_own:
-                held = buffers.concat_batches([held, self.events_among(waiting)])
-            yield from self._windows(waiting, held, windows, tally)
-            if (waiting := next(coming, None)) is not None:
-                held = self._in_reach(held, waiting[TIME][0].as_py())
+                recent_events = buffers.concat_batches([recent_events, self._events_among(waiting_rows)])
+            yield from self._compute(waiting_rows, recent_events, windows, tally)
+            waiting_rows = next(row_batches, None)
+            if waiting_rows is not None:
+                recent_events = self._in_reach(recent_events, waiting_rows[TIME][0].as_py())
 
-    def at_once(self, rows: pa.RecordBatch, events: pa.RecordBatch, windows: Any) -> dict[str, pa.Array]:
-        """Each window for these rows, in their order. Both batches are as the input has them, and small."""
+    def at_once(self, rows: pa.RecordBatch, events: pa.RecordBatch, windows: WindowFunction) -> dict[str, pa.Array]:
+        """Returns each window's results for these rows, in their order. Both batches are small, and as read."""
         rows = rows.append_column(ROW, pa.array(np.arange(len(rows)))).append_column(KEPT, pa.repeat(True, len(rows)))
-        rows, events = pa.record_batch(self._row_keys(rows)), self.events_of(events)
-        rows, events = rows.take(np.argsort(rows[TIME])), events.take(np.argsort(events[TIME]))
-        found = buffers.concat_batches(list(self._windows(rows, events, windows, Tally())))
-        found = found.take(np.argsort(found[ROW]))
-        return {name: found[name] for name in self.history.results}
+        rows = _sorted_by(pa.record_batch(self._row_keys(rows)), TIME)
+        events = _sorted_by(self.events_of(events), TIME)
+        results = _sorted_by(buffers.concat_batches(list(self._compute(rows, events, windows, Tally()))), ROW)
+        return {name: results[name] for name in self.history.results}
 
-    def _index(self, events: pa.RecordBatch, codes: np.ndarray) -> EventIndex:
-        known = events[_KNOWN].to_numpy() if self.history.known_at else None
-        return EventIndex(self.history, codes, events[TIME].to_numpy(), known)
+    def _index(self, events: pa.RecordBatch, groups: np.ndarray) -> EventIndex:
+        return EventIndex(self.history, groups, events[TIME].to_numpy(), self._known_times(events))
+
+    def _known_times(self, events: pa.RecordBatch) -> np.ndarray | None:
+        return events[_KNOWN_AT].to_numpy() if self.history.known_at else None
 
     def _in_reach(self, events: pa.RecordBatch, time: int) -> pa.RecordBatch:
-        """Those that a row at this time or later could see."""
-        [codes] = key_codes(self.key, events)
-        index, groups = self._index(events, codes), np.arange(codes.max(initial=-1) + 1)
-        starts, kept = index.reach(groups, np.full(len(groups), time)).starts, np.zeros(len(events), bool)
-        kept[index.order] = np.arange(len(events)) >= starts[index.groups]
-        return events.filter(kept)
+        """Returns the events that a row at this time or later could see, by asking for one such row of each group."""
+        [event_groups] = key_codes(self.key, events)
+        index = self._index(events, event_groups)
+        all_groups = np.arange(event_groups.max(initial=-1) + 1)
+        group_starts = index.reach(all_groups, np.full(len(all_groups), time)).starts
+        is_in_reach = np.zeros(len(events), bool)
+        is_in_reach[index.order] = np.arange(len(events)) >= group_starts[index.groups]
+        return events.filter(is_in_reach)
 
-    def _windows(self, rows: pa.RecordBatch, events: pa.RecordBatch, windows: Any, tally: Tally) -> Iterator[Any]:
-        if not len(rows := rows.filter(rows[KEPT]) if rows[KEPT].false_count else rows):
+    def _compute(
+        self, rows: pa.RecordBatch, events: pa.RecordBatch, windows: WindowFunction, tally: Tally
+    ) -> Iterator[pa.RecordBatch]:
+        """Yields the results of the kept rows. The events are all that they could see, and both come by time."""
+        if rows[KEPT].false_count:
+            rows = rows.filter(rows[KEPT])
+        if not len(rows):
             return
         if self.absent:
-            tally.saw_unlabelled |= self._sees_lacking(rows, events.filter(events[self.lack_flag]))
-        if self.history.known_at:  # one that stays unknown would make every later row look at all after it
-            known, bounded = events[_KNOWN].to_numpy(), all(view.window.micros for view in self.history.views)
-            too_late = events[TIME].to_numpy() + (self.history.within or 0) if bounded else _NEVER
-            events = events.filter(known <= np.minimum(rows[TIME][-1].as_py(), too_late))
-        event_codes, codes = key_codes(self.key, events, rows)
-        index, order = self._index(events, event_codes), stable_order(codes)
-        groups, times, numbers = codes[order], rows[TIME].to_numpy()[order], rows[ROW].to_numpy()[order]
-        reach, columns = index.reach(groups, times), events.select(self.history.columns).take(index.order)
-        if any(view.window.micros is None for view in self.history.views):
-            has_key, sees_any = groups >= 0, reach.starts < reach.ends
-            oldest = events[TIME].to_numpy()[index.order[reach.starts[has_key & sees_any]]]
-            tally.oldest_seen = int(oldest.min(initial=tally.oldest_seen))
-            tally.latest_short = int(times[reach.is_short & has_key].max(initial=tally.latest_short))
-        copies, start = buffers.starts(reach.copies), 0
-        while start < len(rows):
-            most = start + max(_ROWS, reach.ends[start] - reach.starts[start])  # so that the overlap is at most half
-            end = min(most, max(start + 1, np.searchsorted(copies, copies[start] + _COPIES, "right") - 1))
-            own = slice(reach.starts[start:end].min(), reach.ends[start:end].max())
-            given = {
-                EVENT_GROUPS: index.groups[own] + 1,
-                ROW_GROUPS: groups[start:end] + 1,
-                ROW_TIMES: times[start:end],
-            }
-            inputs = {name: sentinel_tensor(columns[name][own]) for name in self.history.columns}
-            results = windows(inputs | {name: tf.constant(array) for name, array in given.items()})
-            yield pa.record_batch(
-                {ROW: numbers[start:end]} | {name: array_from_sentinels(one) for name, one in results.items()}
-            )
-            start = end
+            tally.saw_unlabelled |= self._check_absent_columns(rows, events)
+        if self.history.known_at:
+            events = self._known_in_time(events, rows[TIME][-1].as_py())
 
-    def _sees_lacking(self, rows: pa.RecordBatch, lacking: pa.RecordBatch) -> bool:
-        """Whether a window that reads an absent column holds one of these events, which lack it.
+        # The graph takes both sides sorted by group, and within each group by time.
+        event_groups, row_groups = key_codes(self.key, events, rows)
+        index = self._index(events, event_groups)
+        row_order = stable_order(row_groups)
+        row_groups = row_groups[row_order]
+        row_times = rows[TIME].to_numpy()[row_order]
+        row_numbers = rows[ROW].to_numpy()[row_order]
+        event_values = events.select(self.history.columns).take(index.order)
 
-        Such an event has a missing value there, as with an empty cell. That takes a `known_at` that the input gives
-        apart from its time: without one, nothing says which rows are events yet, and the job fails.
+        reach = index.reach(row_groups, row_times)
+        if not self._has_only_within_windows:
+            has_key = row_groups >= 0
+            first_events = index.order[reach.starts[has_key & (reach.starts < reach.ends)]]
+            tally.oldest_seen = int(events[TIME].to_numpy()[first_events].min(initial=tally.oldest_seen))
+            tally.latest_short = int(row_times[reach.is_short & has_key].max(initial=tally.latest_short))
+
+        for row_slice, event_slice in _slices_for_calls(reach):
+            inputs = {name: sentinel_tensor(event_values[name][event_slice]) for name in self.history.columns}
+            # A row without a key has the group -1, and the graph takes no negative one.
+            inputs[EVENT_GROUPS] = tf.constant(index.groups[event_slice] + 1)
+            inputs[ROW_GROUPS] = tf.constant(row_groups[row_slice] + 1)
+            inputs[ROW_TIMES] = tf.constant(row_times[row_slice])
+            results = {name: array_from_sentinels(tensor) for name, tensor in windows(inputs).items()}
+            yield pa.record_batch({ROW: row_numbers[row_slice]} | results)
+
+    @property
+    def _has_only_within_windows(self) -> bool:
+        return all(view.window.micros for view in self.history.views)
+
+    def _known_in_time(self, events: pa.RecordBatch, last_row_time: int) -> pa.RecordBatch:
+        """Leaves out the events that become known only after the last row, or after they have left every window.
+
+        Otherwise an event that stays unknown would make every later row look at all events after it.
         """
-        history = self.history
-        views = [view for view in history.views if set(self.absent).intersection(history.raw_behind([view]))]
-        if not views or not len(lacking):
+        deadline = last_row_time
+        if self._has_only_within_windows:
+            deadline = np.minimum(last_row_time, events[TIME].to_numpy() + (self.history.within or 0))
+        return events.filter(events[_KNOWN_AT].to_numpy() <= deadline)
+
+    def _check_absent_columns(self, rows: pa.RecordBatch, events: pa.RecordBatch) -> bool:
+        """Tells whether a window that reads an absent column holds an event that lacks it. That may fail the job."""
+        absent = AbsentColumns(self.history, self.absent)
+        lacking = events.filter(events[self.lack_flag])
+        if not absent.views or not len(lacking):
             return False
-        says_when = history.known_at not in (None, history.time, *self.absent)
-        times = lacking[TIME].to_numpy()
-        known = np.maximum(times, lacking[_KNOWN].to_numpy()) if says_when else times
-        forgotten = times + max(view.window.micros or _NEVER for view in views)
-        event_codes, codes = key_codes(self.key, lacking, rows)
-        is_seen = _has_row_between(codes, rows[TIME].to_numpy(), event_codes, known, forgotten)
-        if is_seen.any() and not says_when:
-            empty = f", with {history.known_at!r} empty where nothing is known yet" * (history.known_at in self.absent)
-            raise JobFailure.of(
-                f"The input has no values of {listed(self.absent)}, but its row at "
-                f"{epoch.time_text(times[is_seen][0] / epoch.MICROS)} is an event that a later row's window on "
-                f"{history.source(views[0].column)} may hold. Add what is absent{empty}, or give these rows whole "
-                f"among history.{history.name}.files.",
-                blames_data=True,
-            )
-        return bool(is_seen.any())
+        event_groups, row_groups = key_codes(self.key, lacking, rows)
+        return absent.check_events(
+            row_groups, rows[TIME].to_numpy(), event_groups, lacking[TIME].to_numpy(), self._known_times(lacking)
+        )
 
 
-def _has_row_between(
-    row_groups: np.ndarray, row_times: np.ndarray, groups: np.ndarray, after: np.ndarray, until: np.ndarray
-) -> np.ndarray:
-    """For each of the ``groups``, whether it has a row with ``after < time <= until``. The rows come by time."""
-    size = len(row_times) + 1
-    keys = np.sort(row_groups * size + np.arange(len(row_times)))
-    starts, ends = (groups * size + np.searchsorted(row_times, edge, "right") for edge in (after, until))
-    return np.asarray(np.searchsorted(keys, starts) < np.searchsorted(keys, ends))
+def _slices_for_calls(reach: Reach) -> Iterator[tuple[slice, slice]]:
+    """Cuts the rows into calls of the graph, and yields for each call its rows and the events that they need."""
+    copies_before = buffers.starts(reach.copies)
+    start = 0
+    while start < len(reach.starts):
+        # Each call repeats its first row's events. With at least as many rows, that is at most half of the work.
+        end_by_rows = start + max(_ROWS_PER_CALL, reach.ends[start] - reach.starts[start])
+        end_by_copies = np.searchsorted(copies_before, copies_before[start] + _COPIES_PER_CALL, "right") - 1
+        end = min(end_by_rows, max(start + 1, end_by_copies))
+        yield slice(start, end), slice(reach.starts[start:end].min(), reach.ends[start:end].max())
+        start = end
+
+
+def _sorted_by(batch: pa.RecordBatch, name: str) -> pa.RecordBatch:
+    return batch.take(np.argsort(batch[name]))
 
 
 def _tally_bounds(batch: pa.RecordBatch) -> Tally:
@@ -271,20 +308,22 @@ def _tally_bounds(batch: pa.RecordBatch) -> Tally:
     return Tally(low=int(times.min(initial=_NEVER)), high=int(times.max(initial=-_NEVER)))
 
 
-def _micros(batch: pa.RecordBatch, name: str, missing: int) -> pa.Array:
+def _micros(batch: pa.RecordBatch, name: str, if_missing: int) -> pa.Array:
+    """Returns a column of epoch seconds as microseconds."""
     micros = epoch.from_epoch(batch[name], "s")
     if micros.null_count > batch[name].null_count:
         raise TftflowError(f"{name!r} has a number beyond the year 9999, as epoch seconds. Give its unit in `types`.")
-    return micros.fill_null(missing)
+    return micros.fill_null(if_missing)
 
 
-def _comparable(key: pa.Array, *kinds: Kind) -> pa.Array:
-    """In one type for both sides: ids that pandas saved as floats match ints."""
-    if len(dtypes := {kind.dtype for kind in kinds}) == 1:
+def _comparable(key: pa.Array, row_kind: Kind, event_kind: Kind) -> pa.Array:
+    """Returns one side's key in a type that both sides share, so that ids which pandas saved as floats match ints."""
+    dtypes = {row_kind.dtype, event_kind.dtype}
+    if len(dtypes) == 1:
         return key
-    if "int64" not in dtypes or kinds[0].type == "timestamp":
+    if "int64" not in dtypes or row_kind.type == "timestamp":
         return key.cast(pa.float32() if "float32" in dtypes else pa.float64(), safe=False)
     if key.type == pa.int64():
         return key
     is_whole = pc.and_(pc.equal(pc.floor(key), key), pc.less(pc.abs(key), 2.0**63))
-    return pc.if_else(is_whole, key, None).cast(pa.int64(), safe=False)
+    return pc.if_else(is_whole, key, None).cast(pa.int64(), safe=False)  # A fraction matches no int.

@@ -1,8 +1,9 @@
-"""A window's sum, mean and standard deviation, from sums that are exact.
+"""Computes a window's sum and standard deviation from sums that do not depend on the order of the values.
 
 Adding floats one after another gives last bits that depend on their order, and a bucket's edge can turn those into
-another id. So each value is cut into digits of 32 bits on one fixed grid, and the digits are added as integers. The
-result depends only on which values a row sees: not on their order, on the other events, or on the program that runs it.
+another id. So this is a binned, reproducible summation: each value is cut into digits of 32 bits on one fixed grid of
+powers of two, and the digits of each place are added as integers, which is exact. The result depends only on which
+values a row sees: not on their order, on the other events, or on the program that runs it.
 """
 
 from __future__ import annotations
@@ -17,65 +18,92 @@ from tftflow.features.history.visibility import Visibility
 from tftflow.graph.tensors import tf
 from tftflow.graph.values import Values
 
-_DIGIT_SCALES = 2.0 ** (32 * np.arange(-31, 32))  # What lies below the first, about 2e-299, is left out.
-_LARGEST_SQUARED = 2.0**480  # The squares of larger values could overflow.
-_LEAST_SPREAD = 2.0**-100  # A variance below this share of the mean square is within the rounding of two floats.
+_PLACE_VALUES = 2.0 ** (32 * np.arange(-31, 32))  # What lies below the first, about 2e-299, is left out.
+_MAX_TO_SQUARE = 2.0**480  # The squares of larger values could overflow.
+_MIN_RELATIVE_VARIANCE = 2.0**-100  # Below this share of the mean square, a variance is only a double-double's noise.
 
 
-class _Exact(NamedTuple):
-    """A number as a float, and the error of that float."""
+class _DoubleDouble(NamedTuple):
+    """A number with twice the digits of a float64: the nearest float, and what that float lacks."""
 
     high: tf.Tensor
     low: tf.Tensor
 
 
-def window_sum(x: Values, seen: Visibility) -> tf.Tensor:
-    return _exact_sums([tf.where(x.mask, x.float64, 0)], seen).high
+def window_sum(x: Values, visibility: Visibility) -> tf.Tensor:
+    """Returns for each row the sum of the values that it sees. Missing values add nothing."""
+    return _reproducible_sums([tf.where(x.mask, x.float64, 0)], visibility).high
 
 
-def window_std(x: Values, seen: Visibility, count: tf.Tensor) -> Values:
-    """It divides by n - 1. The difference of n Σx² and (Σx)² is taken with twice the digits of a float64."""
-    is_huge = x.mask & (tf.abs(x.float64) > _LARGEST_SQUARED)
-    values, n = tf.where(x.mask & ~is_huge, x.float64, 0), tf.cast(count, tf.float64)
-    upper, lower = _halves(values)
-    total = _exact_sums([values], seen)
-    squares = _exact_sums([upper * upper, 2 * upper * lower, lower * lower], seen)
-    scaled, squared = _exact_product(n, squares.high), _exact_product(total.high, total.high)
-    errors = (scaled.low + n * squares.low) - (squared.low + 2 * total.high * total.low)
-    spread = (scaled.high - squared.high) + errors
-    spread = tf.where(spread > _LEAST_SPREAD * scaled.high, spread, 0)
-    return Values(n, (count > 1) & (seen.count(is_huge) == 0)).floats(tf.sqrt(spread / (n * (n - 1))))
+def window_std(x: Values, visibility: Visibility, count: tf.Tensor) -> Values:
+    """Returns for each row the sample standard deviation of the ``count`` values that it sees.
+
+    The variance is (n Σx² - (Σx)²) / (n (n - 1)). That difference cancels most digits when the mean is large, so it
+    is taken in double-doubles. The result is missing for fewer than two values, or if one is too large to square.
+    """
+    is_huge = x.mask & (tf.abs(x.float64) > _MAX_TO_SQUARE)
+    values = tf.where(x.mask & ~is_huge, x.float64, 0)
+    n = tf.cast(count, tf.float64)
+    high, low = _halves(values)
+    total = _reproducible_sums([values], visibility)
+    squares = _reproducible_sums([high * high, 2 * high * low, low * low], visibility)  # Each term is exact.
+
+    n_squares = _exact_product(n, squares.high)
+    total_squared = _exact_product(total.high, total.high)
+    low_difference = (n_squares.low + n * squares.low) - (total_squared.low + 2 * total.high * total.low)
+    numerator = (n_squares.high - total_squared.high) + low_difference
+    numerator = tf.where(numerator > _MIN_RELATIVE_VARIANCE * n_squares.high, numerator, 0)
+
+    has_result = (count > 1) & (visibility.count(is_huge) == 0)
+    return Values(n, has_result).floats(tf.sqrt(numerator / (n * (n - 1))))
 
 
-def _exact_sums(terms: Sequence[tf.Tensor], seen: Visibility) -> _Exact:
-    """For each row, the sum of all terms of the events that it sees."""
+def _reproducible_sums(terms: Sequence[tf.Tensor], visibility: Visibility) -> _DoubleDouble:
+    """Returns for each row the sum of all terms of the events that it sees.
 
-    def greatest(rests: Sequence[tf.Tensor]) -> tf.Tensor:
-        return largest(tf.abs(tf.concat(rests, 0)))
+    Each round of the loop takes the highest place at which any term still has a digit, cuts that digit off every term,
+    and adds the rows' sums of those digits to their totals. So each term always equals its digits so far plus its
+    remainder. A place that only other rows' events need adds 0 to a row, and so cannot change its result.
+    """
 
-    def add_highest_digits(size: tf.Tensor, high: tf.Tensor, low: tf.Tensor, *rests: tf.Tensor) -> list[tf.Tensor]:
-        scale = tf.reduce_max(tf.where(size >= _DIGIT_SCALES, _DIGIT_SCALES, 0))
-        digits = [tf.cast(rest / scale, tf.int64) for rest in rests]
-        left = [rest - tf.cast(digit, tf.float64) * scale for rest, digit in zip(rests, digits, strict=True)]
-        part = tf.cast(seen.total(tf.add_n(digits)), tf.float64) * scale
-        total = high + part
-        return [greatest(left), total, low + (part - (total - high)), *left]
+    def largest_of(remainders: Sequence[tf.Tensor]) -> tf.Tensor:
+        return largest(tf.abs(tf.concat(remainders, 0)))
 
-    zeros = tf.zeros_like(seen.starts, tf.float64)
-    state = [greatest(terms), zeros, zeros, *terms]
-    _, high, low, *_ = repeat_while(lambda size, *_: size >= _DIGIT_SCALES[0], add_highest_digits, state)
+    def has_digits(largest_remainder: tf.Tensor, *_: tf.Tensor) -> tf.Tensor:
+        return largest_remainder >= _PLACE_VALUES[0]
+
+    def add_highest_place(
+        largest_remainder: tf.Tensor, high: tf.Tensor, low: tf.Tensor, *remainders: tf.Tensor
+    ) -> list[tf.Tensor]:
+        place = tf.reduce_max(tf.where(largest_remainder >= _PLACE_VALUES, _PLACE_VALUES, 0))
+        digits = [tf.cast(remainder / place, tf.int64) for remainder in remainders]
+        new_remainders = [
+            remainder - tf.cast(digit, tf.float64) * place for remainder, digit in zip(remainders, digits, strict=True)
+        ]
+        place_sum = tf.cast(visibility.total(tf.add_n(digits)), tf.float64) * place
+        new_high = high + place_sum
+        rounding_error = place_sum - (new_high - high)  # This is Dekker's Fast2Sum.
+        return [largest_of(new_remainders), new_high, low + rounding_error, *new_remainders]
+
+    zeros = tf.zeros_like(visibility.starts, tf.float64)
+    _, high, low, *_ = repeat_while(has_digits, add_highest_place, [largest_of(terms), zeros, zeros, *terms])
     total = high + low
-    return _Exact(total, low - (total - high))
+    return _DoubleDouble(total, low - (total - high))
 
 
 def _halves(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Veltkamp's split into two floats of 26 bits each, whose products are exact."""
-    spread = values * (2.0**27 + 1)
-    upper = spread - (spread - values)
-    return upper, values - upper
+    """Splits each float64 into two of 26 bits, by Veltkamp's method. The product of two such halves is exact."""
+    magnified = values * (2.0**27 + 1)
+    high = magnified - (magnified - values)
+    return high, values - high
 
 
-def _exact_product(first: tf.Tensor, second: tf.Tensor) -> _Exact:
-    """Dekker's product. It is written with subtractions, since TensorFlow's optimizer regroups a chain of additions."""
-    product, (a, b), (c, d) = first * second, _halves(first), _halves(second)
-    return _Exact(product, b * d - (product - a * c - b * c - a * d))
+def _exact_product(a: tf.Tensor, b: tf.Tensor) -> _DoubleDouble:
+    """Multiplies without error, by Dekker's method.
+
+    It is written with subtractions, since TensorFlow's optimizer regroups a chain of additions.
+    """
+    product = a * b
+    a_high, a_low = _halves(a)
+    b_high, b_low = _halves(b)
+    return _DoubleDouble(product, a_low * b_low - (product - a_high * b_high - a_low * b_high - a_high * b_low))

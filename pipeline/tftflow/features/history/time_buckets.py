@@ -18,7 +18,7 @@ def _empty() -> np.ndarray:
 
 @dataclass(frozen=True)
 class TimeBuckets:
-    """The first and the last time and the count of each bucket that holds any, in order. Times are microseconds.
+    """A histogram of epoch microseconds, with the first time, the last time and the count of each bucket that has any.
 
     The buckets have the least width, of the powers of two, at which at most MOST_BUCKETS hold a time. So the summary
     does not depend on the order in which parts are merged, and a time far from all others costs one bucket.
@@ -27,12 +27,12 @@ class TimeBuckets:
     firsts: np.ndarray = field(default_factory=_empty)
     lasts: np.ndarray = field(default_factory=_empty)
     counts: np.ndarray = field(default_factory=_empty)
-    width_bits: int = _FINEST_BITS
+    width_bits: int = _FINEST_BITS  # A bucket spans 2**width_bits microseconds.
 
     @classmethod
     def of(cls, times: np.ndarray) -> TimeBuckets:
         ordered = np.sort(times)
-        return cls(ordered, ordered, np.ones(len(times), np.int64))._widened()
+        return cls(ordered, ordered, np.ones(len(times), np.int64))._coarsened()
 
     def merge(self, other: TimeBuckets) -> TimeBuckets:
         firsts = np.concatenate([self.firsts, other.firsts])
@@ -40,10 +40,10 @@ class TimeBuckets:
         counts = np.concatenate([self.counts, other.counts])
         order = np.argsort(firsts, kind="stable")
         width_bits = max(self.width_bits, other.width_bits)
-        return TimeBuckets(firsts[order], lasts[order], counts[order], width_bits)._widened()
+        return TimeBuckets(firsts[order], lasts[order], counts[order], width_bits)._coarsened()
 
-    def _widened(self) -> TimeBuckets:
-        """Joins the entries of each bucket, at the least width that leaves few enough."""
+    def _coarsened(self) -> TimeBuckets:
+        """Joins the entries that fall into one bucket, and doubles the width until few enough buckets are left."""
         if not len(self):
             return self
         bits = self.width_bits
@@ -51,7 +51,8 @@ class TimeBuckets:
         while len(starts) > MOST_BUCKETS:
             bits += 1
             starts = starts[run_starts(self.firsts[starts] >> bits)]
-        lasts, counts = np.maximum.reduceat(self.lasts, starts), np.add.reduceat(self.counts, starts)
+        lasts = np.maximum.reduceat(self.lasts, starts)
+        counts = np.add.reduceat(self.counts, starts)
         return TimeBuckets(self.firsts[starts], lasts, counts, bits)
 
     def __len__(self) -> int:
@@ -62,9 +63,10 @@ class TimeBuckets:
 
     @property
     def total(self) -> int:
+        """Returns the number of times, whereas `len` gives the number of buckets."""
         return int(self.counts.sum())
 
     @property
     def gaps(self) -> np.ndarray:
-        """From each bucket's last time to the next one's first."""
+        """Returns the microseconds from each bucket's last time to the next bucket's first."""
         return np.asarray(self.firsts[1:] - self.lasts[:-1])

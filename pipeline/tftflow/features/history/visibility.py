@@ -1,8 +1,9 @@
-"""Which rows see which events in one window, and the statistics that follow from that.
+"""Says which rows see which events in one window, and computes the statistics that follow from that.
 
 Rows are sorted by group and time. An event comes into sight once it has happened and is known, and it leaves for good
-once it is too old or enough later ones are known. So the rows that see it are one range, however late it became known.
-Each statistic is worked out from those ranges, in time n log n, and no window is ever copied but for a list.
+once it is too old or enough later ones are known. So the rows that see an event are one range, however late it became
+known, although the events that a row sees need not be. Each statistic is worked out from those ranges of rows, in time
+n log n, and no window is ever copied but for a list.
 """
 
 from __future__ import annotations
@@ -25,112 +26,144 @@ from tftflow.graph.tensors import tf
 
 
 class Visibility:
-    """A row sees the events from its ``start`` to before its ``end``, as far as they are known to it.
+    """The range of rows that see each event.
 
-    Starts and ends never fall from row to row. ``first_knowing`` is for each event the first row that could see it,
-    and None if all events are known at once.
+    A row sees the events from its position in ``starts`` to before that in ``ends``, as far as they are known to it.
+    Neither ever falls from one row to the next. ``first_knowing`` is for each event the first row at whose time it has
+    happened and is known. It is None if every event is known as soon as it happens.
     """
 
-    def __init__(self, starts: tf.Tensor, ends: tf.Tensor, events: tf.Tensor, first_knowing: tf.Tensor | None) -> None:
-        self.starts, self.ends, self._rows = starts, ends, size(starts)
+    def __init__(
+        self, starts: tf.Tensor, ends: tf.Tensor, event_count: tf.Tensor, first_knowing: tf.Tensor | None
+    ) -> None:
+        self.starts = starts
+        self.ends = ends
+        self._row_count = size(starts)
         self._has_late_events = first_knowing is not None
-        # Each event is seen by the rows from its first to before its past.
-        self._past = count_up_to(starts, events)
-        self._first = count_up_to(ends, events) if first_knowing is None else tf.minimum(first_knowing, self._past)
+        # Each event is seen by the rows from its first row to before its end row.
+        self._end_rows = count_up_to(starts, event_count)
+        if first_knowing is None:
+            self._first_rows = count_up_to(ends, event_count)
+        else:
+            self._first_rows = tf.minimum(first_knowing, self._end_rows)
 
     def total(self, values: tf.Tensor) -> tf.Tensor:
-        """For each row, the sum of an int64 over the events that it sees."""
-        return self._over_rows(values, self._first, self._past)
+        """Returns for each row the sum of the int64 values of the events that it sees."""
+        return self._add_to_ranges(values, self._first_rows, self._end_rows)
 
     def count(self, mask: tf.Tensor) -> tf.Tensor:
+        """Returns for each row how many events of the mask it sees."""
         return self.total(tf.cast(mask, tf.int64))
 
     def maximum(self, values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-        """A row that sees no event of the mask gets the lowest number of the dtype.
+        """Returns for each row the largest value among the events of the mask that it sees, or the dtype's lowest.
 
-        This is a sparse table in reverse. Each event's range is covered by two blocks whose length is a power of two,
-        and each block then hands its maximum down to its two halves.
+        This is a sparse table in reverse. The table has a cell for each level and row, which stands for the block of
+        2**level rows from that row on. Each event writes its value into the two blocks, which may overlap, that
+        exactly cover its range. From the top level down, each block then hands its maximum to its two halves. A cell
+        only ever holds values that all rows of its block see, and level 0 ends up with all of them.
         """
-        levels, lengths = self._block_levels
-        firsts = tf.where(mask & (self._first < self._past), levels * self._rows + self._first, -1)
-        seconds = tf.where(firsts >= 0, levels * self._rows + self._past - lengths, -1)
-        top = largest(levels)
-        blocks = tf.math.unsorted_segment_max(
-            tf.concat([values, values], 0), tf.concat([firsts, seconds], 0), (top + 1) * self._rows
+        levels, block_lengths = self._block_levels
+        level_starts = levels * self._row_count
+        # A segment operation passes over the values whose segment is -1.
+        left_blocks = tf.where(mask & (self._first_rows < self._end_rows), level_starts + self._first_rows, -1)
+        right_blocks = tf.where(left_blocks >= 0, level_starts + self._end_rows - block_lengths, -1)
+        top_level = largest(levels)
+        table = tf.math.unsorted_segment_max(
+            tf.concat([values, values], 0), tf.concat([left_blocks, right_blocks], 0), (top_level + 1) * self._row_count
         )
 
-        def level_of(level: tf.Tensor) -> tf.Tensor:
-            return blocks[level * self._rows : (level + 1) * self._rows]
+        def blocks_at(level: tf.Tensor) -> tf.Tensor:
+            return table[level * self._row_count : (level + 1) * self._row_count]
 
-        def halve(level: tf.Tensor, longer: tf.Tensor) -> list[tf.Tensor]:
+        def hand_down(level: tf.Tensor, blocks: tf.Tensor) -> list[tf.Tensor]:
+            # A shorter block is the left half of the block at its own row, and the right half of one `half` earlier.
             half = tf.gather(POWERS_OF_TWO, level - 1)
-            handed_down = tf.concat([longer[:half], tf.maximum(longer[half:], longer[:-half])], 0)
-            return [level - 1, tf.maximum(handed_down, level_of(level - 1))]
+            handed_down = tf.concat([blocks[:half], tf.maximum(blocks[half:], blocks[:-half])], 0)
+            return [level - 1, tf.maximum(handed_down, blocks_at(level - 1))]
 
-        return repeat_while(lambda level, _: level > 0, halve, [top, level_of(top)])[1]
+        _, row_maxima = repeat_while(lambda level, _: level > 0, hand_down, [top_level, blocks_at(top_level)])
+        return row_maxima
 
     def distinct(self, codes: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-        """For each row, the number of different codes among the events of the mask that it sees.
+        """Returns for each row the number of different codes among the events of the mask that it sees.
 
-        A code counts on the union of its events' ranges. With their starts and their ends each put in order, that
-        union is every range cut back to where the one before it ended.
+        A code counts once for the rows in the union of its events' ranges. With the starts and the ends of those
+        ranges each put in order, the union is every range cut back to where the one before it ended. All codes are
+        done at once: each code's ranges are shifted to a stretch of numbers of their own, and shifted back at the end.
         """
-        seen = tf.where(mask & (self._first < self._past))[:, 0]
-        offsets = tf.gather(codes, seen) * (self._rows + 1)
-        firsts, pasts = (offsets + tf.gather(rows, seen) for rows in (self._first, self._past))
-        order = argsort(pasts)
-        pasts = tf.gather(pasts, order)
+        stretch = self._row_count + 1
+        seen_events = tf.where(mask & (self._first_rows < self._end_rows))[:, 0]
+        shifts = tf.gather(codes, seen_events) * stretch
+        firsts = shifts + tf.gather(self._first_rows, seen_events)
+        ends = shifts + tf.gather(self._end_rows, seen_events)
+        order = argsort(ends)
+        ends = tf.gather(ends, order)
+        # Without late events the ranges start in the order in which they end, which saves a sort.
         firsts = tf.gather(firsts, argsort(firsts) if self._has_late_events else order)
-        firsts = tf.maximum(firsts, tf.pad(pasts, [[1, 0]])[:-1])
-        return self._over_rows(tf.ones_like(seen), firsts % (self._rows + 1), pasts % (self._rows + 1))
+        previous_ends = tf.pad(ends, [[1, 0]])[:-1]
+        firsts = tf.maximum(firsts, previous_ends)
+        return self._add_to_ranges(tf.ones_like(seen_events), firsts % stretch, ends % stretch)
 
     def listed(self, counts: tf.Tensor) -> tf.Tensor:
-        """The events of the first row in their order, then those of the second, and so on.
+        """Returns the positions of the first row's events in their order, then those of the second row's, and so on.
 
-        ``counts`` is how many each row sees. Whatever has to hold before so much is copied can be made to guard it.
+        ``counts`` is how many each row sees. Nothing is copied before it is computed, so a check that the caller has
+        attached to it guards the memory.
         """
         if not self._has_late_events:
-            return expand_ranges(self.starts, self.starts + counts)[0]
+            events, _ = expand_ranges(self.starts, self.starts + counts)
+            return events
         with tf.control_dependencies([counts]):
-            rows, events = expand_ranges(self._first, self._past)
+            rows, events = expand_ranges(self._first_rows, self._end_rows)
         return tf.gather(events, argsort(rows))
 
-    def _over_rows(self, values: tf.Tensor, firsts: tf.Tensor, pasts: tf.Tensor) -> tf.Tensor:
-        entering, leaving = (tf.math.unsorted_segment_sum(values, rows, self._rows + 1) for rows in (firsts, pasts))
+    def _add_to_ranges(self, values: tf.Tensor, first_rows: tf.Tensor, end_rows: tf.Tensor) -> tf.Tensor:
+        """Adds each value to every row of its range, with a difference array, and returns the rows' sums."""
+        entering = tf.math.unsorted_segment_sum(values, first_rows, self._row_count + 1)
+        leaving = tf.math.unsorted_segment_sum(values, end_rows, self._row_count + 1)
         return tf.cumsum(entering - leaving)[:-1]
 
     @functools.cached_property
     def _block_levels(self) -> tuple[tf.Tensor, tf.Tensor]:
-        """For each event, the largest power of two that fits into its range: its exponent, and itself."""
-        levels = search(tf.constant(POWERS_OF_TWO[1:]), self._past - self._first + 1)
+        """Returns for each event the exponent of the largest power of two that fits into its range, and that power."""
+        levels = search(tf.constant(POWERS_OF_TWO[1:]), self._end_rows - self._first_rows + 1)
         return levels, tf.gather(POWERS_OF_TWO, levels)
 
 
-def nth_latest_known(first_knowing: tf.Tensor, rows: tf.Tensor, rank: int) -> tf.Tensor:
-    """For each row, the position of the event that is ``rank``-th from the end among those that it knows, or else 0.
+def nth_latest_known(first_knowing: tf.Tensor, row_count: tf.Tensor, rank: int) -> tf.Tensor:
+    """Returns for each row the position of the ``rank``-th latest event that it knows, or 0 if it knows fewer.
 
-    In the order in which they become known, a row's events are a prefix. This asks a wavelet matrix for the largest but
-    so many in each prefix: it settles the answer's bits from the highest, and after each one moves the events that have
-    that bit to the front, where each row follows the half that holds its answer.
+    List the events' positions in the order in which they become known. A row then knows a prefix of that list, and
+    wants the ``rank``-th largest number in it. That is a range quantile query, and a wavelet matrix answers it for all
+    rows at once, one bit of the answer at a time from the highest.
+
+    Before each bit, a row's range `lows` to `highs` holds exactly its known events that agree with its answer in all
+    higher bits, and the answer is the `ranks`-th largest of them. The list is then partitioned, stably, with the events
+    that have the bit first. That keeps both halves of each range together, and the row follows its answer's half.
     """
 
     def settle_bit(bit: Any, events: Any, lows: Any, highs: Any, ranks: Any, answers: Any) -> list[tf.Tensor]:
         has_bit = tf.bitwise.bitwise_and(events, bit) > 0
-        before = prefix_sums(tf.cast(has_bit, tf.int64))
-        before_low, before_high = tf.gather(before, lows), tf.gather(before, highs)
-        with_bit = before_high - before_low
-        is_set = ranks <= with_bit
+        ones_before = prefix_sums(tf.cast(has_bit, tf.int64))
+        ones_before_low = tf.gather(ones_before, lows)
+        ones_before_high = tf.gather(ones_before, highs)
+        ones_in_range = ones_before_high - ones_before_low
+        all_ones = ones_before[-1]
+        answer_has_bit = ranks <= ones_in_range
+        partition = tf.concat([tf.where(has_bit)[:, 0], tf.where(~has_bit)[:, 0]], 0)
         return [
             bit // 2,
-            tf.gather(events, tf.concat([tf.where(has_bit)[:, 0], tf.where(~has_bit)[:, 0]], 0)),
-            tf.where(is_set, before_low, before[-1] + lows - before_low),
-            tf.where(is_set, before_high, before[-1] + highs - before_high),
-            tf.where(is_set, ranks, ranks - with_bit),
-            tf.where(is_set, answers + bit, answers),
+            tf.gather(events, partition),
+            tf.where(answer_has_bit, ones_before_low, all_ones + lows - ones_before_low),
+            tf.where(answer_has_bit, ones_before_high, all_ones + highs - ones_before_high),
+            tf.where(answer_has_bit, ranks, ranks - ones_in_range),
+            tf.where(answer_has_bit, answers + bit, answers),
         ]
 
-    known = count_up_to(first_knowing, rows)
-    zeros = tf.zeros_like(known)
+    known_counts = count_up_to(first_knowing, row_count)
+    zeros = tf.zeros_like(known_counts)
     highest_bit = tf.gather(POWERS_OF_TWO, search(tf.constant(POWERS_OF_TWO[1:]), size(first_knowing)[None])[0])
-    state = [highest_bit, argsort(first_knowing), zeros, known, zeros + rank, zeros]
-    return repeat_while(lambda bit, *_: bit > 0, settle_bit, state)[-1]
+    state = [highest_bit, argsort(first_knowing), zeros, known_counts, zeros + rank, zeros]
+    *_, answers = repeat_while(lambda bit, *_: bit > 0, settle_bit, state)
+    return answers

@@ -1,7 +1,7 @@
 """The one implementation of windows, in TensorFlow: it orders the events, finds those of each row, and sums them up.
 
-It takes flat events and rows, each with the number of its group. In a job a group is a key, and its rows share their
-events. In a request each row is a group of its own.
+It takes flat events and rows, each with the number of its *group*, and a row sees only events of its own group. In a
+job a group is a key, and its rows share their events. In a request each row is a group of its own.
 """
 
 from __future__ import annotations
@@ -14,7 +14,15 @@ from typing import Any
 from tftflow.columns.epoch import LAST_SECOND, MICROS
 from tftflow.features.history.definition import EVENT_GROUPS, NO_TIME, ROW_GROUPS, ROW_TIMES, History, View
 from tftflow.features.history.moments import window_std, window_sum
-from tftflow.features.history.tensor_ops import count_up_to, expand_ranges, prefix_sums, size, sort_key, sorted_by
+from tftflow.features.history.tensor_ops import (
+    count_up_to,
+    expand_ranges,
+    flipped,
+    prefix_sums,
+    size,
+    sort_key,
+    sorted_by,
+)
 from tftflow.features.history.ties import Ties, value_codes
 from tftflow.features.history.timeline import Timeline
 from tftflow.features.history.visibility import Visibility, nth_latest_known
@@ -27,152 +35,204 @@ from tftflow.graph.values import Values, one_zero
 
 
 class Windows:
-    """``raw`` reads the events' columns. The rows are sorted. With ``is_sorted`` so are the events, but for ties."""
+    """Computes the windows of one history for one batch of rows.
+
+    ``raw`` reads the events' raw columns, and ``groups`` has each event's group. The ``rows`` are sorted by group and
+    time. With ``is_sorted`` so are the events, though those of one time may come in any order.
+
+    An event without a time, or without its `known_at`, is left out. Every position below counts the other events, in
+    the order of group and time.
+    """
 
     def __init__(
         self, history: History, raw: ColumnReader, tables: Tables, groups: Any, rows: Timeline, *, is_sorted: bool
     ) -> None:
-        self._history, self._column, self._rows = history, history.derived.reader(raw, tables), rows
+        self._history = history
+        self._column = history.derived.reader(raw, tables)
+        self._rows = rows
+
         times = self._column(history.time)
-        has_times = times.mask & self._column(history.known_at).mask if history.known_at else times.mask
-        micros = _micros(times, history.source(history.time))
-        self._by_time = tf.where(has_times)[:, 0]
+        has_times = times.mask
+        if history.known_at:
+            has_times = has_times & self._column(history.known_at).mask
+        micros = _checked_micros(times, history.source(history.time))
+        self._time_order = tf.where(has_times)[:, 0]  # For each position, this is the event's index in the input.
         if not is_sorted:
-            self._by_time = sorted_by(self._by_time, [groups, micros])
+            self._time_order = sorted_by(self._time_order, [groups, micros])
         self._events = Timeline(
-            tf.gather(groups, self._by_time),
-            tf.gather(micros, self._by_time),
+            tf.gather(groups, self._time_order),
+            tf.gather(micros, self._time_order),
             has_fractions=history.derived.kinds[history.time].is_float64,
         )
-        # A row sees what lies before its limit.
+
+        # A row sees what lies before its time plus this many microseconds.
         self._limit_offset = 1 if history.includes_ties else 0
         self._ends = self._events.first_from(rows.groups, rows.micros + self._limit_offset)
+
         # Windows share what they can, since every operation of a graph is also saved, loaded and run.
-        self._values, self._starts = functools.cache(self._read_values), functools.cache(self._find_starts)
-        self._seen = functools.cache(self._find_visibility)
+        self._values = functools.cache(self._read_values)
+        self._starts = functools.cache(self._find_starts)
         self._first_knowing = functools.cache(self._find_first_knowing)
+        self._visibility = functools.cache(self._find_visibility)
 
     @classmethod
     def of_lists(cls, history: History, lists: ColumnReader, row_times: Values, tables: Tables) -> Windows:
-        """A list may end before the others do, since missing values at its end cannot be told from padding."""
-        all_splits = (lists(name).splits[0] for name in history.derived.raw_behind([history.time]))
-        lengths = functools.reduce(tf.maximum, (splits[1:] - splits[:-1] for splits in all_splits))
-        offsets, groups = expand_ranges(tf.zeros_like(lengths), lengths)
+        """Returns the windows of a request, in which each row brings its events as one list for each column.
+
+        A row has as many events as the longest of the lists that make its events' times. Any other list may end
+        sooner, since missing values at its end cannot be told from padding.
+        """
+        time_splits = (lists(name).splits[0] for name in history.derived.raw_behind([history.time]))
+        event_counts = functools.reduce(tf.maximum, (splits[1:] - splits[:-1] for splits in time_splits))
+        index_in_list, groups = expand_ranges(tf.zeros_like(event_counts), event_counts)
 
         def raw(name: str) -> Values:
             x = lists(name)
-            positions = tf.gather(x.splits[0], groups) + offsets
-            return _at(x, tf.where(positions < tf.gather(x.splits[0], groups + 1), positions, -1))
+            positions = tf.gather(x.splits[0], groups) + index_in_list
+            is_in_list = positions < tf.gather(x.splits[0], groups + 1)
+            return _values_at(x, tf.where(is_in_list, positions, -1))
 
-        micros = tf.where(row_times.mask, _micros(row_times, history.row_time), NO_TIME)
+        micros = tf.where(row_times.mask, _checked_micros(row_times, history.row_time), NO_TIME)
         rows = Timeline(tf.range(row_times.rows()), micros, has_fractions=True)
         return cls(history, raw, tables, groups, rows, is_sorted=False)
 
     def result(self, view: View) -> Values:
+        """Returns one window on one column for every row: the list of its events' values, or their statistic."""
         window = view.window
         x = self._values(view.column, breaks_ties=window.needs_order)
-        seen = self._seen(window.micros, window.last, breaks_ties=window.needs_order)
-        result = self._listed(x, seen, view) if window.statistic is None else self._statistic(x, seen, view)
-        if not window.needs_order or view.column in (self._history.time, self._history.known_at):
-            return result
-        undecided = self._undecided(x, seen, window)
+        visibility = self._visibility(window.micros, window.last, breaks_ties=window.needs_order)
+        result = self._statistic(x, visibility, view) if window.statistic else self._listed(x, visibility, view)
+        # Tied events are equal in their time and `known_at`, so their order cannot show in a window on those.
+        if window.needs_order and view.column not in (self._history.time, self._history.known_at):
+            return self._refusing_ties(result, self._depends_on_ties(x, visibility, window), view)
+        return result
+
+    def _statistic(self, x: Values, visibility: Visibility, view: View) -> Values:
+        statistic = view.window.statistic
+        if statistic == "distinct":
+            return Values(visibility.distinct(value_codes(x), x.mask))
+        if statistic == "last":
+            return _values_at(x, _latest_position(x, visibility))
+        count = visibility.count(x.mask)
+        if statistic == "count":
+            return Values(count)
+        if statistic == "sum":
+            return Values(count).floats(window_sum(x, visibility))
+        if statistic == "mean":
+            return Values(count).floats(window_sum(x, visibility) / tf.cast(count, tf.float64))
+        if statistic == "std":
+            return window_std(x, visibility, count)
+        if statistic == "age":
+            return self._age(x, visibility, view, count > 0)
+        if statistic == "max":
+            extremes = visibility.maximum(x.values, x.mask)
+        else:
+            extremes = flipped(visibility.maximum(flipped(x.values), x.mask))
+        return replace(x, values=one_zero(extremes) if extremes.dtype.is_floating else extremes, present=count > 0)
+
+    def _age(self, times: Values, visibility: Visibility, view: View, sees_any: tf.Tensor) -> Values:
+        """Returns the seconds from the latest of the times that each row sees to the row's own time."""
+        latest = visibility.maximum(_checked_micros(times, self._history.source(view.column)), times.mask)
+        age_micros = tf.cast(self._rows.micros - tf.where(sees_any, latest, 0), tf.float64)
+        # A plain division by a constant would be optimized into a product with its rounded inverse.
+        return Values(tf.math.divide_no_nan(age_micros, tf.constant(MICROS, tf.float64)), sees_any)
+
+    def _listed(self, x: Values, visibility: Visibility, view: View) -> Values:
+        counts = visibility.total(tf.ones_like(self._time_order))
+        if view.window.last is None:
+            source = self._history.source(view.column)
+            message = f"A window on {source} would list over {MAX_LISTED:,} events. Give it `last`"
+            counts = checked(counts, counts <= MAX_LISTED, message)
+        return replace(x.taken(visibility.listed(counts)), splits=(prefix_sums(counts),))
+
+    def _refusing_ties(self, result: Values, depends_on_ties: tf.Tensor, view: View) -> Values:
+        """Returns the result, from a graph that fails if the order of tied events decides it for any row."""
         name = self._history.name
         message = (
             f"Events of the history {name!r} have the same key and time, and their order would decide a window on "
             f"{self._history.source(view.column)}. Give history.{name}.order_by, a column that puts all such events in "
             "order. One row that sees them is at the epoch second"
         )
-        second = tf.reduce_max(tf.where(undecided, self._rows.micros // MICROS, -LAST_SECOND))
-        return replace(result, values=checked(result.values, ~undecided, message, second))
+        example_second = tf.reduce_max(tf.where(depends_on_ties, self._rows.micros // MICROS, -LAST_SECOND))
+        return replace(result, values=checked(result.values, ~depends_on_ties, message, example_second))
 
-    def _statistic(self, x: Values, seen: Visibility, view: View) -> Values:
-        statistic = view.window.statistic
-        if statistic == "distinct":
-            return Values(seen.distinct(value_codes(x), x.mask))
-        if statistic == "last":
-            return _at(x, _latest(x, seen))
-        count = seen.count(x.mask)
-        if statistic == "count":
-            return Values(count)
-        if statistic == "sum":
-            return Values(count).floats(window_sum(x, seen))
-        if statistic == "mean":
-            return Values(count).floats(window_sum(x, seen) / tf.cast(count, tf.float64))
-        if statistic == "std":
-            return window_std(x, seen, count)
-        if statistic == "age":
-            latest = seen.maximum(_micros(x, self._history.source(view.column)), x.mask)
-            micros = self._rows.micros - tf.where(count > 0, latest, 0)
-            # A plain division by a constant would be optimized into a product with its rounded inverse.
-            return Values(
-                tf.math.divide_no_nan(tf.cast(micros, tf.float64), tf.constant(MICROS, tf.float64)), count > 0
-            )
-        values = (
-            seen.maximum(x.values, x.mask) if statistic == "max" else _flipped(seen.maximum(_flipped(x.values), x.mask))
-        )
-        return replace(x, values=one_zero(values) if values.dtype.is_floating else values, present=count > 0)
-
-    def _listed(self, x: Values, seen: Visibility, view: View) -> Values:
-        counts = seen.total(tf.ones_like(self._by_time))
-        if view.window.last is None:
-            source = self._history.source(view.column)
-            message = f"A window on {source} would list over {MAX_LISTED:,} events. Give it `last`"
-            counts = checked(counts, counts <= MAX_LISTED, message)
-        return replace(x.taken(seen.listed(counts)), splits=(prefix_sums(counts),))
-
-    def _undecided(self, x: Values, seen: Visibility, window: Window) -> tf.Tensor:
-        """The rows whose result could be another if events that nothing orders changed places."""
+    def _depends_on_ties(self, x: Values, visibility: Visibility, window: Window) -> tf.Tensor:
+        """Returns a mask of the rows whose result could change if events that nothing orders changed places."""
         ties = self._ties
-        compared = Values(tf.zeros_like(self._by_time), x.mask) if window.statistic == "count" else x
-        differ = ties.differ(compared, counts_gaps=True)
+        # To a count, two values differ only if one of them is missing.
+        compared = Values(tf.zeros_like(self._time_order), x.mask) if window.statistic == "count" else x
+        tie_differs = ties.differ(compared, counts_gaps=True)
         if window.statistic is None:
-            return seen.count(differ) > 0
-        is_cut = (seen.starts < seen.ends) & _gather_or(ties.follows_tie & differ, seen.starts, False)
+            return visibility.count(tie_differs) > 0
+
+        # A statistic shows the order where the window's `last` cuts a tie in two.
+        starts_inside_tie = _gather_or(ties.follows_tie & tie_differs, visibility.starts, default=False)
+        cuts_tie = (visibility.starts < visibility.ends) & starts_inside_tie
         if window.statistic != "last":
-            return is_cut
-        # Only the tie that holds the latest value can decide, or one that is cut and has nothing after it.
-        latest = _latest(x, seen)
-        ends_in_cut = _gather_or(ties.first_of_tie(), latest, -1) < seen.starts
-        return _gather_or(ties.differ(x, counts_gaps=False), latest, False) | (is_cut & ends_in_cut)
+            return cuts_tie
+
+        # Only the tie that holds the latest value can decide, or one that is cut and has no value after it.
+        latest = _latest_position(x, visibility)
+        nothing_after_cut = _gather_or(ties.first_of_tie(), latest, default=-1) < visibility.starts
+        latest_is_tied = _gather_or(ties.differ(x, counts_gaps=False), latest, default=False)
+        return latest_is_tied | (cuts_tie & nothing_after_cut)
 
     @functools.cached_property
     def _ties(self) -> Ties:
+        ordering_columns = list(self._history.order_by)
+        if self._history.known_at:
+            ordering_columns.insert(0, self._history.known_at)
+
         def keys_at(positions: tf.Tensor) -> list[tf.Tensor]:
-            names = [*filter(None, [self._history.known_at]), *self._history.order_by]
-            return [sort_key(self._column(name).taken(tf.gather(self._by_time, positions))) for name in names]
+            return [
+                sort_key(self._column(name).taken(tf.gather(self._time_order, positions))) for name in ordering_columns
+            ]
 
         return Ties(self._events.groups, self._events.micros, keys_at)
 
     def _read_values(self, column: str, *, breaks_ties: bool) -> Values:
-        """A window that cannot show the order of tied events does not read the columns that order them."""
-        return self._column(column).taken(tf.gather(self._by_time, self._ties.order) if breaks_ties else self._by_time)
+        """Returns a column of the events in order. Only with ``breaks_ties`` are those of one time ordered too.
+
+        So a window that cannot show the order of such events does not read the columns that order them.
+        """
+        values = self._column(column)
+        return values.taken(tf.gather(self._time_order, self._ties.order) if breaks_ties else self._time_order)
 
     def _find_starts(self, within: int | None) -> tf.Tensor:
-        """For each row, the position of the first event of its group that is not too old."""
+        """Returns for each row the position of the first event of its group that is not too old."""
         if within is None:
             return self._events.group_starts(self._rows.groups)
         return self._events.first_from(self._rows.groups, self._rows.micros - within)
 
     def _find_first_knowing(self, *, breaks_ties: bool) -> tf.Tensor | None:
-        """For each event, the first row at whose time it has happened and is known."""
-        if not self._history.known_at:
+        """Returns for each event the first row at whose time it has happened and is known; None without `known_at`."""
+        known_at = self._history.known_at
+        if not known_at:
             return None
-        known = self._values(self._history.known_at, breaks_ties=breaks_ties)
-        earliest = _micros(known, self._history.source(self._history.known_at)) - self._limit_offset + 1
-        has_happened = count_up_to(self._ends, size(self._by_time))
-        return tf.maximum(self._rows.first_from(self._events.groups, earliest), has_happened)
+        known_micros = _checked_micros(self._values(known_at, breaks_ties=breaks_ties), self._history.source(known_at))
+        earliest_row_time = known_micros - self._limit_offset + 1
+        first_after_known = self._rows.first_from(self._events.groups, earliest_row_time)
+        first_after_event = count_up_to(self._ends, size(self._time_order))
+        return tf.maximum(first_after_known, first_after_event)
 
     def _find_visibility(self, within: int | None, last: int | None, *, breaks_ties: bool) -> Visibility:
-        starts, first_knowing = self._starts(within), self._first_knowing(breaks_ties=breaks_ties)
-        if last is not None and first_knowing is None:
-            starts = tf.maximum(starts, self._ends - last)
-        elif last is not None:
-            starts = tf.maximum(starts, nth_latest_known(first_knowing, size(starts), last))
-        return Visibility(tf.minimum(starts, self._ends), self._ends, size(self._by_time), first_knowing)
+        starts = self._starts(within)
+        first_knowing = self._first_knowing(breaks_ties=breaks_ties)
+        if last is not None:
+            if first_knowing is None:
+                nth_latest = self._ends - last
+            else:
+                nth_latest = nth_latest_known(first_knowing, size(starts), last)
+            starts = tf.maximum(starts, nth_latest)
+        return Visibility(tf.minimum(starts, self._ends), self._ends, size(self._time_order), first_knowing)
 
 
 def traced_windows(history: History, tables: Tables) -> Any:
-    """A function from the events' raw columns, groups and rows in order, to the marked tensor of each window."""
+    """Returns the concrete function with which a job computes all windows of a history.
+
+    It takes a dict of the events' raw columns, EVENT_GROUPS, ROW_GROUPS and ROW_TIMES, all sorted by group and time.
+    It gives each window's results under the name of their hidden column. On both sides a missing value is a sentinel.
+    """
     kinds = {name: history.derived.raw[name] for name in history.columns}
 
     def results(inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -188,29 +248,25 @@ def traced_windows(history: History, tables: Tables) -> Any:
     return tf.function(results, autograph=False).get_concrete_function(specs)
 
 
-def _micros(times: Values, name: str) -> tf.Tensor:
+def _checked_micros(times: Values, name: str) -> tf.Tensor:
+    """Returns epoch seconds as microseconds, with 0 for a missing time. An int that is too large fails the graph."""
     seconds = tf.where(times.mask, times.values, 0)
     if seconds.dtype == tf.int64:
         seconds = checked(seconds, tf.abs(seconds) <= LAST_SECOND, f"{name} is beyond the year 9999, as epoch seconds")
     return micros_of(seconds)
 
 
-def _latest(x: Values, seen: Visibility) -> tf.Tensor:
-    """For each row, the position of the last value that it sees, or -1."""
-    return tf.maximum(seen.maximum(tf.range(x.rows()), x.mask), -1)
+def _latest_position(x: Values, visibility: Visibility) -> tf.Tensor:
+    """Returns for each row the position of the last value that it sees and that is present, or -1."""
+    return tf.maximum(visibility.maximum(tf.range(x.rows()), x.mask), -1)
 
 
-def _flipped(values: tf.Tensor) -> tf.Tensor:
-    """Numbers in the opposite order. The lowest int has no negative, so ints are also moved by one."""
-    return -values if values.dtype.is_floating else -1 - values
-
-
-def _at(x: Values, positions: tf.Tensor) -> Values:
-    """The flat values at these positions, where -1 gives a missing one."""
+def _values_at(x: Values, positions: tf.Tensor) -> Values:
+    """Returns the flat values at these positions, where -1 gives a missing one."""
     values = tf.concat([tf.zeros([1], x.values.dtype), x.values], 0)
     return replace(x, values=values, present=tf.pad(x.mask, [[1, 0]]), splits=()).taken(positions + 1)
 
 
-def _gather_or(values: tf.Tensor, positions: tf.Tensor, otherwise: bool | int) -> tf.Tensor:
-    """A position just before the first value or just after the last gives ``otherwise``."""
-    return tf.gather(tf.pad(values, [[1, 1]], constant_values=otherwise), positions + 1)
+def _gather_or(values: tf.Tensor, positions: tf.Tensor, *, default: bool | int) -> tf.Tensor:
+    """Gathers values. A position just before the first value or just after the last gives ``default``."""
+    return tf.gather(tf.pad(values, [[1, 1]], constant_values=default), positions + 1)

@@ -1,4 +1,4 @@
-"""A config's graph of what reads what, and the columns that the config names. No file is opened for either."""
+"""Builds a config's graph of what reads what, and lists the columns that it names. Neither opens a file."""
 
 from __future__ import annotations
 
@@ -20,21 +20,27 @@ from tftflow.features.recipe.lineage import (
     Via,
     columns_among,
     events_among,
+    fit_only_columns,
 )
 from tftflow.features.recipe.lookups import Lookup
-from tftflow.features.recipe.step_lists import known_steps
+from tftflow.features.recipe.step_lists import known_steps, written_sources, written_steps
 
 
 def config_lineage(settings: Settings, lookups: Mapping[str, Lookup]) -> Lineage:
-    """``lookups`` are those whose tables have been read. A mistake in a feature is reported when the recipe is made."""
+    """Returns the graph of the config's columns, histories and features.
+
+    ``lookups`` are those whose tables have been read. A mistake in a feature is passed over here, and reported when the
+    recipe is made.
+    """
     unopened = {name: tuple(lookup.on) for name, lookup in settings.lookups.items() if name not in lookups}
-    lineage = with_histories(replace(column_lineage(settings, lookups), unopened_lookups=unopened), settings)
+    columns = replace(column_lineage(settings, lookups), unopened_lookups=unopened)
+    lineage = with_histories(columns, settings)
     features = {name: _written_feature(name, entry, lineage) for name, entry in settings.features.items()}
     return replace(lineage, features=features)
 
 
 def with_histories(columns: Lineage, settings: Settings) -> Lineage:
-    """Events are computed by the same SQL as rows."""
+    """Adds the config's histories to a graph of columns. Events are computed by the same SQL as rows."""
     histories = {
         name: HistoryLinks(
             by=history.by,
@@ -50,11 +56,12 @@ def with_histories(columns: Lineage, settings: Settings) -> Lineage:
 
 
 def named_columns(settings: Settings, lookups: Mapping[str, Lookup]) -> set[str]:
-    """Every column of the input that the config has the job read, and all that those are made from."""
+    """Returns every column of the input that the config has the job read, and all that those are made from."""
     lineage = config_lineage(settings, lookups)
     columns = [*tested_columns(settings, lineage), *settings.keep, *settings.label_columns, *settings.splits.by]
-    for step in (step for steps in settings.defaults.values() for step in known_steps(steps)):
-        columns += [*step.key_columns, *filter(None, [step.named("weights"), step.named("labels")])]
+    for entries in settings.defaults.values():
+        for step in known_steps(entries):
+            columns += [*step.key_columns, *fit_only_columns(step)]
     starts: list[Node] = [*map(ColumnNode, columns), *map(FeatureNode, lineage.features)]
     starts += [edge.node for history in lineage.histories for edge in lineage.matched_by(history)]
     reached = lineage.behind(starts)
@@ -62,37 +69,35 @@ def named_columns(settings: Settings, lookups: Mapping[str, Lookup]) -> set[str]
 
 
 def tested_columns(settings: Settings, lineage: Lineage) -> list[str]:
-    """The columns that decide a row's fate: whether it is kept, its split and its weight, and which rows go with it."""
+    """Returns the columns that decide whether a row is kept, its split, its weight, and which rows go with it."""
     conditions = [name for name in lineage.computed if name.startswith(HIDDEN)]
     filtered = [rule.column for rule in settings.filter if not isinstance(rule, str)]
     unique = [name for check in settings.checks for name in check.unique or ()]
-    single = filter(None, [settings.splits.column, settings.weight])
-    return [*conditions, *filtered, *unique, *settings.matching_columns, *single]
+    split_and_weight = [name for name in (settings.splits.column, settings.weight) if name]
+    return [*conditions, *filtered, *unique, *settings.matching_columns, *split_and_weight]
 
 
 def event_columns(lineage: Lineage, history: str) -> list[str]:
-    """The columns of a history's events that the config names: those that match them to rows, then the windows'."""
+    """Returns the columns of a history's events that match them to rows, and then those that windows read."""
     nodes = [edge.node for edge in lineage.matched_by(history)]
     nodes += [source for links in lineage.features.values() for source in links.sources]
     return list(dict.fromkeys(events_among(nodes, [history])))
 
 
 def event_columns_behind(lineage: Lineage, history: str) -> list[str]:
-    """With all that they are made from."""
+    """Returns the `event_columns` of a history, and all that they are made from."""
     starts = [EventNode(history, name) for name in event_columns(lineage, history)]
     return events_among(lineage.behind(starts, Via.COLUMNS), [history])
 
 
 def own_histories(lineage: Lineage) -> list[str]:
+    """Returns the histories whose events are the input's own rows."""
     return [name for name, links in lineage.histories.items() if links.is_own]
 
 
 def _written_feature(name: str, entry: Any, lineage: Lineage) -> FeatureLinks:
-    given, steps = name, entry
-    if isinstance(entry, dict) and entry.keys() & {"from", "steps"}:
-        given, steps = entry.get("from") or name, entry.get("steps")
     sources = [
         FeatureNode(str(source.get("feature"))) if isinstance(source, dict) else lineage.node_of(str(source))
-        for source in (given if isinstance(given, list) else [given])
+        for source in written_sources(name, entry)
     ]
-    return FeatureLinks(sources, known_steps(steps))
+    return FeatureLinks(sources, known_steps(written_steps(entry)))

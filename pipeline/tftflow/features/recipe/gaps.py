@@ -1,29 +1,41 @@
-"""Which features would write a gap as 0, as far as their steps tell, and the line of a config that settles each."""
+"""Finds the features that would write a gap as 0, and words the line of a config that settles each.
+
+A gap is a missing value. Among unscaled numbers, a 0 in its place would pass for a measurement. Everything here follows
+from the features' steps and from which columns have gaps; no step is run.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from tftflow.columns.kinds import Kind
 from tftflow.config.settings import Settings
 from tftflow.errors import listed
 from tftflow.features.history.definition import window_column
 from tftflow.features.recipe.recipe import Chain, Recipe
 from tftflow.features.recipe.resolution import default_group
+from tftflow.features.recipe.step_lists import has_long_form, written_steps
+from tftflow.features.steps import Step
 from tftflow.features.steps.base import CombiningStep, Gaps, RearrangingStep
 from tftflow.features.steps.other import Pad
 
 
 class _ColumnGaps(NamedTuple):
+    """What a column's gaps would be written as at some point of a chain. Of several, `max` gives the worst."""
+
     gaps: Gaps = Gaps.NONE
-    cause: str = ""
+    cause: str = ""  # why it has gaps, for the message
 
 
 def may_write_zero(chain: Chain) -> bool:
-    """Whether the feature ends without saying what a gap is written as."""
+    """Tells whether the feature ends without saying what a gap is written as.
+
+    The last step that does more than rearrange values decides that.
+    """
     if chain.is_scalar_label or chain.kinds[-1][0].type == "string":
         return False
     for index, step in reversed(list(enumerate(chain.steps))):
@@ -37,15 +49,21 @@ def may_write_zero(chain: Chain) -> bool:
 
 
 def makes_gaps(chain: Chain) -> bool:
-    """Whether one of its steps can give a gap for values that are all present, as `log` does for 0."""
+    """Tells whether one of its steps can give a gap for values that are all present, as `log` does for 0."""
     for step, inputs, results in zip(chain.steps, chain.kinds, chain.kinds[1:], strict=False):
         if step.named("code"):
+            return True  # A user's own step may give anything.
+        if not results[0].complete and not _stays_complete(step, inputs):
             return True
-        if not results[0].complete:
-            present = [replace(kind, complete=True) for kind in inputs]
-            if not all(step.result(x).complete for x in ([present] if isinstance(step, CombiningStep) else present)):
-                return True
     return False
+
+
+def _stays_complete(step: Step, inputs: Sequence[Kind]) -> bool:
+    """Tells whether the step's result would have no gaps if these inputs had none."""
+    complete_inputs = [replace(kind, complete=True) for kind in inputs]
+    if isinstance(step, CombiningStep):
+        return step.result(complete_inputs).complete
+    return all(step.result(kind).complete for kind in complete_inputs)
 
 
 class GapTracker:
@@ -55,67 +73,70 @@ class GapTracker:
         """``has_gaps`` tells whether a column is known to have any."""
         self._recipe = recipe
         self._has_gaps = has_gaps
-        self._results: dict[str, _ColumnGaps] = {}
+        self._by_feature: dict[str, _ColumnGaps] = {}
 
     def cause_of_zero(self, chain: Chain) -> str | None:
-        """Why the feature would write a gap as 0, if it would."""
-        result = self._result(chain)
+        """Returns why the feature would write a gap as 0, or None if it would not."""
+        result = self._of_feature(chain)
         return result.cause if result.gaps == Gaps.ZERO else None
 
-    def _result(self, chain: Chain) -> _ColumnGaps:
-        if chain.name not in self._results:
-            self._results[chain.name] = self._followed(chain)
-        return self._results[chain.name]
+    def _of_feature(self, chain: Chain) -> _ColumnGaps:
+        if chain.name not in self._by_feature:
+            first_step, columns = self._at_start(chain)
+            for index in range(first_step, len(chain.steps)):
+                columns = _after_step(chain, index, columns)
+            self._by_feature[chain.name] = columns[0]
+        return self._by_feature[chain.name]
 
-    def _followed(self, chain: Chain) -> _ColumnGaps:
-        start = chain.start()
-        if start >= 0:
-            keys = max(map(self._of_column, chain.steps[start].key_columns))
-            columns = [keys] * len(chain.kinds[start])
-        elif chain.window:
-            start, columns = 1, [self._of_window(chain, place) for place in range(len(chain.sources))]
-        else:
-            start, columns = 0, [self._of_source(chain, place) for place in range(len(chain.sources))]
-        for index in range(start, len(chain.steps)):
-            columns = _after_step(chain, index, columns)
-        return columns[0]
+    def _at_start(self, chain: Chain) -> tuple[int, list[_ColumnGaps]]:
+        """Returns the first step through which gaps are followed, and the gaps of each column that goes into it."""
+        aggregate_index = chain.start()
+        if aggregate_index >= 0:  # A fitted aggregate reads only its keys, so only their gaps count.
+            of_keys = max(map(self._of_column, chain.steps[aggregate_index].key_columns))
+            return aggregate_index, [of_keys] * len(chain.kinds[aggregate_index])
+        positions = range(len(chain.sources))
+        if chain.window:
+            return 1, [self._of_window(chain, position) for position in positions]
+        return 0, [self._of_source(chain, position) for position in positions]
 
-    def _of_source(self, chain: Chain, place: int) -> _ColumnGaps:
-        if place not in chain.features:
-            return self._of_column(chain.sources[place])
-        result = self._result(self._recipe.chains[chain.sources[place]])
+    def _of_source(self, chain: Chain, position: int) -> _ColumnGaps:
+        if position not in chain.features:
+            return self._of_column(chain.sources[position])
+        result = self._of_feature(self._recipe.chains[chain.sources[position]])
         # `keep_missing` says what its own feature writes, and nothing of the features that read it.
         return result._replace(gaps=Gaps.ZERO) if result.gaps == Gaps.NAN else result
 
     def _of_column(self, name: str) -> _ColumnGaps:
         return _ColumnGaps(Gaps.ZERO, f"{name!r} has gaps in the sample") if self._has_gaps(name) else _ColumnGaps()
 
-    def _of_window(self, chain: Chain, place: int) -> _ColumnGaps:
+    def _of_window(self, chain: Chain, position: int) -> _ColumnGaps:
         assert chain.window is not None
-        if chain.kinds[1][place].complete:
+        if chain.kinds[1][position].complete:
             return _ColumnGaps()
         if chain.window.statistic:
             return _ColumnGaps(Gaps.ZERO, f"a window without events has no `{chain.window.statistic}`")
         if any(isinstance(step, Pad) and step.value is None for step in chain.steps):
             return _ColumnGaps(Gaps.ZERO, "a window with few events is padded with gaps")
-        history, view = self._recipe.windows[window_column(chain.sources[place], chain.window)]
+        history, view = self._recipe.windows[window_column(chain.sources[position], chain.window)]
         return self._of_column(view.column) if history.is_own else _ColumnGaps()
 
 
 def _after_step(chain: Chain, index: int, columns: Sequence[_ColumnGaps]) -> list[_ColumnGaps]:
+    """Returns the gaps of the columns that come out of a step, from those of the columns that go in."""
     step = chain.steps[index]
-    after = [
-        column._replace(gaps=step.gaps_after(kind, column.gaps)) if column.gaps != Gaps.NONE else column
-        for column, kind in zip(columns, chain.kinds[index], strict=True)
-    ]
+    results = []
+    for column, kind in zip(columns, chain.kinds[index], strict=True):
+        gaps = Gaps.NONE if column.gaps == Gaps.NONE else step.gaps_after(kind, column.gaps)
+        results.append(_ColumnGaps(gaps, column.cause))
     if isinstance(step, CombiningStep):
-        after = [max(after)]
+        results = [max(results)]
     return [
-        _ColumnGaps() if kind.complete else column for column, kind in zip(after, chain.kinds[index + 1], strict=True)
+        _ColumnGaps() if kind.complete else column for column, kind in zip(results, chain.kinds[index + 1], strict=True)
     ]
 
 
-class Remedy(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class Remedy:
     """A feature's entry in the config, with a last step that says what a gap becomes."""
 
     entry: Any
@@ -124,32 +145,39 @@ class Remedy(NamedTuple):
 
     @staticmethod
     def of(chain: Chain, recipe: Recipe, settings: Settings) -> Remedy:
-        readers = recipe.readers.get(chain.name, ())
-        group, is_default = default_group(chain.kinds[0][0]), False
+        is_default = False
         if chain.key:
             entry = settings.features[chain.name]
         elif chain.is_label:
             entry = None
         else:
-            entry, is_default = settings.defaults.get(group), group not in settings.defaults
+            group = default_group(chain.kinds[0][0])
+            entry = settings.defaults.get(group)
+            is_default = group not in settings.defaults
         # `fill` would give an empty list an item.
-        step = "keep_missing" if chain.kinds[-1][0].is_variable else {"fill": _fill_statistic(chain)}
-        if isinstance(entry, dict) and entry.keys() & {"from", "steps"}:
-            return Remedy(entry | {"steps": [*_as_list(entry.get("steps")), step]}, is_default, readers)
-        return Remedy([*_as_list(entry), step], is_default, readers)
+        last_step = "keep_missing" if chain.kinds[-1][0].is_variable else {"fill": _fill_statistic(chain)}
+        readers = recipe.readers.get(chain.name, ())
+        return Remedy(entry=_with_last_step(entry, last_step), is_default=is_default, readers=readers)
 
     def line(self, name: str, cause: str) -> str:
+        """Returns the line of YAML to paste under `features`, with the cause of the gaps as its comment."""
         line = f"{_as_yaml(name)}: {_as_yaml(self.entry)}  # {cause}"
         return f"{line}. With `fill`, {listed(self.readers)} will see no gaps in it" if self.readers else line
 
 
-def _as_list(steps: Any) -> list[Any]:
+def _with_last_step(entry: Any, last_step: Any) -> Any:
+    """Returns a feature's entry in the config with one more step, in the form in which it was written."""
+    steps = written_steps(entry)
     if steps is None:
-        return []
-    return steps if isinstance(steps, list) else [steps]
+        steps = []
+    elif not isinstance(steps, list):
+        steps = [steps]
+    steps = [*steps, last_step]
+    return entry | {"steps": steps} if has_long_form(entry) else steps
 
 
 def _fill_statistic(chain: Chain) -> str:
+    """Returns the statistic with which to suggest filling the feature's gaps."""
     result = chain.kinds[-1][0]
     if chain.window and chain.window.statistic == "age":
         return "max"  # Never is more like long ago than like the usual wait.
@@ -159,7 +187,7 @@ def _fill_statistic(chain: Chain) -> str:
 
 
 def gaps_message(causes: Mapping[str, str], remedies: Mapping[str, Remedy]) -> str:
-    """``causes`` says for each feature why it has gaps."""
+    """Returns the refusal for these features. ``causes`` says for each why it has gaps."""
     if len(causes) == 1:
         subject, lines = "1 feature leaves", "this line"
     else:
@@ -176,7 +204,7 @@ def gaps_message(causes: Mapping[str, str], remedies: Mapping[str, Remedy]) -> s
 
 
 def _as_yaml(value: Any) -> str:
-    """On one line. It is JSON but for the quotes round plain words."""
+    """Writes a value as YAML on one line. That is JSON, but without the quotes round plain words."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_as_yaml(key)}: {_as_yaml(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):

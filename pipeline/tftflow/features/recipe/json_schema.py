@@ -1,4 +1,4 @@
-"""The config's JSON Schema, for editors. `tftflow check` knows more: it also sees the input."""
+"""Makes the config's JSON Schema, for editors. `tftflow check` knows more: it also sees the input."""
 
 from __future__ import annotations
 
@@ -14,16 +14,19 @@ from tftflow.features.steps import STEPS, Step
 Schema = dict[str, Any]
 
 _SCALAR: Schema = {"type": ["string", "number", "boolean"]}
-_STEP, _STEPS = ({"$ref": f"#/$defs/{name}"} for name in ("Step", "Steps"))
+_STEP: Schema = {"$ref": "#/$defs/Step"}
+_STEPS: Schema = {"$ref": "#/$defs/Steps"}
 
 
 class _AsWritten(GenerateJsonSchema):
-    """A config may spell a value in more ways than its type says."""
+    """Extends pydantic's schema, since a config may spell a value in more ways than its type says."""
 
     def str_schema(self, schema: Any) -> JsonSchemaValue:
+        """Lets a number stand for text."""
         return super().str_schema(schema) | {"type": ["string", "number"]}
 
     def function_before_schema(self, schema: Any) -> JsonSchemaValue:
+        """Lets one item stand for a list, names for a mapping, and a bool for a choice, where a validator does."""
         usual = super().function_before_schema(schema)
         if usual.get("type") == "array":
             return {"anyOf": [usual, usual["items"]]}
@@ -36,22 +39,40 @@ class _AsWritten(GenerateJsonSchema):
 
 
 def config_schema() -> Schema:
+    """Returns the schema of a whole config: that of `Settings`, with the flags' help and every step's parameters."""
     schema = Settings.model_json_schema(schema_generator=_AsWritten)
-    sections, top = schema["$defs"], schema["properties"]
-    for flag in (flag for flag in FLAGS if flag.key):
-        entry = schema
-        for part in str(flag.key).split("."):
-            entry = (sections[entry["$ref"].rpartition("/")[2]] if "$ref" in entry else entry)["properties"][part]
-        entry["description"] = flag.help
-    named = [{"const": name, "description": _help(step)} for name, step in STEPS.items() if not _needs_more(step)]
-    with_parameters = _object({name: _parameters(step) for name, step in STEPS.items()})
-    sections["Step"] = {"anyOf": [*named, with_parameters | {"minProperties": 1, "maxProperties": 1}]}
-    sections["Steps"] = {"anyOf": [{"type": "array", "items": _STEP}, _STEP, {"type": "null"}]}
-    source = {"anyOf": [_SCALAR, _object({"feature": _SCALAR})]}
-    sourced = _object({"from": {"anyOf": [source, {"type": "array", "items": source}]}, "steps": _STEPS})
-    top["features"]["additionalProperties"] = {"anyOf": [_STEPS, sourced]}
-    top["defaults"]["additionalProperties"] = _STEPS
+    for flag in FLAGS:
+        if flag.key:
+            _setting_at(schema, flag.key)["description"] = flag.help
+    schema["$defs"]["Step"] = _step_schema()
+    schema["$defs"]["Steps"] = {"anyOf": [{"type": "array", "items": _STEP}, _STEP, {"type": "null"}]}
+    schema["properties"]["features"]["additionalProperties"] = _feature_schema()
+    schema["properties"]["defaults"]["additionalProperties"] = _STEPS
     return {"$schema": _AsWritten.schema_dialect, **schema, "title": "A tftflow config"}
+
+
+def _setting_at(schema: Schema, dotted_key: str) -> Schema:
+    """Returns the part of the schema for a setting such as input.csv.delimiter."""
+    setting = schema
+    for name in dotted_key.split("."):
+        if "$ref" in setting:
+            setting = schema["$defs"][setting["$ref"].rpartition("/")[2]]
+        setting = setting["properties"][name]
+    return setting
+
+
+def _step_schema() -> Schema:
+    """Returns the schema of one step: a name alone, or a mapping from one name to its parameters."""
+    names = [{"const": name, "description": _help(step)} for name, step in STEPS.items() if not _needs_parameters(step)]
+    with_parameters = _object({name: _parameters(step) for name, step in STEPS.items()})
+    return {"anyOf": [*names, with_parameters | {"minProperties": 1, "maxProperties": 1}]}
+
+
+def _feature_schema() -> Schema:
+    """Returns the schema of one feature: its steps alone, or a mapping with `from` and `steps`."""
+    source = {"anyOf": [_SCALAR, _object({"feature": _SCALAR})]}
+    long_form = _object({"from": {"anyOf": [source, {"type": "array", "items": source}]}, "steps": _STEPS})
+    return {"anyOf": [_STEPS, long_form]}
 
 
 def _object(properties: Schema) -> Schema:
@@ -62,13 +83,18 @@ def _help(step: type[Step]) -> str:
     return " ".join((inspect.getdoc(step) or "").split())
 
 
-def _needs_more(step: type[Step]) -> bool:
+def _needs_parameters(step: type[Step]) -> bool:
     return any(field.is_required() for field in step.model_fields.values())
 
 
 def _parameters(step: type[Step]) -> Schema:
-    """By name, or the main one alone."""
+    """Returns the ways to give a step's parameters: by name, the main one alone, or none."""
     by_name = step.model_json_schema(schema_generator=_AsWritten)
-    bare = [by_name["properties"].get(name) for value in ("", 0) for name in step.from_bare_value(value)]
-    ways = [by_name, *filter(None, bare), *[{"type": "null"}] * (not _needs_more(step))]
-    return {"description": _help(step), "anyOf": ways}
+    forms = [by_name]
+    for bare_value in ("", 0):  # Text and a number may stand for different parameters.
+        for name in step.from_bare_value(bare_value):
+            if parameter := by_name["properties"].get(name):
+                forms.append(parameter)
+    if not _needs_parameters(step):
+        forms.append({"type": "null"})
+    return {"description": _help(step), "anyOf": forms}

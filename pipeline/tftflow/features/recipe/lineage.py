@@ -64,6 +64,8 @@ class StepNode:
 
 @dataclass(frozen=True)
 class FeatureNode:
+    """What comes out of a feature's last step."""
+
     name: str
 
     def __str__(self) -> str:
@@ -97,17 +99,23 @@ class Via(enum.Flag):
 
 
 class Edge(NamedTuple):
+    """A node that another one reads, and the way in which it is read."""
+
     node: Node
     via: Via
 
 
 class FeatureLinks(NamedTuple):
+    """What the graph needs to know of one feature."""
+
     sources: Sequence[Node]
     steps: Sequence[Step]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class HistoryLinks:
+    """What the graph needs to know of one history."""
+
     by: Mapping[str, str]  # the rows' columns -> the events'
     time: Mapping[str, str]  # likewise
     known_at: str | None
@@ -118,20 +126,22 @@ class HistoryLinks:
 
 @dataclass(frozen=True)
 class Lineage:
+    """The graph itself. It stores no edges: `reads` works out those of one node, and the other methods walk them."""
+
     computed: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what each column's SQL reads
     looked_up: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the keys of each looked-up column
-    # The keys of each lookup whose table has not been read. Any NAME.column is taken for one of its columns.
+    # This has the keys of each lookup whose table has not been read. Any NAME.column is taken for one of its columns.
     unopened_lookups: Mapping[str, Sequence[str]] = field(default_factory=dict)
     histories: Mapping[str, HistoryLinks] = field(default_factory=dict)
     features: Mapping[str, FeatureLinks] = field(default_factory=dict)
 
     @property
     def derived(self) -> dict[str, Sequence[str]]:
-        """What each looked-up or computed column reads directly."""
+        """Returns what each looked-up or computed column reads directly."""
         return {**self.looked_up, **self.computed}
 
     def node_of(self, source: str) -> ColumnNode | EventNode:
-        """What a name in a feature's `from` stands for."""
+        """Returns the node that a name in a feature's `from` stands for."""
         history, dot, column = source.partition(".")
         return EventNode(history, column) if dot and history in self.histories else ColumnNode(source)
 
@@ -139,7 +149,7 @@ class Lineage:
         return self.features[node.feature].steps[node.index]
 
     def reads(self, node: Node) -> list[Edge]:
-        """What a node reads directly."""
+        """Returns what a node reads directly."""
         if isinstance(node, ColumnNode):
             names, via = self._column_reads(node.name, self.computed)
             return [Edge(ColumnNode(name), via) for name in names]
@@ -156,17 +166,18 @@ class Lineage:
         return [Edge(value, Via.VALUE) for value in self.values_into(after_last)]
 
     def matched_by(self, history: str) -> list[Edge]:
-        """The columns, of the row and of the events, that decide which events a row sees and in which order."""
-        links, edges = self.histories[history], []
+        """Returns the columns, of the row and of the events, that decide which events a row sees, in which order."""
+        links = self.histories[history]
+        edges = []
         for pairs, via in ((links.by, Via.BY), (links.time, Via.TIME)):
-            for ours, theirs in pairs.items():
-                edges += [Edge(ColumnNode(ours), via), Edge(EventNode(history, theirs), via)]
+            for row_column, event_column in pairs.items():
+                edges += [Edge(ColumnNode(row_column), via), Edge(EventNode(history, event_column), via)]
         if links.known_at:
             edges.append(Edge(EventNode(history, links.known_at), Via.KNOWN_AT))
         return edges + [Edge(EventNode(history, name), Via.ORDER_BY) for name in links.order_by]
 
     def values_into(self, node: StepNode) -> list[Node]:
-        """The step before this one, or else the feature's sources."""
+        """Returns what flows into a step: the step before it, or else the feature's sources or their windows."""
         if node.index > 0:
             return [StepNode(node.feature, node.index - 1)]
         sources, steps = self.features[node.feature]
@@ -180,7 +191,11 @@ class Lineage:
     def behind(
         self, starts: Iterable[Node], via: Via = Via.ALL, stops_at: Callable[[Node], bool] | None = None
     ) -> dict[Node, Node | None]:
-        """These nodes and all that they read, nearest first, each with the node from which it was reached."""
+        """Returns these nodes and all that they read, each with the node from which it was reached.
+
+        The search is breadth first, so the nearest come first. A node that ``stops_at`` accepts is included, but what
+        it reads is not followed.
+        """
         reached: dict[Node, Node | None] = dict.fromkeys(starts)
         waiting = deque(reached)
         while waiting:
@@ -200,7 +215,7 @@ class Lineage:
         via: Via = Via.ALL,
         stops_at: Callable[[Node], bool] | None = None,
     ) -> list[Node]:
-        """The shortest way from one of the starts to a goal, with both ends. It is empty if there is none."""
+        """Returns the shortest path from one of the starts to a goal, with both ends. It is empty if there is none."""
         reached = self.behind(starts, via, stops_at)
         route: list[Node] = []
         node = next(filter(is_goal, reached), None)
@@ -210,31 +225,35 @@ class Lineage:
         return route[::-1]
 
     def columns_behind(self, names: Iterable[str], via: Via = Via.COLUMNS) -> list[str]:
-        """These columns, and all that they are made from."""
+        """Returns these columns, and all that they are made from."""
         return columns_among(self.behind(map(ColumnNode, names), via))
 
     def columns_made_from(self, names: Collection[str]) -> set[str]:
-        """These columns, and all that are made from any of them."""
-        given = set(names)
-        return given | {name for name in self.derived if not given.isdisjoint(self.columns_behind([name]))}
+        """Returns these columns, and all that are made from any of them."""
+        origins = set(names)
+        return origins | {name for name in self.derived if not origins.isdisjoint(self.columns_behind([name]))}
 
     def features_behind(self, names: Iterable[str]) -> list[str]:
-        """These features, and all that they read, to be fitted or to be applied."""
+        """Returns these features, and all that they read, to be fitted or to be applied."""
         reached = self.behind(map(FeatureNode, names), Via.VALUE | Via.AGGREGATED)
         return [node.name for node in reached if isinstance(node, FeatureNode)]
 
     def direct_inputs(self, feature: str) -> list[Edge]:
-        """The columns, windows and other features that a fitted feature's own steps take: sources, then keys."""
+        """Returns the columns, windows and features that a fitted feature's own steps take: sources, then keys."""
 
         def inputs_of(node: Node) -> Iterator[Edge]:
             for edge in self.reads(node):
-                if edge.via in Via.STEPS:
-                    yield from inputs_of(edge.node) if isinstance(edge.node, StepNode) else [edge]
+                if edge.via not in Via.STEPS:
+                    continue
+                if isinstance(edge.node, StepNode):
+                    yield from inputs_of(edge.node)
+                else:
+                    yield edge
 
         return list(inputs_of(FeatureNode(feature)))
 
     def applied_to(self, feature: str) -> list[Node]:
-        """The columns and windows that a fitted feature takes, through other features too: sources, then keys."""
+        """Returns the columns and windows that a fitted feature takes, also through others: sources, then keys."""
         inputs: list[Node] = []
         seen = set()
         waiting: list[Node] = [FeatureNode(feature)]
@@ -250,33 +269,34 @@ class Lineage:
         return inputs
 
     def takes_events(self, feature: str) -> bool:
-        """Whether a fitted feature is computed from a history's events."""
+        """Tells whether a fitted feature is computed from a history's events."""
         return any(isinstance(node, WindowNode | EventNode) for node in self.applied_to(feature))
 
     def has_folds(self, feature: str) -> bool:
-        """Whether the rows that a feature was fitted on get other values than they would in serving."""
+        """Tells whether the rows that a feature was fitted on get other values than they would in serving."""
         reached = self.behind([FeatureNode(feature)], Via.VALUE)
         return any(isinstance(node, StepNode) and self.step_at(node).has_folds for node in reached)
 
     def steps(self) -> Iterator[tuple[StepNode, Step]]:
+        """Yields every step of every feature."""
         for name, links in self.features.items():
             for index, step in enumerate(links.steps):
                 yield StepNode(name, index), step
 
     def _column_reads(self, name: str, computed: Mapping[str, Sequence[str]]) -> tuple[Sequence[str], Via]:
+        """Returns the columns that a column of a row or an event reads, and how. A raw column reads none."""
         if name in computed:
             return computed[name], Via.SQL
         if name in self.looked_up:
             return self.looked_up[name], Via.LOOKUP_KEY
         lookup, dot, _ = name.partition(".")
-        return self.unopened_lookups.get(lookup, ()) if dot else (), Via.LOOKUP_KEY
+        keys = self.unopened_lookups.get(lookup, ()) if dot else ()
+        return keys, Via.LOOKUP_KEY
 
     def _step_reads(self, node: StepNode) -> list[Edge]:
         step = self.step_at(node)
-        edges = [
-            Edge(value, Via.AGGREGATED if isinstance(step, Aggregate) else Via.VALUE)
-            for value in self.values_into(node)
-        ]
+        via = Via.AGGREGATED if isinstance(step, Aggregate) else Via.VALUE
+        edges = [Edge(value, via) for value in self.values_into(node)]
         edges += [Edge(ColumnNode(key), Via.STEP_KEY) for key in step.key_columns]
         if weights := step.named("weights"):
             edges.append(Edge(ColumnNode(weights), Via.WEIGHTS))
@@ -285,18 +305,23 @@ class Lineage:
         return edges
 
 
+def fit_only_columns(step: Step) -> list[str]:
+    """Returns the columns that a step names as its weights and its labels. Only its fit reads those."""
+    return [name for name in (step.named("weights"), step.named("labels")) if name]
+
+
 def columns_among(nodes: Iterable[Node]) -> list[str]:
-    """The names of the row's columns."""
+    """Returns the names of those nodes that are columns of the row."""
     return [node.name for node in nodes if isinstance(node, ColumnNode)]
 
 
 def events_among(nodes: Iterable[Node], histories: Container[str]) -> list[str]:
-    """The names of the events' columns, as these histories' tables have them."""
+    """Returns the names of those nodes that are columns of these histories' events, without the history's name."""
     return [node.name for node in nodes if isinstance(node, EventNode) and node.history in histories]
 
 
 def sql_reads(expressions: Mapping[str, str]) -> dict[str, tuple[str, ...]]:
-    """The columns that each of these computed columns reads."""
+    """Returns the columns that each of these computed columns reads."""
     if not expressions:
         return {}
     from tftflow.features.sql import column_names  # sqlglot is slow to import

@@ -1,4 +1,8 @@
-"""What a config does with its raw columns, as far as that decides how they are read."""
+"""Works out what a config does with its raw columns, as far as that decides how they are read.
+
+A column that SQL reads must keep all its digits, one that a step takes for text must not become a number, and so on.
+The answers come from the graph of what reads what, before any file is opened, and are gathered in a `Needs`.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +18,14 @@ from tftflow.features.recipe.lineage import (
     ColumnNode,
     EventNode,
     FeatureLinks,
+    HistoryLinks,
     Lineage,
     Node,
     StepNode,
     Via,
     columns_among,
     events_among,
+    fit_only_columns,
 )
 from tftflow.features.recipe.lookups import Lookup
 from tftflow.features.recipe.outcomes import Outcomes
@@ -32,132 +38,181 @@ from tftflow.features.steps.other import DatePart
 from tftflow.features.steps.text import Split
 from tftflow.features.steps.window import Window
 
-_IN_HISTORY = "a history reads it"
+_IN_HISTORY = "a history reads it"  # why a column must be exact
 
 
 def needs_of(settings: Settings, lookups: Mapping[str, Lookup], is_fitted: bool = False) -> Needs:
+    """Returns what the config needs of the input's columns. With ``is_fitted``, a saved graph has settled its part."""
     lineage = config_lineage(settings, lookups)
-    windowed = _windowed(lineage)
-    tested = [*lineage.columns_behind(tested_columns(settings, lineage)), *windowed]
-    common = Needs(
-        kept=lineage.columns_behind(settings.keep), tested=tested, texts=_texts(settings), is_fitted=is_fitted
+    windowed = _windowed_columns(lineage)
+    outside_graph = Needs(
+        kept=lineage.columns_behind(settings.keep),
+        tested=[*lineage.columns_behind(tested_columns(settings, lineage)), *windowed],
+        texts=_texts(settings),
+        is_fitted=is_fitted,
     )
     if is_fitted:
-        return common
-    if settings.preprocessing.is_user_code:  # which may read any derived column
-        exact = _behind_derived(_visible_derived(lineage), lineage)
-        return replace(common, exact=exact, keys=_keys(settings, lineage, AllBut(settings.drop)))
-    needs = _of_features(common, settings, lineage, windowed)
-    return replace(needs, keys=_keys(settings, lineage, needs.stepped))
+        return outside_graph
+    if settings.preprocessing.is_user_code:  # User code may read any derived column.
+        exact = _exact_behind_derived(_visible_derived(lineage), lineage)
+        return replace(outside_graph, exact=exact, keys=_key_uses(settings, lineage, AllBut(settings.drop)))
+    needs = _with_features(outside_graph, settings, lineage, windowed)
+    return replace(needs, keys=_key_uses(settings, lineage, needs.stepped))
 
 
 def needs_of_lookup(name: str, settings: Settings) -> Needs:
-    """Under the table's own names for its columns."""
-    needs, keys = needs_of(settings, {}), tuple(settings.lookups[name].on.values())
-    texts, by_type = _Joined(name, needs.texts, keys), _Joined(name, needs.by_type)
-    epochs = _without_prefix(name, needs.epochs)
-    return Needs(kept=AllBut(()), texts=texts, by_type=by_type, epochs=epochs, keys=dict.fromkeys(keys, "shared"))
+    """Returns what the config needs of a lookup's table, under the table's own names for its columns."""
+    needs = needs_of(settings, {})
+    keys = tuple(settings.lookups[name].on.values())
+    return Needs(
+        kept=AllBut(()),
+        texts=_TableColumns(name, needs.texts, keys),
+        by_type=_TableColumns(name, needs.by_type),
+        epochs=_without_prefix(name, needs.epochs),
+        keys=dict.fromkeys(keys, "shared"),
+    )
 
 
 def needs_of_events(name: str, settings: Settings, columns: Collection[str]) -> Needs:
-    """Of a history's `files`, under their own names. ``columns`` are all that it reads."""
+    """Returns what the config needs of a history's `files`, under their own names. It reads all of ``columns``."""
     lineage = config_lineage(settings, {})
     keys = list(settings.history[name].by.values())
-    windowed = events_among((source for links in lineage.features.values() for source in links.sources), [name])
+    windowed = events_among(_source_nodes(lineage.features.values()), [name])
     return Needs(
         keys={key: "number" if key in windowed else "shared" for key in keys},
         exact=dict.fromkeys(columns, _IN_HISTORY),
         epochs=events_among(taken_for_times(lineage), [name]),
-        texts=_Joined(name, needs_of(settings, {}).texts, keys),
+        texts=_TableColumns(name, needs_of(settings, {}).texts, keys),
         by_type=(),
     )
 
 
 def taken_for_times(lineage: Lineage) -> list[Node]:
-    """The columns, of rows and of events, in which a history or a step takes an int for epoch seconds."""
-    edges = [edge for history in lineage.histories for edge in lineage.matched_by(history)]
-    clocks = [edge.node for edge in edges if edge.via in Via.TIME | Via.KNOWN_AT]
-    takers = [node for node, step in lineage.steps() if isinstance(step, DatePart) or _takes_age(step)]
-    values = [value for node in takers for value in lineage.values_into(node)]
-
-    def changes_units(node: Node) -> bool:
-        if not isinstance(node, StepNode):
-            return False
-        step = lineage.step_at(node)
-        if isinstance(step, Window | Aggregate) and step.statistic:
-            return step.statistic not in ("min", "max", "last")
-        return not isinstance(step, KeepsUnits)
-
-    reached = lineage.behind(values, Via.VALUE | Via.AGGREGATED | Via.EVENTS, changes_units)
-    return [node for node in dict.fromkeys([*clocks, *reached]) if isinstance(node, ColumnNode | EventNode)]
+    """Returns the columns, of rows and of events, in which a history or a step takes an int for epoch seconds."""
+    matching_edges = [edge for history in lineage.histories for edge in lineage.matched_by(history)]
+    history_times = [edge.node for edge in matching_edges if edge.via in Via.TIME | Via.KNOWN_AT]
+    step_inputs = [value for node, step in lineage.steps() if _takes_times(step) for value in lineage.values_into(node)]
+    behind_steps = lineage.behind(
+        step_inputs,
+        Via.VALUE | Via.AGGREGATED | Via.EVENTS,
+        stops_at=lambda node: isinstance(node, StepNode) and not _passes_times_on(lineage.step_at(node)),
+    )
+    return [node for node in dict.fromkeys([*history_times, *behind_steps]) if isinstance(node, ColumnNode | EventNode)]
 
 
-def _takes_age(step: Step) -> bool:
-    return isinstance(step, Window) and step.statistic == "age"
+def _takes_times(step: Step) -> bool:
+    return isinstance(step, DatePart) or (isinstance(step, Window) and step.statistic == "age")
 
 
-def _of_features(common: Needs, settings: Settings, lineage: Lineage, windowed: Sequence[str]) -> Needs:
-    """For a fit of the config's `features`, of its labels and of the default steps."""
+def _passes_times_on(step: Step) -> bool:
+    """Tells whether a step's input must be times if its result is taken for times."""
+    if isinstance(step, Window | Aggregate) and step.statistic:
+        return step.statistic in ("min", "max", "last")
+    return isinstance(step, KeepsUnits)
+
+
+def _with_features(needs: Needs, settings: Settings, lineage: Lineage, windowed: Sequence[str]) -> Needs:
+    """Adds what a fit needs for the config's `features`, for its labels and for the default steps."""
     has_defaults = settings.other_columns == "default"
-    named = {*settings.keep, *settings.drop, *_sources(lineage.features.values())}
-    labels = [name for name in settings.label_columns if name not in named]
-    other_derived = [name for name in _visible_derived(lineage) if name not in named and name not in labels]
+    named = {*settings.keep, *settings.drop, *_source_names(lineage.features.values())}
+    # The config gives these two no feature of their own.
+    other_labels = [name for name in settings.label_columns if name not in named]
+    other_derived = [name for name in _visible_derived(lineage) if name not in named and name not in other_labels]
     withheld = _withheld(settings, lineage)
-    defaulted = [name for name in other_derived if has_defaults and name not in withheld]
-    served = [*_sources(filter(_is_served, lineage.features.values())), *labels, *defaulted]
 
-    steps = _all_steps(settings, lineage)
-    keys = {key: f"it is a key of {owner!r}" for owner, step in steps for key in step.key_columns}
-    exact = dict.fromkeys(windowed, _IN_HISTORY) | _behind_derived([*served, *keys], lineage)
+    served = [*_source_names(filter(_is_served, lineage.features.values())), *other_labels]
+    stepped: Container[str] = served
+    by_type: Container[str] = other_labels
+    if has_defaults:
+        served += [name for name in other_derived if name not in withheld]
+        without_defaults = named | withheld
+        stepped = AllBut(without_defaults.difference(served))
+        by_type = AllBut(without_defaults.difference(other_labels))
+
+    # These are read outside the graph: they are written as they are, or only the fit reads them.
+    unserved = [*settings.keep, *_only_fitted(settings, lineage)]
     kept: Container[str]
     if settings.other_columns == "keep":
-        fitted = lineage.columns_behind([*settings.keep, *_only_fitted(lineage, steps), *other_derived])
-        kept = AllBut({*named, *labels}.difference(fitted))
+        kept = AllBut({*named, *other_labels}.difference(lineage.columns_behind([*unserved, *other_derived])))
     else:
-        kept = lineage.columns_behind([*settings.keep, *_only_fitted(lineage, steps)])
+        kept = lineage.columns_behind(unserved)
 
     times = taken_for_times(lineage)
-    history_keys = {key for links in lineage.histories.values() for key in links.by}
     return replace(
-        common,
-        exact=exact | dict(_combined(lineage)) | keys,
+        needs,
+        exact=_exact_columns(settings, lineage, served, windowed),
         kept=kept,
-        stepped=AllBut((named | withheld).difference(served)) if has_defaults else served,
-        spelt=_first_changed_by(_spells, lineage),
-        lists=_lists(settings, lineage),
+        stepped=stepped,
+        spelt=_first_changed_by(_casts_to_int_or_text, lineage),
+        lists=_list_columns(settings, lineage),
         epochs=[*columns_among(times), *events_among(times, own_histories(lineage))],
-        texts=_texts(settings) | _taken_for_text(lineage) | history_keys,
-        by_type=AllBut((named | withheld).difference(labels)) if has_defaults else labels,
+        texts=_texts(settings) | _taken_for_text(lineage) | set(_history_keys(lineage.histories.values())),
+        by_type=by_type,
     )
 
 
-def _keys(settings: Settings, lineage: Lineage, stepped: Container[str]) -> dict[str, KeyUse]:
-    """The columns by which rows are matched or grouped, each with what else depends on its type."""
-    splits = settings.splits
-    joined = [key for lookup in settings.lookups.values() for key in lookup.on]
-    joined += [key for links in lineage.histories.values() if not links.is_own for key in links.by]
-    keys = [*settings.dedup, *splits.by, *joined, *(key for links in lineage.histories.values() for key in links.by)]
-    keys += [name for check in settings.checks for name in check.unique or ()]
-    keys += [key for _, step in _all_steps(settings, lineage) for key in step.key_columns]
+def _exact_columns(
+    settings: Settings, lineage: Lineage, served: Sequence[str], windowed: Sequence[str]
+) -> dict[str, str]:
+    """Returns the columns of which the graph needs every digit, each with the reason. A later reason wins."""
+    step_keys = {
+        key: f"it is a key of {owner!r}" for owner, step in _all_steps(settings, lineage) for key in step.key_columns
+    }
+    return (
+        dict.fromkeys(windowed, _IN_HISTORY)
+        | _exact_behind_derived([*served, *step_keys], lineage)
+        | dict(_combined_columns(lineage))
+        | step_keys
+    )
 
-    computed = {name for read in lineage.computed.values() for name in read} - _sql_texts(settings)
-    filtered = [rule.column for rule in settings.filter if not isinstance(rule, str)]
+
+def _key_uses(settings: Settings, lineage: Lineage, stepped: Container[str]) -> dict[str, KeyUse]:
+    """Returns the columns by which rows are matched or grouped, each with what else depends on its type."""
+    splits = settings.splits
+    joining = _joining_keys(settings, lineage)
     as_text = _taken_for_text(lineage)
-    windowed = set(_windowed(lineage)) - as_text
-    numbers = {*computed, *filtered, *windowed, splits.column, splits.time, settings.weight}
+    as_numbers = _taken_for_numbers(settings, lineage, as_text)
+    hashes_whole_rows = splits.ratios and not splits.by
 
     def use_of(key: str) -> KeyUse:
-        if key in numbers or (key in stepped and key not in as_text):
+        if key in as_numbers or (key in stepped and key not in as_text):
             return "number"
-        is_hashed = key in splits.by or (splits.ratios and not splits.by)
-        return "shared" if key in joined or is_hashed else "alone"
+        if key in joining or key in splits.by or hashes_whole_rows:
+            return "shared"
+        return "alone"
 
-    return {key: use_of(key) for key in keys}
+    return {key: use_of(key) for key in _all_keys(settings, lineage)}
+
+
+def _all_keys(settings: Settings, lineage: Lineage) -> list[str]:
+    keys = [*settings.dedup, *settings.splits.by, *_joining_keys(settings, lineage)]
+    keys += _history_keys(lineage.histories.values())
+    keys += [name for check in settings.checks for name in check.unique or ()]
+    keys += [key for _, step in _all_steps(settings, lineage) for key in step.key_columns]
+    return keys
+
+
+def _joining_keys(settings: Settings, lineage: Lineage) -> list[str]:
+    """Returns the input's keys that must match those of another table: a lookup's, or a history's `files`."""
+    lookup_keys = [key for lookup in settings.lookups.values() for key in lookup.on]
+    return lookup_keys + _history_keys(links for links in lineage.histories.values() if not links.is_own)
+
+
+def _history_keys(histories: Iterable[HistoryLinks]) -> list[str]:
+    return [key for links in histories for key in links.by]
+
+
+def _taken_for_numbers(settings: Settings, lineage: Lineage, as_text: set[str]) -> set[str | None]:
+    """Returns the columns that SQL, a filter, a window, the splits or the weight may take for numbers."""
+    in_sql = {name for inputs in lineage.computed.values() for name in inputs} - _sql_texts(settings)
+    filtered = [rule.column for rule in settings.filter if not isinstance(rule, str)]
+    windowed = set(_windowed_columns(lineage)) - as_text
+    return {*in_sql, *filtered, *windowed, settings.splits.column, settings.splits.time, settings.weight}
 
 
 @dataclass(frozen=True)
-class _Joined:
-    """The columns of a lookup or a history that are among ``names`` as TABLE.column, and the ``others``."""
+class _TableColumns:
+    """The columns of a lookup or a history that are among ``names`` as TABLE.column, and also the ``others``."""
 
     table: str
     names: Container[str]
@@ -168,6 +223,7 @@ class _Joined:
 
 
 def _without_prefix(table: str, names: Iterable[str]) -> list[str]:
+    """Returns those of the names that are TABLE.column, as the table itself calls them."""
     return [name.removeprefix(f"{table}.") for name in names if name.startswith(f"{table}.")]
 
 
@@ -176,15 +232,19 @@ def _visible_derived(lineage: Lineage) -> list[str]:
 
 
 def _withheld(settings: Settings, lineage: Lineage) -> set[str]:
-    """The columns that get no default feature, since they are not known in time."""
+    """Returns the columns that get no default feature, since they are not known when a prediction is made."""
     outcomes = Outcomes.of(lineage, settings)
     return outcomes.withheld([*outcomes.behind_labels, *outcomes.behind_known_at, *lineage.derived])
 
 
-def _sources(features: Iterable[FeatureLinks]) -> list[str]:
-    """The columns in the features' `from`, as the config writes them."""
+def _source_nodes(features: Iterable[FeatureLinks]) -> list[Node]:
+    return [source for links in features for source in links.sources]
+
+
+def _source_names(features: Iterable[FeatureLinks]) -> list[str]:
+    """Returns the columns in the features' `from`, as the config writes them."""
     names = []
-    for source in (source for links in features for source in links.sources):
+    for source in _source_nodes(features):
         if isinstance(source, ColumnNode):
             names.append(source.name)
         elif isinstance(source, EventNode):
@@ -193,47 +253,54 @@ def _sources(features: Iterable[FeatureLinks]) -> list[str]:
 
 
 def _is_served(feature: FeatureLinks) -> bool:
-    """Whether the graph reads its columns. Those of an aggregate are read only by the fit."""
+    """Tells whether the graph reads the feature's columns. Those of an aggregate are read only by the fit."""
     return not any(isinstance(step, Aggregate) for step in feature.steps)
 
 
 def _all_steps(settings: Settings, lineage: Lineage) -> list[tuple[str, Step]]:
-    """Each step of the config, with what a message calls its owner."""
+    """Returns each step of the config, with what a message calls its owner."""
     steps = [(node.feature, step) for node, step in lineage.steps()]
     if settings.other_columns == "default":
-        steps += [("the default steps", step) for given in settings.defaults.values() for step in known_steps(given)]
+        for entries in settings.defaults.values():
+            steps += [("the default steps", step) for step in known_steps(entries)]
     return steps
 
 
-def _only_fitted(lineage: Lineage, steps: Iterable[tuple[str, Step]]) -> list[str]:
-    """The columns that the fit reads and the graph does not."""
-    aggregated = _sources(links for links in lineage.features.values() if not _is_served(links))
-    named = [name for _, step in steps for name in (step.named("weights"), step.named("labels")) if name]
-    return [*aggregated, *named]
+def _only_fitted(settings: Settings, lineage: Lineage) -> list[str]:
+    """Returns the columns that the fit reads and the graph does not."""
+    names = _source_names(links for links in lineage.features.values() if not _is_served(links))
+    for _, step in _all_steps(settings, lineage):
+        names += fit_only_columns(step)
+    return names
 
 
-def _windowed(lineage: Lineage) -> list[str]:
-    """The columns of the input that a history's windows are computed from. Its keys are only compared."""
+def _windowed_columns(lineage: Lineage) -> list[str]:
+    """Returns the input's columns that windows are computed from. A history's keys are only compared."""
     names = [name for links in lineage.histories.values() for name in links.time]
     for history in own_histories(lineage):
         links = lineage.histories[history]
-        sources = [source for feature in lineage.features.values() for source in feature.sources]
-        names += [*events_among(sources, [history]), *links.order_by, *filter(None, [links.known_at])]
+        names += events_among(_source_nodes(lineage.features.values()), [history])
+        names += links.order_by
+        if links.known_at:
+            names.append(links.known_at)
     return lineage.columns_behind(names)
 
 
-def _behind_derived(names: Iterable[str], lineage: Lineage) -> dict[str, str]:
-    """The columns that these derived ones are made from, and why each counts."""
+def _exact_behind_derived(names: Iterable[str], lineage: Lineage) -> dict[str, str]:
+    """Returns the columns that these derived ones are made from, each with the reason why it must be exact."""
     reasons: dict[str, str] = {}
-    for name in reversed(lineage.columns_behind(names)):
+    for name in reversed(lineage.columns_behind(names)):  # The nearest reader comes last, and so gives the reason.
         for edge in lineage.reads(ColumnNode(name)):
-            why = f"the SQL of {name!r} reads it" if edge.via is Via.SQL else "it is the key of a lookup"
-            reasons |= dict.fromkeys(columns_among([edge.node]), why)
+            reason = f"the SQL of {name!r} reads it" if edge.via is Via.SQL else "it is the key of a lookup"
+            reasons |= dict.fromkeys(columns_among([edge.node]), reason)
     return reasons
 
 
-def _combined(lineage: Lineage) -> Iterator[tuple[str, str]]:
-    """The columns of the steps on several, also through features that leave their values as they are."""
+def _combined_columns(lineage: Lineage) -> Iterator[tuple[str, str]]:
+    """Yields the columns that a step such as `difference` combines, each with the reason why it must be exact.
+
+    A column counts also if it comes through features that leave its values as they are.
+    """
 
     def changes_values(node: Node) -> bool:
         return isinstance(node, StepNode) and not isinstance(lineage.step_at(node), KeepsUnits)
@@ -246,27 +313,27 @@ def _combined(lineage: Lineage) -> Iterator[tuple[str, str]]:
 
 
 def _first_changed_by(test: Callable[[Step], bool], lineage: Lineage) -> list[str]:
-    """The columns whose values first change in a step that passes this test."""
+    """Returns the columns whose values first change in a step that passes this test."""
     names = []
     for links in lineage.features.values():
         changing = [step for step in links.steps if isinstance(step, Cast) or not isinstance(step, KeepsUnits)]
         if changing and test(changing[0]):
-            names += _sources([links])
+            names += _source_names([links])
     return names
 
 
-def _spells(step: Step) -> bool:
+def _casts_to_int_or_text(step: Step) -> bool:
     return isinstance(step, Cast) and not step.dtype.startswith("float")
 
 
 def _taken_for_text(lineage: Lineage) -> set[str]:
-    """The columns that a step for text or for tokens reads. A history's are there with and without its name."""
+    """Returns the columns that a step for text or tokens reads. A history's are there with and without its name."""
     names = set(_first_changed_by(lambda step: "float" not in step.types, lineage))
     return names.union(*(_without_prefix(history, names) for history in lineage.histories))
 
 
 def _texts(settings: Settings) -> set[str]:
-    """The columns that SQL takes for text, and the keys of lookups."""
+    """Returns the columns that SQL takes for text, and the keys of lookups."""
     return _sql_texts(settings).union(*(lookup.on for lookup in settings.lookups.values()))
 
 
@@ -278,19 +345,20 @@ def _sql_texts(settings: Settings) -> set[str]:
     return {name for text, _ in written.values() for name in text_columns(text)}
 
 
-def _lists(settings: Settings, lineage: Lineage) -> set[str]:
-    """The columns that a step or an expression takes as a list, unless another needs a vector."""
-    lists, vectors = set[str](), set[str]()
+def _list_columns(settings: Settings, lineage: Lineage) -> set[str]:
+    """Returns the columns that a step or an expression takes as a list, unless another step needs a vector."""
+    lists: set[str] = set()
+    vectors: set[str] = set()
     for links in lineage.features.values():
-        for step in links.steps:
+        for step in links.steps:  # The first step that cares decides.
             if "list" not in step.layouts or getattr(step, "elementwise", False):
-                vectors.update(_sources([links]))
+                vectors.update(_source_names([links]))
                 break
             if isinstance(step, ListStep | Split):
-                lists.update(_sources([links]))
+                lists.update(_source_names([links]))
                 break
     if written := expressions(settings):
-        from tftflow.features.sql import list_columns
+        from tftflow.features.sql import list_columns  # sqlglot is slow to import
 
         lists.update(name for text, _ in written.values() for name in list_columns(text))
     return lists - vectors

@@ -1,8 +1,12 @@
-"""A filter's rules, which are another spelling of SQL: a missing value passes `!=` and `not_in`."""
+"""Rewrites a filter's rules, such as {column: age, op: ">", value: 17}, as SQL, so that filters have one engine.
+
+Unlike in plain SQL, a missing value passes `!=` and `not_in`.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -25,70 +29,95 @@ _COMPARISONS = ("<", "<=", ">", ">=")
 
 
 def rules_as_sql(settings: Settings, source: Source, derived: Derived) -> Settings:
+    """Returns the settings with each rule of `filter` replaced by its SQL. It reports the mistakes of all rules."""
     if not settings.filter:
         return settings
     from tftflow.features.sql import Generated  # sqlglot is slow to import
 
-    raw, entries, errors = source.read_spec, list(settings.filter), []
-    source = replace(source, read_spec=replace(raw, columns=(*raw.columns, *derived.visible.values())))
-    for index, rule in enumerate(entries):
+    columns = (*source.read_spec.columns, *derived.visible.values())  # A rule may test a derived column too.
+    source = replace(source, read_spec=replace(source.read_spec, columns=columns))
+    conditions = []
+    errors = []
+    for index, rule in enumerate(settings.filter):
         try:
-            entries[index] = rule if isinstance(rule, str) else Generated(_sql(rule, source, ("filter", index)))
+            conditions.append(rule if isinstance(rule, str) else Generated(_sql(rule, source, ("filter", index))))
         except TftflowError as error:
             errors.append(error)
     raise_all(errors)
-    return settings.model_copy(update={"filter": tuple(entries)})
+    return settings.model_copy(update={"filter": tuple(conditions)})
 
 
 def _sql(rule: FilterRule, source: Source, key: ConfigKey) -> str:
-    takes_value, takes_list = rule.op not in ("present", "missing"), rule.op in ("in", "not_in")
+    takes_value = rule.op not in ("present", "missing")
     column = named_column(rule.column, source, (*key, "column"), single=takes_value)
-    if takes_value == (rule.value is None):
-        problem = "needs a value; to test for none, use the op missing" if takes_value else "takes no value"
-        raise TftflowError(f"The op {rule.op} {problem}.", key)
-    name, key = "`" + rule.column.replace("\\", "\\\\").replace("`", "\\`") + "`", (*key, "value")
-    if not takes_value:
-        return f"{name} IS {'NOT ' * (rule.op == 'present')}NULL"
+    if takes_value and rule.value is None:
+        raise TftflowError(f"The op {rule.op} needs a value; to test for none, use the op missing.", key)
+    if not takes_value and rule.value is not None:
+        raise TftflowError(f"The op {rule.op} takes no value.", key)
+
+    operand = "`" + rule.column.replace("\\", "\\\\").replace("`", "\\`") + "`"
+    if rule.op == "present":
+        return f"{operand} IS NOT NULL"
+    if rule.op == "missing":
+        return f"{operand} IS NULL"
+
+    literals = _literals(rule, column, source, (*key, "value"))
+    if column.shape:  # It is held as lists of one value.
+        operand += "[SAFE_OFFSET(0)]"
+    if rule.op in _COMPARISONS:
+        return f"{operand} {rule.op} {literals[0]}"
+    test = "IS NOT TRUE" if rule.op in ("!=", "not_in") else "IS TRUE"
+    return f"({operand} IN ({', '.join(literals) or 'NULL'})) {test}"
+
+
+def _literals(rule: FilterRule, column: Column, source: Source, key: ConfigKey) -> list[str]:
+    """Returns a rule's value, or each of its values, as SQL of the column's type."""
+    takes_list = rule.op in ("in", "not_in")
     if isinstance(rule.value, list | tuple) != takes_list:
         raise TftflowError(f"The op {rule.op} takes {'a list' if takes_list else 'one value'}.", key)
+    values = rule.value if takes_list else [rule.value]
     if column.type == "string":
-        _check_numbers_against_text(rule, source, key)
-    values = [_literal(one, column, source, key) for one in (rule.value if takes_list else [rule.value])]
-    name += "[SAFE_OFFSET(0)]" * bool(column.shape)
-    if rule.op in _COMPARISONS:
-        return f"{name} {rule.op} {values[0]}"
-    return f"({name} IN ({', '.join(values) or 'NULL'})) IS {'NOT ' * (rule.op in ('!=', 'not_in'))}TRUE"
+        _check_numbers_against_text(rule, values, source, key)
+    return [_literal(value, column, source, key) for value in values]
 
 
-def _literal(given: Any, column: Column, source: Source, key: ConfigKey) -> str:
-    if column.type == "int" and isinstance(given, float) and math.isfinite(given) and not given.is_integer():
-        return repr(given)
-    value = config_value(
-        given, replace(column, is_float64=column.is_float64 or column.type == "timestamp"), source.read_spec, key
-    )
+def _literal(written: Any, column: Column, source: Source, key: ConfigKey) -> str:
+    if column.type == "int" and isinstance(written, float) and math.isfinite(written) and not written.is_integer():
+        return repr(written)  # Ints may be compared with a fraction.
+    if column.type == "timestamp":
+        column = replace(column, is_float64=True)  # The rule's time keeps its fraction of a second.
+    value = config_value(written, column, source.read_spec, key)
     if isinstance(value, bytes):
-        escaped = (f"\\u{ord(one):04x}" if one in "'\\" or one < " " else one for one in value.decode())
-        return f"'{''.join(escaped)}'"
+        return _string_literal(value.decode())
     if column.type == "timestamp":
         return f"TIMESTAMP_MICROS({math.floor(value) * MICROS + round(value % 1 * MICROS)})"
     return str(bool(value) if column.type == "bool" else value)
 
 
-def _check_numbers_against_text(rule: FilterRule, source: Source, key: ConfigKey) -> None:
-    """As text, 11 is below 6, and 02 is not 2."""
-    given = rule.value if isinstance(rule.value, list | tuple) else [rule.value]
-    numbers = [one for one in given if isinstance(one, int | float) and not isinstance(one, bool)]
-    is_wrong = bool(numbers) and rule.op in _COMPARISONS
-    if numbers and not is_wrong and rule.column in source.sample.schema.names:
-        texts = as_text(pc.unique(first_values(source.sample[rule.column])))
-        values = spelling.parse_cells(texts, "float", PLAIN, ()).values
-        alike = texts.filter(
-            pc.is_in(values, pa.array([float(one) for one in numbers if abs(one) < 2**53], values.type))
-        )
-        is_wrong = not set(alike.to_pylist()) <= set(map(str, given))
-    if is_wrong:
+def _string_literal(text: str) -> str:
+    """Quotes text for SQL. Quotes, backslashes and control characters are written as their code points."""
+    escaped = (f"\\u{ord(character):04x}" if character in "'\\" or character < " " else character for character in text)
+    return f"'{''.join(escaped)}'"
+
+
+def _check_numbers_against_text(rule: FilterRule, values: Sequence[Any], source: Source, key: ConfigKey) -> None:
+    """Refuses a number for a column of text where it would mislead: as text, 11 is below 6, and 02 is not 2."""
+    numbers = [value for value in values if isinstance(value, int | float) and not isinstance(value, bool)]
+    if not numbers:
+        return
+    if rule.op in _COMPARISONS or not _spellings_in_sample(numbers, rule.column, source) <= set(map(str, values)):
         raise TftflowError(
             f"{rule.column!r} is text, and cannot be compared with the number {numbers[0]}. To compare numbers, make "
             "it an int or a float in input.types. To compare text, put the value in quotes, as the files spell it.",
             key,
         )
+
+
+def _spellings_in_sample(numbers: Sequence[float], name: str, source: Source) -> set[str]:
+    """Returns the sampled cells of a column of text that spell any of these numbers. A derived column has no sample."""
+    if name not in source.sample.schema.names:
+        return set()
+    texts = as_text(pc.unique(first_values(source.sample[name])))
+    parsed = spelling.parse_cells(texts, "float", PLAIN, ()).values
+    wanted = pa.array([float(number) for number in numbers if abs(number) < 2**53], parsed.type)
+    return set(texts.filter(pc.is_in(parsed, wanted)).to_pylist())

@@ -1,4 +1,4 @@
-"""Which pass fits each step: the first in which all that it waits for is fitted."""
+"""Decides which pass over the input fits each step: the first in which all that it waits for is fitted."""
 
 from __future__ import annotations
 
@@ -9,27 +9,46 @@ from tftflow.errors import TftflowError
 from tftflow.features.recipe.recipe import Chain
 from tftflow.features.steps.context import Slot
 
+_Stage = tuple[str, int]  # a feature, after so many of its steps
+
 
 def schedule(chains: Mapping[str, Chain], leaders: Mapping[str, Slot]) -> dict[str, tuple[int, ...]]:
-    """Recipe.ready. A node is a feature after so many of its steps; steps that share a summary wait for each other."""
-    waits: dict[tuple[str, int], set[tuple[str, int]]] = {}
-    costs: dict[tuple[str, int], int] = {}
-    for name, chain in chains.items():
-        others = (chains[chain.sources[place]] for place in chain.features)
-        waits[name, 0] = {(other.name, len(other.steps)) for other in others}
-        for index, step in enumerate(chain.steps):
-            leader = leaders.get(step.named("shared"), Slot(name, index))
-            node, fitted = (name, index + 1), (leader.feature, leader.step + 1)
-            waits.setdefault(fitted, set()).add((name, index))
-            waits.setdefault(node, set()).update({fitted} - {node})
-            costs[fitted] = step.needs_pass
-            if (lender := step.named("vocabulary")) is not None:
-                waits[node].add((lender, (chains[lender].vocabulary_step or 0) + 1))
-    passes: dict[tuple[str, int], int] = {}
+    """Returns for each step of each chain the number of passes after which it can be applied.
+
+    That is the longest path to the step in the graph of what waits for what, where a step that must see the data
+    costs one pass. ``leaders`` has, for each summary that steps share, the step that is fitted on it for all.
+    """
+    waits_for, costs = _dependencies(chains, leaders)
+    passes: dict[_Stage, int] = {}
     try:
-        for node in graphlib.TopologicalSorter(waits).static_order():
-            passes[node] = max((passes[other] for other in waits[node]), default=0) + costs.get(node, 0)
+        for stage in graphlib.TopologicalSorter(waits_for).static_order():
+            passes[stage] = max((passes[other] for other in waits_for[stage]), default=0) + costs.get(stage, 0)
     except graphlib.CycleError as error:
-        chain = chains[error.args[1][0][0]]
-        raise TftflowError(f"the vocabulary of {chain.name!r} waits for itself. Break the circle.", chain.key) from None
-    return {name: tuple(passes[name, i + 1] for i in range(len(chain.steps))) for name, chain in chains.items()}
+        feature, _ = error.args[1][0]
+        message = f"the vocabulary of {feature!r} waits for itself. Break the circle."
+        raise TftflowError(message, chains[feature].key) from None
+    return {name: tuple(passes[name, index + 1] for index in range(len(chain.steps))) for name, chain in chains.items()}
+
+
+def _dependencies(
+    chains: Mapping[str, Chain], leaders: Mapping[str, Slot]
+) -> tuple[dict[_Stage, set[_Stage]], dict[_Stage, int]]:
+    """Returns the stages that each stage waits for, and the passes that it then takes itself."""
+    waits_for: dict[_Stage, set[_Stage]] = {}
+    costs: dict[_Stage, int] = {}
+    for name, chain in chains.items():
+        sources = (chains[chain.sources[position]] for position in chain.features)
+        waits_for[name, 0] = {(source.name, len(source.steps)) for source in sources}
+        for index, step in enumerate(chain.steps):
+            # A leader waits for the inputs of all steps that share its summary, and they wait for the leader. A step
+            # that shares nothing is its own leader.
+            leader = leaders.get(step.named("shared"), Slot(name, index))
+            after_leader = (leader.feature, leader.step + 1)
+            after_step = (name, index + 1)
+            waits_for.setdefault(after_leader, set()).add((name, index))
+            costs[after_leader] = 1 if step.needs_pass else 0
+            if after_step != after_leader:
+                waits_for.setdefault(after_step, set()).add(after_leader)
+            if (owner := step.named("vocabulary")) is not None:  # It borrows another feature's vocabulary.
+                waits_for[after_step].add((owner, (chains[owner].vocabulary_step or 0) + 1))
+    return waits_for, costs
