@@ -33,7 +33,7 @@ from tftflow.output.publishing import NamedShards, already_published, lay_out, p
 from tftflow.output.saved_histories import history_entry
 from tftflow.output.saved_lookups import store_lookups
 from tftflow.output.staging import Staging
-from tftflow.plan.drift import DriftPlan
+from tftflow.plan.applying.drift import DriftPlan
 from tftflow.plan.fitted_rows import repeated_rows_message, with_samples
 from tftflow.plan.job_spec import Plan
 from tftflow.report.page import render_report

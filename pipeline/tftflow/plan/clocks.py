@@ -1,4 +1,7 @@
-"""Computed ints that are taken for times. Raw columns are judged when they are read, and these only afterwards."""
+"""Refuses computed ints that are taken for epoch seconds, but come from dates written as digits.
+
+Raw columns get this check when they are read. Computed columns are known only afterwards.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ def check_computed_clocks(
 
 def _from_digit_dates(times: Iterable[str], source: Source, derived: Derived) -> Iterator[TftflowError]:
     def is_read_as_time(node: Node) -> bool:
-        """Whether it is a time, or its SQL goes through one, which says how the digits are to be read."""
+        """Returns whether it is a time, or its SQL goes through one, which says how the digits are to be read."""
         [name] = columns_among([node])
         return derived.kinds[name].type == "timestamp" or "UNIX_" in derived.sql.get(name, "").upper()
 

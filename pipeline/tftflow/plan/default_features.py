@@ -1,4 +1,4 @@
-"""The columns that the default steps should leave alone: row numbers, ids and codes."""
+"""Finds the columns that the default steps should leave alone: row numbers, ids and codes."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from tftflow.input.source import Source
 
 
 def row_number_columns(source: Source) -> list[str]:
+    """Returns the columns that only count the rows, as an exported index does."""
     return [
         column.name
         for column in source.read_spec.columns
@@ -19,14 +20,17 @@ def row_number_columns(source: Source) -> list[str]:
 
 
 def identifier_columns(source: Source, names: Collection[str]) -> dict[str, str]:
-    """Those of the named columns that look like ids or codes, each with which of the two."""
+    """Returns those of the named columns that look like ids or codes, each with which of the two it is."""
     columns = [column for column in source.read_spec.columns if column.name in names]
     kinds = {column.name: identifier_kind(column, source.sample[column.name]) for column in columns}
     return {name: kind for name, kind in kinds.items() if kind}
 
 
 def identifier_warnings(source: Source, defaulted: Collection[str], dropped: Sequence[str]) -> Iterator[str]:
-    """``defaulted`` are the columns that get the default steps, and ``dropped`` those that the config drops."""
+    """Warns of ids and codes among the ``defaulted`` columns, which get the default steps.
+
+    The warning gives a `drop` line for the config, which also has the columns that are ``dropped`` already.
+    """
     identifiers = identifier_columns(source, defaulted)
     if not identifiers:
         return

@@ -1,7 +1,7 @@
 """Refuses a job that its rows would fail, before it starts.
 
 The rows are read, converted, filtered and split by the job's own code, so a dry run and the job cannot disagree. An
-input that fits in the sample is read whole. Of a larger one, only the bad rows can be judged.
+input that fits in the sample is read whole. Of a larger one, only the bad rows can be checked.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import functools
 import os
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -39,7 +39,7 @@ from tftflow.report.statistics.checks import Checks, Failures
 _SAMPLES_TO_SEARCH = 16
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _Counts:
     """What became of the rows that were read."""
 
@@ -83,12 +83,13 @@ def dry_run(job_spec: JobSpec, settings: Settings, *, runs_checks: bool) -> None
 
 
 def _without_folds(selection: Selection) -> Selection:
-    """The folds of an earlier fit are read from its folder, and decide no row's fate."""
+    """Leaves out an earlier fit's folds, which would have to be read from its folder and decide no row's fate."""
     return replace(selection, random_draws=replace(selection.random_draws, earlier_folds=None))
 
 
 def _check_whole_input(job_spec: JobSpec, settings: Settings, *, runs_checks: bool) -> None:
-    source, selection = job_spec.source, _without_folds(job_spec.selection)
+    source = job_spec.source
+    selection = _without_folds(job_spec.selection)
     # A row may repeat one of another day. Those are not read here, and neither checks nor labels count a repeat.
     knows_repeats = not (selection.dedup and job_spec.other_days)
     checks = _fatal_checks(job_spec.checks) if runs_checks and knows_repeats else Checks()
@@ -107,7 +108,7 @@ def _check_whole_input(job_spec: JobSpec, settings: Settings, *, runs_checks: bo
 
 
 def _check_start(source: Source, selection: Selection, derived: Derived, settings: Settings) -> None:
-    """For a large input. Its files are read only if the sample has a sign of bad rows."""
+    """Checks the first rows of a large input. Its files are read only if the sample has a sign of bad rows."""
     limit = settings.input.max_bad_rows
     # A share depends on the number of all rows, which is not known yet.
     if source.is_outline or (isinstance(limit, str) and float(limit[:-1]) > 0):
@@ -117,34 +118,44 @@ def _check_start(source: Source, selection: Selection, derived: Derived, setting
         return
     sampled_bad_rows = source.bad_row_count + max(lacking.values(), default=0)
     is_sure_to_fail = not selection.conditions and sampled_bad_rows > rows_allowed(limit, 0)
-    most_rows = len(source.sample) * (_SAMPLES_TO_SEARCH if is_sure_to_fail else 1)
-    counts = _Counts()
-    if not source.tables:
-        with _deriving(derived, selection.columns) as derive:
-            for rows in read_block(_sampled_files(source), source.read_spec, selection, derive, ahead=False):
-                counts.add(rows, Checks())
-                _check_bad_rows(counts, source, settings)
-                if counts.read > most_rows:
-                    break
-            else:
-                return
+    most_rows = len(source.sample) * _SAMPLES_TO_SEARCH if is_sure_to_fail else len(source.sample)
+    if not source.tables and _check_first_rows(source, selection, derived, settings, most_rows):
+        return  # The sampled files have been read to their ends, and their bad rows are allowed.
     if is_sure_to_fail:
-        lines = [f"The sample has bad rows, and max_bad_rows allows {limit}."]
-        lines += [f"  {warning}" for warning in source.bad_rows]
-        for name, count in lacking.items():
-            lines.append(f"  {count:,} sampled row(s) have no value in {name!r}, which every row needs.")
-        raise DataError("\n".join([*lines, row_limits.ALLOW_BAD_ROWS]))
+        raise DataError(_bad_sample_message(source, lacking, limit))
+
+
+def _check_first_rows(
+    source: Source, selection: Selection, derived: Derived, settings: Settings, most_rows: int
+) -> bool:
+    """Checks the sampled files up to about so many rows, and returns whether that was all of their rows."""
+    counts = _Counts()
+    with _deriving(derived, selection.columns) as derive:
+        for rows in read_block(_sampled_files(source), source.read_spec, selection, derive, ahead=False):
+            counts.add(rows, Checks())
+            _check_bad_rows(counts, source, settings)
+            if counts.read > most_rows:
+                return False
+    return True
+
+
+def _bad_sample_message(source: Source, lacking: Mapping[str, int], limit: int | str) -> str:
+    lines = [f"The sample has bad rows, and max_bad_rows allows {limit}."]
+    lines += [f"  {warning}" for warning in source.bad_rows]
+    for name, count in lacking.items():
+        lines.append(f"  {count:,} sampled row(s) have no value in {name!r}, which every row needs.")
+    return "\n".join([*lines, row_limits.ALLOW_BAD_ROWS])
 
 
 def _rows_lacking(source: Source, selection: Selection) -> dict[str, int]:
-    """By column, how many sampled rows lack a label, a weight or the value that decides their split."""
+    """Counts, by column, the sampled rows that lack a label, a weight or the value that decides their split."""
     weight = None if selection.optional_labels.labels else selection.weighting.column
     needed = [name for name in source.sample.schema.names if name in (*selection.required, selection.column, weight)]
     return {name: count for name in needed if (count := source.sample[name].null_count)}
 
 
 def _check_events(history: str, events: Source, settings: Settings) -> None:
-    """The events in a history's own files count against max_bad_rows too."""
+    """Checks the events in a history's own files, which count against max_bad_rows too."""
     events = replace(events, files=tuple(replace(file, split=None) for file in events.files))
     try:
         if not events.is_sampled_whole:
@@ -161,7 +172,7 @@ def _check_events(history: str, events: Source, settings: Settings) -> None:
 
 
 def _sampled_files(source: Source) -> Block:
-    """The files that the sample has opened, as one block."""
+    """Returns the files that the sample has opened, as one block. Only of those is the compression known."""
     return Block(0, tuple(Part(file) for file in source.files if file.size and file.compressed is not None))
 
 
@@ -181,7 +192,7 @@ def _deriving(derived: Derived, wanted: Iterable[str]) -> Iterator[Derive | None
 
 @contextlib.contextmanager
 def _with_repeats_flagged(source: Source, selection: Selection, derive: Derive | None) -> Iterator[Block]:
-    """The whole input as one block, whose annex flags the rows that `dedup` leaves out."""
+    """Gives the whole input as one block, whose cross-row columns flag the rows that `dedup` leaves out."""
     block = Block(0, tuple(Part(file) for file in source.files if file.size))
     if not selection.dedup:
         yield block
@@ -233,7 +244,7 @@ def _check_bad_rows(counts: _Counts, source: Source, settings: Settings) -> None
 
 
 def _advice_on_cells(bad_rows: Sequence[BadRow], source: Source, settings: Settings) -> Iterator[str]:
-    """The other readings of cells that are not of their column's type."""
+    """Suggests other ways to read the cells that are not of their column's type."""
     columns = dict.fromkeys(row.column for row in bad_rows if row.column and " is not " in row.reason)
     if not columns:
         return
@@ -253,6 +264,7 @@ def _check_rows_left(counts: _Counts, selection: Selection) -> None:
 
 
 def _check_expectations(counts: _Counts, checks: Checks) -> None:
+    """Refuses the job if one of the config's checks fails."""
     repeats = {place: keys.pruned().ordered() for place, keys in counts.unique_keys.totals().items()}
     results = checks.results(counts.checked, counts.failures, repeats)
     if messages := [message for message, _ in checks.messages(counts.checked, results)]:

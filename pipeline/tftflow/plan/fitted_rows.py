@@ -1,4 +1,8 @@
-"""The rows that a target encoding was fitted on: what a fit records of them, and how a later job finds them again."""
+"""Records the rows that a target encoding was fitted on, and finds them again in a later job.
+
+The served encoding of such a row holds the row's own label. So a later job must give it its out-of-fold value, and
+refuses if it cannot tell the fold. Files are recognized by their bytes, and rows in other files by a sample of hashes.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import base64
 import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,7 +19,7 @@ import pyarrow as pa
 from tftflow.columns.read_spec import InputFile
 from tftflow.config.settings import Settings, SplitSettings
 from tftflow.errors import TftflowError, explained, listed
-from tftflow.features.recipe.recipe import Recipe
+from tftflow.features.recipe.recipe import Chain, Recipe
 from tftflow.features.steps.groups import TargetEncode
 from tftflow.input.fitted_folds import RedrawnFolds, RowGroup, StoredFolds, file_key, row_groups
 from tftflow.input.fitted_sample import RepeatFinder, RowHasher, RowSample
@@ -40,27 +44,37 @@ class _Match(NamedTuple):
 
 
 def recording_rows(selection: Selection, recipe: Recipe, source: Source) -> Selection:
-    """The selection of a fit, with what its first pass needs to record the fitted rows."""
-    chains = recipe.chains.values()
-    encodings = [step for chain in chains for step in chain.steps if isinstance(step, TargetEncode)]
-    labels = set(recipe.derived.raw_behind(step.label for step in encodings))
-    served = set(recipe.derived.raw_behind(name for chain in chains if not chain.is_label for name in chain.inputs))
-    all_labels = labels | set(recipe.derived.raw_behind(n for chain in chains if chain.is_label for n in chain.inputs))
-    # More columns tell rows apart better, but a later input need only have those that the features read.
-    widest = tuple(name for name in source.read_spec.needed if name not in all_labels)
-    narrowest = tuple(name for name in source.read_spec.names if name in served)
+    """Returns the selection of a fit, with what its first pass needs to record the fitted rows."""
+    encodings = [step for chain in recipe.chains.values() for step in chain.steps if isinstance(step, TargetEncode)]
+    encoded_labels = set(recipe.derived.raw_behind(step.label for step in encodings))
     hashers = tuple(
-        RowHasher(columns, tuple(sorted(labels)), selection.random_draws.whole)
-        for columns in dict.fromkeys([widest, narrowest])
-        if columns
+        RowHasher(columns, tuple(sorted(encoded_labels)), selection.random_draws.whole)
+        for columns in _columns_to_hash(recipe, source, encoded_labels)
     )
     # The remainder by this number gives every step its fold. BigQuery's rows have no lines to store it by.
     fold_count = 0 if source.tables else min(math.lcm(*(step.folds for step in encodings)), 2**63 - 1)
     return replace(selection, row_hashers=hashers, stored_fold_count=fold_count)
 
 
+def _columns_to_hash(recipe: Recipe, source: Source, encoded_labels: set[str]) -> list[tuple[str, ...]]:
+    """Returns up to two sets of columns: all but the labels, and those that the features read.
+
+    More columns tell rows apart better, but a later input need only have the second set.
+    """
+    chains = recipe.chains.values()
+    labels = encoded_labels | _raw_inputs(recipe, (chain for chain in chains if chain.is_label))
+    served = _raw_inputs(recipe, (chain for chain in chains if not chain.is_label))
+    all_but_labels = tuple(name for name in source.read_spec.needed if name not in labels)
+    of_features = tuple(name for name in source.read_spec.names if name in served)
+    return [columns for columns in dict.fromkeys([all_but_labels, of_features]) if columns]
+
+
+def _raw_inputs(recipe: Recipe, chains: Iterable[Chain]) -> set[str]:
+    return set(recipe.derived.raw_behind(name for chain in chains for name in chain.inputs))
+
+
 def record_of_fit(source: Source, run_id: str, folder: str) -> FittedRows:
-    """The manifest's record, but for its samples, which the first pass takes."""
+    """Returns the manifest's record, but for its samples, which the first pass takes."""
     files = [] if source.tables else [file for file in source.files if file.size]
 
     def describe(file: InputFile) -> FittedFile:
@@ -70,6 +84,7 @@ def record_of_fit(source: Source, run_id: str, folder: str) -> FittedRows:
 
 
 def with_samples(record: FittedRows, hashers: Sequence[RowHasher], samples: Mapping[int, RowSample]) -> FittedRows:
+    """Completes the record with the first pass's samples, which come by their hashers' places."""
     entries = [
         FittedSample(
             columns=list(hashers[index].columns),
@@ -82,7 +97,7 @@ def with_samples(record: FittedRows, hashers: Sequence[RowHasher], samples: Mapp
 
 
 def finding_rows(selection: Selection, record: FittedRows, settings: Settings, source: Source) -> Selection:
-    """The selection of a job that applies a fit, with what gives the fitted rows their folds."""
+    """Returns the selection of a job that applies a fit, with what gives the fitted rows their folds."""
     matches = _matching_files(record, source)
     folds: StoredFolds | RedrawnFolds | None = None
     if matches:
@@ -110,7 +125,7 @@ def _threads(files: Sequence[InputFile]) -> int:
 
 
 def _digest(file: InputFile, size: int) -> str:
-    """Of both ends of the file's first ``size`` bytes. Reading all of them would cost a pass over the input."""
+    """Hashes both ends of the file's first ``size`` bytes. Reading all of them would cost a pass over the input."""
     with explained(file.path), storage.open_read(file.path, fetch_bytes=_END_BYTES) as content:
         digest = hashlib.sha256(content.read(min(size, _END_BYTES)))
         tail_start = max(size - _END_BYTES, _END_BYTES)
@@ -121,14 +136,15 @@ def _digest(file: InputFile, size: int) -> str:
 
 
 def _matching_files(record: FittedRows, source: Source) -> list[_Match]:
-    """A file at the path of a fitted one may have grown. One at another path must have the same size."""
-    by_key, by_size = {fitted.key: fitted for fitted in record.files}, defaultdict(list)
+    """Finds the input's files that the fit read. One at its old path may have grown, and any other must not have."""
+    by_key = {fitted.key: fitted for fitted in record.files}
+    by_size = defaultdict(list)
     for fitted in record.files:
         by_size[fitted.size].append(fitted)
 
     def match(file: InputFile) -> FittedFile | None:
         same_path = by_key.get(file_key(file.name))
-        if source.tables:  # only a fit without stored folds lists tables
+        if source.tables:  # Only a fit without stored folds lists tables.
             return same_path if same_path and same_path.size == file.size else None
         if same_path and same_path.size <= file.size and _starts_with(file, same_path):
             return same_path
@@ -151,9 +167,10 @@ def _starts_with(file: InputFile, fitted: FittedFile) -> bool:
 
 
 def _original_of(file: InputFile, same_size: Sequence[FittedFile]) -> FittedFile | None:
-    """The fitted file that was moved or copied here. Of several with one content, the one whose path ends alike."""
+    """Returns the fitted file that was moved or copied here. Among equal files, the path's end decides."""
 
     def shared_names(fitted: FittedFile) -> int:
+        """Counts the names at the end of the two paths that are equal."""
         pairs = list(zip(reversed(fitted.path.split("/")), reversed(file.name.split("/")), strict=False))
         return next((count for count, (theirs, ours) in enumerate(pairs) if theirs != ours), len(pairs))
 
@@ -162,7 +179,7 @@ def _original_of(file: InputFile, same_size: Sequence[FittedFile]) -> FittedFile
     if same_size[0].digest:
         digest = _digest(file, file.size)
         originals = [fitted for fitted in same_size if fitted.digest == digest]
-    else:  # no digest is recorded, so the file's name and its folder's must do
+    else:  # No digest is recorded, so the file's name and its folder's must do.
         originals = [fitted for fitted in same_size if shared_names(fitted) >= 2]
     return max(originals, key=shared_names, default=None)
 
@@ -177,7 +194,7 @@ def _refusal(matches: Sequence[_Match], cause: str, advice: str) -> TftflowError
 
 
 def _manifest_of_fit(record: FittedRows, matches: Sequence[_Match]) -> Manifest:
-    """Only the output of the run that fitted has the folds."""
+    """Returns the manifest of the run that fitted, since only that run's output has the folds."""
     advice = "Give the output of the run that fitted as --transform_fn"
     if not record.folder:
         raise _refusal(matches, "an export does not hold them", advice)
@@ -191,6 +208,8 @@ def _manifest_of_fit(record: FittedRows, matches: Sequence[_Match]) -> Manifest:
 
 
 def _stored_folds(folder: str, fit: Manifest, matches: Sequence[_Match]) -> StoredFolds:
+    """Finds, for each matching file, the Parquet row groups in which the fit stored its folds."""
+
     def groups_in(name: str) -> list[tuple[int, RowGroup]]:
         try:
             return row_groups(storage.stat(storage.join(folder, name)))
@@ -209,17 +228,17 @@ def _stored_folds(folder: str, fit: Manifest, matches: Sequence[_Match]) -> Stor
 def _redrawn_folds(
     fit: Manifest, matches: Sequence[_Match], selection: Selection, settings: Settings, source: Source
 ) -> RedrawnFolds:
-    """The folds of a fit that stored none can be drawn again, where this job picks the same rows."""
+    """Draws the folds of a fit that stored none again. That is refused unless this job picks the same rows."""
     release = f"a fit of release {RELEASES_WITHOUT_STORED_FOLDS} did not store them"
     refit = "Fit again with this release"
     if source.tables or any(match.file.size != match.fitted.size for match in matches):
         raise _refusal(matches, f"{release}, and the rows may no longer be in their places", refit)
     splits = SplitSettings.model_validate(fit.config["splits"])
-    held_out = sum(split.rows for name, split in fit.splits.items() if name not in fit.analyzed_splits)
-    depends_on_hash = splits.by or (splits.ratios and (held_out or fit.rows.filtered))
+    left_rows_out = _left_rows_out(fit)
+    depends_on_hash = splits.by or (splits.ratios and left_rows_out)
     if depends_on_hash and (columns := columns_hashed_otherwise(fit.reading, splits.by)):
         raise _refusal(matches, f"{release}, and it hashed {listed(columns, 3)} otherwise than this release", refit)
-    if not (held_out or fit.rows.filtered or splits.by):
+    if not (left_rows_out or splits.by):
         fitted_splits = selection.split_names
     elif splits.last or fit.config.get("dedup"):
         raise _refusal(matches, f"{release}, and other files decided which rows it was fitted on", refit)
@@ -228,12 +247,23 @@ def _redrawn_folds(
     else:
         advice = f"{refit}, or give this job the fit's `filter` and `splits`"
         raise _refusal(matches, f"{release}, and this job filters or splits the rows otherwise", advice)
+    return RedrawnFolds(_names_in_fit(fit, matches), fitted_splits, splits.by, selection.random_draws.whole)
+
+
+def _left_rows_out(fit: Manifest) -> bool:
+    """Returns whether the fit read good rows that it did not fit on, since they were filtered or in another split."""
+    held_out = sum(split.rows for name, split in fit.splits.items() if name not in fit.analyzed_splits)
+    return bool(held_out or fit.rows.filtered)
+
+
+def _names_in_fit(fit: Manifest, matches: Sequence[_Match]) -> dict[str, str]:
+    """Returns the name from which each file's folds were drawn, which is its path below the fit's common folder."""
     root = common_folder([InputFile(file["path"], file["size"]) for file in fit.input_files])
-    names = {match.file.name: match.fitted.path.removeprefix(root) for match in matches}
-    return RedrawnFolds(names, fitted_splits, splits.by, selection.random_draws.whole)
+    return {match.file.name: match.fitted.path.removeprefix(root) for match in matches}
 
 
 def _selects_alike(fit: Manifest, splits: SplitSettings, matches: Sequence[_Match], settings: Settings) -> bool:
+    """Returns whether this job has the fit's filter and splits, and puts each file in the split that the fit did."""
     fitted_filter = Settings.model_validate({"filter": fit.config["filter"]}).filter
     folder_splits = {file["path"]: file["split"] for file in fit.input_files}
     return (
@@ -247,7 +277,7 @@ def _selects_alike(fit: Manifest, splits: SplitSettings, matches: Sequence[_Matc
 def _repeat_finder(
     record: FittedRows, selection: Selection, source: Source, known_files: frozenset[str]
 ) -> RepeatFinder | None:
-    """With the first of the fit's samples whose columns this job reads."""
+    """Looks for fitted rows in other files, with the first of the fit's samples whose columns this job reads."""
     read_spec = source.read_spec
     available = set(read_spec.names) - set(read_spec.unused if source.tables else ())
     entry = next((entry for entry in record.samples if available.issuperset(entry.columns)), None)

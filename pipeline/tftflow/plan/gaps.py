@@ -26,21 +26,26 @@ from tftflow.input.source import Source
 def check_gaps(
     settings: Settings, recipe: Recipe, source: Source, selection: Selection, derived: Derived
 ) -> Iterator[TftflowError]:
-    """``derived`` has the columns of the filter too."""
+    """Yields one mistake that names all such features. ``derived`` has the columns of the filter too."""
     remedies = {
         chain.name: Remedy.of(chain, recipe, settings) for chain in recipe.chains.values() if may_write_zero(chain)
     }
     suspects = [recipe.chains[name] for name, remedy in remedies.items() if not remedy.is_default]
-    sample = _WrittenSample(source, selection, derived)
+    if causes := _causes_of_gaps(suspects, recipe, _WrittenSample(source, selection, derived)):
+        in_order = {name: causes[name] for name in remedies if name in causes}
+        first_chain = recipe.chains[next(iter(in_order))]
+        yield TftflowError(gaps_message(in_order, remedies), first_chain.key)
+
+
+def _causes_of_gaps(chains: Sequence[Chain], recipe: Recipe, sample: _WrittenSample) -> dict[str, str]:
+    """Returns why each feature has gaps. It reasons from the steps first, and only then tries them on the sample."""
     tracker = GapTracker(recipe, sample.has_gaps)
-    causes = {chain.name: cause for chain in suspects if (cause := tracker.cause_of_zero(chain))}
-    to_try = [chain for chain in suspects if chain.name not in causes and _is_worth_a_trial(chain, recipe, sample)]
-    for name, rows in _tried(to_try, recipe, sample).items():
+    causes = {chain.name: cause for chain in chains if (cause := tracker.cause_of_zero(chain))}
+    to_try = [chain for chain in chains if chain.name not in causes and _is_worth_a_trial(chain, recipe, sample)]
+    for name, rows in _gaps_in_a_trial(to_try, recipe, sample).items():
         if rows:
             causes[name] = f"its steps give no value for {rows:,} of the sampled rows"
-    if causes:
-        in_order = {name: causes[name] for name in remedies if name in causes}
-        yield TftflowError(gaps_message(in_order, remedies), recipe.chains[next(iter(in_order))].key)
+    return causes
 
 
 class _WrittenSample:
@@ -60,12 +65,13 @@ class _WrittenSample:
         return rows is not None and has_gaps(rows, name, self._derived)
 
     def rows_with(self, names: Sequence[str]) -> pa.RecordBatch | None:
-        """None if there are no such rows, or if only the job can tell."""
+        """Returns the rows with these columns added, or None if there are no rows or only the job can tell."""
         if self._rows is None or not len(self._rows):
             return None
         return with_columns(self._rows, names, self._derived, self._tables)
 
     def fitted_among(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Returns the rows in the splits that are fitted on, or all rows if the sample has none of those."""
         selection = self._selection
         splits, _ = selection.assign(rows, None, np.zeros(len(rows), bool))
         is_fitted = np.isin(splits, [selection.split_names.index(name) for name in selection.analyze])
@@ -88,7 +94,7 @@ class _WrittenSample:
 
 
 def _is_worth_a_trial(chain: Chain, recipe: Recipe, sample: _WrittenSample) -> bool:
-    """Whether its steps may make gaps, and a fit on the sample would show those cheaply and truly."""
+    """Returns whether its steps may make gaps, and a fit on the sample would show those cheaply and truly."""
     chains = [recipe.chains[name] for name in recipe.built_on([chain.name])]
     steps = [step for member in chains for step in member.steps]
     if any(member.window or member.has_folds for member in chains):
@@ -101,8 +107,8 @@ def _is_worth_a_trial(chain: Chain, recipe: Recipe, sample: _WrittenSample) -> b
     return any(map(makes_gaps, chains))
 
 
-def _tried(chains: Sequence[Chain], recipe: Recipe, sample: _WrittenSample) -> dict[str, int]:
-    """For each feature, the sampled rows in which a fit on the sample writes a gap as 0."""
+def _gaps_in_a_trial(chains: Sequence[Chain], recipe: Recipe, sample: _WrittenSample) -> dict[str, int]:
+    """Returns, for each feature, the number of sampled rows in which a fit on the sample writes a gap as 0."""
     if not chains:
         return {}
     part = recipe.part_for(chain.name for chain in chains)

@@ -1,4 +1,4 @@
-"""Each history's events: found, sampled, and checked against the rows that they are for."""
+"""Finds and samples each history's events, and checks them against the rows that they are for."""
 
 from __future__ import annotations
 
@@ -22,12 +22,14 @@ from tftflow.output.saved_histories import fitted_histories
 from tftflow.plan.saved_fit import SavedFit
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class HistoryPlan:
+    """One history, and where this job takes its events from."""
+
     matcher: Matcher
     files: Source | None  # None: the events are rows of the input's kind
     derived: Derived  # for the rows of ``files``
-    is_complete: bool
+    is_complete: bool  # whether the user says that no other events exist
     fitted: HistoryEntry | None = None  # in transform mode
 
     @property
@@ -35,80 +37,110 @@ class HistoryPlan:
         return self.matcher.history
 
     def with_views(self, history: History) -> HistoryPlan:
+        """Returns the plan with the recipe's version of its history, which has the windows."""
         return replace(self, matcher=replace(self.matcher, history=history))
 
 
 def check_histories(settings: Settings) -> Iterator[TftflowError]:
-    """What shows without opening a file. Transform mode takes all but the events from its fit."""
-    for name, given in settings.history.items() if not settings.applies_a_fit else ():
+    """Yields each history's first mistake that shows without opening a file."""
+    if settings.applies_a_fit:  # Such a job takes all but the events from its fit.
+        return
+    for name, history in settings.history.items():
         key = ("history", name)
         if settings.preprocessing.is_user_code:
             yield TftflowError("a module gets no histories yet. Write `features` with `window` steps instead.", key)
-        elif not (given.by and given.time):
+        elif not (history.by and history.time):
             yield TftflowError(f"the history {name!r} needs `by` and `time`.", key)
         elif "." in name or not name or name in settings.lookups:
             yield TftflowError(f"{name!r} is empty, has a dot or names a lookup. Give the history another name.", key)
-        elif given.files:
-            continue
-        elif given.ties == "include":
-            yield TftflowError("a row would see itself. `ties: include` needs `files`, or remove it.", (*key, "ties"))
-        elif any(ours != theirs for ours, theirs in (*given.by.items(), *given.time.items())):
-            yield TftflowError(
-                "a map in `by` or `time` gives the names in `files`. Add those, or name one column.", key
-            )
-        elif unused := sorted(given.model_fields_set & {"format", "types", "csv"}):
-            yield TftflowError(f"`{unused[0]}` is for `files`. Add those, or set it under `input`.", (*key, unused[0]))
+        elif not history.files:
+            yield from _check_without_files(history, key)
 
 
-def plan_history(name: str, settings: Settings, source: Source, derived: Derived, runs_queries: bool) -> HistoryPlan:
-    """For a fit. The recipe gives it its windows."""
-    given, lineage = settings.history[name], config_lineage(settings, derived.lookups)
-    [(row_time, time)] = given.time.items()
+def _check_without_files(history: HistorySettings, key: ConfigKey) -> Iterator[TftflowError]:
+    """Refuses the settings that make sense only for events in `files`."""
+    if history.ties == "include":
+        yield TftflowError("a row would see itself. `ties: include` needs `files`, or remove it.", (*key, "ties"))
+    elif any(ours != theirs for ours, theirs in (*history.by.items(), *history.time.items())):
+        yield TftflowError("a map in `by` or `time` gives the names in `files`. Add those, or name one column.", key)
+    elif unused := sorted(history.model_fields_set & {"format", "types", "csv"}):
+        yield TftflowError(f"`{unused[0]}` is for `files`. Add those, or set it under `input`.", (*key, unused[0]))
+
+
+def plan_history(name: str, settings: Settings, source: Source, derived: Derived, *, runs_queries: bool) -> HistoryPlan:
+    """Plans a history for a fit. The recipe gives it its windows later."""
+    configured = settings.history[name]
+    lineage = config_lineage(settings, derived.lookups)
+    [(row_time, time)] = configured.time.items()
     if taken := [column for column in derived.kinds if column.startswith(f"{name}.")]:
         raise TftflowError(f"{taken[0]!r} is a column already. Give the history another name.", ("history", name))
-    names, read = event_columns(lineage, name), event_columns_behind(lineage, name)
-    files = None
+    columns = event_columns(lineage, name)
+    columns_to_read = event_columns_behind(lineage, name)
     with about_files(name, ("history", name)):
-        if given.files:
-            uses = Uses(read, needs=needs_of_events(name, settings, read), runs_queries=runs_queries)
+        if configured.files:
+            needs = needs_of_events(name, settings, columns_to_read)
             files = inspect_input(
-                input_of(given, settings, is_own=False), user_code=False, unused=AllBut(read), uses=uses
+                input_of(configured, settings, is_own=False),
+                user_code=False,
+                unused=AllBut(columns_to_read),
+                uses=Uses(columns_to_read, needs=needs, runs_queries=runs_queries),
             )
-        read_spec = (files or source).read_spec
-        events = derived_for([*names, *(() if files else settings.dedup)], settings.columns, derived.lookups, read_spec)
+            read_spec = files.read_spec
+            events = derived_for(list(columns), settings.columns, derived.lookups, read_spec)
+        else:
+            files = None
+            read_spec = source.read_spec
+            events = derived_for([*columns, *settings.dedup], settings.columns, derived.lookups, read_spec)
     history = History(
         name=name,
-        by=given.by,
+        by=configured.by,
         row_time=row_time,
         time=time,
-        known_at=given.known_at,
-        includes_ties=given.ties == "include",
+        known_at=configured.known_at,
+        includes_ties=configured.ties == "include",
         is_own=not files,
         read_spec=read_spec,
         derived=events,
-        order_by=given.order_by,
+        order_by=configured.order_by,
     )
-    _check_columns(history, derived.kinds, names)
-    return HistoryPlan(Matcher(history, derived.kinds), files, events, given.complete)
+    _check_columns(history, derived.kinds, columns)
+    matcher = Matcher(history, derived.kinds)
+    return HistoryPlan(matcher=matcher, files=files, derived=events, is_complete=configured.complete)
 
 
-def replan_histories(settings: Settings, fit: SavedFit, derived: Derived, runs_queries: bool) -> Iterator[HistoryPlan]:
-    """For a job that applies a fit. The `files` of a history of the input's own rows are planned as other days."""
+def replan_histories(
+    settings: Settings, fit: SavedFit, derived: Derived, *, runs_queries: bool
+) -> Iterator[HistoryPlan]:
+    """Plans the histories of a fit that the job applies.
+
+    The `files` of a history of the input's own rows are not opened here, but planned as other days.
+    """
     if fit.manifest is None:
         return
     for name, history in fitted_histories(fit.folder, fit.manifest).items():
-        matcher, files, events = Matcher(history, derived.kinds), None, history.derived
+        matcher = Matcher(history, derived.kinds)
         if history.is_own:
             absent = tuple(column for column in matcher.event_columns if column not in derived.kinds)
             matcher = replace(matcher, absent=absent)
+            files, events = None, history.derived
         else:
-            files, events = _event_table(matcher, settings, derived, runs_queries)
-        yield HistoryPlan(matcher, files, events, settings.history[name].complete, fit.manifest.history[name])
+            files, events = _event_table(matcher, settings, derived, runs_queries=runs_queries)
+        yield HistoryPlan(
+            matcher=matcher,
+            files=files,
+            derived=events,
+            is_complete=settings.history[name].complete,
+            fitted=fit.manifest.history[name],
+        )
 
 
-def _event_table(matcher: Matcher, settings: Settings, derived: Derived, runs_queries: bool) -> tuple[Source, Derived]:
-    """The `files` of a history whose events are not rows of the input's kind, read as the fit read its own."""
-    history, name, columns = matcher.history, matcher.history.name, matcher.event_columns
+def _event_table(
+    matcher: Matcher, settings: Settings, derived: Derived, *, runs_queries: bool
+) -> tuple[Source, Derived]:
+    """Opens the `files` of a history whose events are not rows of the input's kind, as the fit read its own."""
+    history = matcher.history
+    name = history.name
+    columns = matcher.event_columns
     if not settings.history[name].files:
         raise TftflowError(
             f"The history {name!r} needs its events, and the fit had another table. Give them as history.{name}.files.",
@@ -130,26 +162,30 @@ def _event_table(matcher: Matcher, settings: Settings, derived: Derived, runs_qu
 
 
 def inherited_histories(
-    given: Mapping[str, HistorySettings], fitted: Mapping[str, HistoryEntry]
+    configured: Mapping[str, HistorySettings], fitted: Mapping[str, HistoryEntry]
 ) -> dict[str, HistorySettings]:
-    """The fit's, with this run's events. A history that no feature reads is not among them."""
-    for name in (name for name, one in given.items() if name not in fitted and not one.by):
-        raise TftflowError(f"the fit has no history {name!r}. {suggest(name, fitted)}", ("history", name))
-    return {
-        name: given.get(name, HistorySettings()).model_copy(
-            update=one.model_dump(include={"by", "time", "known_at", "ties"}) | {"order_by": tuple(one.order_by or ())}
-        )
-        for name, one in fitted.items()
+    """Returns the fit's histories, with this run's events. A history that no feature reads is not among them."""
+    for name, history in configured.items():
+        if name not in fitted and not history.by:
+            raise TftflowError(f"the fit has no history {name!r}. {suggest(name, fitted)}", ("history", name))
+    histories = {}
+    for name, entry in fitted.items():
+        from_fit = entry.model_dump(include={"by", "time", "known_at", "ties"})
+        from_fit["order_by"] = tuple(entry.order_by or ())
+        histories[name] = configured.get(name, HistorySettings()).model_copy(update=from_fit)
+    return histories
+
+
+def input_of(history: HistorySettings, settings: Settings, *, is_own: bool) -> InputSettings:
+    """Returns how to read a history's files. Those of the input's kind take its settings where theirs are silent."""
+    base = settings.input.model_copy(update={"query": None}) if is_own else InputSettings()
+    if base.format == "parquet":  # A data frame's input has this. Parquet files say so, and these may be others.
+        base = base.model_copy(update={"format": "auto"})
+    update: dict[str, object] = {
+        key: getattr(history, key) for key in ("files", "format", "types", "csv") if key in history.model_fields_set
     }
-
-
-def input_of(given: HistorySettings, settings: Settings, *, is_own: bool) -> InputSettings:
-    """Files of the input's kind are read as it is, where their own settings are silent."""
-    own = {key: getattr(given, key) for key in ("files", "format", "types", "csv") if key in given.model_fields_set}
-    usual = settings.input.model_copy(update={"query": None}) if is_own else InputSettings()
-    if usual.format == "parquet":  # as for a frame. Its files say so themselves, and these may be others.
-        usual = usual.model_copy(update={"format": "auto"})
-    return usual.model_copy(update=own | {"bigquery": settings.input.bigquery.model_copy(update={"where": None})})
+    update["bigquery"] = settings.input.bigquery.model_copy(update={"where": None})
+    return base.model_copy(update=update)
 
 
 @contextlib.contextmanager
@@ -158,36 +194,49 @@ def about_files(name: str | None, key: ConfigKey) -> Iterator[None]:
     try:
         yield
     except TftflowError as failure:
-        texts = [error.message for error in (failure.errors if isinstance(failure, ManyErrors) else [failure])]
+        errors = failure.errors if isinstance(failure, ManyErrors) else [failure]
+        texts = [error.message for error in errors]
         if name:
             texts = [re.sub(r"\binput\.(?=csv\.|types|files)", lambda _: f"history.{name}.", text) for text in texts]
             texts = [f"history {name!r}: {text}" for text in texts]
         raise ManyErrors([TftflowError(text, key) for text in texts]) from None
 
 
-def _check_columns(history: History, rows: Mapping[str, Kind], read: Collection[str]) -> None:
+def _check_columns(history: History, row_kinds: Mapping[str, Kind], event_names: Collection[str]) -> None:
+    """Refuses the first column of the rows or of the events that the history cannot work with."""
     key: ConfigKey = ("history", history.name)
-    events = history.derived.kinds
-    for noun, kinds, names in (
-        ("the input", rows, [*history.by, history.row_time]),
-        (repr(history.name), events, read),
-    ):
-        for name in names:
-            if name not in kinds:
-                raise TftflowError(f"{noun} has no column {name!r}. {suggest(name, kinds)}", key)
-    single = [(rows, [*history.by, history.row_time]), (events, [*read, *history.derived.raw_behind(read)])]
-    for name in (name for kinds, names in single for name in names if kinds[name].shape):
-        raise TftflowError(f"{name!r} holds lists, and a history takes one value a row. Flatten it first.", key)
-    for kinds, name in ((rows, history.row_time), (events, history.time), (events, history.known_at or "")):
-        if name and kinds[name].type not in ("timestamp", "int"):
-            message = (
-                f"{name!r} is {kinds[name]}, and a history needs a time or epoch seconds. Make its type timestamp."
-            )
-            raise TftflowError(message, key)
+    event_kinds = history.derived.kinds
+    row_names = [*history.by, history.row_time]
+    _check_present(row_names, row_kinds, "the input", key)
+    _check_present(event_names, event_kinds, repr(history.name), key)
+    _check_scalar(row_names, row_kinds, key)
+    _check_scalar([*event_names, *history.derived.raw_behind(event_names)], event_kinds, key)
+    _check_time(history.row_time, row_kinds, key)
+    _check_time(history.time, event_kinds, key)
+    _check_time(history.known_at, event_kinds, key)
     for ours, theirs in history.by.items():
-        if len(types := {rows[ours].type, events[theirs].type}) > 1 and types != {"int", "float"}:
+        types = {row_kinds[ours].type, event_kinds[theirs].type}
+        if len(types) > 1 and types != {"int", "float"}:
             raise TftflowError(
-                f"{ours!r} is {rows[ours]}, and cannot match the events' {theirs!r}, which is {events[theirs]}. Give "
-                f"both one type, in input.types or history.{history.name}.types.",
+                f"{ours!r} is {row_kinds[ours]}, and cannot match the events' {theirs!r}, which is "
+                f"{event_kinds[theirs]}. Give both one type, in input.types or history.{history.name}.types.",
                 (*key, "by"),
             )
+
+
+def _check_present(names: Collection[str], kinds: Mapping[str, Kind], table: str, key: ConfigKey) -> None:
+    for name in names:
+        if name not in kinds:
+            raise TftflowError(f"{table} has no column {name!r}. {suggest(name, kinds)}", key)
+
+
+def _check_scalar(names: Collection[str], kinds: Mapping[str, Kind], key: ConfigKey) -> None:
+    for name in names:
+        if kinds[name].shape:
+            raise TftflowError(f"{name!r} holds lists, and a history takes one value a row. Flatten it first.", key)
+
+
+def _check_time(name: str | None, kinds: Mapping[str, Kind], key: ConfigKey) -> None:
+    if name and kinds[name].type not in ("timestamp", "int"):
+        message = f"{name!r} is {kinds[name]}, and a history needs a time or epoch seconds. Make its type timestamp."
+        raise TftflowError(message, key)

@@ -1,8 +1,7 @@
-"""The input, read as far as the job needs its columns. User code is traced here, since that tells which it needs."""
+"""Samples the input, as far as the job needs its columns. User code is traced here, which tells those it needs."""
 
 from __future__ import annotations
 
-from collections.abc import Container
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,7 @@ from tftflow.features.recipe.derived import column_lineage, plan_derived
 from tftflow.features.recipe.lookups import Lookup
 from tftflow.features.recipe.needs import needs_of
 from tftflow.input.source import Source, Uses, inspect_input
-from tftflow.plan.from_fit import inspect_like_fit
+from tftflow.plan.applying.from_fit import inspect_like_fit
 from tftflow.plan.mistakes import Mistakes
 from tftflow.plan.saved_fit import SavedFit
 from tftflow.user_code.code import UserCode
@@ -30,48 +29,76 @@ def inspect_source(
     saved_fit: SavedFit | None,
     code: UserCode | None,
     mistakes: Mistakes,
+    *,
     runs_queries: bool,
 ) -> tuple[Source, Trace | None]:
-    """A column that the job does not need may hold anything, and may come and go."""
+    """Returns the sampled input, and the trace of ``code`` if that is given.
+
+    A column that the job does not need may hold anything, and may come and go.
+    """
     named = named_columns(settings, lookups).union(*column_lineage(settings, lookups).derived.values())
     uses = Uses(
-        named, bool(settings.splits.ratios and not settings.splits.by), needs_of(settings, lookups, bool(saved_fit))
+        named,
+        hashes_all=bool(settings.splits.ratios and not settings.splits.by),
+        needs=needs_of(settings, lookups, is_fitted=bool(saved_fit)),
+        runs_queries=runs_queries,
     )
-    uses = replace(uses, runs_queries=runs_queries)
     if saved_fit:
         return inspect_like_fit(settings, lookups, saved_fit, uses), None
-    dropped = set(settings.drop) - named
-    if not settings.preprocessing.is_user_code:
-        unused = AllBut(named) if settings.other_columns == "drop" else dropped
-        wanted: Container[str] = () if settings.other_columns == "drop" else AllBut(settings.drop)
-        return inspect_input(
-            settings.input, user_code=False, unused=unused, uses=replace(uses, used_if_present=wanted)
-        ), None
+    if settings.preprocessing.is_user_code:
+        return _inspect_for_code(settings, lookups, code, named, uses, mistakes)
+    if settings.other_columns == "drop":
+        return inspect_input(settings.input, user_code=False, unused=AllBut(named), uses=uses), None
+    uses = replace(uses, used_if_present=AllBut(settings.drop))
+    return inspect_input(settings.input, user_code=False, unused=set(settings.drop) - named, uses=uses), None
+
+
+def _inspect_for_code(
+    settings: Settings,
+    lookups: dict[str, Lookup],
+    code: UserCode | None,
+    named: set[str],
+    uses: Uses,
+    mistakes: Mistakes,
+) -> tuple[Source, Trace | None]:
+    """Traces the code as soon as the columns' types are known, so that the columns it ignores are not checked."""
     trace = None
 
     def unread(read_spec: ReadSpec) -> set[str]:
-        """Code that is not traced here is given the benefit of the doubt."""
+        """Returns the columns that nothing reads. Without a trace, no column is held against the code."""
         nonlocal trace
         trace = mistakes.attempt(lambda: _traced(code, read_spec, settings, lookups)) if code else None
-        made_of = tensor_columns(read_spec)
-        read = (column for tensor in trace.outline.inputs for column in made_of[tensor]) if trace else ()
-        return set(read_spec.names) - {*named, *read}
+        columns_by_tensor = tensor_columns(read_spec)
+        tensors = trace.outline.inputs if trace else ()
+        return set(read_spec.names) - named - {column for tensor in tensors for column in columns_by_tensor[tensor]}
 
+    dropped = set(settings.drop) - named
     source = inspect_input(settings.input, user_code=True, unused=dropped, unread_by_code=unread, uses=uses)
     if trace:
-        from tftflow.graph.tf_internals import reload_from_file
-        from tftflow.transform.tft.probing import check_batches
-
-        if source.read_spec.schema is None:
-            wanted = AllBut(settings.drop) if trace.function.lists_inputs else tuple(sorted(trace.function.sought))
-            run = replace(source.read_spec.run, used_if_present=wanted)
-            source = replace(source, read_spec=replace(source.read_spec, run=run))
-        trace.function.read_spec = source.read_spec  # which by now knows what is unused
-        for table in trace.graph.tables:
-            reload_from_file(table)
-        mistakes.attempt(trace.check_file_names)
-        mistakes.attempt(lambda: check_batches(trace, source.sample))
+        source = _with_sought_columns(source, trace, settings)
+        _try_trace(trace, source, mistakes)
     return source, trace
+
+
+def _with_sought_columns(source: Source, trace: Trace, settings: Settings) -> Source:
+    """Records which columns the code would use if a file beyond the sample had them."""
+    if source.read_spec.schema is not None:
+        return source
+    sought = AllBut(settings.drop) if trace.function.lists_inputs else tuple(sorted(trace.function.sought))
+    run = replace(source.read_spec.run, used_if_present=sought)
+    return replace(source, read_spec=replace(source.read_spec, run=run))
+
+
+def _try_trace(trace: Trace, source: Source, mistakes: Mistakes) -> None:
+    """Checks the names of the code's files, and runs its graph on the sample."""
+    from tftflow.graph.tf_internals import reload_from_file
+    from tftflow.transform.tft.probing import check_batches
+
+    trace.function.read_spec = source.read_spec  # By now this knows which columns are unused.
+    for table in trace.graph.tables:
+        reload_from_file(table)
+    mistakes.attempt(trace.check_file_names)
+    mistakes.attempt(lambda: check_batches(trace, source.sample))
 
 
 def _traced(code: UserCode, read_spec: ReadSpec, settings: Settings, lookups: dict[str, Lookup]) -> Trace:

@@ -17,9 +17,9 @@ from tftflow.input.source import Source
 from tftflow.output.kept_ids import KeptIds
 from tftflow.output.manifest import FittedRows
 from tftflow.output.staging import Staging
-from tftflow.plan.drift import DriftPlan
+from tftflow.plan.applying.drift import DriftPlan
+from tftflow.plan.applying.other_days import OtherDays, shared_columns
 from tftflow.plan.histories import HistoryPlan
-from tftflow.plan.other_days import OtherDays, shared_columns
 from tftflow.plan.saved_fit import SavedFit
 from tftflow.report.statistics.checks import Checks
 from tftflow.system import storage
@@ -51,21 +51,22 @@ class JobSpec:
 
     @property
     def sources(self) -> list[Source]:
-        """The input, the other days, and the histories' tables."""
+        """Returns the input, the other days, and the histories' tables."""
         tables = [plan.files for plan in self.histories if plan.files]
         return [self.source, *(days.source for days in self.other_days), *tables]
 
     @property
     def cross_row_columns(self) -> list[str]:
-        """Those that `dedup`, `splits.last` and the histories read. The input may lack some of the histories'."""
-        last = self.selection.last
-        names = [*self.selection.dedup, *((*last.key, last.time) if last else ())]
+        """Returns the columns that `dedup`, `splits.last` and the histories read. The input may lack a history's."""
+        names = list(self.selection.dedup)
+        if last := self.selection.last:
+            names += [*last.key, last.time]
         names += [name for plan in self.histories for name in plan.matcher.row_columns]
         return list(dict.fromkeys(names))
 
     @property
     def shared_columns(self) -> SharedColumns | None:
-        """None if the input's rows need no others' columns."""
+        """Returns the columns that the input and other days must have alike, or None if there are no such rows."""
         matchers = [plan.matcher for plan in self.histories]
         if not self.other_days and not any(matcher.absent for matcher in matchers):
             return None
@@ -73,7 +74,7 @@ class JobSpec:
 
     @property
     def weight(self) -> int:
-        """The work of reading them, in bytes."""
+        """Returns the work of reading all sources, in bytes."""
         return sum(source.weight for source in self.sources)
 
     @property
@@ -82,20 +83,24 @@ class JobSpec:
 
     @property
     def code_digests(self) -> dict[str, str]:
+        """Returns a digest of each piece of user code, for the manifest. A preprocessing_fn has the empty name."""
         if self.saved_fit:
             return self.saved_fit.manifest.code if self.saved_fit.manifest else {}
-        named = self.recipe.code if self.recipe else {"": self.code} if self.code else {}
-        return {name: code.meaning() for name, code in named.items()}
+        if self.recipe:
+            return {name: code.meaning() for name, code in self.recipe.code.items()}
+        return {"": self.code.meaning()} if self.code else {}
 
     @property
     def unfetched(self) -> tuple[str, ...]:
-        """The columns that user code turned out not to need, and that BigQuery is therefore not asked for."""
+        """Returns the columns that user code turned out not to need, and that BigQuery is therefore not asked for."""
         unused = self.source.read_spec.unused if self.source.tables else ()
         return tuple(name for name in unused if name not in self.selection.hashed)
 
 
 @dataclass(frozen=True)
 class Plan:
+    """One run. It holds a sample of the input, so it must never be pickled for the workers."""
+
     settings: Settings  # with placeholders expanded, and with what transform mode inherits
     run_id: str
     run_date: datetime.date
@@ -109,7 +114,7 @@ class Plan:
 
     @property
     def files(self) -> list[tuple[ConfigKey, str]]:
-        """What the job reads besides its input and a saved transform_fn."""
+        """Returns the files that the job reads besides its input and a saved transform_fn."""
         code = self.job_spec.code if self.job_spec else None
         named: list[tuple[ConfigKey, str | None]] = [
             (("input", "schema"), self.settings.input.schema_file),

@@ -11,8 +11,10 @@ Result = TypeVar("Result")
 
 
 class Mistakes(list[TftflowError]):
+    """The mistakes that have been found so far."""
+
     def attempt(self, step: Callable[[], Result]) -> Result | None:
-        """The step's result; or None, with its mistake noted so that the others are found too."""
+        """Returns the step's result. If the step is refused, collects its mistake and returns None."""
         try:
             return step()
         except TftflowError as error:

@@ -1,4 +1,4 @@
-"""The saved transform_fn that a run in transform mode applies, as far as it can be known without TensorFlow."""
+"""Finds the saved transform_fn that a job applies, and reads what can be known of it without TensorFlow."""
 
 from __future__ import annotations
 
@@ -26,10 +26,12 @@ _GRAPH = (layout.SAVED_MODEL, f"{layout.TRANSFORMED_METADATA}/{layout.SCHEMA_FIL
 
 @dataclass(frozen=True)
 class SavedFit:
+    """An earlier run's output, the fit inside an export, or a graph of TFT or TFX."""
+
     folder: str
     manifest: Manifest | None  # None for a graph that TFT or TFX wrote
-    pins: tuple[storage.FileInfo, ...] = ()  # these change when the folder is written again
-    export: tuple[str, Exported] | None = None  # the folder that holds this fit, if it holds a model too
+    pins: tuple[storage.FileInfo, ...] = ()  # files that change when the folder is written again
+    export: tuple[str, Exported] | None = None  # the export around this fit and its folder, if it holds a model
 
     @property
     def read_spec(self) -> ReadSpec | None:
@@ -45,18 +47,18 @@ class SavedFit:
 
     @functools.cached_property
     def feature_sources(self) -> set[str]:
-        """The raw columns that features are computed from, as opposed to labels."""
+        """Returns the raw columns that features are computed from, as opposed to labels."""
         features = self.manifest.features.values() if self.manifest else ()
         return {name for feature in features if feature.role == "feature" for name in feature.sources}
 
     @property
     def has_statistics(self) -> bool:
-        """Of the data that was fitted on."""
+        """Returns whether the folder has statistics of the data that was fitted on."""
         manifest = self.manifest
         return bool(manifest and manifest.analyzed_splits and manifest.config["output"]["statistics"])
 
     def outputs(self) -> set[str]:
-        """Those of the transform_fn that a job writes."""
+        """Returns the transform_fn's outputs that a job writes. With a model, those are only the labels."""
         if self.manifest:
             roles = ("label",) if self.export else ("label", "feature")
             return {name for name, feature in self.manifest.features.items() if feature.role in roles}
@@ -64,6 +66,7 @@ class SavedFit:
         return {feature.name.partition("$")[0] for feature in schema.feature}
 
     def schema_file(self) -> str:
+        """Returns the path of the schema of the graph's raw inputs."""
         path = storage.join(self.folder, layout.RAW_METADATA, layout.SCHEMA_FILE)
         if not storage.exists(path):
             raise TftflowError(
@@ -73,20 +76,15 @@ class SavedFit:
 
 
 def find_saved_fit(path: str) -> SavedFit:
+    """Opens a run's output or a TFT transform graph. The path may also be that of the transform_fn inside it."""
     folder = path.rstrip("/")
     is_graph = folder.endswith(f"/{layout.TRANSFORM_FN}")
     if is_graph and storage.exists(storage.join(storage.parent(folder), layout.SAVED_MODEL)):
         folder = storage.parent(folder)
-    has_observations = any(
-        storage.exists(storage.join(folder, observation)) for observation in (layout.MANIFEST, layout.REPORT)
-    )
-    if has_observations or storage.list_files(storage.join(folder, layout.RUNS)):
+    has_our_files = any(storage.exists(storage.join(folder, name)) for name in (layout.MANIFEST, layout.REPORT))
+    if has_our_files or storage.list_files(storage.join(folder, layout.RUNS)):
         try:
-            pins = _pins(folder, layout.SUCCESS)
-            check_fit(folder, manifest := read_manifest(folder))
-            if any(feature.role == "prediction" for feature in manifest.features.values()):
-                raise TftflowError(f"{folder} holds predictions. Give the run that fitted, or an export as --model.")
-            return SavedFit(folder, manifest, pins)
+            return _fit_of_a_run(folder)
         except TftflowError as error:
             raise TftflowError(error.message, _KEY) from None
     for part in _GRAPH:
@@ -97,7 +95,17 @@ def find_saved_fit(path: str) -> SavedFit:
     return SavedFit(folder, None, _pins(folder, *_GRAPH))
 
 
-def find_export(settings: Settings, runs_here: bool, warnings: list[str]) -> SavedFit:
+def _fit_of_a_run(folder: str) -> SavedFit:
+    pins = _pins(folder, layout.SUCCESS)  # They are taken first, so that any change from here on shows.
+    manifest = read_manifest(folder)
+    check_fit(folder, manifest)
+    if any(feature.role == "prediction" for feature in manifest.features.values()):
+        raise TftflowError(f"{folder} holds predictions. Give the run that fitted, or an export as --model.")
+    return SavedFit(folder, manifest, pins)
+
+
+def find_export(settings: Settings, warnings: list[str], *, runs_here: bool) -> SavedFit:
+    """Opens the export that --model names. If the job ``runs_here``, an ONNX model's runtime must be installed."""
     folder = str(settings.model).rstrip("/").removesuffix(f"/{GRAPHS['onnx']}")
     exported = read_export(folder)
     try:
@@ -122,13 +130,17 @@ def find_export(settings: Settings, runs_here: bool, warnings: list[str]) -> Sav
 
 
 def find_kept_ids(path: str, new: Sequence[VocabularyFile], features: Collection[str], warnings: list[str]) -> KeptIds:
-    """Refuses ids that these vocabularies could not keep. ``features`` are those of a config that fit one."""
+    """Opens the fit that --keep_ids_from names, and refuses ids that the ``new`` vocabularies could not keep.
+
+    ``features`` are those of a config that fit a vocabulary.
+    """
     try:
         earlier = find_saved_fit(path)
         kept = KeptIds(earlier.folder, stored_vocabularies(earlier.folder, earlier.manifest), earlier.pins)
         kept.check_names(new, features)
-        for vocabulary in (one for one in new if one.reserved):
-            kept.tokens(vocabulary)
+        for vocabulary in new:
+            if vocabulary.reserved:
+                kept.tokens(vocabulary)  # Reading them checks them against the reserved tokens.
     except TftflowError as error:
         raise TftflowError(error.message, ("keep_ids_from",)) from None
     warnings += kept.warnings(new)
@@ -136,6 +148,7 @@ def find_kept_ids(path: str, new: Sequence[VocabularyFile], features: Collection
 
 
 def _pins(folder: str, *names: str) -> tuple[storage.FileInfo, ...]:
+    """Returns the present versions of the named files that exist, and of all files of the transform_fn."""
     paths = [storage.join(folder, name) for name in names]
     files = [storage.stat(path) for path in paths if storage.exists(path)]
     return (*files, *storage.list_files(storage.join(folder, layout.TRANSFORM_FN)))

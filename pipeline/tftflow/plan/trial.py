@@ -1,4 +1,4 @@
-"""A fit on one batch, applied at once: no Beam, and nothing saved."""
+"""Fits on one batch and applies the result at once, without Beam, for previews and other early checks."""
 
 from __future__ import annotations
 
@@ -35,12 +35,15 @@ if TYPE_CHECKING:
 
 
 class Trial(NamedTuple):
+    """The transformed rows of a trial."""
+
     stored: pa.RecordBatch  # as the output files would hold it
-    shapes: dict[str, list[int | None]]
+    shapes: dict[str, list[int | None]]  # of one row of each output
     warnings: list[str]
 
 
 def try_recipe(recipe: Recipe, kept: KeptIds, sample: pa.RecordBatch, shown: pa.RecordBatch) -> Trial:
+    """Fits a config's steps on ``sample``, and transforms ``shown``."""
     with explaining_failed_rows():
         fitted = fit(recipe, lambda: [sample], kept, [shown])
         scope = Scope(functools.partial(recipe.values_in, shown), Tables())
@@ -48,33 +51,39 @@ def try_recipe(recipe: Recipe, kept: KeptIds, sample: pa.RecordBatch, shown: pa.
     return _trial(outputs, len(shown), [warning for step in fitted.steps for warning in step.warnings])
 
 
-def try_code(first: Trace, kept: KeptIds, sample: pa.RecordBatch, shown: pa.RecordBatch) -> Trial:
+def try_code(first_trace: Trace, kept: KeptIds, sample: pa.RecordBatch, shown: pa.RecordBatch) -> Trial:
+    """Fits a user's function on ``sample``, and transforms ``shown``."""
     from tftflow.transform.tft.trace_output import warnings_of
 
-    trace, read_spec = _fitted_code(first, kept, sample), first.function.read_spec
+    trace = _fitted_code(first_trace, kept, sample)
+    read_spec = first_trace.function.read_spec
     with explaining_failed_rows():
         outputs = trace.graph.function(to_tensors(shown, read_spec, tensor_specs(read_spec)))
     return _trial(outputs, len(shown), list(warnings_of(trace)))
 
 
-def _fitted_code(first: Trace, kept: KeptIds, sample: pa.RecordBatch) -> Trace:
+def _fitted_code(first_trace: Trace, kept: KeptIds, sample: pa.RecordBatch) -> Trace:
+    """Fits the analyzers pass by pass, and returns the trace that has all their results."""
     from tftflow.transform.tft.tracing import Summarizer, Trace
 
-    trace = first
-    for own in (analyzer for analyzer in first.analyzers.values() if analyzer.is_own):
-        raise TftflowError(f"{own.title} is Beam code, which a preview cannot run. Run the job on a small input.")
+    analyzers = first_trace.analyzers
+    for analyzer in analyzers.values():
+        if analyzer.is_own:
+            message = f"{analyzer.title} is Beam code, which a preview cannot run. Run the job on a small input."
+            raise TftflowError(message)
+    trace = first_trace
     with explaining_failed_rows():
-        for names in first.outline.passes:
-            earlier = {name: kept.tokens(first.analyzers[name].vocabulary) for name in names}
-            totals = merged(Summarizer(trace, names)(sample), earlier.get)
-            fitted = [first.analyzers[name].fit(total, earlier[name]) for name, total in totals]
-            trace = Trace(first.function, [*trace.fitted.values(), *fitted]).agreeing_with(first.outline)
+        for names in first_trace.outline.passes:
+            kept_tokens = {name: kept.tokens(analyzers[name].vocabulary) for name in names}
+            totals = merged(Summarizer(trace, names)(sample), kept_tokens.get)
+            fitted = [analyzers[name].fit(total, kept_tokens[name]) for name, total in totals]
+            trace = Trace(first_trace.function, [*trace.fitted.values(), *fitted]).agreeing_with(first_trace.outline)
     return trace
 
 
 @contextlib.contextmanager
 def trial_graph(plan: Plan, sample: pa.RecordBatch) -> Iterator[tuple[TransformFn, dict[str, Feature]]]:
-    """The transform_fn that a fit on these rows would save, and its outputs."""
+    """Gives the transform_fn that a fit on these rows would save, and its outputs."""
     job_spec = cast(JobSpec, plan.job_spec)
     with explaining_failed_rows(), tempfile.TemporaryDirectory(prefix="tftflow-") as folder:
         if job_spec.recipe:
@@ -82,9 +91,11 @@ def trial_graph(plan: Plan, sample: pa.RecordBatch) -> Iterator[tuple[TransformF
             features = save_transform_fn(fitted, job_spec.source.read_spec, folder).features
             yield TransformFn(folder), features
         elif job_spec.trace:
-            trace, labels = _fitted_code(job_spec.trace, job_spec.kept, sample), plan.settings.label_columns
+            trace = _fitted_code(job_spec.trace, job_spec.kept, sample)
+            labels = plan.settings.label_columns
             graph = TransformFn.of(trace.graph.function)
-            yield graph, {name: feature_of(tf.TensorSpec([None]), one, labels) for name, one in graph.sources.items()}
+            spec = tf.TensorSpec([None])
+            yield graph, {name: feature_of(spec, sources, labels) for name, sources in graph.sources.items()}
         elif job_spec.saved_fit and job_spec.saved_fit.manifest:
             yield TransformFn(job_spec.saved_fit.folder), job_spec.saved_fit.manifest.features
         else:
@@ -92,6 +103,7 @@ def trial_graph(plan: Plan, sample: pa.RecordBatch) -> Iterator[tuple[TransformF
 
 
 def try_saved(folder: str, read_spec: ReadSpec, shown: pa.RecordBatch) -> Trial:
+    """Transforms ``shown`` with the graph in this folder. The rows already have their windows' results."""
     saved = TransformFn(folder).from_windows
     with explaining_failed_rows():
         return _trial(saved.apply(to_tensors(shown, read_spec, saved.input_specs)), len(shown), [])
@@ -110,11 +122,12 @@ def saved_label_validator(folder: str, read_spec: ReadSpec) -> LabelValidator:
 
 def _trial(outputs: Mapping[str, Any], rows: int, warnings: list[str]) -> Trial:
     outputs = {name: _without_indices(tensor) for name, tensor in outputs.items()}
-    return Trial(to_arrow(outputs, rows), {name: one.shape.as_list()[1:] for name, one in outputs.items()}, warnings)
+    shapes = {name: tensor.shape.as_list()[1:] for name, tensor in outputs.items()}
+    return Trial(to_arrow(outputs, rows), shapes, warnings)
 
 
 def _without_indices(tensor: Any) -> Any:
-    """A sparse tensor that is more than one list a row is easier to read when dense."""
+    """Makes a sparse tensor easy to read: ragged if it is one list a row, and otherwise dense."""
     if not isinstance(tensor, tf.SparseTensor):
         return tensor
     with contextlib.suppress(ValueError, tf.errors.InvalidArgumentError):

@@ -11,7 +11,7 @@ from tftflow.errors import listed
 from tftflow.execution.write.last_pass import Written
 from tftflow.features.recipe.derived import Derived
 from tftflow.output.manifest import ColumnDrift, Manifest
-from tftflow.plan.drift import DriftPlan
+from tftflow.plan.applying.drift import DriftPlan
 from tftflow.report.statistics.drift import drift_message, measure_drift, without_missing
 from tftflow.report.statistics.drift_limits import drifting_inputs, own_limits, read_by_calendar_only, usual_limit
 from tftflow.report.statistics.feature_drift import unbiased, window_features, with_feature_drift

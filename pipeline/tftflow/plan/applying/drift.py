@@ -13,10 +13,12 @@ from tftflow.report.statistics.files import Statistics, by_column, read_statisti
 
 @dataclass(frozen=True)
 class DriftPlan:
+    """The fit whose statistics a job compares its own with."""
+
     folder: str  # of the fit
     manifest: Manifest
     withheld: tuple[str, ...]  # the columns of which an export's statistics hold no values
-    stand_ins: StandIns
+    stand_ins: StandIns  # the features whose drift is measured in place of a column's
 
     def fitted_statistics(self) -> Statistics | None:
         statistics = read_statistics(self.folder)
@@ -24,7 +26,7 @@ class DriftPlan:
 
 
 def plan_drift(settings: Settings, fit: SavedFit | None) -> DriftPlan | None:
-    """None where there is nothing to compare, since the fit or this job has no statistics."""
+    """Returns None where there is nothing to compare, since the fit or this job has no statistics."""
     if not (fit and fit.manifest and fit.has_statistics and settings.output.statistics):
         return None
     statistics = read_statistics(fit.folder) if fit.manifest.is_reduced else None

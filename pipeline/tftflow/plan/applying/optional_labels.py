@@ -1,4 +1,4 @@
-"""What a job that scores rows must excuse in those that have no label yet."""
+"""Plans how a job that scores rows treats those that have no label yet."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ from tftflow.plan.saved_fit import SavedFit
 def plan_optional_labels(
     labels: Sequence[str], settings: Settings, derived: Derived, fit: SavedFit, weighting: Weighting
 ) -> OptionalLabels:
-    """``labels`` are those that a fit would require of each row. The filter's rules are SQL by now."""
+    """Finds the columns, conditions and weights that depend on a label, and so may be missing with it.
+
+    ``labels`` are those that a fit would require of each row. The filter's rules are SQL by now.
+    """
     behind_labels = derived.lineage.columns_behind(labels, Via.SQL)
     columns = [name for name in behind_labels if name in labels or name not in fit.feature_sources]
 
@@ -25,10 +28,10 @@ def plan_optional_labels(
 
     tests = [*settings.filter, *(check.expect for check in settings.checks)]
     conditions = [condition_column(test) for test in tests if isinstance(test, str)]
-    weighed = weighting.column or weighting.label
+    weight_source = weighting.column or weighting.label
     return OptionalLabels(
         labels=tuple(labels),
         columns=tuple(columns),
         conditions={name: reads for name in conditions if (reads := label_columns_behind(name))},
-        weight_reads=(weighed, *label_columns_behind(weighed)) if weighed else (),
+        weight_reads=(weight_source, *label_columns_behind(weight_source)) if weight_source else (),
     )

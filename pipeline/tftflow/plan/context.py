@@ -1,0 +1,32 @@
+"""What all steps of planning share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tftflow.config.paths import Placeholders
+from tftflow.config.request import Request
+from tftflow.plan.mistakes import Mistakes
+
+Purpose = Literal["run", "check", "launch", "outline", "preview"]  # An outline is for a launch, and runs no query.
+
+
+@dataclass(frozen=True)
+class Context:
+    """The request that is being planned. Each step adds to its warnings and its mistakes."""
+
+    request: Request
+    placeholders: Placeholders
+    purpose: Purpose
+    warnings: list[str]
+    mistakes: Mistakes
+
+    @property
+    def runs_here(self) -> bool:
+        """Returns whether this process goes on to run the job."""
+        return self.purpose == "run"
+
+    @property
+    def runs_queries(self) -> bool:
+        return self.purpose != "outline"
