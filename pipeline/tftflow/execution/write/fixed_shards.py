@@ -63,8 +63,8 @@ class FixedShards:
         edges = sorting.divide(0, self.count, min(self.count, most_groups))
         return [range(start, stop) for start, stop in itertools.pairwise(edges)]
 
-    def distribute(self, batches: Iterable[Numbered]) -> Iterator[tuple[Group, tuple[Origin, Any]]]:
-        """Cuts the batches into one piece for each group that gets any of their rows."""
+    def distribute(self, batches: Iterable[Numbered]) -> Iterator[tuple[Group, Any]]:
+        """Cuts the batches into one piece for each group that gets any of their rows, and adds its Origin."""
         edges = [*(self._first_key(files.start) for files in self.groups), self._first_key(self.count)]
         by_split_and_origin = sorted(batches, key=itemgetter(2, 0, 1))
         for split, split_batches in itertools.groupby(by_split_and_origin, itemgetter(2)):
@@ -181,6 +181,6 @@ class WriteFixedShards(beam.PTransform):
         )
 
 
-def _empty_pieces(split: str, groups: int) -> Iterator[tuple[Group, None]]:
+def _empty_pieces(split: str, groups: int) -> Iterator[tuple[Group, Any]]:
     """Yields an element for each group, so that a group without rows is written too."""
     return (((split, number), None) for number in range(groups))
