@@ -60,7 +60,7 @@ def select_other_days(
 
 
 def _tested_columns(selection: Selection, derived: Derived, histories: Sequence[HistoryPlan]) -> tuple[str, ...]:
-    """Returns the raw columns that matter even in a row that is filtered: for the filter, `dedup` or as an event."""
+    """Returns the raw columns behind the filter, `dedup` and the histories of the input's own rows."""
     of_events = [name for plan in histories if plan.history.is_own for name in plan.matcher.row_columns]
     return tuple(derived.raw_behind([*selection.conditions, *selection.dedup, *of_events]))
 
