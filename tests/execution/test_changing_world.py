@@ -119,7 +119,7 @@ def test_replayed_rows_are_checked_too(capsys):
 @pytest.mark.job
 @pytest.mark.parametrize("reader", ["tftflow.execution.read.scan.read_block", "tftflow.input.blocks.survey_range"])
 def test_a_change_that_breaks_the_reader_is_named_instead(capsys, reader):
-    def read(*_):
+    def read(*_args, **_keywords):
         append()
         raise TftflowError("damaged")
 
