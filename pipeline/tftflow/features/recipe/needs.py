@@ -41,7 +41,7 @@ from tftflow.features.steps.window import Window
 _IN_HISTORY = "a history reads it"  # why a column must be exact
 
 
-def needs_of(settings: Settings, lookups: Mapping[str, Lookup], is_fitted: bool = False) -> Needs:
+def needs_of(settings: Settings, lookups: Mapping[str, Lookup], *, is_fitted: bool = False) -> Needs:
     """Returns what the config needs of the input's columns. With ``is_fitted``, a saved graph has settled its part."""
     lineage = config_lineage(settings, lookups)
     windowed = _windowed_columns(lineage)
