@@ -1,1 +1,1 @@
-"""What a run tells about its data."""
+"""Tells what a run did to its data: its statistics, checks and drift, report.html, and how two outputs differ."""

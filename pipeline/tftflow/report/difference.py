@@ -1,4 +1,4 @@
-"""What changed between two outputs, and whether a model that was trained on the one can take the other's features."""
+"""Compares two outputs, and tells whether a model that was trained on the old one can take the new one's features."""
 
 from __future__ import annotations
 
@@ -6,31 +6,39 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from tftflow.errors import listed
+from tftflow.features.recipe.lookups import Lookup
 from tftflow.output.integrity import check_fit
 from tftflow.output.layout import SAVED_MODEL
-from tftflow.output.manifest import ColumnDrift, Manifest, read_manifest
+from tftflow.output.manifest import ColumnDrift, Feature, Manifest, read_manifest
 from tftflow.output.saved_lookups import fitted_lookups
 from tftflow.output.saved_tokens import USER_VOCABULARY, StoredVocabulary, stored_vocabularies
 from tftflow.report.meaning import Meanings, meaning_changes
 from tftflow.report.statistics.drift import measure_drift
 from tftflow.report.statistics.files import read_statistics
-from tftflow.report.text import brief, feature_type
+from tftflow.report.text import brief, feature_type, value_change
 from tftflow.system import storage
 
-_SHOWN_TOKENS = 3
 WARM_START = "The old ids hold, so a warm start works: copy the old rows of an embedding into a larger one"
-_UNSHOWN = ("step", "file", "plain")
+
+_SHOWN_TOKENS = 3
+_HIDDEN_KEYS = ("step", "file", "plain")  # These keys of a step's fitted values tell a reader nothing.
 
 
 class Change(NamedTuple):
-    subject: str
+    """One line of `tftflow diff`."""
+
+    subject: str  # a feature, a vocabulary or a lookup
     what: str
-    breaks: bool = False
+    breaks: bool = False  # whether a model that was trained on the old output would be misled
 
 
 @dataclass(frozen=True)
 class Difference:
+    """All that changed between two outputs, in the sections of `tftflow diff`."""
+
     features: list[Change]
     tokens: list[Change]
     fitted: list[Change]
@@ -38,109 +46,187 @@ class Difference:
 
     @property
     def breaking(self) -> list[Change]:
+        """Returns the changes after which a model must be trained again."""
         return [change for change in (*self.features, *self.tokens) if change.breaks]
 
 
 def compare_outputs(old_folder: str, new_folder: str) -> Difference:
-    old, new = read_manifest(old_folder), read_manifest(new_folder)
+    """Returns what changed from one finished output to another. An output whose fit is damaged is refused."""
+    old = read_manifest(old_folder)
+    new = read_manifest(new_folder)
     check_fit(old_folder, old)
     check_fit(new_folder, new)
-    graphs = {storage.read_bytes(storage.join(folder, SAVED_MODEL)) for folder in (old_folder, new_folder)}
-    tokens = _token_changes(stored_vocabularies(old_folder, old), stored_vocabularies(new_folder, new))
-    drift = None
-    if (before := read_statistics(old_folder)) and (after := read_statistics(new_folder)):
-        columns = [column["name"] for column in old.reading["columns"]]
-        drift = measure_drift(list(before.before.values()), list(after.before.values()), columns, {})
-    fitted = [*_lookup_changes(old_folder, old, new_folder, new), *_fitted_changes(old, new), *_unmatched(old, new)]
-    return Difference(list(_feature_changes(old, new, len(graphs) == 1)), list(tokens), fitted, drift)
+    is_same_graph = _graph_bytes(old_folder) == _graph_bytes(new_folder)
+    old_vocabularies = stored_vocabularies(old_folder, old)
+    new_vocabularies = stored_vocabularies(new_folder, new)
+    drift = _raw_drift(old_folder, old, new_folder)
+    fitted = [
+        *_lookup_changes(old_folder, old, new_folder, new),
+        *_fitted_value_changes(old, new),
+        *_unmatched_analyzers(old, new, side="old"),
+        *_unmatched_analyzers(new, old, side="new"),
+    ]
+    return Difference(
+        features=[*_feature_changes(old, new, is_same_graph=is_same_graph), *_order_changes(old, new)],
+        tokens=list(_vocabulary_changes(old_vocabularies, new_vocabularies)),
+        fitted=fitted,
+        drift=drift,
+    )
 
 
-def _feature_changes(old: Manifest, new: Manifest, is_same_graph: bool) -> Iterator[Change]:
-    """A label may be absent, as when scoring, and no model is given a kept column."""
-    meanings = Meanings.of(old), Meanings.of(new)
+def _graph_bytes(folder: str) -> bytes:
+    return storage.read_bytes(storage.join(folder, SAVED_MODEL))
+
+
+def _raw_drift(old_folder: str, old: Manifest, new_folder: str) -> dict[str, ColumnDrift] | None:
+    """Returns the drift of the old output's raw columns, or None if either output has no statistics."""
+    old_statistics = read_statistics(old_folder)
+    if old_statistics is None:
+        return None
+    new_statistics = read_statistics(new_folder)
+    if new_statistics is None:
+        return None
+    columns = [column["name"] for column in old.reading["columns"]]
+    return measure_drift(list(old_statistics.before.values()), list(new_statistics.before.values()), columns, {})
+
+
+def _feature_changes(old: Manifest, new: Manifest, *, is_same_graph: bool) -> Iterator[Change]:
+    """Yields the features that were added or removed, or that now mean something else."""
+    old_meanings = Meanings.of(old)
+    new_meanings = Meanings.of(new)
     for name in old.features | new.features:
-        before, after = old.features.get(name), new.features.get(name)
-        if before and after:
-            yield from (Change(name, *change) for change in meaning_changes(name, *meanings, is_same_graph))
-        elif only := before or after:
-            role = "" if only.role == "feature" else f" ({only.role})"
-            yield Change(name, f"{'gone' if before else 'added'}{role}: {feature_type(only)}", only.role == "feature")
-    yield from _order_changes(old, new)
+        if name not in new.features:
+            yield _added_or_gone(name, old.features[name], "gone")
+        elif name not in old.features:
+            yield _added_or_gone(name, new.features[name], "added")
+        else:
+            for what, breaks in meaning_changes(name, old_meanings, new_meanings, is_same_graph=is_same_graph):
+                yield Change(name, what, breaks=breaks)
+
+
+def _added_or_gone(name: str, feature: Feature, verb: str) -> Change:
+    """Describes a feature that only one of the outputs has.
+
+    Only a model's input breaks the model. A label may be absent, as when scoring, and no model is given a kept column.
+    """
+    if feature.role == "feature":
+        return Change(name, f"{verb}: {feature_type(feature)}", breaks=True)
+    return Change(name, f"{verb} ({feature.role}): {feature_type(feature)}")
 
 
 def _order_changes(old: Manifest, new: Manifest) -> Iterator[Change]:
-    """A model that does not know its columns' names takes them by their place in the matrix."""
-    before, after = (
-        [name for name, feature in manifest.features.items() if feature.role == "feature"] for manifest in (old, new)
-    )
-    old_order, new_order = [name for name in before if name in after], [name for name in after if name in before]
-    if moved := [name for name, other in zip(new_order, old_order, strict=True) if name != other]:
+    """Yields a change if features have moved, since a model without column names takes them by their position."""
+    old_inputs = _model_inputs(old)
+    new_inputs = _model_inputs(new)
+    old_order = [name for name in old_inputs if name in new_inputs]
+    new_order = [name for name in new_inputs if name in old_inputs]
+    moved = [new_name for new_name, old_name in zip(new_order, old_order, strict=True) if new_name != old_name]
+    if moved:
         advice = "A model that does not know its columns' names needs the old order as `features=`"
-        yield Change("the order of the matrix", f"{listed(moved, 6)} moved. {advice}", True)
+        yield Change("the order of the matrix", f"{listed(moved, 6)} moved. {advice}", breaks=True)
 
 
-def _values(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
-    for key in old:
-        if key in new and key not in _UNSHOWN and old[key] != new[key]:
-            before, after = brief(old[key]), brief(new[key])
-            yield f"{key} changed slightly, or further on" if before == after else f"{key} {before} -> {after}"
+def _model_inputs(manifest: Manifest) -> list[str]:
+    return [name for name, feature in manifest.features.items() if feature.role == "feature"]
 
 
-def _fitted_changes(old: Manifest, new: Manifest) -> Iterator[Change]:
-    for name, entries in old.fitted.items():
-        for before, after in zip(entries, new.fitted.get(name, ()), strict=False):
-            if before["step"] == after["step"] and (changed := list(_values(before, after))):
-                yield Change(name, f"{before['step']}: {', '.join(changed)}")
+def _fitted_value_changes(old: Manifest, new: Manifest) -> Iterator[Change]:
+    """Yields each step that both outputs have, and that learnt other values, such as another mean."""
+    for name, old_records in old.fitted.items():
+        for old_record, new_record in zip(old_records, new.fitted.get(name, ()), strict=False):
+            if old_record["step"] != new_record["step"]:
+                continue
+            if changes := _changed_values(old_record, new_record):
+                yield Change(name, f"{old_record['step']}: {', '.join(changes)}")
 
 
-def _unmatched(old: Manifest, new: Manifest) -> Iterator[Change]:
-    """The analyzers of a module that only one output records. Vocabularies are listed with the tokens."""
-    for which, manifest, other in (("old", old, new), ("new", new, old)):
-        for name, entries in manifest.fitted.items():
-            if name not in other.fitted and name not in manifest.features and entries[0]["step"] != USER_VOCABULARY:
-                values = ", ".join(f"{key} {brief(value)}" for key, value in entries[0].items() if key not in _UNSHOWN)
-                yield Change(name, f"recorded only in the {which} output: {values}")
+def _changed_values(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{key} {value_change(old[key], new[key])}"
+        for key in old
+        if key in new and key not in _HIDDEN_KEYS and old[key] != new[key]
+    ]
+
+
+def _unmatched_analyzers(manifest: Manifest, other: Manifest, *, side: str) -> Iterator[Change]:
+    """Yields the analyzers of a module that ``manifest`` records and ``other`` does not.
+
+    Vocabularies are left out, since they are listed with the tokens.
+    """
+    for name, records in manifest.fitted.items():
+        if name in other.fitted or name in manifest.features or records[0]["step"] == USER_VOCABULARY:
+            continue
+        values = ", ".join(f"{key} {brief(value)}" for key, value in records[0].items() if key not in _HIDDEN_KEYS)
+        yield Change(name, f"recorded only in the {side} output: {values}")
 
 
 def _lookup_changes(old_folder: str, old: Manifest, new_folder: str, new: Manifest) -> Iterator[Change]:
-    lookups = fitted_lookups(old_folder, old), fitted_lookups(new_folder, new)
-    for name in (name for name in old.lookups if name in new.lookups):
-        before, after = (
-            one[name].read().sort_by([(key, "ascending") for key in one[name].on.values()]) for one in lookups
-        )
-        shared = [column for column in before.schema.names if column in after.schema.names]
-        if len(before) != len(after):
-            yield Change(f"lookup {name}", f"{len(before):,} rows -> {len(after):,}")
-        elif changed := [column for column in shared if not before[column].equals(after[column])]:
+    """Yields each lookup of both outputs whose table has other rows."""
+    old_lookups = fitted_lookups(old_folder, old)
+    new_lookups = fitted_lookups(new_folder, new)
+    for name in old.lookups:
+        if name not in new.lookups:
+            continue
+        old_table = _sorted_by_key(old_lookups[name])
+        new_table = _sorted_by_key(new_lookups[name])
+        shared = [column for column in old_table.schema.names if column in new_table.schema.names]
+        if len(old_table) != len(new_table):
+            yield Change(f"lookup {name}", f"{len(old_table):,} rows -> {len(new_table):,}")
+        elif changed := [column for column in shared if not old_table[column].equals(new_table[column])]:
             yield Change(f"lookup {name}", f"other rows, in {listed(changed, 6)}")
 
 
-def _token_changes(old: Mapping[str, StoredVocabulary], new: Mapping[str, StoredVocabulary]) -> Iterator[Change]:
-    renamed = {one.feature: one for name, one in new.items() if name not in old and one.feature is not None}
-    for name, before in old.items():
-        if after := new.get(name) or renamed.get(before.feature or ""):
-            yield from _compared(name, before.tokens(bool(after.has_counts)), after.tokens(bool(before.has_counts)))
-        else:
-            yield Change(name, "the vocabulary is gone", True)
+def _sorted_by_key(lookup: Lookup) -> pa.Table:
+    return lookup.read().sort_by([(key, "ascending") for key in lookup.on.values()])
 
 
-def _compared(name: str, old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[Change]:
-    old_ids, new_ids = ({token: place for place, token in enumerate(tokens)} for tokens in (old, new))
-    kinds = {
-        "added": [token for token in new if token not in old_ids],
-        "gone": [token for token in old if token not in new_ids],
-        "renumbered": [token for token in old if new_ids.get(token, old_ids[token]) != old_ids[token]],
+def _vocabulary_changes(old: Mapping[str, StoredVocabulary], new: Mapping[str, StoredVocabulary]) -> Iterator[Change]:
+    """Compares each old vocabulary with the new one of the same name, or else with that of the same feature."""
+    renamed = {
+        vocabulary.feature: vocabulary
+        for name, vocabulary in new.items()
+        if name not in old and vocabulary.feature is not None
     }
-    for kind, tokens in kinds.items():
-        if tokens:
-            some = ", ".join(map(brief, tokens[:_SHOWN_TOKENS])) + ", …" * (len(tokens) > _SHOWN_TOKENS)
-            yield Change(name, f"{len(tokens):,} {kind}: {some}", kind == "renumbered")
-    if taken := [
-        (place, a, b) for place, (a, b) in enumerate(zip(old, new, strict=False)) if a != b and a not in new_ids
-    ]:
-        some = ", ".join(f"{place} was {brief(a)} and is {brief(b)}" for place, a, b in taken[:_SHOWN_TOKENS])
-        yield Change(name, f"{len(taken):,} ids went to other tokens: {some}", True)
+    for name, old_vocabulary in old.items():
+        new_vocabulary = new.get(name) or renamed.get(old_vocabulary.feature or "")
+        if new_vocabulary is None:
+            yield Change(name, "the vocabulary is gone", breaks=True)
+            continue
+        # A file that could be read with counts or without them is read as the other output's file is.
+        old_tokens = old_vocabulary.tokens(assumes_counts=bool(new_vocabulary.has_counts))
+        new_tokens = new_vocabulary.tokens(assumes_counts=bool(old_vocabulary.has_counts))
+        yield from _token_changes(name, old_tokens, new_tokens)
+        yield from _id_changes(name, old_tokens, new_tokens)
+
+
+def _token_changes(name: str, old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[Change]:
+    """Yields the tokens that were added, removed or given another id. Both lists are in the order of their ids."""
+    old_ids = {token: token_id for token_id, token in enumerate(old)}
+    new_ids = {token: token_id for token_id, token in enumerate(new)}
+    if added := [token for token in new if token not in old_ids]:
+        yield Change(name, f"{len(added):,} added: {_first_tokens(added)}")
+    if gone := [token for token in old if token not in new_ids]:
+        yield Change(name, f"{len(gone):,} gone: {_first_tokens(gone)}")
+    if renumbered := [token for token in old if token in new_ids and new_ids[token] != old_ids[token]]:
+        yield Change(name, f"{len(renumbered):,} renumbered: {_first_tokens(renumbered)}", breaks=True)
+
+
+def _first_tokens(tokens: Sequence[bytes]) -> str:
+    shown = ", ".join(brief(token) for token in tokens[:_SHOWN_TOKENS])
+    return f"{shown}, …" if len(tokens) > _SHOWN_TOKENS else shown
+
+
+def _id_changes(name: str, old: Sequence[bytes], new: Sequence[bytes]) -> Iterator[Change]:
+    """Yields a change if the ids of removed tokens now stand for others, or else if the number of ids changed."""
+    remaining = set(new)
+    reused_ids = [token_id for token_id, token in enumerate(old[: len(new)]) if token not in remaining]
+    if reused_ids:
+        examples = ", ".join(
+            f"{token_id} was {brief(old[token_id])} and is {brief(new[token_id])}"
+            for token_id in reused_ids[:_SHOWN_TOKENS]
+        )
+        yield Change(name, f"{len(reused_ids):,} ids went to other tokens: {examples}", breaks=True)
     elif len(new) > len(old) and list(new[: len(old)]) == list(old):
-        yield Change(name, f"grew from {len(old):,} tokens to {len(new):,}. {WARM_START}", True)
+        yield Change(name, f"grew from {len(old):,} tokens to {len(new):,}. {WARM_START}", breaks=True)
     elif len(new) < len(old):
-        yield Change(name, f"shrank from {len(old):,} tokens to {len(new):,}", True)
+        yield Change(name, f"shrank from {len(old):,} tokens to {len(new):,}", breaks=True)

@@ -1,4 +1,4 @@
-"""One column's chart and figures, ready for the report's template."""
+"""Turns one column's statistics into a chart and a table, ready for the report's template."""
 
 from __future__ import annotations
 
@@ -11,14 +11,17 @@ from tftflow.features.summaries.distinct import DISTINCT_HASHES
 from tftflow.report.statistics.files import Bucket, ColumnStatistics
 from tftflow.report.text import inert, number, share
 
-WIDTH, HEIGHT = 240, 50  # of a histogram, in its own units
+WIDTH, HEIGHT = 240, 50  # of a histogram, in SVG units
 _BARS = 5
+_SECONDS_PER_DAY = 86400
 
-Axis = tuple[float, float]
+Axis = tuple[float, float]  # the lowest and the highest value of a histogram
 
 
 @dataclass(frozen=True)
 class Bar:
+    """One frequent value in the chart of a text column."""
+
     label: str
     share: str
     length: int  # percent of the longest
@@ -26,45 +29,66 @@ class Bar:
 
 @dataclass(frozen=True)
 class Panel:
-    """The chart is of the first split; the table has a row for each."""
+    """One column at one stage. The chart shows the first split that has values, and the table has a row for each."""
 
     stage: str  # fitted, before or after
     caption: str
     table: list[list[str]]  # the header first
-    outline: str = ""  # a histogram, as an SVG path
-    ends: tuple[str, str] = ("", "")
-    bars: Sequence[Bar] = ()
+    outline: str = ""  # for numbers: a histogram, as an SVG path
+    ends: tuple[str, str] = ("", "")  # the labels of the histogram's axis
+    bars: Sequence[Bar] = ()  # for text
     note: str = ""
 
 
 def common_axis(columns: Sequence[ColumnStatistics]) -> Axis | None:
-    """The range that holds all of their histograms."""
-    histograms = [column.histogram() for column in columns if column.is_number and column.values]
-    return (min(h[0][0] for h in histograms), max(h[-1][1] for h in histograms)) if histograms else None
+    """Returns the range that holds the histograms of all these columns, or None if they have no numbers."""
+    axes = [_axis_of(column.histogram()) for column in columns if column.is_number and column.values]
+    if not axes:
+        return None
+    return min(low for low, _ in axes), max(high for _, high in axes)
 
 
 def make_panel(
-    stage: str, name: str, splits: Sequence[ColumnStatistics], axis: Axis | None = None, is_time: bool = False
+    stage: str, name: str, splits: Sequence[ColumnStatistics], axis: Axis | None = None, *, is_time: bool = False
 ) -> Panel:
-    """``name`` is left empty where the card already gives it."""
+    """Draws a column, on its own axis unless one is given. ``name`` is left empty where the card already shows it."""
     drawn = next((split for split in splits if split.values), splits[0])
-    caption = " · ".join(inert(part, 80) for part in (name, drawn.split if len(splits) > 1 else "") if part)
-    table = _number_table(splits, is_time) if drawn.is_number else _string_table(splits)
-    not_finite = sum(split.not_finite for split in splits)
-    note = f"{not_finite:,} NaN or infinite values are left out." if not_finite else ""
+    caption = _caption(name, drawn.split if len(splits) > 1 else "")
+    table = _number_table(splits, is_time=is_time) if drawn.is_number else _string_table(splits)
+    note = _not_finite_note(splits)
     if not drawn.values:
         return Panel(stage, caption, table, note=note or "No values.")
     if not drawn.is_number:
         bars = _bars(drawn)
         return Panel(stage, caption, table, bars=bars, note="" if bars else "No value is frequent.")
+
     buckets = drawn.histogram()
-    own = (buckets[0][0], buckets[-1][1])
-    low, high = drawn.extremes() if axis in (None, own) else axis or own
-    ends = (_value(low, is_time), _value(high, is_time))
-    return Panel(stage, caption, table, _outline(buckets, axis or own), ends, note=note)
+    if axis is None or axis == _axis_of(buckets):
+        axis = _axis_of(buckets)
+        low, high = drawn.extremes()  # The last bucket of an int column ends above its maximum.
+    else:
+        low, high = axis
+    ends = (_value_text(low, is_time=is_time), _value_text(high, is_time=is_time))
+    return Panel(stage, caption, table, outline=_outline(buckets, axis), ends=ends, note=note)
+
+
+def _caption(name: str, split: str) -> str:
+    return " · ".join(inert(part, 80) for part in (name, split) if part)
+
+
+def _not_finite_note(splits: Sequence[ColumnStatistics]) -> str:
+    count = sum(split.not_finite for split in splits)
+    return f"{count:,} NaN or infinite values are left out." if count else ""
+
+
+def _axis_of(buckets: Sequence[Bucket]) -> Axis:
+    low, _, _ = buckets[0]
+    _, high, _ = buckets[-1]
+    return low, high
 
 
 def _outline(buckets: Sequence[Bucket], axis: Axis) -> str:
+    """Returns an SVG path with a rectangle for each bucket. A constant column gets one bar in the middle."""
     low, high = axis
     if low == high:
         return f"M{WIDTH // 2 - 5} {HEIGHT}V0h10V{HEIGHT}"
@@ -75,41 +99,49 @@ def _outline(buckets: Sequence[Bucket], axis: Axis) -> str:
         if count:
             left = min(round((start - low) * scale), WIDTH - 1)
             width = max(round((end - low) * scale) - left - 1, 1)
-            height = math.ceil(HEIGHT * count / tallest)  # rounded up, so that outliers show
+            height = math.ceil(HEIGHT * count / tallest)  # It is rounded up, so that outliers show.
             path.append(f"M{left} {HEIGHT}v-{height}h{width}v{height}")
     return "".join(path)
 
 
 def _bars(column: ColumnStatistics) -> list[Bar]:
-    top = column.top_values(_BARS)
+    top_values = column.top_values(_BARS)
+    largest = top_values[0][1] if top_values else 0
     return [
-        Bar(inert(value, 80) or '""', share(count, column.values), math.ceil(100 * count / top[0][1]))
-        for value, count in top
+        Bar(label=inert(value, 80) or '""', share=share(count, column.values), length=math.ceil(100 * count / largest))
+        for value, count in top_values
     ]
 
 
-def _value(value: float, is_time: bool) -> str:
-    if is_time and -6e10 < value < 2.5e11:  # the years that datetime has
+def _value_text(value: float, *, is_time: bool) -> str:
+    """Writes epoch seconds as a date, if they lie in the years that `datetime` has, and anything else as a number."""
+    if is_time and -6e10 < value < 2.5e11:
         return (datetime.date(1970, 1, 1) + datetime.timedelta(seconds=value)).isoformat()
     return number(value)
 
 
-def _counts(split: ColumnStatistics) -> list[str]:
+def _number_table(splits: Sequence[ColumnStatistics], *, is_time: bool) -> list[list[str]]:
+    header = ["", "missing", "distinct", "mean", "std", "median"]
+    return [header, *(_count_cells(split) + _number_cells(split, is_time=is_time) for split in splits)]
+
+
+def _string_table(splits: Sequence[ColumnStatistics]) -> list[list[str]]:
+    header = ["", "missing", "distinct", "values"]
+    return [header, *([*_count_cells(split), f"{split.values:,}"] for split in splits)]
+
+
+def _count_cells(split: ColumnStatistics) -> list[str]:
+    """Returns the split's name, its share of missing rows and its number of distinct values."""
     about = "≈" if split.distinct >= DISTINCT_HASHES else ""
     return [inert(split.split, 40), share(split.missing, split.rows), f"{about}{split.distinct:,}"]
 
 
-def _number_table(splits: Sequence[ColumnStatistics], is_time: bool) -> list[list[str]]:
-    table = [["", "missing", "distinct", "mean", "std", "median"]]
-    for split in splits:
-        stats = split.numbers
-        # A centred column's mean is rounding noise, such as 3.1e-08.
-        mean = 0.0 if abs(stats.mean) < 1e-5 * stats.std_dev else stats.mean
-        spread = f"{number(stats.std_dev / 86400)} d" if is_time else number(stats.std_dev)
-        figures = [_value(mean, is_time), spread, _value(stats.median, is_time)]
-        table.append(_counts(split) + (figures if split.values else ["–"] * 3))
-    return table
-
-
-def _string_table(splits: Sequence[ColumnStatistics]) -> list[list[str]]:
-    return [["", "missing", "distinct", "values"], *([*_counts(split), f"{split.values:,}"] for split in splits)]
+def _number_cells(split: ColumnStatistics, *, is_time: bool) -> list[str]:
+    """Returns the split's mean, standard deviation and median."""
+    if not split.values:
+        return ["–", "–", "–"]
+    stats = split.numbers
+    # A centred column's mean is rounding noise, such as 3.1e-08.
+    mean = 0.0 if abs(stats.mean) < 1e-5 * stats.std_dev else stats.mean
+    spread = f"{number(stats.std_dev / _SECONDS_PER_DAY)} d" if is_time else number(stats.std_dev)
+    return [_value_text(mean, is_time=is_time), spread, _value_text(stats.median, is_time=is_time)]

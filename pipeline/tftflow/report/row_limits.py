@@ -1,4 +1,4 @@
-"""What to say when a job's rows rule it out. The job and its dry run both say it in these words."""
+"""Builds the messages for a job that has too many bad rows, or no rows to work on. Its dry run uses them too."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ ALLOW_BAD_ROWS = "Correct the rows, or leave them out with --max_bad_rows (a cou
 
 
 def bad_row_lines(rows: Sequence[BadRow]) -> Iterator[str]:
+    """Yields, for each of the first bad rows, where it is, why it is bad and how its text starts."""
     for row in rows[:SHOWN_ROWS]:
         column = f", column {row.column!r}" if row.column else ""
         yield f"  {row.file}, line {row.line}{column}: {row.reason}\n    {row.raw[:160]!r}"
 
 
 def no_row_left(*, read: int, filtered: int, rejected: int) -> str:
+    """Returns the message for an input whose rows were all filtered out or rejected."""
     return (
         f"No row is left: of {read:,} read, {filtered:,} were filtered out and {rejected:,} were bad. "
         "Check the input, `filter` and `dedup`."
@@ -26,7 +28,9 @@ def no_row_left(*, read: int, filtered: int, rejected: int) -> str:
 
 
 def nothing_to_fit(fitted_splits: Collection[str], rows_by_split: Counter[str]) -> str:
+    """Returns the message for an input whose rows are all in splits that are not analyzed."""
+    splits_with_rows = [split for split, rows in rows_by_split.items() if rows > 0]
     return (
         f"There is nothing to fit on: no row is in {listed(fitted_splits)}, and all are in "
-        f"{listed(+rows_by_split)}. Check `splits`, and its `analyze` list."
+        f"{listed(splits_with_rows)}. Check `splits`, and its `analyze` list."
     )

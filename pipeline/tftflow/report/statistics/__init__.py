@@ -1,1 +1,1 @@
-"""Measures of columns, which checks or drift then judge."""
+"""Summarizes columns, and measures them against the config's checks and against the fitted data."""

@@ -1,4 +1,7 @@
-"""The statistics of one column, and how they are laid out in a FeatureNameStatistics proto."""
+"""Sketches that summarize one column, batch by batch, and then write a FeatureNameStatistics proto.
+
+The cache of a fit stores these sketches by the names of their classes and attributes, so those names must stay.
+"""
 
 from __future__ import annotations
 
@@ -17,25 +20,28 @@ from tftflow.features.summaries.distinct import DISTINCT_HASHES, DistinctNumbers
 from tftflow.features.summaries.moments import Moments
 from tftflow.features.summaries.ranks import Histogram, Ranks
 
-_LARGEST = np.float64(1e150)  # beyond this a square is not finite
+_LARGEST = np.float64(1e150)  # A larger value counts as infinite, since sums of its squares would be.
 QUANTILES = 100
 RANK_POINTS = 1024
 BUCKETS = 24
 SHOWN_VALUES = 20
 
-# The names of custom statistics, for what the proto has no field for.
+# These name the custom statistics, which hold what the proto has no field for.
 DISTINCT = "distinct"
-UNDERCOUNT = "max_undercount"
-EXACT_MIN, EXACT_MAX = "exact_min", "exact_max"
-REDUCED = "reduced"  # marks the statistics that an export holds in place of a column's own
-ORIGIN = "rounding_origin"  # of its percentiles, if it holds those
+UNDERCOUNT = "max_undercount"  # by how much a top value's count may be too low
+EXACT_MIN = "exact_min"  # as text, for ints that a float64 cannot hold
+EXACT_MAX = "exact_max"
+REDUCED = "reduced"  # present in the statistics that an export holds in place of the full ones
+ORIGIN = "rounding_origin"  # from which an export's percentiles are rounded
 
 Feature = statistics_pb2.FeatureNameStatistics
 
 
 class NumberSketch:
-    def __init__(self, whole: bool) -> None:
-        self._whole = whole
+    """Summarizes numbers: their moments, quantiles, distinct values and zeros."""
+
+    def __init__(self, *, whole: bool) -> None:
+        self._whole = whole  # whether they are ints
         self._moments: Moments | None = None
         self._ranks = Ranks(RANK_POINTS)
         self._distinct = DistinctNumbers()
@@ -43,12 +49,15 @@ class NumberSketch:
         self._not_finite = 0
 
     def add(self, array: pa.Array) -> None:
-        values = (array.drop_null() if array.null_count else array).to_numpy(zero_copy_only=False)
+        present = array.drop_null() if array.null_count else array
+        values = present.to_numpy(zero_copy_only=False)
         if self._whole:
             values = values.astype(np.int64, copy=False)
-        elif not (finite := np.abs(values) <= _LARGEST).all():
-            self._not_finite += len(values) - int(finite.sum())
-            values = values[finite]
+        else:
+            is_finite = np.abs(values) <= _LARGEST
+            if not is_finite.all():
+                self._not_finite += len(values) - int(is_finite.sum())
+                values = values[is_finite]
         if not len(values):
             return
         histogram = Histogram.of(values)
@@ -69,54 +78,81 @@ class NumberSketch:
         self._moments = Moments.combine([self._moments, moments]) if self._moments else moments
 
     def describe(self, feature: Any) -> Any:
-        """Fill in the feature, and give back the place for its common statistics."""
+        """Fills in the feature's proto, and returns its `common_stats` for the caller to fill."""
         feature.type = Feature.INT if self._whole else Feature.FLOAT
-        stats, moments = feature.num_stats, self._moments
+        stats = feature.num_stats
+        moments = self._moments
         count = int(moments.count.item()) if moments else 0
         feature.custom_stats.add(name=DISTINCT, num=min(self._distinct.estimate(), count))
         standard = stats.histograms.add(type=statistics_pb2.Histogram.STANDARD, num_nan=self._not_finite)
         quantiles = stats.histograms.add(type=statistics_pb2.Histogram.QUANTILES, num_nan=self._not_finite)
         if moments is None:
             return stats.common_stats
-        low, high = moments.low.item(), moments.high.item()
-        stats.min, stats.max, stats.num_zeros = low, high, self._zeros
-        stats.mean, stats.std_dev = low + moments.offset.item(), math.sqrt(moments.variance.item())
-        if self._whole and max(-low, high) > 2**53:  # more than the proto's doubles hold
+
+        low = moments.low.item()
+        high = moments.high.item()
+        stats.min = low
+        stats.max = high
+        stats.num_zeros = self._zeros
+        stats.mean = low + moments.offset.item()
+        stats.std_dev = math.sqrt(moments.variance.item())
+        if self._whole and max(-low, high) > 2**53:  # The proto's doubles cannot hold such an int.
             feature.custom_stats.add(name=EXACT_MIN, str=str(low))
             feature.custom_stats.add(name=EXACT_MAX, str=str(high))
+
+        # The values are sorted. ranks[i] counts the numbers below values[i], and the last rank counts them all.
         histogram = self._ranks.histogram()
-        values, ranks = histogram.values, buffers.starts(histogram.counts)
-        stats.median = sum(values[ranks[1:].searchsorted([(count + 1) // 2, count // 2 + 1])].tolist()) / 2
+        values = histogram.values
+        ranks = buffers.starts(histogram.counts)
+        stats.median = _median(values, ranks, count)
         _add_buckets(standard, *_even_buckets(values, ranks, low, high))
         _add_buckets(quantiles, *_quantile_buckets(values, ranks, low, high))
         return stats.common_stats
 
 
+def _median(values: np.ndarray, ranks: np.ndarray, count: int) -> float:
+    """Returns the mean of the two middle numbers, which are the same one if the count is odd."""
+    middle_ranks = [(count + 1) // 2, count // 2 + 1]
+    middle_values: list[float] = values[ranks[1:].searchsorted(middle_ranks)].tolist()
+    return sum(middle_values) / 2
+
+
 def _even_buckets(values: np.ndarray, ranks: np.ndarray, low: Any, high: Any) -> tuple[list[float], Any]:
-    """Edges of equal-width buckets [low, high), and the rank at each. Integers get whole widths."""
+    """Returns the edges of equal-width buckets [low, high), and the rank at each edge. Ints get whole widths."""
+    edges: list[Any]
     if isinstance(low, int):
         width = (high - low) // BUCKETS + 1
-        edges: list[Any] = list(range(low, high + width + 1, width))
+        edges = list(range(low, high + width + 1, width))
     else:
-        edges = [low + (high - low) * step / BUCKETS for step in range(BUCKETS if high > low else 1)] + [high]
-    return edges, np.append(ranks[values.searchsorted(np.array(edges[:-1]))], ranks[-1])
+        bucket_count = BUCKETS if high > low else 1
+        edges = [low + (high - low) * step / BUCKETS for step in range(bucket_count)] + [high]
+    ranks_at_starts = ranks[values.searchsorted(np.array(edges[:-1]))]
+    return edges, np.append(ranks_at_starts, ranks[-1])
 
 
 def _quantile_buckets(values: np.ndarray, ranks: np.ndarray, low: Any, high: Any) -> tuple[list[float], Any]:
-    """Edges of buckets (low, high] that end at the percentiles, and the rank at each. Tied percentiles share one."""
-    ends = np.unique(ranks.searchsorted(-(-np.arange(1, QUANTILES + 1) * ranks[-1] // QUANTILES)))
+    """Returns the edges of buckets (low, high] that end at the percentiles, and the rank at each edge.
+
+    Percentiles that are tied share one bucket.
+    """
+    percentile_ranks = -(-np.arange(1, QUANTILES + 1) * ranks[-1] // QUANTILES)  # This division rounds up.
+    ends = np.unique(ranks.searchsorted(percentile_ranks))
     return [low, *values[ends[:-1] - 1].tolist(), high], np.append(0, ranks[ends])
 
 
 def _add_buckets(histogram: Any, edges: list[float], ranks: Any) -> None:
-    add = histogram.buckets.add
-    for low, high, count in zip(edges, edges[1:], (ranks[1:] - ranks[:-1]).tolist(), strict=False):
-        add(low_value=low, high_value=high, sample_count=count)
+    add_bucket = histogram.buckets.add
+    counts = (ranks[1:] - ranks[:-1]).tolist()
+    for low, high, count in zip(edges, edges[1:], counts, strict=False):
+        add_bucket(low_value=low, high_value=high, sample_count=count)
 
 
 class StringSketch:
+    """Summarizes text: its distinct values, its most frequent values and its average length."""
+
     def __init__(self) -> None:
-        from tfx_bsl.sketches import KmvSketch  # a large library, which readers of finished statistics do not need
+        # This is a large library, which readers of finished statistics do not need.
+        from tfx_bsl.sketches import KmvSketch
 
         self._distinct = KmvSketch(DISTINCT_HASHES)
         self._top = TopValues()
@@ -125,8 +161,9 @@ class StringSketch:
 
     def add(self, array: pa.Array) -> None:
         values, counts, _ = Distinct.of(array)
-        present = len(values) - values.null_count
-        values, counts = values[:present].cast(pa.large_binary()), counts[:present]
+        present = len(values) - values.null_count  # A null comes last among the distinct values.
+        values = values[:present].cast(pa.large_binary())
+        counts = counts[:present]
         self._distinct.AddValues(values)
         self._top.add(values, counts)
         self._count += len(array) - array.null_count
@@ -139,7 +176,7 @@ class StringSketch:
         self._bytes += other._bytes
 
     def describe(self, feature: Any) -> Any:
-        """Fill in the feature, and give back the place for its common statistics."""
+        """Fills in the feature's proto, and returns its `common_stats` for the caller to fill."""
         feature.type = Feature.STRING
         feature.custom_stats.add(name=UNDERCOUNT, num=self._top.undercount)
         stats = feature.string_stats
@@ -159,10 +196,11 @@ class ColumnSketch:
         while buffers.is_list(arrow_type):
             arrow_type = arrow_type.value_type
         whole = pa.types.is_integer(arrow_type) or pa.types.is_boolean(arrow_type)
-        self._values: Any = NumberSketch(whole) if whole or pa.types.is_floating(arrow_type) else StringSketch()
-        self._present = 0
-        self._total = 0
-        self._fewest = 0
+        is_number = whole or pa.types.is_floating(arrow_type)
+        self._values: Any = NumberSketch(whole=whole) if is_number else StringSketch()
+        self._present = 0  # rows that have a value
+        self._total = 0  # values in all rows
+        self._fewest = 0  # values in a row that has any
         self._most = 0
 
     def add(self, array: pa.Array) -> None:
@@ -171,9 +209,9 @@ class ColumnSketch:
             lengths = buffers.values_per_row(levels)
             lengths = lengths[lengths > 0]
             if len(lengths):
-                self._count(len(lengths), len(array), int(lengths.min()), int(lengths.max()))
+                self._count(len(lengths), total=len(array), fewest=int(lengths.min()), most=int(lengths.max()))
         elif present := len(array) - array.null_count:
-            self._count(present, present, 1, 1)
+            self._count(present, total=present, fewest=1, most=1)
         if len(array) > array.null_count:
             self._values.add(array)
 
@@ -189,7 +227,11 @@ class ColumnSketch:
         self._total += total
 
     def describe(self, feature: Any, rows: int) -> None:
+        """Fills in the feature's proto, for a table of so many rows."""
         common = self._values.describe(feature)
-        common.num_non_missing, common.num_missing = self._present, rows - self._present
-        common.min_num_values, common.max_num_values = self._fewest, self._most
-        common.tot_num_values, common.avg_num_values = self._total, self._total / max(self._present, 1)
+        common.num_non_missing = self._present
+        common.num_missing = rows - self._present
+        common.min_num_values = self._fewest
+        common.max_num_values = self._most
+        common.tot_num_values = self._total
+        common.avg_num_values = self._total / max(self._present, 1)

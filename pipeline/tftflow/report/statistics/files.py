@@ -1,4 +1,4 @@
-"""The statistics/ folder of an output, and a plain view of the protos in it."""
+"""Writes and reads the statistics/ folder of an output, and gives a plain view of the protos in it."""
 
 from __future__ import annotations
 
@@ -15,20 +15,24 @@ from tftflow.output.layout import STATISTICS, STATISTICS_FILE
 from tftflow.report.statistics.columns import DISTINCT, EXACT_MAX, EXACT_MIN, ORIGIN, REDUCED, UNDERCOUNT
 from tftflow.system import storage
 
-_FILE = re.compile(STATISTICS_FILE.format(stage="(before|after)", split="([^/]+)"))
+_FILE = re.compile(STATISTICS_FILE.format(stage="(?P<stage>before|after)", split="(?P<split>[^/]+)"))
 
 Bucket = tuple[float, float, float]  # low, high, count
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Per split: the raw columns, and the transformed features (none in analyze mode)."""
+    """A run's statistics by split, before and after its transform."""
 
-    before: dict[str, statistics_pb2.DatasetFeatureStatistics]
-    after: dict[str, statistics_pb2.DatasetFeatureStatistics]
+    before: dict[str, statistics_pb2.DatasetFeatureStatistics]  # of the columns
+    after: dict[str, statistics_pb2.DatasetFeatureStatistics]  # of the features; empty in analyze mode
 
     def of_splits(self, names: Collection[str]) -> Statistics:
-        return Statistics(*({k: v for k, v in side.items() if k in names} for side in (self.before, self.after)))
+        """Returns the statistics of only these splits."""
+        return Statistics(
+            before={split: dataset for split, dataset in self.before.items() if split in names},
+            after={split: dataset for split, dataset in self.after.items() if split in names},
+        )
 
 
 def write_statistics(folder: str, statistics: Statistics) -> None:
@@ -39,21 +43,21 @@ def write_statistics(folder: str, statistics: Statistics) -> None:
 
 
 def read_statistics(folder: str) -> Statistics | None:
-    """None when the run kept no statistics."""
+    """Returns an output's statistics, or None if the run kept none."""
     root = storage.absolute(folder)
     stages: dict[str, dict[str, Any]] = {"before": {}, "after": {}}
     for file in storage.list_files(storage.join(root, STATISTICS)):
-        if found := _FILE.fullmatch(storage.relative(file.path, root)):
+        if match := _FILE.fullmatch(storage.relative(file.path, root)):
             try:
                 content = statistics_pb2.DatasetFeatureStatisticsList.FromString(storage.read_bytes(file.path))
-                stages[found[1]][found[2]] = content.datasets[0]
+                stages[match["stage"]][match["split"]] = content.datasets[0]
             except (DecodeError, IndexError):
                 raise TftflowError(f"{file.path} is damaged. Restore it, or run the job that wrote it again.") from None
     return Statistics(**stages) if any(stages.values()) else None
 
 
 class ColumnStatistics:
-    """One column of one split."""
+    """Reads the proto of one column in one split. Some of its methods are only for numbers, and some only for text."""
 
     def __init__(self, split: str, feature: statistics_pb2.FeatureNameStatistics) -> None:
         self.split = split
@@ -63,56 +67,62 @@ class ColumnStatistics:
         self.numbers = feature.num_stats
         self._strings = feature.string_stats
         self._custom = {stat.name: stat for stat in feature.custom_stats}
-        common = (self.numbers if self.is_number else self._strings).common_stats
-        self.present: int = common.num_non_missing
-        self.missing: int = common.num_missing
+        common = self.numbers.common_stats if self.is_number else self._strings.common_stats
+        self.present: int = common.num_non_missing  # rows
+        self.missing: int = common.num_missing  # rows
         self.rows = self.present + self.missing
         self.not_finite: int = self.numbers.histograms[0].num_nan if self.numbers.histograms else 0
-        self.values: int = common.tot_num_values - self.not_finite
+        self.values: int = common.tot_num_values - self.not_finite  # in all rows, without NaNs and infinities
         self._is_vector = common.min_num_values == common.max_num_values > 1
 
     @property
     def is_reduced(self) -> bool:
-        """Whether these are an export's, which hold counts and at most rounded percentiles."""
+        """Tells whether these are an export's statistics, which hold counts and at most rounded percentiles."""
         return REDUCED in self._custom
 
     @property
     def rounding_origin(self) -> float | None:
+        """Returns the origin from which an export's percentiles are rounded, or None if there are no such."""
         return self._custom[ORIGIN].num if ORIGIN in self._custom else None
 
     @property
     def holds_values(self) -> bool:
-        """Whether they tell how the values are distributed."""
+        """Tells whether the statistics show how the values are distributed."""
         return not self.is_reduced or self.rounding_origin is not None
 
     @property
     def filled(self) -> float:
-        """The present rows, less the share that NaNs and infinities take. A vector is there whatever it holds."""
+        """Counts the present rows, less the share of NaNs and infinities. A vector counts whatever it holds."""
         if self._is_vector or not self.not_finite:
             return self.present
         return self.present * self.values / (self.values + self.not_finite)
 
     @property
     def distinct(self) -> int:
+        """Counts the distinct values. A large count is an estimate."""
         return int(self._custom[DISTINCT].num if self.is_number else self._strings.unique)
 
     @property
     def undercount(self) -> int:
-        """By how much a top value's count may be too low; 0 when `top_values` is exact and complete."""
+        """Returns by how much a top value's count may be too low. It is 0 if `top_values` is exact and complete."""
         return int(self._custom[UNDERCOUNT].num)
 
     def extremes(self) -> tuple[float, float]:
+        """Returns the minimum and the maximum, which are exact even for large ints."""
         if EXACT_MIN in self._custom:
             return int(self._custom[EXACT_MIN].str), int(self._custom[EXACT_MAX].str)
         return self.numbers.min, self.numbers.max
 
-    def top_values(self, most: int | None = None) -> list[tuple[str, int]]:
-        return [(bucket.label, int(bucket.sample_count)) for bucket in self._strings.rank_histogram.buckets[:most]]
+    def top_values(self, limit: int | None = None) -> list[tuple[str, int]]:
+        """Returns the most frequent texts with their counts, from the most frequent down."""
+        return [(bucket.label, int(bucket.sample_count)) for bucket in self._strings.rank_histogram.buckets[:limit]]
 
     def histogram(self) -> list[Bucket]:
+        """Returns buckets of equal width."""
         return self._buckets(statistics_pb2.Histogram.STANDARD)
 
     def quantiles(self) -> list[Bucket]:
+        """Returns buckets that end at the percentiles."""
         return self._buckets(statistics_pb2.Histogram.QUANTILES)
 
     def _buckets(self, kind: int) -> list[Bucket]:
@@ -121,9 +131,11 @@ class ColumnStatistics:
 
 
 def by_column(datasets: Iterable[statistics_pb2.DatasetFeatureStatistics]) -> dict[str, list[ColumnStatistics]]:
-    """Each column's statistics in each of the splits that has rows."""
+    """Returns each column's statistics in each of the splits that has rows."""
     columns: dict[str, list[ColumnStatistics]] = {}
     for dataset in datasets:
-        for feature in dataset.features if dataset.num_examples else ():
+        if not dataset.num_examples:
+            continue
+        for feature in dataset.features:
             columns.setdefault(feature.path.step[0], []).append(ColumnStatistics(dataset.name, feature))
     return columns

@@ -1,4 +1,7 @@
-"""Gaps that a fit never saw, and that its features therefore write as 0, count as drift."""
+"""Counts unforeseen gaps as drift.
+
+A gap is a missing value. If the fit never saw one in a feature, that feature has no value for it and writes 0.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,16 @@ from tftflow.output.manifest import ColumnDrift, Feature, Manifest
 
 
 def with_gap_drift(manifest: Manifest) -> dict[str, ColumnDrift] | None:
-    """The manifest's drift, with each such feature's share of these rows. No chance explains any of them."""
+    """Returns the manifest's drift, raised for each feature to its share of rows with such a gap.
+
+    Nothing is taken off for chance, which explains none of these rows.
+    """
     if not manifest.gaps_as_zero:
         return manifest.drift
     drift = dict(manifest.drift or {})
     for name, rows in manifest.gaps_as_zero.items():
-        share, measured = rows / manifest.rows.written, drift.get(name, ColumnDrift(score=0))
+        share = rows / manifest.rows.written
+        measured = drift.get(name, ColumnDrift(score=0))
         drift[name] = measured.model_copy(
             update={"score": max(measured.score, share), "missing": max(measured.missing or 0, share)}
         )
@@ -24,17 +31,21 @@ def with_gap_drift(manifest: Manifest) -> dict[str, ColumnDrift] | None:
 def gap_limits(
     names: Iterable[str], features: Mapping[str, Feature], settings: DriftSettings
 ) -> dict[str, float | None]:
+    """Returns the drift limit of each feature that has such gaps. None stands for no limit."""
+    return {name: _gap_limit(name, features[name], settings) for name in names}
+
+
+def _gap_limit(name: str, feature: Feature, settings: DriftSettings) -> float | None:
     """One such gap is too many, unless the config gives a limit: for the feature, for a column of it, or for all."""
-    limits: dict[str, float | None] = {}
-    for name in names:
-        subjects = [name, *features[name].columns, *features[name].sources]
-        own = [settings.columns[subject] for subject in subjects if subject in settings.columns]
-        limit = own[0] if own else settings.max or 0.0
-        limits[name] = None if isinstance(limit, str) else limit
-    return limits
+    for subject in (name, *feature.columns, *feature.sources):
+        if subject in settings.columns:
+            limit = settings.columns[subject]
+            return None if isinstance(limit, str) else limit  # The config turns a limit off with a word.
+    return settings.max or 0.0
 
 
 def gap_warnings(gaps_as_zero: Mapping[str, int]) -> list[str]:
+    """Returns a warning for each feature that wrote 0 for a gap."""
     return [
         f"The feature {name!r} has a gap in {rows:,} of the rows, and the fit did not foresee any, so there it is 0. "
         "Give it `fill` or `keep_missing`, and fit again."

@@ -1,4 +1,4 @@
-"""The statistics of a stream of batches, as a mergeable accumulator."""
+"""Accumulates the statistics of a stream of batches, in a form that workers can merge."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ _LONG_ROWS = 30_000
 
 
 class TableSketch:
-    """Takes raw or transformed batches. It pickles, and its size grows only with the logarithm of the row count."""
+    """Summarizes each column of raw or transformed batches.
+
+    It pickles, and its size grows only with the logarithm of the row count. The cache of a fit stores it by the names
+    of its attributes, so those must stay.
+    """
 
     def __init__(self) -> None:
         self._rows = 0
@@ -39,7 +43,7 @@ class TableSketch:
             self._summarise()
 
     def merge(self, other: TableSketch) -> TableSketch:
-        """Take in the other's rows and return this sketch. The two share nothing afterwards."""
+        """Takes in the other's rows, and returns this sketch. The two share nothing afterwards."""
         other._summarise()
         self._rows += other._rows
         for name, column in other._columns.items():
@@ -47,6 +51,7 @@ class TableSketch:
         return self
 
     def to_proto(self, name: str) -> statistics_pb2.DatasetFeatureStatistics:
+        """Returns the statistics of all rows so far, under the name of their split."""
         self._summarise()
         dataset = statistics_pb2.DatasetFeatureStatistics(name=name, num_examples=self._rows)
         for column_name, column in self._columns.items():
@@ -60,15 +65,19 @@ class TableSketch:
         return self.__dict__
 
     def _column(self, name: str, arrow_type: pa.DataType) -> ColumnSketch:
+        """Returns a column's sketch, which is made at its first use."""
         if name not in self._columns:
-            self._columns[name], self._types[name] = ColumnSketch(arrow_type), arrow_type
+            self._columns[name] = ColumnSketch(arrow_type)
+            self._types[name] = arrow_type
         return self._columns[name]
 
     def _summarise(self) -> None:
+        """Adds the waiting batches to the columns' sketches."""
         if not self._waiting:
             return
         table = pa.Table.from_batches(self._waiting)
-        self._waiting, self._waiting_bytes = [], 0
+        self._waiting = []
+        self._waiting_bytes = 0
         for name, column in zip(table.column_names, table.columns, strict=True):
             array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
             self._column(name, array.type).add(array)
