@@ -1,4 +1,7 @@
-"""The features as one flat table, as XGBoost, LightGBM and scikit-learn take them."""
+"""Lays the features out as one flat table, as XGBoost, LightGBM and scikit-learn take them.
+
+A layout is a list of `ColumnGroup`s. One layout makes both the DataFrame to train on and the tensor in an export.
+"""
 
 from __future__ import annotations
 
@@ -17,10 +20,13 @@ from tftflow.output.manifest import Feature
 if TYPE_CHECKING:
     import pandas as pd
 
+# A tf-idf feature has two outputs, whose names end in these suffixes.
 _TERM_IDS, _TERM_WEIGHTS = Tfidf.suffixes
 
 
 class Matrix(NamedTuple):
+    """The features, labels and weights that `Output.matrix` returns."""
+
     X: pd.DataFrame
     y: pd.Series | pd.DataFrame | None  # a frame if there are several labels, or one that is a vector
     weights: pd.Series | None
@@ -35,6 +41,7 @@ class ColumnGroup(NamedTuple):
 
     @property
     def outputs(self) -> list[str]:
+        """Returns the outputs of the transform_fn that the group is made from."""
         return [self.values] if self.term_ids is None else [self.term_ids, self.values]
 
 
@@ -46,8 +53,10 @@ def chosen_features(features: Mapping[str, Feature], names: str | Iterable[str] 
     available = [name for name, feature in features.items() if feature.role == "feature"]
     if names is None:
         return available
+    if isinstance(names, str):
+        names = [names]
     chosen = []
-    for name in [names] if isinstance(names, str) else names:
+    for name in names:
         if name in available:
             chosen.append(name)
         elif _is_tfidf(features.get(f"{name}{_TERM_IDS}")):
@@ -64,14 +73,14 @@ def chosen_features(features: Mapping[str, Feature], names: str | Iterable[str] 
 
 
 def feature_called(input_name: str, features: Mapping[str, Feature]) -> str | None:
-    """The feature, label or kept column whose name, or else whose safe name, a model's input has."""
+    """Returns the feature, label or kept column whose name, or else whose safe name, a model's input has."""
     if input_name in features:
         return input_name
     return next((name for name, feature in features.items() if feature.safe_name == input_name), None)
 
 
 def input_feature(input_name: str, features: Mapping[str, Feature], advice: str) -> str:
-    """The feature that a model's input names. Anything else is refused, with this advice."""
+    """Returns the feature that a model's input names. Anything else is refused, with this advice."""
     name = feature_called(input_name, features)
     if name is not None and features[name].role == "feature":
         return name
@@ -81,12 +90,13 @@ def input_feature(input_name: str, features: Mapping[str, Feature], advice: str)
 
 
 def fits_in_matrix(feature: Feature) -> bool:
-    return feature.dtype != "string" and (None not in feature.shape or _is_tfidf(feature))
+    """Tells whether a feature is numbers that fill a fixed number of columns."""
+    return feature.dtype != "string" and _has_fixed_width(feature)
 
 
 def matrix_layout(features: Mapping[str, Feature], names: Sequence[str]) -> list[ColumnGroup]:
-    """The columns of these features, in their order."""
-    if lists := [name for name in names if None in features[name].shape and not _is_tfidf(features[name])]:
+    """Returns the columns of these features, in their order. A feature that does not fit in a matrix is refused."""
+    if lists := [name for name in names if not _has_fixed_width(features[name])]:
         raise TftflowError(
             f"A matrix has no room for {listed(lists)}, whose lists vary in length. End its steps with `pad`, "
             "`multi_hot` or `tfidf`, or leave it out with `features=`."
@@ -96,7 +106,10 @@ def matrix_layout(features: Mapping[str, Feature], names: Sequence[str]) -> list
             f"A matrix holds numbers, and {listed(texts)} is text. Give it a vocabulary, `keep` it, or leave it out "
             "with `features=`."
         )
-    groups = {group.values: group for group in (column_group(features, name) for name in names)}
+    groups = {}
+    for name in names:
+        group = column_group(features, name)
+        groups[group.values] = group  # The two outputs of a tf-idf feature share one.
     if repeated := _repeated(column for group in groups.values() for column in group.columns):
         raise TftflowError(
             f"Two columns of the matrix would be called {repeated[0]!r}. Rename the feature of that name."
@@ -105,23 +118,32 @@ def matrix_layout(features: Mapping[str, Feature], names: Sequence[str]) -> list
 
 
 def column_group(features: Mapping[str, Feature], name: str) -> ColumnGroup:
-    """Both outputs of a tf-idf feature give the same group, which has a column for each id."""
+    """Returns a feature's columns. Both outputs of a tf-idf feature give the same group, with a column for each id."""
     feature = features[name]
     if _is_tfidf(feature):
         stem = name.removesuffix(_TERM_IDS if feature.dtype == "int64" else _TERM_WEIGHTS)
         term_ids = f"{stem}{_TERM_IDS}"
-        return ColumnGroup(_numbered(stem, features[term_ids].cardinality or 0), f"{stem}{_TERM_WEIGHTS}", term_ids)
+        columns = _numbered(stem, features[term_ids].cardinality or 0)
+        return ColumnGroup(columns, values=f"{stem}{_TERM_WEIGHTS}", term_ids=term_ids)
     if not feature.shape:
-        return ColumnGroup([name], name)
-    return ColumnGroup(_numbered(name, math.prod(size or 1 for size in feature.shape)), name)
+        return ColumnGroup([name], values=name)
+    width = math.prod(size or 1 for size in feature.shape)
+    return ColumnGroup(_numbered(name, width), values=name)
 
 
 def outputs_in(layout: Iterable[ColumnGroup]) -> list[str]:
+    """Returns the outputs of the transform_fn that a layout is made from."""
     return [name for group in layout for name in group.outputs]
 
 
+def _has_fixed_width(feature: Feature) -> bool:
+    return None not in feature.shape or _is_tfidf(feature)
+
+
 def _is_tfidf(feature: Feature | None) -> bool:
-    return bool(feature and feature.steps and feature.steps[-1]["step"] == Tfidf.name)
+    if feature is None or not feature.steps:
+        return False
+    return bool(feature.steps[-1]["step"] == Tfidf.name)
 
 
 def _numbered(stem: str, count: int) -> list[str]:
@@ -133,16 +155,19 @@ def _repeated(names: Iterable[str]) -> list[str]:
 
 
 def as_matrix(arrays: Mapping[str, np.ndarray], features: Mapping[str, Feature], layout: list[ColumnGroup]) -> Matrix:
-    """``arrays`` are as `Output.transform` gives them. They hold the labels and weights, if there are any."""
+    """Makes a matrix of arrays such as `Output.transform` gives, with the labels and weights that are among them."""
 
     def with_role(role: str) -> pd.Series | pd.DataFrame | None:
         names = [name for name, feature in features.items() if feature.role == role and name in arrays]
-        return as_frame(arrays, matrix_layout(features, names)).squeeze("columns") if names else None
+        if not names:
+            return None
+        return as_frame(arrays, matrix_layout(features, names)).squeeze("columns")  # One column becomes a Series.
 
-    return Matrix(as_frame(arrays, layout), with_role("label"), with_role("weight"))
+    return Matrix(X=as_frame(arrays, layout), y=with_role("label"), weights=with_role("weight"))
 
 
 def as_frame(arrays: Mapping[str, np.ndarray], layout: Iterable[ColumnGroup]) -> pd.DataFrame:
+    """Returns the arrays as a DataFrame with the layout's columns."""
     import pandas as pd
 
     columns: dict[str, np.ndarray] = {}
@@ -152,19 +177,21 @@ def as_frame(arrays: Mapping[str, np.ndarray], layout: Iterable[ColumnGroup]) ->
             table = np.zeros((len(values), len(group.columns)), np.float32)
             for row, term_ids, weights in zip(table, arrays[group.term_ids], values, strict=True):
                 row[term_ids] = weights
-        elif values.dtype == object:  # a label that is text
+        elif values.dtype == object:  # Only a label can be text.
             table = np.vectorize(lambda text: text.decode(errors="replace"), [object])(values)
         else:
             table = values
-        columns.update(zip(group.columns, table.reshape(len(table), len(group.columns)).T, strict=True))
+        table = table.reshape(len(table), len(group.columns))
+        columns.update(zip(group.columns, table.T, strict=True))
     return pd.DataFrame(columns)
 
 
 def matrix_tensor(tensors: Mapping[str, Any], layout: Iterable[ColumnGroup], dtype: tf.DType) -> tf.Tensor:
-    """The same table inside a serving graph, from the transform_fn's outputs."""
+    """Builds the table of `as_frame` inside a serving graph, from the transform_fn's outputs."""
     tables = []
     for group in layout:
-        values, width = tensors[group.values], len(group.columns)
+        values = tensors[group.values]
+        width = len(group.columns)
         if group.term_ids is not None:
             cells = tf.stack([values.indices[:, 0], tensors[group.term_ids].values], axis=1)
             values = tf.scatter_nd(cells, values.values, [values.dense_shape[0], width])

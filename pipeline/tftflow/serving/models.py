@@ -1,4 +1,4 @@
-"""How features meet a model: one of Keras 3 or tf_keras, or any other callable."""
+"""Connects features to the inputs of a model, which is one of Keras 3 or tf_keras, or any other callable."""
 
 from __future__ import annotations
 
@@ -17,40 +17,51 @@ from tftflow.serving.matrix import input_feature, matrix_layout, matrix_tensor, 
 
 
 def id_lists(features: Mapping[str, Feature]) -> frozenset[str]:
-    """The sparse features that Keras must get ragged, as it pads with 0, which is a token. tfidf's weights go along."""
-    return frozenset(
-        name
-        for name, feature in features.items()
-        if feature.role == "feature" and feature.tensor == "sparse" and not has_indices(feature)
-        if feature.dtype == "int64" or any(len(Step.from_entry(entry).suffixes) > 1 for entry in feature.steps)
-    )
+    """Returns the sparse features that Keras must get as ragged tensors, since it pads with 0, which is a token's id.
+
+    The weights of `tfidf` are among them, so that they keep the form of their ids.
+    """
+    return frozenset(name for name, feature in features.items() if _is_id_list(feature))
+
+
+def _is_id_list(feature: Feature) -> bool:
+    if feature.role != "feature" or feature.tensor != "sparse" or has_indices(feature):
+        return False
+    if feature.dtype == "int64":
+        return True
+    return any(len(Step.from_entry(entry).suffixes) > 1 for entry in feature.steps)  # Its step has several outputs.
 
 
 def as_ragged(tensors: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
-    def lists(sparse: tf.SparseTensor) -> tf.RaggedTensor:
-        rows, row_count = sparse.indices[:, 0], sparse.dense_shape[0]
-        return tf.RaggedTensor.from_value_rowids(sparse.values, rows, row_count, validate=False)
+    """Returns all the tensors, with the named ones turned from sparse to ragged."""
+    return {name: _sparse_to_ragged(tensor) if name in names else tensor for name, tensor in tensors.items()}
 
-    return {name: lists(tensor) if name in names else tensor for name, tensor in tensors.items()}
+
+def _sparse_to_ragged(sparse: tf.SparseTensor) -> tf.RaggedTensor:
+    return tf.RaggedTensor.from_value_rowids(sparse.values, sparse.indices[:, 0], sparse.dense_shape[0], validate=False)
 
 
 def keras_inputs(features: Mapping[str, Feature], keras: ModuleType | None) -> dict[str, Any]:
-    ragged = id_lists(features)
-    return {
-        name: (keras or tf.keras).Input(
-            shape=tuple(feature.shape),
-            dtype=feature.dtype,
-            name=feature.safe_name,
-            **({} if feature.tensor == "dense" else {"ragged" if name in ragged else feature.tensor: True}),
-        )
-        for name, feature in features.items()
-        if feature.role == "feature"
-    }
+    """Returns an Input of this Keras module, or else of `tf.keras`, for each feature that a model may take."""
+    ragged_names = id_lists(features)
+    inputs = {}
+    for name, feature in features.items():
+        if feature.role != "feature":
+            continue
+        if feature.tensor == "ragged" or name in ragged_names:
+            options = {"ragged": True}
+        elif feature.tensor == "sparse":
+            options = {"sparse": True}
+        else:
+            options = {}
+        make_input = (keras or tf.keras).Input
+        inputs[name] = make_input(shape=tuple(feature.shape), dtype=feature.dtype, name=feature.safe_name, **options)
+    return inputs
 
 
 @dataclass(frozen=True)
 class Binding:
-    """Which features a model takes, and in what form."""
+    """Says which features a model takes, and in what form."""
 
     features: list[str]
     argument: Callable[[Mapping[str, Any]], Any]  # makes the model's argument from the features' tensors
@@ -58,24 +69,28 @@ class Binding:
 
 
 def is_keras_model(model: Any) -> bool:
-    """Keras 3 and tf_keras have no class in common."""
+    """Recognizes a Keras model by a method, since Keras 3 and tf_keras have no class in common."""
     return hasattr(model, "predict_step")
 
 
 def bind(model: Any, features: Mapping[str, Feature], chosen: Sequence[str] | None, *, ragged: bool) -> Binding:
-    """A model that names its inputs gets those. Any other gets the chosen features or all, as a dict or a matrix."""
+    """Works out how to call a model with the features.
+
+    A model whose inputs name features gets those. Any other gets the ``chosen`` features, or else all: as a matrix if
+    it declares one such input, and as a dict if it declares none.
+    """
     offered = list(chosen or (name for name, feature in features.items() if feature.role == "feature"))
     declared = _declared_inputs(model)
     if declared is None:
-        lists = id_lists(features) if ragged else frozenset()
-        return Binding(offered, lambda tensors: as_ragged({name: tensors[name] for name in offered}, lists))
+        ragged_names = id_lists(features) if ragged else frozenset()
+        return Binding(offered, lambda tensors: as_ragged({name: tensors[name] for name in offered}, ragged_names))
     if _is_matrix(declared, features):
         return _bind_matrix(declared, features, offered)
     return _bind_by_name(declared, features, chosen, ragged=ragged)
 
 
 def _declared_inputs(model: Any) -> Any:
-    """The Inputs of a functional or Sequential model, in the structure that it is called with. Others have none."""
+    """Returns a functional or Sequential model's Inputs, in the structure that it is called with. Others give None."""
     try:
         if not model.inputs:
             return None
@@ -87,7 +102,7 @@ def _declared_inputs(model: Any) -> Any:
 
 
 def _is_matrix(declared: Any, features: Mapping[str, Feature]) -> bool:
-    """Whether a model has just one input, of rows and columns, which is not named after a feature."""
+    """Tells whether a model has just one input, of rows and columns, which is not named after a feature."""
     inputs = tf.nest.flatten(declared)
     if isinstance(declared, Mapping) or len(inputs) != 1 or len(inputs[0].shape) != 2:
         return False
@@ -95,18 +110,19 @@ def _is_matrix(declared: Any, features: Mapping[str, Feature]) -> bool:
 
 
 def _bind_matrix(declared: Any, features: Mapping[str, Feature], names: Sequence[str]) -> Binding:
-    [given] = tf.nest.flatten(declared)
-    unnamed = f"The model's input {given.name!r} is not a feature, so it gets the matrix of {listed(names)}."
+    """Binds a model's one input to the matrix of these features, which must have as many columns as it takes."""
+    [model_input] = tf.nest.flatten(declared)
+    context = f"The model's input {model_input.name!r} is not a feature, so it gets the matrix of {listed(names)}."
     advice = "Give `features=` as you gave it to `matrix`, or build the model on `keras_inputs()`."
     try:
         layout = matrix_layout(features, names)
     except TftflowError as error:
-        raise TftflowError(f"{unnamed} {error.message} {advice}") from None
+        raise TftflowError(f"{context} {error.message} {advice}") from None
     width = sum(len(group.columns) for group in layout)
-    if given.shape[1] not in (None, width):
+    if model_input.shape[1] not in (None, width):
         raise TftflowError(
-            f"{unnamed} That has {width} columns, and the model takes {given.shape[1]}. "
-            f"{suggest(given.name, names)} {advice}"
+            f"{context} That has {width} columns, and the model takes {model_input.shape[1]}. "
+            f"{suggest(model_input.name, names)} {advice}"
         )
 
     def matrix(tensors: Mapping[str, Any]) -> Any:
@@ -118,25 +134,36 @@ def _bind_matrix(declared: Any, features: Mapping[str, Feature], names: Sequence
 def _bind_by_name(
     declared: Any, features: Mapping[str, Feature], chosen: Sequence[str] | None, *, ragged: bool
 ) -> Binding:
+    """Binds each of a model's inputs to the feature that its key, or else its name, refers to."""
     advice = "Build the model on `keras_inputs()`."
+    # `structure` is nested as the model's inputs are, with a feature's name in the place of each.
     if isinstance(declared, Mapping):
         structure = {key: input_feature(key, features, advice) for key in declared}
     else:
-        structure = tf.nest.map_structure(lambda given: input_feature(given.name, features, advice), declared)
+        structure = tf.nest.map_structure(
+            lambda model_input: input_feature(model_input.name, features, advice), declared
+        )
     names = list(dict.fromkeys(tf.nest.flatten(structure)))
     if chosen is not None and set(chosen) != set(names):
         raise TftflowError(
             f"The model's inputs name {listed(names)}, and `features` names {listed(chosen)}. Leave `features` out, "
             "since this model says what it takes."
         )
-    lists = id_lists(features) if _takes_ragged_ids(declared, features, otherwise=ragged) else frozenset()
-    return Binding(names, lambda tensors: tf.nest.map_structure(as_ragged(tensors, lists).__getitem__, structure))
+    ragged_names = id_lists(features) if _takes_ragged_ids(declared, features, default=ragged) else frozenset()
+
+    def argument(tensors: Mapping[str, Any]) -> Any:
+        converted = as_ragged(tensors, ragged_names)
+        return tf.nest.map_structure(lambda name: converted[name], structure)
+
+    return Binding(names, argument)
 
 
-def _takes_ragged_ids(declared: Any, features: Mapping[str, Feature], *, otherwise: bool) -> bool:
-    """The first Input that is named after a list of ids tells, if there is one."""
+def _takes_ragged_ids(declared: Any, features: Mapping[str, Feature], *, default: bool) -> bool:
+    """Tells whether the first Input that is named after a list of ids is ragged. Without one, the default holds."""
     list_names = {alias for name in id_lists(features) for alias in (name, features[name].safe_name)}
-    for given in tf.nest.flatten(declared):
-        if getattr(given, "name", None) in list_names:
-            return getattr(given, "ragged", False) or isinstance(getattr(given, "type_spec", None), tf.RaggedTensorSpec)
-    return otherwise
+    for model_input in tf.nest.flatten(declared):
+        if getattr(model_input, "name", None) in list_names:
+            # Keras 3 has the attribute `ragged`, and tf_keras has a `type_spec`.
+            has_ragged_spec = isinstance(getattr(model_input, "type_spec", None), tf.RaggedTensorSpec)
+            return getattr(model_input, "ragged", False) or has_ragged_spec
+    return default

@@ -1,4 +1,4 @@
-"""What `tftflow.load` returns. TensorFlow is imported only by the methods that need it."""
+"""Defines `Output`, which `tftflow.load` returns. TensorFlow is imported only by the methods that need it."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ from tftflow.system import storage
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
     import tensorflow as tf
     from numpy.typing import ArrayLike
 
@@ -33,32 +34,62 @@ if TYPE_CHECKING:
 
 
 class Output:
-    """A finished run: its rows for training, and its fitted transform for new data and for serving."""
+    """A finished run: its rows for training, and its fitted transform for new data and for serving.
+
+    `tftflow.run` and `tftflow.load` return one. It needs neither the run's config nor its code.
+
+        out = tftflow.load("out/penguins")
+        model = build_model(out.keras_inputs())
+        model.fit(out.dataset("train", shuffle=True), validation_data=out.dataset("eval"))
+        out.export(model, "serving/1")
+
+    To train, use `dataset` and `keras_inputs`, or `matrix`, or `to_pandas`. To apply the fit to new rows, use
+    `transform`, and to undo it, `inverse`. To serve a model, use `export` or `export_onnx`.
+
+    The object can be pickled. If another run replaces its folder, what it has already loaded goes on working, and a
+    call that would read the folder again raises an error. Every mistake raises `tftflow.TftflowError`.
+
+    Attributes:
+        path: The run's folder, local or on gs://.
+        features: Each feature, label, weight, kept column and prediction, by name. An entry has `dtype`, `shape`,
+            `tensor`, `cardinality`, `role` and `safe_name`.
+        splits: Each split, by name. An entry has `rows` and `files`.
+        manifest: All that the run recorded in manifest.json.
+    """
 
     def __init__(self, path: str) -> None:
+        """Opens the finished run in a folder. `tftflow.load` is the public way to do that."""
         self.path = storage.absolute(path)
         self.manifest = read_manifest(self.path)
-        self.features: Mapping[str, Feature] = _Named("feature", self.manifest.features)
-        self.splits: Mapping[str, Split] = _Named("split", self.manifest.splits)
-        self._checked: list[storage.FileInfo] | None = None
+        self.features: Mapping[str, Feature] = _SuggestingDict("feature", self.manifest.features)
+        self.splits: Mapping[str, Split] = _SuggestingDict("split", self.manifest.splits)
+        self._checked_files: list[storage.FileInfo] | None = None
 
     def __repr__(self) -> str:
         rows = {name: split.rows for name, split in self.splits.items()}
         return f"<tftflow output {self.path!r}: {len(self.features)} features, rows {rows}>"
 
     def _repr_html_(self) -> str:
-        """What Jupyter shows."""
+        """Returns the summary that Jupyter shows."""
         from tftflow.report.page import render_summary
 
         return render_summary(self.path, self.manifest)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leaves the loaded graph out of a pickle. It is loaded again when it is needed."""
         return {name: value for name, value in vars(self).items() if name != "_transformer"}
 
     def keras_inputs(self, keras: ModuleType | None = None) -> dict[str, Any]:
-        """A `keras.Input` for each feature that is neither a label nor kept, keyed as `dataset` keys its features.
+        """Returns a `keras.Input` for each feature, to build a model on.
 
-        They belong to `tf.keras`, unless ``keras`` is another module such as `tf_keras`. Lists of ids are ragged.
+        Labels, weights and kept columns get none. Lists of ids get ragged inputs, because Keras pads a sparse tensor
+        with 0, which is the id of a real token.
+
+        Args:
+            keras: The Keras module whose inputs to make, such as `tf_keras`. The default is `tf.keras`.
+
+        Returns:
+            A dict with the same keys as the features of `dataset`.
         """
         from tftflow.serving.models import keras_inputs
 
@@ -68,30 +99,50 @@ class Output:
         self,
         split: str = "train",
         batch_size: int = 256,
-        shuffle: bool = False,
+        shuffle: bool = False,  # noqa: FBT001, FBT002  (users' programs may pass it by position)
         *,
         seed: int | None = None,
         drop_remainder: bool = False,
         ragged: bool | None = None,
     ) -> tf.data.Dataset:
-        """Batches of ``(features, labels)``, or of features alone when the run has no label. With
-        weights, of ``(features, labels, weights)``.
+        """Returns a split as a batched and prefetched `tf.data.Dataset`, whatever the output's format.
 
-        ``features`` is a dict; ``labels`` is a tensor, or a dict when there are several. Without ``shuffle`` the rows
-        come in the order of the files. Lists of ids are ragged, or with ``ragged=False`` sparse.
+        Args:
+            split: The name of the split.
+            batch_size: The number of rows in a batch.
+            shuffle: Whether to give the rows in a new order each epoch. Otherwise they come in the order of the files.
+            seed: The seed of the shuffle.
+            drop_remainder: Whether to leave out a last batch that has fewer rows.
+            ragged: Lists of ids are ragged tensors, as `keras_inputs` expects. Pass False to have them sparse.
+
+        Returns:
+            A dataset of known length. An element is `features` if the run has no label, `(features, labels)` if it has
+            any, and `(features, labels, weights)` if it has weights. `features` is a dict of tensors. `labels` is a
+            tensor, or a dict if there are several. Kept columns are left out.
         """
-        entry = self._with_rows(split)
+        entry = self._split_with_rows(split)
         if not isinstance(batch_size, int | np.integer) or batch_size < 1:
             raise TftflowError(f"batch_size must be a whole number above 0, not {batch_size!r}.")
         from tftflow.serving.datasets import Batching, make_dataset
 
-        batching = Batching(batch_size, shuffle, seed, drop_remainder, ragged is not False)
+        batching = Batching(
+            size=batch_size, shuffle=shuffle, seed=seed, drop_remainder=drop_remainder, ragged=ragged is not False
+        )
         return make_dataset(self.path, self.manifest, entry, batching)
 
     def to_pandas(self, split: str = "train") -> pd.DataFrame:
-        """A split's features, labels, weights and kept columns, in the order of its files."""
-        stored = stored_table(self.path, self.manifest, self._with_rows(split).files)
-        return as_frame(plain_table(stored, {name: feature.shape for name, feature in self.features.items()}))
+        """Reads a whole split into a pandas DataFrame.
+
+        Args:
+            split: The name of the split.
+
+        Returns:
+            The features, labels, weights and kept columns, with the rows in the order of the files. Text is `str`,
+            and each list is an array.
+        """
+        stored = self._stored_split(split)
+        shapes = {name: feature.shape for name, feature in self.features.items()}
+        return as_frame(plain_table(stored, shapes))
 
     def matrix(
         self,
@@ -100,50 +151,78 @@ class Output:
         *,
         features: Sequence[str] | None = None,
     ) -> Matrix:
-        """``(X, y, weights)`` of a split or of raw rows, for XGBoost, LightGBM and scikit-learn.
+        """Returns the features as one flat table of numbers, for XGBoost, LightGBM and scikit-learn.
 
-        ``X`` is a flat DataFrame, in which a vector is NAME_0, NAME_1 and so on. With ``features`` it has only those,
-        in that order. ``y`` and ``weights`` are None if there are none.
+            X, y, weights = out.matrix("train")
+            out.export_onnx("serving/2", xgboost.XGBClassifier().fit(X, y, sample_weight=weights))
+
+        Args:
+            rows: The name of a split, or raw rows as `transform` takes them.
+            history: For raw rows, each history's events, as `transform` takes them.
+            features: The features to include, in this order. The default is all of them. Text, and lists that vary in
+                length, do not fit in a matrix and must be left out.
+
+        Returns:
+            The named tuple `(X, y, weights)`. `X` is a DataFrame, in which a vector fills the columns NAME_0, NAME_1
+            and so on. `y` is a Series, or a DataFrame if there are several labels or one that is a vector. `y` and
+            `weights` are None if there are none.
         """
         layout = matrix_layout(self.features, chosen_features(self.features, features))
         if isinstance(rows, str):
+            stored = self._stored_split(rows)
             targets = [name for name, feature in self.features.items() if feature.role in ("label", "weight")]
-            stored = stored_table(self.path, self.manifest, self._with_rows(rows).files)
             names = [*outputs_in(layout), *targets]
             arrays = {name: stored_values(stored, name, self.features[name]) for name in names}
         else:
             arrays = self._transformer.transform(rows, history, outputs_in(layout), with_labels=True)
         return as_matrix(arrays, self.features, layout)
 
-    def _with_rows(self, split: str) -> Split:
-        entry = self.splits[split]
-        if self.manifest.mode == "analyze":
-            raise TftflowError(f"{self.path} has no rows, as it was run with --mode=analyze. Run it without that.")
-        if not entry.rows:
-            raise TftflowError(
-                f"The split {split!r} of {self.path} has no rows. Check the run's `splits` and `filter`."
-            )
-        return entry
-
     def transform(
         self, rows: Rows, history: Mapping[str, Rows] | None = None, *, features: Sequence[str] | None = None
     ) -> dict[str, np.ndarray]:
-        """Raw rows as the job would have written them. A label is included when the rows give one.
+        """Applies the fitted transform to raw rows, and returns the values that the job would have written.
 
-        ``history`` has each history's raw events: any superset of those that the rows see, in any order.
-        With ``features``, only those are made, and the rows need only their columns.
+            out.transform([{"island": "Dream", "body_mass_g": "3750", "sex": None}])
+
+        Text is read as the job read its cells. The run's `filter` is not applied.
+
+        Args:
+            rows: A DataFrame, or a list with a dict for each row. Each row needs a key for every column that a feature
+                uses. None and NaN are missing values, and other keys are ignored.
+            history: Each history's raw events, by its name: any superset of those that the rows see, in any order.
+                Without it, each row must hold its own events, as a list of dicts under the history's name.
+            features: The features to make. The rows then need only the columns of those.
+
+        Returns:
+            An array for each feature, with the rows on its first axis. A list feature is an object array that holds an
+            array for each row. A label is included if every row has a value for it, or it has a `fill`. Kept columns
+            are left out.
         """
         return self._transformer.transform(rows, history, features)
 
     def inverse(self, feature: str, values: ArrayLike) -> np.ndarray:
-        """Scaled values in raw units, as float64; or ids as their tokens, with None for an unseen one."""
-        described = self.features[feature]
+        """Turns a feature's or a label's transformed values back into raw ones, as for a model's predictions.
+
+            out.inverse("body_mass_g", [0.0, 1.5])  # grams
+            out.inverse("species", scores.argmax(1))  # the names of the classes
+
+        A feature that cannot be undone, such as a hash, is refused.
+
+        Args:
+            feature: The name of the feature or label.
+            values: Its scaled values, or its ids.
+
+        Returns:
+            Scaled values in their raw units, as float64, with timestamps as epoch seconds. Ids become an object array
+            of their tokens, with None for an unseen one.
+        """
+        entry = self.features[feature]
         with same_run(self.path, self.manifest.run_id):
             self._check_fit()
-            if described.steps or not described.is_transformed:
+            if entry.steps or not entry.is_transformed:
                 return invert_steps(self.path, self.manifest, feature, values)
-            if described.vocabulary:
-                return invert_vocabulary(self.path, feature, described.vocabulary, values)
+            if entry.vocabulary:
+                return invert_vocabulary(self.path, feature, entry.vocabulary, values)
         from tftflow.serving.code_inverse import invert_user_code
 
         return invert_user_code(self._transformer, feature, values)
@@ -156,38 +235,72 @@ class Output:
         ragged: bool = True,
         features: Sequence[str] | None = None,
     ) -> None:
-        """Save raw input -> transform -> model as one SavedModel, in a folder that is new or empty.
+        """Writes one SavedModel that takes raw input, transforms it and calls the model.
 
-        With no model it gives the features. ``features`` names those that the model takes, in its order. It and
-        ``ragged``, which is as for `dataset`, matter only for a model whose inputs do not tell.
+        Its signature `serving_default` takes serialized Examples, `serving_raw` a typed tensor for each column, and
+        `serving_text` each column as text. `transform_features` gives the features of Examples, for TFX. The export can
+        also score files, with `tftflow run --model`.
+
+        Args:
+            model: A Keras model, or a function that takes a dict of the features' tensors. With None, the export gives
+                the features themselves.
+            path: A folder that is new or empty, local or on gs://. An export replaces nothing.
+            ragged: Whether the model takes lists of ids as ragged tensors, as in `dataset`, or as sparse ones. It
+                matters only for a model whose inputs do not tell.
+            features: The features that the model takes, in its order, if its inputs do not name them. Without a model,
+                the features to export. The default is all of them.
         """
         from tftflow.serving.export.saved_model import export_model
 
-        export_model(self._transformer, model, path, ragged=ragged, features=self._chosen(features))
+        export_model(self._transformer, model, path, ragged=ragged, features=self._checked_names(features))
 
     def export_onnx(
         self, path: str | os.PathLike[str], model: Any = None, *, features: Sequence[str] | None = None
     ) -> None:
-        """Save raw input -> transform -> model as ``path``/model.onnx. With no model it gives the features.
+        """Writes `path`/model.onnx, which takes raw input, transforms it and calls the model.
 
-        ``model`` is a scikit-learn, XGBoost or LightGBM model that was fitted on `matrix`, or an ONNX file or proto. A
-        model that knows its columns' names is bound by them. For any other, ``features`` is what `matrix` was given.
+        It warns if the file needs onnxruntime-extensions to run. The export can also score files, with
+        `tftflow run --model`.
+
+        Args:
+            path: A folder that is new or empty, local or on gs://. An export replaces nothing.
+            model: A scikit-learn, XGBoost or LightGBM model that was fitted on `matrix`, or an ONNX file or proto.
+                With None, the export gives the features themselves.
+            features: The same names that `matrix` was given. A model that knows its columns' names is bound by those,
+                and needs none. Without a model, the features to export. The default is all of them.
         """
         require_onnx()
         from tftflow.serving.onnx.export import export_onnx
         from tftflow.serving.onnx.feature_graph import EXTENSIONS_NOTE
 
-        if export_onnx(self._transformer, path, model, self._chosen(features)):
+        needs_extensions = export_onnx(self._transformer, path, model, self._checked_names(features))
+        if needs_extensions:
             warnings.warn(EXTENSIONS_NOTE, stacklevel=2)
 
-    def _chosen(self, features: Sequence[str] | None) -> list[str] | None:
+    def _split_with_rows(self, split: str) -> Split:
+        """Returns a split's entry in the manifest. A split without written rows is refused."""
+        entry = self.splits[split]
+        if self.manifest.mode == "analyze":
+            raise TftflowError(f"{self.path} has no rows, as it was run with --mode=analyze. Run it without that.")
+        if not entry.rows:
+            raise TftflowError(
+                f"The split {split!r} of {self.path} has no rows. Check the run's `splits` and `filter`."
+            )
+        return entry
+
+    def _stored_split(self, split: str) -> pa.Table:
+        return stored_table(self.path, self.manifest, self._split_with_rows(split).files)
+
+    def _checked_names(self, features: Sequence[str] | None) -> list[str] | None:
+        """Checks a caller's `features=`. None stays None, so that the model's own inputs may decide."""
         return None if features is None else chosen_features(self.features, features)
 
     def _check_fit(self) -> None:
-        """Once for each version of its files."""
-        if (files := storage.list_files(storage.join(self.path, TRANSFORM_FN))) != self._checked:
+        """Verifies the checksums of the fit, once for each version of its files."""
+        files = storage.list_files(storage.join(self.path, TRANSFORM_FN))
+        if files != self._checked_files:
             check_fit(self.path, self.manifest)
-            self._checked = files
+            self._checked_files = files
 
     @functools.cached_property
     def _transformer(self) -> Transformer:
@@ -198,12 +311,14 @@ class Output:
 
 
 class UnknownName(TftflowError, KeyError):
+    """The output has no feature or split of that name."""
+
     def __str__(self) -> str:
-        return self.message  # KeyError would put it in quotes
+        return self.message  # KeyError would put it in quotes.
 
 
-class _Named(dict[str, Any]):
-    """A dict whose KeyError names the nearest key."""
+class _SuggestingDict(dict[str, Any]):
+    """A dict whose KeyError suggests the nearest key."""
 
     def __init__(self, noun: str, entries: Mapping[str, Any]) -> None:
         super().__init__(entries)

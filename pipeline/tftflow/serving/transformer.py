@@ -1,4 +1,8 @@
-"""The fitted transform_fn together with the run's way of reading cells."""
+"""Applies a fit to rows from Python: it reads their cells as the run read its files, and calls the saved transform_fn.
+
+An *input* here is a tensor that the transform_fn takes. It is usually one raw column, but a user's schema may compose
+one from several, and a history has an input for each column of its events, with a list in each row.
+"""
 
 from __future__ import annotations
 
@@ -43,126 +47,184 @@ from tftflow.serving.times.row_events import has_events_in_rows
 
 
 class Transformer:
+    """A loaded transform_fn, with what is needed to make its inputs from a request."""
+
     def __init__(self, folder: str, manifest: Manifest) -> None:
-        self.folder, self.manifest = folder, manifest
+        self.folder = folder
+        self.manifest = manifest
         self.fn = TransformFn(folder, lambda copy: check_fit(folder, manifest, copy))
-        self.histories, self.rows_spec = fitted_histories(folder, manifest), stored_read_spec(manifest.reading)
-        self.read_spec = served_spec(self.rows_spec, self.histories.values())
-        self.representations = tensor_representations(self.read_spec)
-        by_name = {column.name: column for column in self.read_spec.columns}
-        self._made_of = {name: [name] for name in by_name} | tensor_columns(self.read_spec)
-        # The column behind each input, but for those that a schema composes from several.
-        self.columns = {name: by_name[names[0]] for name, names in self._made_of.items() if len(names) == 1}
         self.features = {name: feature for name, feature in manifest.features.items() if feature.is_transformed}
+        self._labels = [name for name, feature in self.features.items() if feature.role == "label"]
+        self.histories = fitted_histories(folder, manifest)
+        # For each input that is a list of events, this names its history.
+        self.event_lists = {name: history.name for history in self.histories.values() for name in history.lists.names}
+
+        self.rows_spec = stored_read_spec(manifest.reading)  # the rows' own columns
+        self.read_spec = served_spec(self.rows_spec, self.histories.values())  # those, and the lists of events
+        self.representations = tensor_representations(self.read_spec)
+        raw_columns = {column.name: column for column in self.read_spec.columns}
+        self._columns_by_input = {name: [name] for name in raw_columns} | tensor_columns(self.read_spec)
+        # This has the column behind each input, but for the inputs that a schema composes from several.
+        self.columns = {
+            name: raw_columns[names[0]] for name, names in self._columns_by_input.items() if len(names) == 1
+        }
+
         self._tables = Tables()
         self._tables.adopt(self.fn.saved.shared_tables)
-        named = [*manifest.config["label_columns"], *manifest.config["keep"]]
-        is_raw = by_name.keys() >= set(named) and not self.histories and not whole_second_times(self.rows_spec)
-        self._derived = Derived() if is_raw else fitted_columns(folder, manifest)
+        self._derived = fitted_columns(folder, manifest) if self._needs_derived_columns() else Derived()
         self._rows = RequestTable(self.rows_spec, self._derived)
-        self.event_lists = {name: one.name for one in self.histories.values() for name in one.lists.names}
+
+    def _needs_derived_columns(self) -> bool:
+        """Tells whether computed or looked-up columns may have to be worked out outside the saved graph."""
+        labels_and_kept = [*self.manifest.config["label_columns"], *self.manifest.config["keep"]]
+        are_all_raw = set(labels_and_kept).issubset(self.read_spec.names)
+        return not are_all_raw or bool(self.histories) or bool(whole_second_times(self.rows_spec))
 
     @functools.cached_property
     def exact_times(self) -> ExactTimes:
+        """Returns what answers a request whose times have fractions of a second, where the fit's had none."""
         return ExactTimes(self.fn, self.manifest, self._rows, self.histories, self._tables)
 
     @property
     def served(self) -> list[str]:
-        """The features that a model may take."""
-        if names := [name for name, feature in self.features.items() if feature.role == "feature"]:
-            return names
-        raise TftflowError(f"{self.folder} has no features, only labels, kept columns or predictions.")
+        """Returns the features that a model may take. A fit that has none is refused."""
+        names = [name for name, feature in self.features.items() if feature.role == "feature"]
+        if not names:
+            raise TftflowError(f"{self.folder} has no features, only labels, kept columns or predictions.")
+        return names
 
     def input_specs(self, features: Iterable[str]) -> dict[str, tf.TypeSpec]:
-        """The transform_fn's inputs that these features need."""
-        needed = frozenset().union(*(self.fn.sources[name] for name in features))
+        """Returns the specs of the inputs that these features need."""
+        needed = {source for name in features for source in self.fn.sources[name]}
         return {name: spec for name, spec in self.fn.input_specs.items() if name in needed}
 
     def number_spec(self, name: str) -> tf.TypeSpec:
-        """An input before it is made the text that the transform_fn takes for a float64."""
+        """Returns an input's spec, but with the dtype float64 if the transform_fn takes that as decimal text."""
         spec = self.fn.input_specs[name]
-        return with_dtype(spec, tf.float64) if name in self.columns and self.columns[name].is_double else spec
+        is_double = name in self.columns and self.columns[name].is_double
+        return with_dtype(spec, tf.float64) if is_double else spec
+
+    def has_default(self, name: str) -> bool:
+        """Tells whether the schema gives a dense input a value for the rows that lack one."""
+        return name in self.representations and self.representations[name].dense_tensor.HasField("default_value")
+
+    def value_column(self, name: str) -> str:
+        """Returns the column that holds an input's values, and not its indices or row lengths."""
+        return self._columns_of([name])[0]
+
+    def raw_behind(self, names: Iterable[str]) -> list[str]:
+        """Returns the raw columns that these columns are, or are derived from."""
+        return self._derived.raw_behind(names)
+
+    def _columns_of(self, inputs: Iterable[str]) -> list[str]:
+        """Returns the raw columns that these inputs are made of, each once."""
+        return list(dict.fromkeys(column for name in inputs for column in self._columns_by_input.get(name, [name])))
 
     def transform(
         self, rows: Any, history: Any = None, features: Any = None, *, with_labels: bool = False
     ) -> dict[str, np.ndarray]:
-        """``with_labels`` adds to ``features`` the labels that all of the rows have."""
-        rows = Given.of(_checked(rows), self.rows_spec)
-        wanted = None if features is None else self._named(features)
-        if wanted is not None and with_labels:
-            labels = [name for name, feature in self.features.items() if feature.role == "label"]
-            wanted += [name for name in labels if self._has_label(rows, name).all()]
+        """Does the work of `Output.transform`. ``with_labels`` adds to ``features`` the labels that all rows have."""
+        _check_rows(rows)
+        rows = Given.of(rows, self.rows_spec)
+        wanted = None
+        if features is not None:
+            wanted = self._checked_names(features)
+            if with_labels:
+                wanted += [label for label in self._labels if self._has_label(rows, label).all()]
         tensors = self.tensors(rows, history, wanted)
         return {name: _as_array(tensor, self.features[name]) for name, tensor in tensors.items()}
 
-    def _named(self, features: Any) -> list[str]:
+    def _checked_names(self, features: Any) -> list[str]:
+        """Returns a caller's `features=` as a list. A name that the transform_fn does not make is refused."""
         names = [features] if isinstance(features, str) else list(features)
-        for name in (name for name in names if name not in self.features):
-            raise TftflowError(f"The transform_fn makes no feature {name!r}. {suggest(name, self.features)}")
+        for name in names:
+            if name not in self.features:
+                raise TftflowError(f"The transform_fn makes no feature {name!r}. {suggest(name, self.features)}")
         return names
 
     def tensors(self, rows: Any, history: Any = None, wanted: list[str] | None = None) -> dict[str, Any]:
-        """By default the features, and the labels that all of the rows have."""
+        """Returns the ``wanted`` outputs as tensors, or else all features and the labels that every row has."""
         rows = Given.of(rows, self.rows_spec)
-        labels = [name for name, feature in self.features.items() if feature.role == "label"]
         if wanted is None:
-            wanted = [name for name in self.features if name not in labels or self._has_label(rows, name).all()]
+            wanted = [name for name in self.features if not self._is_absent_label(rows, name)]
         else:
-            for name in (name for name in wanted if name in labels and not self._has_label(rows, name).all()):
-                raise TftflowError(f"Not every row has a value for the label {name!r}. Leave it out of `features`.")
+            self._require_labels(rows, wanted)
         if not wanted:
             return {}
         try:
-            try:
-                outputs = self._from_whole_seconds(rows, history, wanted)
-            except (RowError, EventError) as error:
-                if error.column not in self.exact_times.widened:
-                    raise
-                outputs = self._from_exact_times(rows, history, wanted)
+            outputs = self._apply(rows, history, wanted)
         except tf.errors.InvalidArgumentError as error:
             raise TftflowError(f"The transform_fn cannot take these rows: {error.message}") from None
         return {name: outputs[name] for name in wanted}
 
+    def _is_absent_label(self, rows: Given, name: str) -> bool:
+        """Tells whether this is a label that at least one of the rows lacks."""
+        return name in self._labels and not self._has_label(rows, name).all()
+
+    def _require_labels(self, rows: Given, wanted: list[str]) -> None:
+        for name in wanted:
+            if self._is_absent_label(rows, name):
+                raise TftflowError(f"Not every row has a value for the label {name!r}. Leave it out of `features`.")
+
+    def _apply(self, rows: Given, history: Any, wanted: list[str]) -> Mapping[str, Any]:
+        """Reads the rows as the fit did. If that fails at a time that may have a fraction, reads them again with it."""
+        try:
+            return self._from_whole_seconds(rows, history, wanted)
+        except (RowError, EventError) as error:
+            if error.column not in self.exact_times.fractional_inputs:
+                raise
+            return self._from_exact_times(rows, history, wanted)
+
     def _from_whole_seconds(self, rows: Given, history: Any, wanted: list[str]) -> Mapping[str, Any]:
-        """With the times as the fit had them."""
-        specs = self._row_specs(wanted)
-        tensors = to_tensors(self._batch(rows, self.rows_spec, wanted), self.rows_spec, specs, Parts)
-        windows = self._windows(self._rows, self.histories, lambda name: self.fn.saved.windows[name])
+        """Makes the features with the times typed as the fit had them."""
+        batch = self._raw_batch(rows, self.rows_spec, wanted)
+        tensors = to_tensors(batch, self.rows_spec, self._row_specs(wanted), Parts)
+        windows = self._request_windows(self._rows, self.histories, lambda name: self.fn.saved.windows[name])
         return self.fn.from_windows.apply(tensors | windows.results(rows, history, self.input_specs(wanted)))
 
     def _from_exact_times(self, rows: Given, history: Any, wanted: list[str]) -> Mapping[str, Any]:
-        """With fractions of a second in times that had none in the fit."""
-        exact, specs = self.exact_times, self._row_specs(wanted)
+        """Makes the features with fractions of a second in times that had none in the fit."""
+        exact = self.exact_times
         read_spec = exact.rows.read_spec
-        specs |= {name: with_dtype(spec, tf.string) for name, spec in specs.items() if name in exact.widened}
-        tensors = parsed(to_tensors(self._batch(rows, read_spec, wanted), read_spec, specs), read_spec.doubles)
-        windows = self._windows(exact.rows, exact.histories, exact.windows)
+        # A float64 becomes a tensor as decimal text, which `parsed` then turns into numbers.
+        specs = {
+            name: with_dtype(spec, tf.string) if name in exact.fractional_inputs else spec
+            for name, spec in self._row_specs(wanted).items()
+        }
+        batch = self._raw_batch(rows, read_spec, wanted)
+        tensors = parsed(to_tensors(batch, read_spec, specs), read_spec.doubles)
+        windows = self._request_windows(exact.rows, exact.histories, exact.windows)
         tensors |= windows.results(rows, history, self.input_specs(wanted))
         return exact.features(tensors, wanted, lambda _, inputs: self.fn.from_windows.apply(inputs))
 
     def _row_specs(self, features: Iterable[str]) -> dict[str, tf.TypeSpec]:
+        """Returns the specs of the inputs that these features need, without the lists of events."""
         return {name: spec for name, spec in self.input_specs(features).items() if name not in self.event_lists}
 
-    def _batch(self, rows: Given, read_spec: ReadSpec, wanted: list[str]) -> pa.RecordBatch:
-        """The rows' own columns that these features read. A label that would come out wrong is an error."""
+    def _raw_batch(self, rows: Given, read_spec: ReadSpec, wanted: list[str]) -> pa.RecordBatch:
+        """Reads the rows' own columns that these features need. A label that would come out wrong is an error."""
         batch = rows_from_python(rows, read_spec, self._columns_of(self._row_specs(wanted)))
-        has_labels = any(self.features[name].role == "label" for name in wanted)
-        if has_labels and (faults := label_faults(self.fn, read_spec, batch)):
-            raise RowError(*min(faults), "Correct it, or leave the label out")
+        wants_labels = any(name in self._labels for name in wanted)
+        if wants_labels and (faults := label_faults(self.fn, read_spec, batch)):
+            row, column, reason = min(faults)
+            raise RowError(row, column, reason, "Correct it, or leave the label out")
         return batch
 
-    def _windows(
-        self, rows: RequestTable, histories: Mapping[str, History], functions: Callable[[str], Any]
+    def _request_windows(
+        self, rows: RequestTable, histories: Mapping[str, History], window_function: Callable[[str], Any]
     ) -> RequestWindows:
-        return RequestWindows(rows, histories, functions, self.manifest.config.get("dedup", []), self._tables)
-
-    def raw_behind(self, names: Iterable[str]) -> list[str]:
-        return self._derived.raw_behind(names)
+        return RequestWindows(
+            rows=rows,
+            histories=histories,
+            window_function=window_function,
+            dedup=self.manifest.config.get("dedup", []),
+            tables=self._tables,
+        )
 
     def kept(self, rows: Any, names: Iterable[str]) -> dict[str, pa.Array]:
-        """Those of these raw or derived columns that all of the rows have."""
+        """Returns the values of those of these raw or derived columns that all of the rows have."""
         rows = Given.of(rows, self.rows_spec)
-        names = [name for name in names if all(map(rows.has, self.raw_behind([name])))]
+        names = [name for name in names if all(rows.has(column) for column in self.raw_behind([name]))]
         if not names:
             return {}
         batch, derived = self._lenient_batch(rows, self.raw_behind(names))
@@ -170,71 +232,76 @@ class Transformer:
         return {name: batch[name] for name in names}
 
     def _lenient_batch(self, rows: Given, names: list[str]) -> tuple[pa.RecordBatch, Derived]:
-        """Raw columns in which any value may be missing, and what derives the other columns from them."""
+        """Reads raw columns in which any value may be missing. Also returns what derives other columns from them."""
         try:
             return rows_from_python(rows, _all_optional(self.rows_spec), names), self._derived
         except RowError as error:
-            if error.column not in self.exact_times.widened:
+            if error.column not in self.exact_times.fractional_inputs:
                 raise
-        exact = self.exact_times.rows
-        return rows_from_python(rows, _all_optional(exact.read_spec), names), exact.derived
-
-    def has_default(self, name: str) -> bool:
-        return name in self.representations and self.representations[name].dense_tensor.HasField("default_value")
-
-    def value_column(self, name: str) -> str:
-        """The column that holds the values of one of the transform_fn's inputs."""
-        return self._columns_of([name])[0]
-
-    def _columns_of(self, inputs: Iterable[str]) -> list[str]:
-        return list(dict.fromkeys(column for name in inputs for column in self._made_of.get(name, [name])))
+        with_fractions = self.exact_times.rows
+        return rows_from_python(rows, _all_optional(with_fractions.read_spec), names), with_fractions.derived
 
     def labelled(self, rows: Any) -> np.ndarray:
-        """[rows, labels]: which of the labels each row has."""
-        rows, labels = Given.of(rows, self.rows_spec), [n for n, one in self.features.items() if one.role == "label"]
-        return np.array([self._has_label(rows, name) for name in labels], bool).reshape(-1, rows.rows).T
+        """Returns a mask of the shape [rows, labels], which tells which labels each row has."""
+        rows = Given.of(rows, self.rows_spec)
+        masks = [self._has_label(rows, label) for label in self._labels]
+        return np.array(masks, bool).reshape(-1, rows.rows).T
 
     def _has_label(self, rows: Given, label: str) -> np.ndarray:
-        """The rows for which the job would have written this label: it rejects one that has none to fill."""
-        names, has = self._columns_of(self.fn.sources[label]), np.ones(rows.rows, bool)
-        histories = {self.event_lists[name] for name in names if name in self.event_lists}
+        """Returns a mask of the rows for which the job would have written this label.
+
+        The job rejects a row whose label is missing, unless the label has a `fill`.
+        """
+        sources = self._columns_of(self.fn.sources[label])
+        histories = {self.event_lists[name] for name in sources if name in self.event_lists}
+        row_columns = [name for name in sources if name not in self.event_lists]
         has_events = all(has_events_in_rows(rows.source, name, self.rows_spec.names) for name in histories)
-        names = [name for name in names if name not in self.event_lists]
-        if not (has_events and all(map(rows.has, names))):
-            return ~has
+        if not has_events or not all(rows.has(name) for name in row_columns):
+            return np.zeros(rows.rows, bool)
         if any(isinstance(Step.from_entry(entry), Fill) for entry in self.features[label].steps):
-            return has
-        required = self.manifest.config.get("label_columns") or names
-        batch, columns = self._lenient_batch(rows, names)
+            return np.ones(rows.rows, bool)
+        return self._has_label_values(rows, row_columns)
+
+    def _has_label_values(self, rows: Given, raw_columns: list[str]) -> np.ndarray:
+        """Returns a mask of the rows that have a value in each label column that is among these, or made of them."""
+        label_columns = self.manifest.config.get("label_columns") or raw_columns
+        raw_labels = [name for name in raw_columns if name in label_columns]
+        derived_labels = [
+            name
+            for name in label_columns
+            if name in self._derived.columns and set(raw_columns).issuperset(self.raw_behind([name]))
+        ]
+        batch, derived = self._lenient_batch(rows, raw_columns)
         batch = nan_as_missing(batch, targets_of(self.read_spec, SchemaRules(self.read_spec).aligned))
-        derived = [name for name in required if name in self._derived.columns]
-        derived = [name for name in derived if set(names).issuperset(self._derived.raw_behind([name]))]
-        batch = columns.added(derived, self._tables, batch)
-        for name in (name for name in [*names, *derived] if name in required):
-            has &= ~buffers.flags(lacks_label(batch[name], self.read_spec))
-        return has
+        batch = derived.added(derived_labels, self._tables, batch)
+        has_values = np.ones(rows.rows, bool)
+        for name in (*raw_labels, *derived_labels):
+            has_values &= ~buffers.flags(lacks_label(batch[name], self.read_spec))
+        return has_values
 
 
 def _all_optional(read_spec: ReadSpec) -> ReadSpec:
+    """Returns the read spec with every column sparse, so that a missing value is no error."""
     if all(column.tensor == "sparse" for column in read_spec.columns):
         return read_spec
     optional = tuple(dataclasses.replace(column, tensor="sparse") for column in read_spec.columns)
     return dataclasses.replace(read_spec, columns=optional)
 
 
-def _checked(rows: Any) -> Any:
-    if not is_frame(rows) and not (isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows)):
+def _check_rows(rows: Any) -> None:
+    """Refuses anything but a frame or a list of dicts, with at least one row."""
+    is_table = is_frame(rows) or (isinstance(rows, Sequence) and all(isinstance(row, Mapping) for row in rows))
+    if not is_table:
         raise TftflowError(
             f"transform takes a list of dicts or a pandas DataFrame, not this {type(rows).__name__}. "
             "For a single row, pass [row]."
         )
     if not len(rows):
         raise TftflowError("transform was given no rows.")
-    return rows
 
 
 def _as_array(tensor: Any, feature: Feature) -> np.ndarray:
-    """Lists come as an object array that holds an array for each row."""
+    """Converts a feature's tensor to NumPy. Lists become an object array that holds an array for each row."""
     if isinstance(tensor, tf.SparseTensor):
         if has_indices(feature):
             return np.asarray(tf.sparse.to_dense(tf.sparse.reorder(tensor)).numpy())
@@ -242,7 +309,7 @@ def _as_array(tensor: Any, feature: Feature) -> np.ndarray:
     if not isinstance(tensor, tf.RaggedTensor):
         return np.asarray(tensor.numpy())
     array = tensor.flat_values.numpy()
-    for splits in reversed(tensor.nested_row_splits):
+    for splits in reversed(tensor.nested_row_splits):  # The innermost lists are made first.
         bounds = splits.numpy()
         array = np.fromiter((array[start:end] for start, end in itertools.pairwise(bounds)), object, len(bounds) - 1)
     return np.asarray(array)

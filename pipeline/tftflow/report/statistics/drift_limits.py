@@ -1,4 +1,4 @@
-"""Which columns are held to another drift limit than the usual one, or to none."""
+"""Decides which columns are held to the usual drift limit, which to another, and which to none."""
 
 from __future__ import annotations
 
@@ -14,58 +14,84 @@ from tftflow.output.manifest import Feature, Manifest
 DEFAULT_MAX_DRIFT = 0.1
 
 
-def usual_limit(given: float | None) -> float:
-    return DEFAULT_MAX_DRIFT if given is None else given
+def usual_limit(configured: float | None) -> float:
+    """Returns the config's `drift.max`, or else the default."""
+    return DEFAULT_MAX_DRIFT if configured is None else configured
 
 
 def limits_in(manifest: Manifest) -> dict[str, float | None]:
-    """For each column whose drift was measured."""
-    usual = usual_limit((manifest.config.get("drift") or {}).get("max"))
+    """Returns the limit of each column whose drift a run measured. None stands for no limit."""
+    drift_settings = manifest.config.get("drift") or {}
+    usual = usual_limit(drift_settings.get("max"))
     return {name: manifest.drift_limits.get(name, usual) for name in manifest.drift or ()}
 
 
 def drifting_inputs(manifest: Manifest, features: Mapping[str, Feature], derived: Derived) -> set[str]:
-    """The columns that one of the fit's ``features`` reads. To a history, a later time is no news."""
-    entries, read = manifest.history.values(), (name for feature in features.values() for name in feature.columns)
-    clocks = derived.raw_behind(
-        name for one in entries for name in (*one.time, one.known_at or "", *(one.order_by or ()))
-    )
-    own = (name for one in entries if one.own for name in one.columns)
-    inputs = {*manifest.input_names, *own} - (set(clocks) - set(derived.raw_behind(read)))
-    if manifest.mode == "predict":  # where the rows that have a label already are no fair sample of all
-        served = {source for feature in features.values() if feature.role == "feature" for source in feature.sources}
-        labels = {source for feature in features.values() if feature.role == "label" for source in feature.sources}
-        inputs -= labels - served
+    """Returns the raw columns whose drift matters, because one of the fit's ``features`` reads them."""
+    inputs = set(manifest.input_names)
+    for history in manifest.history.values():
+        if history.own:  # Its events are rows of the input.
+            inputs.update(history.columns)
+    inputs -= _only_ordering_events(manifest, features, derived)
+    if manifest.mode == "predict":  # There, the rows that already have a label are no fair sample of all.
+        inputs -= _sources_of(features, role="label") - _sources_of(features, role="feature")
     return inputs
+
+
+def _only_ordering_events(manifest: Manifest, features: Mapping[str, Feature], derived: Derived) -> set[str]:
+    """Returns the raw columns that only put a history's events in order. To a history, a later time is no drift."""
+    ordering: list[str] = []
+    for history in manifest.history.values():
+        ordering += [*history.time, history.known_at or "", *(history.order_by or ())]
+    read_by_steps = [column for feature in features.values() for column in feature.columns]
+    return set(derived.raw_behind(ordering)) - set(derived.raw_behind(read_by_steps))
+
+
+def _sources_of(features: Mapping[str, Feature], role: str) -> set[str]:
+    return {source for feature in features.values() if feature.role == role for source in feature.sources}
 
 
 def own_limits(
     settings: DriftSettings, columns: Iterable[str], inputs: Collection[str], calendar_only: Collection[str]
 ) -> dict[str, float | None]:
-    """``inputs`` are the columns that a feature reads."""
+    """Returns the limits of those ``columns`` that are not held to the usual one. None stands for no limit.
+
+    The config's limit for a column always holds. Without one, a column has no limit if it is not among the ``inputs``
+    that features read, or if it is ``calendar_only``.
+    """
     limits: dict[str, float | None] = {}
     for name in columns:
         if name in settings.columns:
-            limits[name] = None if isinstance(limit := settings.columns[name], str) else limit
+            limit = settings.columns[name]
+            limits[name] = None if isinstance(limit, str) else limit  # The config turns a limit off with a word.
         elif name not in inputs or name in calendar_only:
             limits[name] = None
     return limits
 
 
 def read_by_calendar_only(features: Mapping[str, Feature], derived: Derived) -> set[str]:
-    """The timestamps of which the features see only parts, such as the hour. New dates are no news to those."""
-    whole: set[str] = set()  # the columns of which something sees the whole value
-    for feature in features.values():
-        steps = [step for step in map(Step.from_entry, feature.steps) if not isinstance(step, Fill)]
-        whole.update(key for step in steps for key in step.key_columns)
-        whole.update(() if steps and isinstance(steps[0], DatePart) else feature.columns)
-    sources = [name for feature in features.values() for name in feature.columns]
-    used = set(derived.lineage.columns_behind([*whole, *sources]))
+    """Returns the timestamps of which features see only parts, such as the hour. To those, new dates are no drift."""
+    seen_whole = _seen_whole_by_steps(features.values())
+    read_by_steps = [column for feature in features.values() for column in feature.columns]
+    used = set(derived.lineage.columns_behind([*seen_whole, *read_by_steps]))
+    # A derived column comes after those that it reads, so going backwards follows each one to its raw columns.
     for name in reversed(derived.columns):
         if name in used and name in derived.looked_up:
-            whole.update(derived.reads[name])
-        elif name in whole or (name in used and derived.columns[name].type != "timestamp"):
+            seen_whole.update(derived.reads[name])
+        elif name in seen_whole or (name in used and derived.columns[name].type != "timestamp"):
             from tftflow.features.sql import columns_outside_extract
 
-            whole.update(columns_outside_extract(derived.sql[name]))
-    return {name for name, kind in derived.raw.items() if kind.type == "timestamp" and name not in whole}
+            seen_whole.update(columns_outside_extract(derived.sql[name]))
+    return {name for name, kind in derived.raw.items() if kind.type == "timestamp" and name not in seen_whole}
+
+
+def _seen_whole_by_steps(features: Iterable[Feature]) -> set[str]:
+    """Returns the columns that a step takes as a key, or that a feature reads other than through `date_part`."""
+    columns: set[str] = set()
+    for feature in features:
+        steps = [step for step in map(Step.from_entry, feature.steps) if not isinstance(step, Fill)]
+        for step in steps:
+            columns.update(step.key_columns)
+        if not steps or not isinstance(steps[0], DatePart):
+            columns.update(feature.columns)
+    return columns

@@ -1,6 +1,7 @@
-"""The fit that an export carries for `tftflow run --model`: laid out as an output, but with only what its model needs.
+"""Writes the fit that an export carries for `tftflow run --model`.
 
-An export travels further than its data. So it holds no value of the input beyond its own tables, and no path.
+It is laid out as an output is, but has only what the model needs. An export travels further than its data, so it holds
+no value of the input beyond its own tables, and no path.
 """
 
 from __future__ import annotations
@@ -28,8 +29,10 @@ from tftflow.system import storage
 
 
 def write_fit(transformer: Transformer, exported: Exported, export: str) -> Exported:
-    """Adds the fit to a local folder that has the served graph. Gives the description, with what was left out."""
-    fit, source, folder = transformer.manifest, transformer.folder, os.path.join(export, FIT)
+    """Adds the fit to a local folder that has the served graph. Returns the description, with what was left out."""
+    fit = transformer.manifest
+    source = transformer.folder
+    folder = os.path.join(export, FIT)
     if exported.format == "savedmodel":
         remove_paths(export)
     with same_run(source, fit.run_id):
@@ -41,7 +44,8 @@ def write_fit(transformer: Transformer, exported: Exported, export: str) -> Expo
         _write_lookups(source, fit, manifest, folder)
         _write_schema(source, manifest, folder)
         if statistics := read_statistics(source):
-            write_statistics(folder, export_statistics(fitted_reference(statistics, fit), manifest, graph.known_tokens))
+            reference = fitted_reference(statistics, fit)
+            write_statistics(folder, export_statistics(reference, manifest, graph.known_tokens))
     manifest = manifest.model_copy(update={"checksums": checksums(folder)})
     storage.write_bytes(storage.join(folder, layout.MANIFEST), manifest.to_json())
     storage.write_bytes(storage.join(folder, layout.SUCCESS), b"")
@@ -49,14 +53,17 @@ def write_fit(transformer: Transformer, exported: Exported, export: str) -> Expo
 
 
 def _write_lookups(source: str, fit: Manifest, manifest: Manifest, folder: str) -> None:
+    """Copies the lookups that the export's ``manifest`` lists, with only their keys and needed columns."""
     lookups = fitted_lookups(source, fit)
     for name, entry in manifest.lookups.items():
-        table = lookups[name].read().select(list(dict.fromkeys([*entry.on.values(), *entry.columns])))
+        columns = list(dict.fromkeys([*entry.on.values(), *entry.columns]))
+        table = lookups[name].read().select(columns)
         with storage.open_write(storage.join(folder, entry.file)) as file:
             pq.write_table(table, file, compression="zstd")
 
 
 def _write_schema(source: str, manifest: Manifest, folder: str) -> None:
+    """Writes the schema of the features that the export has."""
     name = storage.join(layout.TRANSFORMED_METADATA, layout.SCHEMA_FILE)
     schema = transformed_schema(manifest.features, read_schema(storage.join(source, name)))
     storage.write_bytes(storage.join(folder, name), text_format.MessageToString(schema, as_utf8=True).encode())

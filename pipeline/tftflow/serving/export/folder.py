@@ -1,4 +1,4 @@
-"""Writing an export's folder, so that it is whole or can be written again.
+"""Writes an export's folder in such a way that it is whole, or else can be written again.
 
 An export is made in a working folder. Where its target is a new local folder, one rename publishes it. Anywhere else,
 as on GCS, the files are copied under the target's lock: first a journal of their names, last the graph and _SUCCESS.
@@ -48,12 +48,15 @@ def writing_export(target: str | os.PathLike[str]) -> Iterator[str]:
 
 
 def _is_new_local_folder(path: str) -> bool:
-    """A folder that exists is never swapped for another, since it may be a mount point or the working directory."""
+    """Tells whether a rename may publish the export.
+
+    A folder that exists is never swapped for another, since it may be a mount point or the working directory.
+    """
     return not storage.is_remote(path) and not os.path.lexists(path)
 
 
 def _publish_by_renaming(staged: str, path: str) -> bool:
-    """Whether that could be done."""
+    """Tries to publish the export with one rename, and tells whether that could be done."""
     if not _is_new_local_folder(path):
         return False
     _sync(staged, list(ownership.walk(staged)))
@@ -66,6 +69,7 @@ def _publish_by_renaming(staged: str, path: str) -> bool:
 
 
 def _publish_by_copying(staged: str, path: str) -> None:
+    """Copies the files under the target's lock, with a journal. If that fails, it takes away what it has copied."""
     names = sorted(ownership.walk(staged), key=_copying_order)
     with publishing_lock(path) as confirm_lock:
         _delete(path, _leftovers(path), confirm_lock)
@@ -83,15 +87,21 @@ def _publish_by_copying(staged: str, path: str) -> None:
         _delete(path, [JOURNAL], confirm_lock)
 
 
-def _copying_order(name: str) -> tuple[bool, bool, bool]:
-    """A server starts to load once it finds the graph, so only _SUCCESS follows that. The journal precedes all."""
-    return name != JOURNAL, name == layout.SUCCESS, name in GRAPHS.values()
+def _copying_order(name: str) -> int:
+    """Ranks a file for copying. A server starts to load once it finds the graph, so only _SUCCESS follows that."""
+    if name == JOURNAL:
+        return 0
+    if name in GRAPHS.values():
+        return 2
+    if name == layout.SUCCESS:
+        return 3
+    return 1
 
 
 def _leftovers(path: str) -> list[str]:
-    """The files that an unfinished export left at the path. A path that holds anything else is refused."""
+    """Returns the files that an unfinished export left at the path. A path that holds anything else is refused."""
     names = [name for name in ownership.walk(path) if not ownership.is_bookkeeping(name)]
-    journal = ownership.Claims(frozenset([JOURNAL, *_journal(path)]), finished_run=None, ended_runs=())
+    journal = ownership.Claims(frozenset([JOURNAL, *_read_journal(path)]), finished_run=None, ended_runs=())
     taken = [name for name in names if name == layout.SUCCESS or not journal.published(name)]
     if taken or storage.exists(path):
         holding = f" It holds {listed(taken, 3)}." if taken else ""
@@ -101,7 +111,8 @@ def _leftovers(path: str) -> list[str]:
     return names
 
 
-def _journal(path: str) -> list[str]:
+def _read_journal(path: str) -> list[str]:
+    """Returns the names of the files that an earlier export set out to copy, if it left a readable journal."""
     try:
         return list(json.loads(storage.read_bytes(storage.join(path, JOURNAL))))
     except (FileNotFoundError, NotADirectoryError, ValueError):
@@ -109,7 +120,7 @@ def _journal(path: str) -> list[str]:
 
 
 def _delete(path: str, names: Collection[str], confirm_lock: Callable[[], None]) -> None:
-    """Deletes files against the order of copying, and then the local folders that they leave empty."""
+    """Deletes files in the reverse of the order of copying, and then the local folders that they leave empty."""
     for name in sorted(names, key=_copying_order, reverse=True):
         confirm_lock()
         storage.delete([storage.join(path, name)])
@@ -120,10 +131,11 @@ def _delete(path: str, names: Collection[str], confirm_lock: Callable[[], None])
 
 
 def _sync(folder: str, names: Collection[str]) -> None:
+    """Flushes these files to disk, with the folders that hold them, up to ``folder`` itself."""
     storage.sync(storage.join(folder, name) for name in [*names, *ownership.parents(names), ""])
 
 
 def describe(transformer: Transformer, exported: Exported, folder: str) -> None:
-    """Adds what a job needs."""
+    """Adds what a job needs to score files with an export: the part of the fit that it uses, and its description."""
     content = write_fit(transformer, exported, folder).model_dump_json(indent=1)
     storage.write_bytes(storage.join(folder, DESCRIPTION), content.encode())

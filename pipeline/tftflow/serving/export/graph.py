@@ -1,4 +1,9 @@
-"""The transform_fn that an export carries: only the operations and tables behind its features."""
+"""Builds the transform_fn that an export carries, with only the operations and tables behind its features.
+
+Besides the transform itself, a saved transform_fn has functions that a job calls: for windows, for checking labels,
+and for counting gaps and observations. An observation is something that the graph notes about rows, such as an unseen
+token; it is the name of an output, written as JSON. Each of these functions is pruned here too.
+"""
 
 from __future__ import annotations
 
@@ -19,109 +24,132 @@ from tftflow.graph.subgraph import Subgraph
 from tftflow.graph.transform_fn import TransformFn
 from tftflow.output.manifest import Manifest
 from tftflow.serving.export.paths import remove_paths
+from tftflow.serving.inverse import column_records
 
 
 class CarriedGraph:
+    """A copy of a fit's whole transform_fn that is pruned to the features in an export's manifest."""
+
     def __init__(self, whole: TransformFn, manifest: Manifest, histories: Mapping[str, History]) -> None:
         self._source = whole.module
         self._saved = whole.saved
         self._assets = os.path.join(whole.path, "assets")
         self._manifest = manifest
-        self._parts: list[Subgraph] = []
-        self._module = module = tf.Module()
-        module.transform_fn = self._traced(whole, manifest.features)
+        self._subgraphs: list[Subgraph] = []  # all that have been copied so far
+
+        # A loaded transform_fn is read by the names of these attributes.
+        module = tf.Module()
+        module.transform_fn = self._pruned(whole, manifest.features)
         if histories:
-            module.from_windows = self._traced(whole.from_windows, manifest.features)
-        module.windows = {name: self._windows(history) for name, history in histories.items()}
+            module.from_windows = self._pruned(whole.from_windows, manifest.features)
+        module.windows = {name: self._pruned_windows(history) for name, history in histories.items()}
         module.label_checks = list(self._label_checks(whole))
-        module.mark_counters = list(self._mark_counters(module.from_windows if histories else module.transform_fn))
+        applied_by_jobs = module.from_windows if histories else module.transform_fn
+        module.mark_counters = list(self._observation_counters(applied_by_jobs))
         gap_counter = whole.gap_counter
         if gap_counter and (counted := [name for name in gap_counter.output_specs if name in manifest.features]):
-            module.gap_counter = self._traced(gap_counter, counted)
+            module.gap_counter = self._pruned(gap_counter, counted)
+        self._module = module
 
     def save(self, folder: str) -> None:
-        self._module.resources = self._state()
-        tf.saved_model.save(self._module, folder, {}, tf.saved_model.SaveOptions(experimental_custom_gradients=False))
+        """Writes the SavedModel and its vocabulary files to a local folder."""
+        self._module.resources = self._resources()
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(self._module, folder, signatures={}, options=options)
         remove_paths(folder)
         # A vocabulary with counts, or in gzip, is not the file that its table is read from. `inverse` reads it.
         for name in self._vocabulary_files():
-            if not os.path.exists(target := os.path.join(folder, "assets", name)):
-                Path(target).write_bytes(Path(self._assets, name).read_bytes())
+            target = Path(folder, "assets", name)
+            if not target.exists():
+                target.write_bytes(Path(self._assets, name).read_bytes())
 
     def known_tokens(self, tokens: Collection[bytes]) -> set[bytes]:
-        """Those of these that the graph holds, as a key of a table or in a constant."""
+        """Returns those of these tokens that the graph holds, as a key of a table or in a constant."""
+        if not tokens:
+            return set()
+        in_graph = {text for subgraph in self._subgraphs for text in subgraph.texts() if text in tokens}
         candidates = np.array(list(tokens), object)
-        known = {text for part in self._parts for text in part.texts() if text in tokens}
-        for table in self._state() if tokens else ():
-            known.update(candidates[_has_keys(table, candidates)])
-        return known
+        for resource in self._resources():
+            in_graph.update(candidates[_has_keys(resource, candidates)])
+        return in_graph
 
-    def _state(self) -> list[Any]:
-        """The tables, variables and assets that the parts so far need."""
-        return list({id(own): own for part in self._parts for own in part.state_in(self._source)}.values())
+    def _resources(self) -> list[Any]:
+        """Returns the tables, variables and assets that the subgraphs so far need, each once."""
+        by_id = {id(resource): resource for subgraph in self._subgraphs for resource in subgraph.state_in(self._source)}
+        return list(by_id.values())
 
-    def _traced(self, graph: TransformFn, outputs: Collection[str], inputs: Collection[str] | None = None) -> Any:
-        part = graph.subgraph(outputs)
-        self._parts.append(part)
-        return graph.traced(part, outputs, inputs)
+    def _pruned(self, graph: TransformFn, outputs: Collection[str], inputs: Collection[str] | None = None) -> Any:
+        """Returns a function that gives only these outputs of a graph, and notes its subgraph."""
+        subgraph = graph.subgraph(outputs)
+        self._subgraphs.append(subgraph)
+        return graph.traced(subgraph, outputs, inputs)
 
-    def _windows(self, history: History) -> Any:
+    def _pruned_windows(self, history: History) -> Any:
         graph = TransformFn.of(self._saved.windows[history.name])
-        return self._traced(graph, history.results, [EVENT_GROUPS, ROW_GROUPS, ROW_TIMES, *history.columns])
+        return self._pruned(graph, history.results, [EVENT_GROUPS, ROW_GROUPS, ROW_TIMES, *history.columns])
 
     def _label_checks(self, whole: TransformFn) -> Iterator[Any]:
-        labels = {repr(name): name for name, feature in self._manifest.features.items() if feature.role == "label"}
+        """Yields the functions that find the rows in which one of the export's labels would come out wrong."""
+        features = self._manifest.features
+        labels_by_subject = {repr(name): name for name, feature in features.items() if feature.role == "label"}
         for check in map(TransformFn.of, self._saved.label_checks):
-            observations = {
-                observation: labels[subject]
-                for observation in check.output_specs
-                if (subject := _subject(observation)) in labels
-            }
-            if observations and self._manifest.is_of_module:
+            labels_by_output = {}
+            for output in check.output_specs:
+                subject = _observation(output).subject
+                if subject in labels_by_subject:
+                    labels_by_output[output] = labels_by_subject[subject]
+            if not labels_by_output:
+                continue
+            if self._manifest.is_of_module:
                 # A module's own check is one call, which may take other features' inputs and tables with it.
-                yield from (
-                    _unseen_id_check(self._traced(whole, [label]), observation)
-                    for observation, label in observations.items()
-                )
-            elif observations:
-                yield self._traced(check, observations)
+                for output, label in labels_by_output.items():
+                    yield _unseen_id_check(self._pruned(whole, [label]), output)
+            else:
+                yield self._pruned(check, labels_by_output)
 
-    def _mark_counters(self, applied: Any) -> Iterator[Any]:
-        """Those that need no input, table or key beyond what the features do."""
-        inputs, state = applied.structured_input_signature[0][0], set(map(id, self._state()))
-        for table in self._saved.key_tables:  # a module's counters have tables of their own
+    def _observation_counters(self, transform: Any) -> Iterator[Any]:
+        """Yields the counters that need no input, table or key beyond what the pruned ``transform`` does."""
+        inputs = _input_specs(transform)
+        allowed_ids = {id(resource) for resource in self._resources()}
+        for table in self._saved.key_tables:  # A module's counters have tables of their own.
             keys = _keys_of(table)
             if self.known_tokens(keys) == keys:
-                state.add(id(table))
+                allowed_ids.add(id(table))
         for counter in map(TransformFn.of, self._saved.observation_counters):
-            if counter.output_specs and counter.input_specs.keys() <= inputs.keys():
-                part = counter.subgraph(counter.output_specs)
-                if state.issuperset(map(id, part.state_in(self._source))):
-                    self._parts.append(part)
-                    yield _without_file_names(counter.traced(part, counter.output_specs, counter.input_specs))
+            if not counter.output_specs or not counter.input_specs.keys() <= inputs.keys():
+                continue
+            subgraph = counter.subgraph(counter.output_specs)
+            if all(id(resource) in allowed_ids for resource in subgraph.state_in(self._source)):
+                self._subgraphs.append(subgraph)
+                yield _without_file_names(counter.traced(subgraph, counter.output_specs, counter.input_specs))
 
     def _vocabulary_files(self) -> set[str]:
-        records = [
-            own
-            for steps in self._manifest.fitted.values()
-            for record in steps
-            for own in record.get("columns", {"": record}).values()
-        ]
-        return {record["file"] for record in records if record.get("file")}
+        """Returns the files that the manifest's fitted values name."""
+        files: set[str] = set()
+        for records in self._manifest.fitted.values():
+            for record in records:
+                files.update(fitted["file"] for fitted in column_records(record) if fitted.get("file"))
+        return files
 
 
-def _subject(observation: str) -> str:
-    return Observation(*json.loads(observation)).subject
+def _observation(output_name: str) -> Observation:
+    return Observation(*json.loads(output_name))
 
 
-def _unseen_id_check(label: Any, observation: str) -> Any:
-    """From a function whose one output is a label's ids, one that marks the rows whose class has none."""
+def _input_specs(function: Any) -> Any:
+    """Returns the dict of specs that a concrete function takes as its one argument."""
+    arguments, _keywords = function.structured_input_signature
+    return arguments[0]
+
+
+def _unseen_id_check(make_label: Any, output_name: str) -> Any:
+    """Turns a function whose one output is a label's ids into one that flags the rows whose class has no id."""
 
     def check(inputs: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        [ids] = label(inputs).values()
-        return {observation: tf.reshape(ids, [-1]) < 0}
+        [ids] = make_label(inputs).values()
+        return {output_name: tf.reshape(ids, [-1]) < 0}
 
-    return tf.function(check, autograph=False).get_concrete_function(label.structured_input_signature[0][0])
+    return tf.function(check, autograph=False).get_concrete_function(_input_specs(make_label))
 
 
 def _keys_of(table: Any) -> set[bytes]:
@@ -129,28 +157,29 @@ def _keys_of(table: Any) -> set[bytes]:
     return set(contents.keys.numpy())
 
 
-def _has_keys(table: Any, tokens: np.ndarray) -> np.ndarray:
-    """Which of the tokens it has. A loaded table does not tell its types, so each that text may have is tried."""
-    if hasattr(table, "resource_handle"):
-        for absent in (tf.constant(MISSING_INT, tf.int64), tf.constant(b"")):
+def _has_keys(resource: Any, tokens: np.ndarray) -> np.ndarray:
+    """Returns a mask of the tokens that are keys of a table. It is all false if the resource is no table of text."""
+    if hasattr(resource, "resource_handle"):
+        # A loaded table does not tell its types, so each type of value that text may map to is tried.
+        for default in (tf.constant(MISSING_INT, tf.int64), tf.constant(b"")):
             with contextlib.suppress(tf.errors.InvalidArgumentError):
-                keys = tf.constant(tokens, tf.string)
                 values = tf.raw_ops.LookupTableFindV2(
-                    table_handle=table.resource_handle, keys=keys, default_value=absent
+                    table_handle=resource.resource_handle, keys=tf.constant(tokens, tf.string), default_value=default
                 )
-                return np.asarray(values != absent)
+                return np.asarray(values != default)
     return np.zeros(len(tokens), bool)
 
 
 def _without_file_names(counter: Any) -> Any:
-    """The mark of a vocabulary that came from a file has the file's path, for its warning."""
+    """Renames a counter's outputs that hold a path. That of a vocabulary from a file has one, for its warning."""
 
-    def renamed(key: str) -> str:
-        observation = Observation(*json.loads(key))
-        is_of_file = observation.kind == "known_token" and not observation.table.startswith("of ")
-        return json.dumps(observation._replace(table="of the export")) if is_of_file else key
+    def renamed(output_name: str) -> str:
+        observation = _observation(output_name)
+        if observation.kind == "known_token" and not observation.table.startswith("of "):
+            return json.dumps(observation._replace(table="of the export"))
+        return output_name
 
     def count(inputs: Mapping[str, Any]) -> dict[str, Any]:
-        return {renamed(key): rows for key, rows in counter(inputs).items()}
+        return {renamed(output_name): rows for output_name, rows in counter(inputs).items()}
 
-    return tf.function(count, autograph=False).get_concrete_function(counter.structured_input_signature[0][0])
+    return tf.function(count, autograph=False).get_concrete_function(_input_specs(counter))

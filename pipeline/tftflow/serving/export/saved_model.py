@@ -1,4 +1,4 @@
-"""One SavedModel that takes raw input, transforms it and calls a model."""
+"""Exports one SavedModel that takes raw input, transforms it and calls a model."""
 
 from __future__ import annotations
 
@@ -22,10 +22,14 @@ def export_model(
     transformer: Transformer,
     model: Callable[[Any], Any] | None,
     target: str | os.PathLike[str],
+    *,
     ragged: bool,
     features: Sequence[str] | None = None,
 ) -> None:
-    """``features`` are those to export or to give the model, in its order. None stands for all that it may take."""
+    """Does the work of `Output.export`.
+
+    ``features`` are those to export or to give the model, in its order. None stands for all that it may take.
+    """
     if model is not None and not callable(model):
         raise TftflowError(f"export takes a model and then a path, and a {type(model).__name__} is no model.")
     with writing_export(target) as folder:
@@ -34,17 +38,20 @@ def export_model(
             signatures = Signatures(transformer, features or transformer.served, features_alone(transformer.features))
             exported = Exported(format="savedmodel", features=list(features or ()))
         else:
-            signatures, exported = _with_model(transformer, model, module, ragged=ragged, features=features)
+            signatures, exported = _attach_model(transformer, model, module, ragged=ragged, features=features)
         functions = signatures.all()
-        module.transform = signatures.state
+        module.transform = signatures.state  # Tracing adds to the state, so this comes after it.
         tf.saved_model.save(module, folder, signatures=functions)
         describe(transformer, exported, folder)
 
 
-def _with_model(
+def _attach_model(
     transformer: Transformer, model: Any, module: tf.Module, *, ragged: bool, features: Sequence[str] | None
 ) -> tuple[Signatures, Exported]:
-    """Gives the module the model's state, and the function `predict`, through which a job scores its features."""
+    """Gives the module the model's state, and the function `predict`, through which a job scores its features.
+
+    Returns the signatures that call the model, and the export's description.
+    """
     binding = bind(model, transformer.manifest.features, features, ragged=ragged)
     used = sorted(binding.features)
     specs = {name: transformer.fn.output_specs[name] for name in used}
@@ -52,7 +59,7 @@ def _with_model(
 
     @tf.function  # Only the model may need AutoGraph, which is slow.
     def call_model(tensors: Mapping[str, Any]) -> dict[str, tf.Tensor]:
-        return _named(model(binding.argument(tensors), **options))
+        return _named_outputs(model(binding.argument(tensors), **options))
 
     try:
         traced, new_tables = with_resources(lambda: call_model.get_concrete_function(specs))
@@ -73,8 +80,8 @@ def _with_model(
     return Signatures(transformer, used, head), Exported(format="savedmodel", features=used, outputs=outputs)
 
 
-def _named(outputs: Any) -> dict[str, tf.Tensor]:
-    """A signature returns a flat dict."""
+def _named_outputs(outputs: Any) -> dict[str, tf.Tensor]:
+    """Returns a model's outputs as the flat dict that a signature needs. Any other structure is numbered."""
     if isinstance(outputs, Mapping) and not any(map(tf.nest.is_nested, outputs.values())):
         return dict(outputs)
     return {f"output_{number}": tensor for number, tensor in enumerate(tf.nest.flatten(outputs))}

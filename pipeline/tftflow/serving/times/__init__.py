@@ -1,1 +1,1 @@
-"""The events and the times of a request."""
+"""Handles the events that a request brings for its windows, and fractions of a second in its times."""

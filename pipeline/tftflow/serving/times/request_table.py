@@ -1,4 +1,4 @@
-"""How the rows of a request, or the events of one history, are read."""
+"""Reads the rows of a request, or the events of one history, with or without fractions of a second in its times."""
 
 from __future__ import annotations
 
@@ -18,28 +18,33 @@ from tftflow.input.python_rows import Given, rows_from_python
 
 @dataclass(frozen=True)
 class RequestTable:
+    """Says how one table of a request is read, and how its computed and looked-up columns are derived."""
+
     read_spec: ReadSpec
     derived: Derived
-    widened: frozenset[str] = frozenset()  # the times that are read with fractions, though the fit saw none
+    fractional_times: frozenset[str] = frozenset()  # the times that are read with fractions, though the fit saw none
 
-    def batch(self, given: Given, names: Collection[str], tables: Tables) -> pa.RecordBatch:
-        """These raw, computed or looked-up columns, and the raw ones behind them."""
-        batch = rows_from_python(given, self.read_spec, self.derived.raw_behind(names))
+    def batch(self, rows: Given, names: Collection[str], tables: Tables) -> pa.RecordBatch:
+        """Returns these raw, computed or looked-up columns, and the raw ones behind them."""
+        batch = rows_from_python(rows, self.read_spec, self.derived.raw_behind(names))
         return self.derived.added([name for name in self.derived.columns if name in names], tables, batch)
 
-    def with_fractions(self, but: Collection[str] = ()) -> RequestTable:
-        """The same table, in which the times that refuse a fraction of a second take one."""
-        times = whole_second_times(self.read_spec) - set(but)
+    def with_fractions(self, except_for: Collection[str] = ()) -> RequestTable:
+        """Returns the same table, in which the times that refuse a fraction of a second take one where they can."""
+        times = whole_second_times(self.read_spec) - set(except_for)
         # SQL treats an int and a time differently, so an int that it reads must stay one.
         behind_derived = self.derived.raw_behind(self.derived.columns)
         times -= {name for name in behind_derived if self.derived.raw[name].type == "int"}
-        table = self._widen(times)
+        table = self._with_float64(times)
         # A lookup's table is made for the types that its keys had in the fit.
         keys = [key for lookup in self.derived.lookups.values() for key in lookup.on]
-        changed = [key for key in keys if table.derived.kinds[key].dtype != self.derived.kinds[key].dtype]
-        return self._widen(times - set(self.derived.raw_behind(changed))) if changed else table
+        retyped_keys = [key for key in keys if table.derived.kinds[key].dtype != self.derived.kinds[key].dtype]
+        if retyped_keys:
+            return self._with_float64(times - set(self.derived.raw_behind(retyped_keys)))
+        return table
 
-    def _widen(self, times: Collection[str]) -> RequestTable:
+    def _with_float64(self, times: Collection[str]) -> RequestTable:
+        """Returns the table with these columns as float64 timestamps, and its SQL planned again for those types."""
         if not times:
             return self
         columns = tuple(
@@ -53,9 +58,10 @@ class RequestTable:
 
 
 def whole_second_times(read_spec: ReadSpec) -> set[str]:
-    """The columns of single times in which a fraction of a second makes a bad row."""
-    made_of = tensor_columns(read_spec) if read_spec.schema else {}
-    composed = {column for tensor, columns in made_of.items() for column in columns if column != tensor}
+    """Returns the columns of single times in which a fraction of a second makes a bad row."""
+    columns_by_tensor = tensor_columns(read_spec) if read_spec.schema else {}
+    # A column from which a schema composes a tensor must keep its type.
+    composed = {column for tensor, columns in columns_by_tensor.items() for column in columns if column != tensor}
 
     def refuses_fractions(column: Column) -> bool:
         if column.type == "int":

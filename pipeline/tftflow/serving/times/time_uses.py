@@ -1,4 +1,4 @@
-"""What a fitted feature makes of the fraction of a second in each column that it reads."""
+"""Tells what a fitted feature makes of the fraction of a second in each column that it reads."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ _LINEAR_STEPS = ("difference", "scale_to_z_score", "scale_to_0_1", "scale_by_min
 
 
 class TimeUse(enum.Enum):
+    """How a feature depends on a time."""
+
     WRITTEN = enum.auto()  # The time is the feature, which is written as whole seconds.
     SECONDS = enum.auto()  # A step takes it as whole seconds.
     LINEAR = enum.auto()  # The feature is a linear function of it.
@@ -21,11 +23,15 @@ class TimeUse(enum.Enum):
 
     @property
     def drops_fraction(self) -> bool:
+        """Tells whether the feature sees only the whole seconds of the time."""
         return self in (TimeUse.WRITTEN, TimeUse.SECONDS)
 
 
 def time_uses(name: str, lineage: Lineage, later_use: TimeUse = TimeUse.WRITTEN) -> Iterator[tuple[str, TimeUse]]:
-    """Each column or window that a feature takes, through other features too, with its use if it holds a time."""
+    """Yields each column or window that a feature takes, through other features too, with its use if it holds a time.
+
+    ``later_use`` is what becomes of this feature's own value, if another feature reads it.
+    """
     use = _use_by(lineage.features[name].steps, later_use)
     for node, via in lineage.direct_inputs(name):
         if isinstance(node, FeatureNode):
@@ -37,10 +43,12 @@ def time_uses(name: str, lineage: Lineage, later_use: TimeUse = TimeUse.WRITTEN)
 
 
 def _use_by(steps: Sequence[Step], later_use: TimeUse) -> TimeUse:
+    """Returns how a chain of steps uses a time that it is given."""
     changing = [step for step in steps if step.name not in _PASSING_STEPS]
     if not changing:
         return later_use
-    if "float" not in changing[0].types or changing[0].named("code"):
+    first = changing[0]
+    if "float" not in first.types or first.named("code"):  # It takes no floats, or it is user code.
         return TimeUse.SECONDS
     if later_use in (TimeUse.WRITTEN, TimeUse.LINEAR) and all(step.name in _LINEAR_STEPS for step in changing):
         return TimeUse.LINEAR
