@@ -1,1 +1,1 @@
-"""How a cell becomes a typed value."""
+"""Turns the cells of a file or a request into typed values."""

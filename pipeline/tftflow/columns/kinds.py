@@ -1,4 +1,4 @@
-"""The type of a column, or of what flows between two steps, and how Arrow, TensorFlow and a schema each hold it."""
+"""Defines the type of a column, or of what flows between two steps, and how Arrow, TensorFlow and a schema hold it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ HIDDEN = "\0"  # starts the name of a column that a job adds to its batches for 
 WINDOW = HIDDEN + "window "  # starts the name of the column that holds a window's results
 ORDER_COLUMN = HIDDEN + "order"  # a random number by which a shuffled split is sorted
 
-MISSING_INT = -(2**63)  # stands for a missing int in a tensor, as NaN does for a float and "" for text
+MISSING_INT = -(2**63)  # the sentinel for a missing int in a tensor, as NaN is for a float and "" for text
 
 Dtype = Literal["int64", "float32", "float64", "string"]
 TimeUnit = Literal["s", "ms", "us", "ns"]
@@ -24,6 +24,8 @@ TensorKind = Literal["dense", "sparse", "ragged"]
 
 
 class Storage(NamedTuple):
+    """Names what holds the values of one column type in TensorFlow, in Arrow and in a schema."""
+
     dtype: Dtype
     arrow: pa.DataType
     feature_type: str  # in a TFMD schema
@@ -39,16 +41,21 @@ TYPE_OF_DTYPE["float64"] = "float"
 STORAGE["bool"] = STORAGE["timestamp"] = STORAGE["int"]  # 0 or 1, and UTC epoch seconds
 
 
-def type_named(given: GivenType) -> tuple[ColumnType, TimeUnit]:
-    """What an entry of input.types means, apart from its precision."""
-    kind, _, unit = given.replace("double", "float").partition("_")
-    return cast(ColumnType, kind), cast(TimeUnit, unit or "s")
+def type_named(type_name: GivenType) -> tuple[ColumnType, TimeUnit]:
+    """Returns the column type and the time unit that an entry of input.types means, apart from its precision."""
+    column_type, _, unit = type_name.replace("double", "float").partition("_")
+    return cast(ColumnType, column_type), cast(TimeUnit, unit or "s")
 
 
 @dataclass(frozen=True)
 class Kind:
-    """``shape`` is what a present cell holds: ``()`` one value, in a flat array; ``(n, ...)`` exactly that many, in one
-    flat list; ``(None,)`` a list of any length; ``(None, None)`` a list of lists. -1 is a size that the fit will tell.
+    """Describes the type and the shape of some values.
+
+    ``shape`` says what a cell holds when it is not missing:
+
+    - ``()`` is one value, and the column is a flat array.
+    - ``(n, ...)`` is exactly that many values, in one flat list. A size of -1 is one that the fit will tell.
+    - ``(None,)`` is a list of any length, and ``(None, None)`` is a list of lists.
     """
 
     type: ColumnType
@@ -71,7 +78,7 @@ class Kind:
 
     @property
     def size(self) -> int:
-        """The values in a cell; 0 where that varies."""
+        """Returns the number of values in a cell, or 0 if that varies."""
         return math.prod(size or 0 for size in self.shape)
 
     @property
@@ -86,17 +93,24 @@ class Kind:
 
     @property
     def value_type(self) -> pa.DataType:
+        """Returns the Arrow type of a single value."""
         return pa.float64() if self.is_float64 else STORAGE[self.type].arrow
 
     @property
     def arrow_type(self) -> pa.DataType:
+        """Returns the type of the whole column in a batch. A fixed shape is one flat list, whatever its rank."""
+        if self.is_scalar:
+            return self.value_type
+        if not self.is_variable:
+            return pa.large_list(self.value_type)
         arrow_type = self.value_type
-        for _ in range(len(self.shape) if self.is_variable else min(len(self.shape), 1)):
+        for _ in self.shape:
             arrow_type = pa.large_list(arrow_type)
         return arrow_type
 
     @property
     def type_name(self) -> str:
+        """Returns the type as messages and the plan call it."""
         return "id" if self.ids and self.type == "int" else self.type
 
     def __str__(self) -> str:
@@ -108,9 +122,9 @@ class Kind:
 
 @dataclass(frozen=True, kw_only=True)
 class Column(Kind):
-    """One column of a batch. A missing cell is null, never an empty list.
+    """Describes one column of a batch. A missing cell is null, never an empty list.
 
-    The graph takes a ``wide`` column as it is only if it is ``exact`` too, and otherwise as float32 or whole seconds.
+    The graph takes a float64 column as it is only if it is ``exact`` too, and otherwise as float32 or whole seconds.
     """
 
     name: str
@@ -121,7 +135,7 @@ class Column(Kind):
 
     @property
     def is_double(self) -> bool:
-        """Whether the graph takes it with float64's digits."""
+        """Tells whether the graph takes the column with all the digits of a float64."""
         return self.is_float64 and self.exact
 
     @property
@@ -132,6 +146,7 @@ class Column(Kind):
 
     @property
     def kind(self) -> Kind:
+        """Returns the type and the shape alone, as a step gets them."""
         return Kind(
             self.type,
             self.shape,

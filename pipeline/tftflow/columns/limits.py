@@ -1,4 +1,4 @@
-"""How much the reader takes in at once, and the sizes beyond which it refuses."""
+"""Sets how much the reader takes in at once, and the sizes beyond which it refuses."""
 
 MAX_RECORD_BYTES = 128 << 20  # and so of one cell
 MAX_COLUMNS = 20_000

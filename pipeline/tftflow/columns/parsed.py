@@ -1,4 +1,4 @@
-"""What each format's parser hands on, before cells are given their columns' types."""
+"""Defines what each format's parser hands on, before the cells are given their columns' types."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class BadRow:
+    """Records a row that goes to `rejected/`, with where it stood and why it is bad."""
+
     file: str
     line: int  # from 1: the physical line where a CSV row starts, or the record's number
     column: str | None
@@ -31,7 +33,7 @@ class BadRow:
 
 
 class Fault(NamedTuple):
-    """Why one row of a batch is bad."""
+    """Says why one row of a batch is bad."""
 
     row: int
     column: str
@@ -40,16 +42,16 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True)
 class Cells:
-    """Rows as the file holds them. A column that none of them has is absent."""
+    """Holds a group of rows as the file has them. A column that none of them has is absent."""
 
     arrays: dict[str, pa.Array]
     rows: int
-    file: int = 0  # in a sample: the place of the rows' file in Sample.files
+    file: int = 0  # in a sample: the index of the rows' file in Sample.files
 
 
 @dataclass(frozen=True)
 class Parsed:
-    """One batch of one file. It has several groups only when Examples disagree on a feature's type."""
+    """Holds one batch of one file. It has several groups only when Examples disagree on a feature's type."""
 
     groups: list[Cells]
     lines: np.ndarray  # of each row, counted through the groups; as in BadRow
@@ -61,25 +63,25 @@ class Parsed:
     unread: tuple[str, ...] = ()  # names in the file that are not among the arrays
     cell_formats: Mapping[str, CellFormat] = field(default_factory=dict)  # the file's, where unlike the ReadSpec's
     warnings: Sequence[str] = ()
-    owners: np.ndarray | None = None  # if it holds several small files: the place of each row's among them
+    owners: np.ndarray | None = None  # if it holds several small files: the index of each row's file
 
 
 class FormatTraits(Protocol):
-    """What inference and messages need to know of an input format."""
+    """Says what inference and messages need to know of an input format."""
 
     name: str
     title: str
     row_noun: str = "record"  # what BadRow.line counts
     is_text: bool = False  # every cell is UTF-8 text with no type, and an empty one is missing
     holds_examples: bool = False  # features are lists in no order
-    is_slow: bool = False  # to parse, so that later passes had better read parsed rows back
+    is_slow: bool = False  # parsing is so slow that later passes had better read parsed rows back
     holds_sequences: bool = False
     has_loose_strings: bool = False  # a string may spell a number or a date, as a CSV cell does
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The part of the input that types are inferred from."""
+    """Holds the part of the input that types are inferred from."""
 
     format: FormatTraits
     groups: list[Cells]
@@ -87,12 +89,10 @@ class Sample:
     expansion: float | None = None  # uncompressed bytes for each stored one, if the format compresses by itself
     dialect: Dialect | None = None
     broken: list[BadRow] = field(default_factory=list)
-    unread: tuple[str, ...] = ()
-    unreadable: Mapping[str, object] = field(
-        default_factory=dict
-    )  # those of them that no tensor holds, and their types
+    unread: tuple[str, ...] = ()  # names in the files that are not among the arrays
+    unreadable: Mapping[str, object] = field(default_factory=dict)  # the types of those that no tensor can hold
     unnamed_first: str | None = None  # the first column, if the header has no name of its own for it
-    lacking: dict[str, str] = field(default_factory=dict)  # a column that only some files have -> what to say of it
+    lacking: dict[str, str] = field(default_factory=dict)  # a message for each column that only some files have
     partitions: tuple[str, ...] = ()  # the columns that come from key=value folders, as text
     record_lists: tuple[str, ...] = ()  # the fields of lists of records, which are lists whatever their lengths
     digits: Mapping[str, Collection[str]] = field(default_factory=dict)  # numbers that stand among a column's strings
@@ -108,39 +108,43 @@ class Sample:
         return list(dict.fromkeys(name for group in self.groups for name in group.arrays))
 
     def arrays(self, name: str) -> list[pa.Array]:
+        """Returns a column's cells in each group that has the column."""
         return [group.arrays[name] for group in self.groups if name in group.arrays]
 
 
 def joined(groups: Sequence[Cells]) -> list[Cells]:
-    """Fewer groups with the same rows: neighbours with the same columns and types become one."""
+    """Returns the same rows in fewer groups, by joining the neighbours that have the same columns and types."""
     runs = itertools.groupby(groups, lambda group: {name: array.type for name, array in group.arrays.items()})
-    result = []
-    for names, run in runs:
-        some = list(run)
-        arrays = {name: pa.concat_arrays([one.arrays[name] for one in some]) for name in names} if some[1:] else None
-        result.append(Cells(arrays or some[0].arrays, sum(one.rows for one in some), some[0].file))
-    return result
+    return [_concatenated(list(run)) for _, run in runs]
+
+
+def _concatenated(groups: Sequence[Cells]) -> Cells:
+    first = groups[0]
+    if len(groups) == 1:
+        return first
+    arrays = {name: pa.concat_arrays([group.arrays[name] for group in groups]) for name in first.arrays}
+    return Cells(arrays, sum(group.rows for group in groups), first.file)
 
 
 def lacking_columns(names_by_path: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """For Sample.lacking. Either file may be the odd one, so both are named."""
-    holders = {name: path for path, names in names_by_path.items() for name in names}
+    """Returns a message for each column that only some files have. Either file may be the odd one, so it names both."""
+    path_by_name = {name: path for path, names in names_by_path.items() for name in names}
     return {
-        name: f"{path} has no column {name!r}, which {holders[name]} has; its columns are {listed(names)}"
+        name: f"{path} has no column {name!r}, which {path_by_name[name]} has; its columns are {listed(names)}"
         for path, names in names_by_path.items()
-        for name in holders.keys() - set(names)
+        for name in path_by_name.keys() - set(names)
     }
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
-    """At most so many items, evenly spaced, with the first and the last."""
+    """Returns at most so many items, evenly spaced, with the first and the last among them."""
     if len(items) <= most:
         return list(items)
     return [items[i * (len(items) - 1) // max(most - 1, 1)] for i in range(most)]
 
 
 def shown(value: object) -> str:
-    """A cell as a message quotes it."""
+    """Quotes a cell for a message, and shortens a long one."""
     if isinstance(value, bytes):
         value = value[:200].decode(errors="backslashreplace")
     text = repr(value[:200] if isinstance(value, str) else value)

@@ -1,10 +1,10 @@
-"""How an input is read: the facts that are settled at launch, sent to the workers and kept in the manifest."""
+"""Says how an input is read: the facts that are settled at launch, sent to the workers and kept in the manifest."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import KW_ONLY, asdict, dataclass, field, fields
 from typing import Any
 
 from pydantic import Base64Bytes, TypeAdapter
@@ -16,24 +16,29 @@ from tftflow.errors import listed
 
 @dataclass(frozen=True)
 class InputFile:
+    """Names one file of the input, with what the sample showed of it."""
+
     path: str
     size: int
     version: str = ""  # as storage.stat gave it at launch
     split: str | None = None
     compressed: bool | None = None  # None: not sampled, so the worker that opens it finds out
-    dialect: Dialect | None = field(default=None, compare=False)  # likewise
+    dialect: Dialect | None = field(default=None, compare=False)  # for CSV; None if the file was not sampled
     cell_formats: Mapping[str, CellFormat] = field(default_factory=dict, compare=False)  # unlike the ReadSpec's
     stands_for: str = ""  # the table, view or query whose rows it holds
 
     @property
     def name(self) -> str:
-        """As the user knows it."""
+        """Returns the name by which the user knows the file."""
         return self.stands_for or self.path
 
 
 @dataclass(frozen=True)
 class Part:
-    """Whole records of one file. Positions are bytes, or row groups in Parquet; no ``end`` means the whole file."""
+    """Stands for a range of whole records in one file.
+
+    Positions are bytes, or row groups in Parquet. Without an ``end`` it is the whole file.
+    """
 
     file: InputFile
     start: int = 0
@@ -41,8 +46,10 @@ class Part:
     first_line: int = 1  # the line, record or row number at ``start``
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Dialect:
+    """Says how one CSV file is laid out."""
+
     delimiter: str = ","
     quote: str | None = '"'
     escape: str | None = None  # before a quote or itself, inside a quoted cell
@@ -59,7 +66,8 @@ class Dialect:
     guessed: tuple[str, ...] = field(default=(), compare=False)  # which of quote, skip_rows and header no user gave
 
     def describe(self) -> str:
-        facts = [f"delimiter {self.delimiter + ' ' * self.padded!r}", self.encoding]
+        delimiter = f"{self.delimiter} " if self.padded else self.delimiter
+        facts = [f"delimiter {delimiter!r}", self.encoding]
         if self.quote != '"':
             facts.append(f"quote {self.quote!r}" if self.quote else "no quoting")
         if self.skip_rows:
@@ -70,20 +78,29 @@ class Dialect:
 
 @dataclass(frozen=True)
 class CellFormat:
-    """How one column spells its numbers or dates."""
+    """Says how one column spells its numbers or dates."""
 
-    decimal: str = "."
-    thousands: bool = False
+    decimal: str = "."  # the decimal mark
+    _: KW_ONLY
+    thousands: bool = False  # thousands may be separated
     dates: tuple[str, ...] = ()  # ISO 8601 is always read; with none given, so are epoch seconds
     grouped: bool = False  # a point or comma was seen between thousands, rather than only allowed there
-    unit: str | None = None  # beside its numbers. With one, even an empty one, (5) and 5- are negative
-    first_year: int | None = None  # of those that two digits mean. None: POSIX's, and no date far in the future
+    unit: str | None = None  # such as $ or %. With any unit, even an empty one, (5) and 5- are negative
+    # This is the earliest year that two digits can mean. With None it is POSIX's, and a date far in the future is bad.
+    first_year: int | None = None
 
     def describe(self) -> str:
-        facts = ["decimal comma"] * (self.decimal == ",") + ["thousands separators"] * self.thousands
-        facts += [] if self.unit is None else [f"in {self.unit}" if self.unit else "negative numbers as in accounts"]
-        facts += [f"years from {self.first_year}"] if self.first_year else []
-        return ", ".join(facts + [f"dates as {cell_format}" for cell_format in self.dates])
+        facts = []
+        if self.decimal == ",":
+            facts.append("decimal comma")
+        if self.thousands:
+            facts.append("thousands separators")
+        if self.unit is not None:
+            facts.append(f"in {self.unit}" if self.unit else "negative numbers as in accounts")
+        if self.first_year:
+            facts.append(f"years from {self.first_year}")
+        facts += [f"dates as {date_format}" for date_format in self.dates]
+        return ", ".join(facts)
 
 
 PLAIN = CellFormat()
@@ -91,7 +108,7 @@ PLAIN = CellFormat()
 
 @dataclass(frozen=True, kw_only=True)
 class Compatibility:
-    """How a stored fit needs its input read, so that its graph gets the values that it was fitted on.
+    """Says how a stored fit needs its input read, so that its graph gets the values that it was fitted on.
 
     A new fit has the defaults. A job that applies a fit takes that fit's, and stores them again.
     """
@@ -103,7 +120,7 @@ class Compatibility:
 
 @dataclass(frozen=True, kw_only=True)
 class RunState:
-    """What only the present run knows about reading its input. It goes to the workers, but not into the manifest."""
+    """Holds what only this run knows about reading its input. It goes to the workers, but not into the manifest."""
 
     csv_settings: CsvSettings = field(default_factory=CsvSettings, compare=False)  # as this run was given them
     format_title: str = field(default="", compare=False)
@@ -115,7 +132,7 @@ class RunState:
 
 @dataclass(frozen=True)
 class ReadSpec:
-    """The format, columns and spellings of an input. The manifest stores all of it but ``run``."""
+    """Holds the format, columns and spellings of an input. The manifest stores all of it but ``run``."""
 
     format: str
     columns: tuple[Column, ...]
@@ -124,13 +141,13 @@ class ReadSpec:
     schema: Base64Bytes | None = None  # the given TFMD schema
     ignored: tuple[str, ...] = ()  # in the files, known at launch, and not read
     unused: tuple[str, ...] = ()  # read, but a cell that does not fit is missing and makes no bad row
-    null_values: tuple[str, ...] | None = None  # None: the defaults
+    null_values: tuple[str, ...] | None = None  # the user's null markers; None means the default ones
     mixed: bool = False  # files that look alike disagree on a decimal mark, or on the order of day and month
     keeps_nan: tuple[str, ...] = ()  # in these columns a stored NaN or infinity is a value, not a missing one
     sampled_nan: tuple[str, ...] = ()  # those of them in which the fit's sample had a NaN
     partitions: tuple[str, ...] = ()  # the columns that come from key=value folders
     epochs: tuple[str, ...] = ()  # ints that a step takes for epoch seconds
-    # For keys that are read as floats, the decimals of a fraction that ends in a zero. Any other may be a second id.
+    # In a key that is read as floats, a fraction that ends in a zero has this many decimals, or may be a second id.
     key_decimals: dict[str, int] = field(default_factory=dict)
     keeps_gaps: bool = True  # a missing value in a list keeps its place; user code's tensors have no room for one
     accents: dict[str, str] = field(default_factory=dict)  # a text column's Unicode form, where the sample shows one
@@ -143,25 +160,29 @@ class ReadSpec:
 
     @property
     def needed(self) -> list[str]:
+        """Returns the columns that each file must have."""
         return [name for name in self.names if name not in self.unused and name not in self.partitions]
 
     @property
     def doubles(self) -> list[str]:
-        """The columns that the graph takes with float64's digits."""
+        """Returns the columns that the graph takes with all the digits of a float64."""
         return [column.name for column in self.columns if column.is_double]
 
     def cell_format(self, name: str) -> CellFormat:
         return self.cell_formats.get(name, PLAIN)
 
     def describe(self) -> list[str]:
-        """What was detected or given, a fact a line."""
-        lines = [self.run.format_title + (f": {self.dialect.describe()}" if self.dialect else "")]
-        users: dict[CellFormat, list[str]] = {}
+        """Returns what was detected or given, as one line for the file format and one for each cell format."""
+        title = self.run.format_title
+        lines = [f"{title}: {self.dialect.describe()}" if self.dialect else title]
+        names_by_format: dict[CellFormat, list[str]] = {}
         for name, cell_format in self.cell_formats.items():
-            users.setdefault(cell_format, []).append(name)
-        return lines + [f"{cell_format.describe()}: {listed(names, 6)}" for cell_format, names in users.items()]
+            names_by_format.setdefault(cell_format, []).append(name)
+        lines += [f"{cell_format.describe()}: {listed(names, 6)}" for cell_format, names in names_by_format.items()]
+        return lines
 
     def to_json(self) -> dict[str, Any]:
+        """Returns what the manifest stores."""
         unstored: Any = {"run": True, "compatibility": True}
         unstored["columns"] = {"__all__": {"ids", "least_ids", "complete", "is_approximate", "time_type"}}
         content: dict[str, Any] = _adapter().dump_python(self, mode="json", exclude=unstored)
@@ -172,9 +193,11 @@ class ReadSpec:
 
     @staticmethod
     def from_json(content: dict[str, Any]) -> ReadSpec:
-        """The inverse of `to_json`. For a stored manifest, use `output.earlier_releases.stored_read_spec`."""
-        columns = [one | {"type": "float"} if one["type"] == "double" else one for one in content["columns"]]
-        columns = [column | {"is_float64": column.get("wide", False)} for column in columns]
+        """Undoes `to_json`. For a stored manifest, use `output.earlier_releases.stored_read_spec`."""
+        columns = []
+        for stored in content["columns"]:
+            column_type = "float" if stored["type"] == "double" else stored["type"]
+            columns.append(stored | {"type": column_type, "is_float64": stored.get("wide", False)})
         compatibility = {flag.name: content[flag.name] for flag in fields(Compatibility)}
         return _adapter().validate_python(content | {"columns": columns, "compatibility": compatibility})
 

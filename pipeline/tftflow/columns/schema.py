@@ -1,4 +1,4 @@
-"""TFMD schemas: reading a given one as columns, and writing one for inferred columns.
+"""Reads a user's TFMD schema as columns, and writes a schema for inferred columns.
 
 tfx-bsl has the rules that turn a schema into tensors, but importing them loads TensorFlow. They are restated in
 `representations`, and a test compares the two.
@@ -30,7 +30,7 @@ _UNUSED_STAGES = ("PLANNED", "ALPHA", "DEPRECATED", "DEBUG_ONLY", "DISABLED", "V
 
 
 def read_schema(path: str) -> schema_pb2.Schema:
-    """A schema in text or binary form, or the schema.pbtxt in a folder."""
+    """Reads a schema in text or binary form, or the schema.pbtxt in a folder."""
     with explained(path):
         inner = storage.join(path, "schema.pbtxt")
         content = storage.read_bytes(inner if storage.exists(inner) else path, _MAX_BYTES)
@@ -53,49 +53,54 @@ def _refusal(problem: str) -> TftflowError:
 
 
 def leaf_features(schema: schema_pb2.Schema) -> dict[tuple[str, ...], schema_pb2.Feature]:
-    """The features that hold values, by path."""
-    found: dict[tuple[str, ...], schema_pb2.Feature] = {}
+    """Returns the features that hold values, by path. A struct holds none itself, but its children do."""
+    leaves: dict[tuple[str, ...], schema_pb2.Feature] = {}
     for feature in schema.feature:
         if feature.type == schema_pb2.STRUCT:
-            found |= {(feature.name, child.name): child for child in feature.struct_domain.feature}
+            leaves |= {(feature.name, child.name): child for child in feature.struct_domain.feature}
         else:
-            found[feature.name,] = feature
-    return found
+            leaves[(feature.name,)] = feature
+    return leaves
 
 
 def column_names(schema: schema_pb2.Schema) -> dict[tuple[str, ...], str]:
-    """Each feature's column, by path. A feature list that shares its name with a context feature goes by its path."""
+    """Returns the name of each feature's column, by the feature's path.
+
+    A feature list that shares its name with a context feature is called by its whole path.
+    """
     paths = leaf_features(schema)
     return {path: ".".join(path) if path[-1:] in paths else path[-1] for path in paths}
 
 
 def source_paths(representation: Representation) -> list[tuple[str, ...]]:
-    """The features that a tensor is made of, that of its values first."""
+    """Returns the paths of the features that a tensor is made of. The feature with its values comes first."""
     kind = representation.WhichOneof("kind")
+    if kind is None:
+        return [()]
     if kind == "sparse_tensor":
         sparse = representation.sparse_tensor
         return [(name,) for name in (sparse.value_column_name, *sparse.index_column_names)]
     if kind == "ragged_tensor":
-        path = tuple(representation.ragged_tensor.feature_path.step)
-        return [path] + [
-            (*path[:-1], one.row_length) for one in representation.ragged_tensor.partition if one.row_length
-        ]
-    return [(getattr(representation, kind).column_name,)] if kind else [()]
+        ragged = representation.ragged_tensor
+        path = tuple(ragged.feature_path.step)
+        row_lengths = [(*path[:-1], partition.row_length) for partition in ragged.partition if partition.row_length]
+        return [path, *row_lengths]
+    return [(getattr(representation, kind).column_name,)]
 
 
 def representations(schema: schema_pb2.Schema) -> dict[str, Representation]:
-    """The tensors that a schema describes, by name."""
+    """Returns the tensors that a schema describes, by name: those that it states, and one for each other feature."""
     group = schema.tensor_representation_group.get("")
     stated = dict(sorted(group.tensor_representation.items())) if group is not None else {}
     for sparse in schema.sparse_feature:
         if _is_used(sparse):
             stated.setdefault(sparse.name, _sparse_representation(sparse, schema))
-    taken = {path for one in stated.values() for path in source_paths(one)}
+    stated_paths = {path for representation in stated.values() for path in source_paths(representation)}
     unused = {feature.name for feature in schema.feature if not _is_used(feature)}
     implied = {
-        ".".join(path): _implied_representation(path, feature, schema.represent_variable_length_as_ragged)
+        ".".join(path): _implied_representation(path, feature, as_ragged=schema.represent_variable_length_as_ragged)
         for path, feature in leaf_features(schema).items()
-        if path not in taken and path[0] not in unused
+        if path not in stated_paths and path[0] not in unused
     }
     return implied | stated
 
@@ -104,7 +109,8 @@ def _is_used(feature: Any) -> bool:
     return not feature.deprecated and schema_pb2.LifecycleStage.Name(feature.lifecycle_stage) not in _UNUSED_STAGES
 
 
-def _implied_representation(path: tuple[str, ...], feature: schema_pb2.Feature, as_ragged: bool) -> Representation:
+def _implied_representation(path: tuple[str, ...], feature: schema_pb2.Feature, *, as_ragged: bool) -> Representation:
+    """Returns the tensor that a feature becomes when the schema states none for it."""
     if len(path) == 1 and feature.HasField("shape"):
         if feature.presence.min_fraction != 1:
             raise _refusal(
@@ -134,9 +140,10 @@ def _sparse_representation(sparse: schema_pb2.SparseFeature, schema: schema_pb2.
 
 
 def schema_columns(schema: schema_pb2.Schema) -> list[Column]:
-    """The columns that the schema's tensors are made of, in its order."""
-    features, names = leaf_features(schema), column_names(schema)
-    found: dict[tuple[str, ...], Column] = {}
+    """Returns the columns that the schema's tensors are made of, in the order of its features."""
+    features = leaf_features(schema)
+    names = column_names(schema)
+    columns_by_path: dict[tuple[str, ...], Column] = {}
     for name, representation in representations(schema).items():
         for path in source_paths(representation):
             if path not in features:
@@ -144,23 +151,26 @@ def schema_columns(schema: schema_pb2.Schema) -> list[Column]:
             if features[path].type not in _TYPES:
                 raise _refusal(f"{path[-1]!r} needs a type: INT, FLOAT or BYTES.")
             column = _column(path, _TYPES[features[path].type], name, representation)
-            found.setdefault(path, replace(column, name=names[path]))
-    columns = [found[path] for path in features if path in found]
+            columns_by_path.setdefault(path, replace(column, name=names[path]))
+    columns = [columns_by_path[path] for path in features if path in columns_by_path]
     if len({column.name for column in columns}) < len(columns) or not columns:
         raise _refusal("two features share a name, or no feature is in use. Correct it.")
     return columns
 
 
 def _column(path: tuple[str, ...], kind: ColumnType, tensor_name: str, representation: Representation) -> Column:
+    """Returns the column for the feature at ``path``, which is a part of this tensor."""
     tensor: TensorKind
     shape: tuple[int | None, ...] = (None,) * len(path)
     if representation.HasField("dense_tensor"):
-        tensor, why = "dense", "it has a shape"
+        tensor = "dense"
+        why = "it has a shape"
         shape = tuple(dim.size for dim in representation.dense_tensor.shape.dim)
         if any(not size or size < 0 for size in shape):
             raise _refusal(f"the shape of {tensor_name!r} has a size below 1. Remove the shape, or give each size.")
     elif representation.HasField("varlen_sparse_tensor"):
-        tensor, why = "sparse", "it has no shape"
+        tensor = "sparse"
+        why = "it has no shape"
     else:
         tensor = "ragged" if representation.HasField("ragged_tensor") else "sparse"
         why = f"it is in the {tensor} tensor {tensor_name!r}"
@@ -168,7 +178,7 @@ def _column(path: tuple[str, ...], kind: ColumnType, tensor_name: str, represent
 
 
 def raw_schema(read_spec: ReadSpec) -> schema_pb2.Schema:
-    """The schema of the raw data: the given one, or one that states the columns."""
+    """Returns the schema of the raw data: the user's own, or else one that states the inferred columns."""
     if read_spec.schema is not None:
         return schema_pb2.Schema.FromString(read_spec.schema)
     schema = schema_pb2.Schema()
@@ -181,19 +191,25 @@ def raw_schema(read_spec: ReadSpec) -> schema_pb2.Schema:
         stated = schema.tensor_representation_group[""].tensor_representation
         for column in read_spec.columns:
             path = (SEQUENCE_FEATURE, column.name) if column.shape == (None, None) else (column.name,)
-            stated[column.name].CopyFrom(_implied_representation(path, _feature(column), column.tensor == "ragged"))
+            representation = _implied_representation(path, _feature(column), as_ragged=column.tensor == "ragged")
+            stated[column.name].CopyFrom(representation)
     return schema
 
 
 def with_decimal_text(schema: schema_pb2.Schema, columns: Collection[str]) -> schema_pb2.Schema:
-    """The schema of Examples in which these columns are decimal text, since an Example has no float64."""
-    changed, names = schema_pb2.Schema(), column_names(schema)
+    """Returns the schema of Examples in which these columns are decimal text, since an Example has no float64."""
+    names = column_names(schema)
+    changed = schema_pb2.Schema()
     changed.CopyFrom(schema)
-    for feature in (one for path, one in leaf_features(changed).items() if names[path] in columns):
-        feature.type = schema_pb2.BYTES
-        feature.ClearField("domain_info")
+    for path, feature in leaf_features(changed).items():
+        if names[path] in columns:
+            feature.type = schema_pb2.BYTES
+            feature.ClearField("domain_info")
     group = changed.tensor_representation_group.get("")
-    for dense in (one.dense_tensor for one in (group.tensor_representation.values() if group is not None else ())):
+    if group is None:
+        return changed
+    for representation in group.tensor_representation.values():
+        dense = representation.dense_tensor
         if dense.column_name in columns and (kind := dense.default_value.WhichOneof("kind")):
             dense.default_value.bytes_value = repr(getattr(dense.default_value, kind)).encode()
     return changed

@@ -1,4 +1,4 @@
-"""Text -> numbers, bools and timestamps, a column at a time.
+"""Parses text into numbers, bools and timestamps, a column at a time.
 
 Arrow's casts do the work where a look at the bytes shows that they are strict enough: left alone they read
 ``0x1f`` as 31. Other columns are matched against our own grammar first.
@@ -24,7 +24,7 @@ from tftflow.config.settings import ColumnType
 DEFAULT_NULLS = (  # in any case
     *("na", "n/a", "n.a.", "n.a", "nan", "null", "none", "?", "-"),
     *("#n/a", "#n/a n/a", "#na", "#null!"),  # as spreadsheets and SPSS export them
-    *("<na>", "nat", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"),  # the rest of pandas' markers
+    *("<na>", "nat", "1.#ind", "-1.#ind", "1.#qnan", "-1.#qnan"),  # the rest of pandas' null markers
     *("\\n", ".", "0000-00-00", "0000-00-00 00:00:00"),  # as databases, SAS and Stata export them
 )
 TRUE_WORDS = ("true", "yes", "t", "y", "1", "1.0")
@@ -32,83 +32,105 @@ FALSE_WORDS = ("false", "no", "f", "n", "0", "0.0")
 
 _SPECIAL_MISSING = tuple(f".{letter}" for letter in f"{string.ascii_lowercase}_")  # SAS's and Stata's .a to .z
 _NOT_FINITE = tuple(sign + word for sign in ("", "+", "-") for word in ("nan", "inf", "infinity"))
-_SPACERS = r" '\x{2019}\x{a0}\x{202f}\x{2009}"
+_SPACERS = r" '\x{2019}\x{a0}\x{202f}\x{2009}"  # the spaces and apostrophes that may stand between thousands
 _EXACT_DIGITS = 15  # a float64 holds this many
 
 
 class Converted(NamedTuple):
+    """Holds the values that some cells gave, and says which of the cells could not be read."""
+
     values: pa.Array  # null where missing or bad
-    bad: np.ndarray = buffers.NO_ROWS  # positions
+    bad: np.ndarray = buffers.NO_ROWS  # the positions of the bad cells
 
     @classmethod
-    def of(cls, values: pa.Array, given: pa.Array) -> Converted:
-        """A value that was given, and is null now, is bad."""
-        if values.null_count == given.null_count:
+    def of(cls, values: pa.Array, cells: pa.Array) -> Converted:
+        """Counts as bad each cell that was not null, but whose value is."""
+        if values.null_count == cells.null_count:
             return cls(values)
-        return cls(values, np.flatnonzero(buffers.flags(pc.and_(values.is_null(), given.is_valid()))))
+        return cls(values, np.flatnonzero(buffers.flags(pc.and_(values.is_null(), cells.is_valid()))))
 
 
 def parse_cells(
     text: pa.Array, kind: ColumnType, cell_format: CellFormat, null_values: Sequence[str] | None, unit: TimeUnit = "s"
 ) -> Converted:
-    """The values of a large_string array, with nothing lost: floats as float64, and times as microseconds."""
+    """Parses a large_string array and loses nothing: floats become float64, and times become microseconds."""
     if null_values:
         text = without(text, null_values)
     if kind == "string":
         return Converted(text.cast(pa.large_binary()))
-    if cell_format.unit is not None:
-        text = units.bare(cleaned(text, null_values), cell_format.unit)
+    # Most columns parse as they stand. Only the others pay for being cleaned, and the fewest for our own grammar.
+    values = parse_quickly(text, kind, cell_format) if cell_format.unit is None else None
+    if values is None:
+        text = units.without_unit(cleaned(text, null_values), cell_format.unit)
         values = parse_quickly(text, kind, cell_format)
-        values = _parse_carefully(text, kind, cell_format, unit) if values is None else values
-    elif (values := parse_quickly(text, kind, cell_format)) is None:
-        text = cleaned(text, null_values)
-        if (values := parse_quickly(text, kind, cell_format)) is None:
-            values = _parse_carefully(text, kind, cell_format, unit)
+    if values is None:
+        values = _parse_carefully(text, kind, cell_format, unit)
     return Converted.of(finite(values) if kind == "float" else values, text)
 
 
 def without(text: pa.Array, words: Sequence[str]) -> pa.Array:
-    """The text with these words, spaced or not, made null."""
+    """Makes null each cell that is one of these words, with or without white space around it."""
     stripped = pa.array([word.strip() for word in words], text.type)
     return pc.if_else(pc.is_in(pc.utf8_trim_whitespace(text), stripped), None, text)
 
 
 def cleaned(text: pa.Array, null_values: Sequence[str] | None) -> pa.Array:
-    """Trimmed, and null where a column that is not text would be missing."""
+    """Trims the cells, and makes null those that mean a missing value in a column that is not text."""
     text = pc.utf8_trim_whitespace(text)
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(missing_words(null_values), text.type)), None, text)
 
 
 def missing_words(null_values: Sequence[str] | None) -> tuple[str, ...]:
-    """In any case, in a column that is not text; the given ``null_values`` come on top, as they are spelt."""
+    """Returns the words that mean a missing value, in upper or lower case, in a column that is not text.
+
+    The user's ``null_values`` replace the default ones. They count only as they are spelt, so they are not among these.
+    """
     defaults = (*DEFAULT_NULLS, *_SPECIAL_MISSING) if null_values is None else ()
     return ("", *_NOT_FINITE, *defaults)
 
 
 def finite(floats: pa.Array) -> pa.Array:
-    usable = pc.is_finite(floats)
-    return pc.if_else(usable, floats, None) if usable.false_count else floats
+    """Makes each NaN and infinity null."""
+    is_finite = pc.is_finite(floats)
+    return pc.if_else(is_finite, floats, None) if is_finite.false_count else floats
 
 
 def parse_quickly(text: pa.Array, kind: ColumnType, cell_format: CellFormat) -> pa.Array | None:
-    """Every value, or None when some cell needs a closer look."""
+    """Parses every value with one of Arrow's casts, or returns None if some cell needs a closer look."""
     if kind == "timestamp":
-        return date_text.parse_iso_quickly(text) if cell_format.dates[:1] in ((), (date_text.ISO,)) else None
+        tries_iso_first = cell_format.dates[:1] in ((), (date_text.ISO,))
+        return date_text.parse_iso_quickly(text) if tries_iso_first else None
     if kind == "bool":
         return None
     data = buffers.bytes_of(text)
-    if len(data) and data.max() > ord("9") and (kind == "int" or ((data > ord("9")) & (data | 32 != ord("e"))).any()):
+    if _has_foreign_letters(data, kind):
         return None
-    has_point = bool((data == ord(".")).any())
+    has_decimal_mark = bool((data == ord(".")).any())
     if cell_format.decimal == ",":
-        if has_point:
+        if has_decimal_mark:  # Here a point can only separate thousands, which Arrow does not read.
             return None
-        if has_point := bool((data == ord(",")).any()):
+        has_decimal_mark = bool((data == ord(",")).any())
+        if has_decimal_mark:
             text = pc.replace_substring(text, ",", ".")
+    return _cast_numbers(text, kind, has_decimal_mark=has_decimal_mark)
+
+
+def _has_foreign_letters(data: np.ndarray, kind: ColumnType) -> bool:
+    """Tells whether any byte comes after the digits in ASCII, other than the e or E of a float's exponent."""
+    if not len(data) or data.max() <= ord("9"):
+        return False
+    if kind == "int":
+        return True
+    lower_case = data | 32
+    return bool(((data > ord("9")) & (lower_case != ord("e"))).any())
+
+
+def _cast_numbers(text: pa.Array, kind: ColumnType, *, has_decimal_mark: bool) -> pa.Array | None:
+    """Returns what Arrow's cast gives, or None if that fails or could round an int."""
     with contextlib.suppress(pa.ArrowInvalid):
         if kind == "float":
             return text.cast(pa.float64())
-        if not has_point:
+        if not has_decimal_mark:
             return text.cast(pa.int64())
         if np.diff(buffers.offsets_of(text)).max() <= _EXACT_DIGITS:
             return text.cast(pa.float64()).cast(pa.int64())
@@ -116,19 +138,24 @@ def parse_quickly(text: pa.Array, kind: ColumnType, cell_format: CellFormat) -> 
 
 
 def number_pattern(cell_format: CellFormat) -> str:
-    point, other = (r"\.", ",") if cell_format.decimal == "." else (",", r"\.")
+    """Returns the regular expression for a number in this format, without its unit."""
+    decimal_mark, separator = (r"\.", ",") if cell_format.decimal == "." else (",", r"\.")
     whole = r"\d+"
     if cell_format.thousands:
-        whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{other}{_SPACERS}]\d{{3}})+|[1-9]\d?(?:{other}\d\d)+{other}\d{{3}})"
-    return rf"^[-+\x{{2212}}]?(?:{whole}(?:{point}\d*)?|{point}\d+)(?:[eE][-+]?\d+)?$"
+        in_threes = rf"[1-9]\d{{0,2}}(?:[{separator}{_SPACERS}]\d{{3}})+"
+        as_in_india = rf"[1-9]\d?(?:{separator}\d\d)+{separator}\d{{3}}"
+        whole = rf"(?:\d+|{in_threes}|{as_in_india})"
+    return rf"^[-+\x{{2212}}]?(?:{whole}(?:{decimal_mark}\d*)?|{decimal_mark}\d+)(?:[eE][-+]?\d+)?$"
 
 
 def separator_pattern(cell_format: CellFormat) -> str:
-    return f"[{',' if cell_format.decimal == '.' else '.'}{_SPACERS}]"
+    """Returns the regular expression for any character that may separate thousands in this format."""
+    separator = "," if cell_format.decimal == "." else "."
+    return f"[{separator}{_SPACERS}]"
 
 
 def plain_numbers(text: pa.Array, cell_format: CellFormat) -> pa.Array:
-    """Cleaned text respelled as Python would write it; null where it is no number."""
+    """Respells cleaned text as Python would write the numbers, with null for each cell that is no number."""
     text = pc.if_else(pc.match_substring_regex(text, number_pattern(cell_format)), text, None)
     if cell_format.thousands:
         text = pc.replace_substring_regex(text, separator_pattern(cell_format), "")
@@ -138,37 +165,39 @@ def plain_numbers(text: pa.Array, cell_format: CellFormat) -> pa.Array:
 
 
 def has_extra_zeros(text: pa.Array, decimal: str, decimals: int) -> pa.Array:
-    """Which fractions end in a zero and have another number of decimals, as 1.10 does beside 1.1 and 1.2."""
+    """Tells which fractions end in a zero and do not have so many decimals, as 1.10 does beside 1.1 and 1.2."""
     ends_in_zero = pc.match_substring_regex(text, rf"[{decimal}]\d*[1-9]\d*0\D*$")
     has_decimals = pc.match_substring_regex(text, rf"[{decimal}]\d{{{decimals}}}\D*$")
     return pc.and_not(ends_in_zero, has_decimals)
 
 
 def _parse_carefully(text: pa.Array, kind: ColumnType, cell_format: CellFormat, unit: TimeUnit) -> pa.Array:
+    """Parses cleaned text by our own grammar, with null for each cell that does not follow it."""
     if kind == "timestamp":
-        return date_text.parse_dates(
-            text, date_text.formats_tried(cell_format.dates, unit), unit, cell_format.first_year
-        )
+        date_formats = date_text.formats_tried(cell_format.dates, unit)
+        return date_text.parse_dates(text, date_formats, unit, cell_format.first_year)
     if kind == "bool":
-        word = pc.index_in(pc.ascii_lower(text), pa.array(TRUE_WORDS + FALSE_WORDS, text.type))
-        return pc.less(word, len(TRUE_WORDS)).cast(pa.int64())
+        word_index = pc.index_in(pc.ascii_lower(text), pa.array(TRUE_WORDS + FALSE_WORDS, text.type))
+        return pc.less(word_index, len(TRUE_WORDS)).cast(pa.int64())
     text = plain_numbers(text, cell_format)
     return text.cast(pa.float64()) if kind == "float" else exact_ints(text)
 
 
 def exact_ints(text: pa.Array) -> pa.Array:
-    """Plain numbers as int64, never through a float; null where one has a fraction or is too large."""
+    """Parses plain numbers as int64, never through a float. One that has a fraction or is too large becomes null."""
     digits = pc.extract_regex(text, r"^(?P<digits>-?(?:\d{1,18}|[1-8]\d{18}))(?:\.0*)?$").flatten()[0]
     values = digits.cast(pa.int64())
     if values.null_count == text.null_count:
         return values
-    rest = pc.and_(values.is_null(), text.is_valid())
-    return pc.replace_with_mask(values, rest, pa.array(map(_exact_int, text.filter(rest).to_pylist()), pa.int64()))
+    # The rest, such as 1e3 and the very largest ints, are read one at a time.
+    is_unread = pc.and_(values.is_null(), text.is_valid())
+    rest = pa.array(map(_exact_int, text.filter(is_unread).to_pylist()), pa.int64())
+    return pc.replace_with_mask(values, is_unread, rest)
 
 
 def _exact_int(text: str) -> int | None:
     try:
         number = decimal.Decimal(text)
-    except decimal.InvalidOperation:  # an exponent of 19 digits
+    except decimal.InvalidOperation:  # Decimal refuses an exponent of 19 digits.
         return None
     return int(number) if -(2**63) <= number < 2**63 and number == number.to_integral_value() else None

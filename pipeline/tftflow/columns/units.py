@@ -1,6 +1,6 @@
-"""Numbers as a spreadsheet shows them: with a currency, a percent sign or a unit, and negative ones in brackets.
+"""Reads numbers as a spreadsheet shows them: with a currency, a percent sign or a unit, and negative ones in brackets.
 
-Arrow and TensorFlow share RE2, so one list of rewrites bares such a number both in a job and in `serving_text`.
+Arrow and TensorFlow share RE2, so one list of rewrites strips the unit both in a job and in `serving_text`.
 """
 
 from __future__ import annotations
@@ -20,16 +20,16 @@ _LETTER = "[gtmlLshWV]"  # a unit only after a space, since 80s and 12m are as l
 _SPACE = r"[ \x{a0}\x{202f}]"
 _DIGITS = r"(?:[\d.,][\d.,' \x{2019}\x{a0}\x{202f}\x{2009}]*?|-)"
 _SIGN = r"[-+\x{2212}(]?"
-_SHOWN = (
+_NUMBER_WITH_UNIT = (
     rf"^{_SIGN}(?:(?P<before>{CURRENCY}){_SPACE}*{_SIGN})?{_DIGITS}[-)]?"
     rf"(?:{_SPACE}*(?P<after>%|{CURRENCY}|{_MEASURE})|{_SPACE}(?P<letter>{_LETTER}))?[-)]?$"
 )
-_ACCOUNTING = r"^\([\d.,].*\)$|^[\d.,].*-$"
+_ACCOUNTING = r"^\([\d.,].*\)$|^[\d.,].*-$"  # (5) or 5-
 
 
 def units_of(text: pa.Array) -> pa.Array:
-    """Each number's unit, which is empty if it has none; null for other text."""
-    before, after, letter = pc.extract_regex(text, _SHOWN).flatten()
+    """Returns each number's unit, which is empty if it has none. Text that is no number gives null."""
+    before, after, letter = pc.extract_regex(text, _NUMBER_WITH_UNIT).flatten()
     return pc.binary_join_element_wise(before, after, letter, pa.scalar("", before.type))
 
 
@@ -38,34 +38,44 @@ def are_money(units: pa.Array) -> pa.Array:
 
 
 def found_in(distinct: pa.Array) -> list[str]:
-    """The units of these cells, the commonest first. Without any, [""] if negative numbers are spelt as in accounts."""
+    """Returns the units of these cells, the commonest first.
+
+    If there is none, but negative numbers are written as in accounts, the result is the empty unit alone.
+    """
     units = units_of(distinct)
     counts = pc.value_counts(units.filter(pc.not_equal(units, ""))).to_pylist()
     if counts:
-        return [one["values"] for one in sorted(counts, key=lambda one: (-one["counts"], one["values"]))]
+        counts.sort(key=lambda entry: (-entry["counts"], entry["values"]))
+        return [entry["values"] for entry in counts]
     numbers = distinct.filter(units.is_valid())
-    negative = pc.match_substring_regex(numbers, _ACCOUNTING)
+    has_negatives = pc.match_substring_regex(numbers, _ACCOUNTING).true_count > 0
     are_codes = pc.match_substring_regex(numbers, r"^\(\d+\)$").false_count == 0  # such as area codes
-    are_grades = pc.ends_with(distinct, "+").true_count  # 2+, 2 and 2-
-    return [""] if negative.true_count and not (are_codes or are_grades) else []
+    are_grades = pc.ends_with(distinct, "+").true_count > 0  # such as 2+, 2 and 2-
+    return [""] if has_negatives and not (are_codes or are_grades) else []
 
 
 @functools.cache
 def rewrites(unit: str) -> tuple[tuple[str, str], ...]:
-    """Patterns and their replacements that leave the bare number. They leave no number of one in another unit."""
-    mark = "".join(rf"\x{{{ord(letter):x}}}" for letter in unit)
-    signs = ((r"^\(([\d.,].*)\)$", r"-\1"), (r"^([\d.,].*)-$", r"-\1"))
-    if unit == PERCENT:  # 15 among percentages could be 0.15 as well; a program's 1.5e-1 could not
-        return (r"^[^%eE]*[1-9][^%eE]*$", "?"), (rf"([-)]?){_SPACE}*%([-)]?)$", r"e-2\1\2"), *signs
-    marks = (
-        (rf"^(?:{mark}{_SPACE}*-|-{_SPACE}+{mark})$", "0"),  # as Excel's accounting format shows it
-        (rf"^({_SIGN}){mark}{_SPACE}*", r"\1"),
-        (rf"{_SPACE}*{mark}([-)]?)$", r"\1"),
-    )
-    return (*marks, *signs) if unit else signs
+    """Returns the patterns and replacements that leave the bare number. A cell in another unit stays unreadable."""
+    negatives = ((r"^\(([\d.,].*)\)$", r"-\1"), (r"^([\d.,].*)-$", r"-\1"))
+    if not unit:
+        return negatives
+    if unit == PERCENT:
+        # Among percentages, 15 could mean 0.15 as well, so it is made unreadable. A program's 1.5e-1 is clear.
+        without_sign = (r"^[^%eE]*[1-9][^%eE]*$", "?")
+        sign_as_exponent = (rf"([-)]?){_SPACE}*%([-)]?)$", r"e-2\1\2")
+        return (without_sign, sign_as_exponent, *negatives)
+    symbol = "".join(rf"\x{{{ord(letter):x}}}" for letter in unit)
+    dash_as_zero = (rf"^(?:{symbol}{_SPACE}*-|-{_SPACE}+{symbol})$", "0")  # as Excel's accounting format shows it
+    unit_before = (rf"^({_SIGN}){symbol}{_SPACE}*", r"\1")
+    unit_after = (rf"{_SPACE}*{symbol}([-)]?)$", r"\1")
+    return (dash_as_zero, unit_before, unit_after, *negatives)
 
 
-def bare(text: pa.Array, unit: str | None) -> pa.Array:
-    for pattern, replacement in rewrites(unit) if unit is not None else ():
+def without_unit(text: pa.Array, unit: str | None) -> pa.Array:
+    """Strips the unit from each number, and gives the negative ones a minus. With None, nothing changes."""
+    if unit is None:
+        return text
+    for pattern, replacement in rewrites(unit):
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text

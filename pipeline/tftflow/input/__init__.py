@@ -1,1 +1,1 @@
-"""Turns a path into checked batches of rows."""
+"""Turns the input's paths into checked batches of rows."""

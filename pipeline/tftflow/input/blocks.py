@@ -1,4 +1,4 @@
-"""Blocks, the units of parallel work: small files are packed together, and large ones are cut."""
+"""Divides the input into blocks, the units of parallel work. Small files are packed together, and large ones cut."""
 
 from __future__ import annotations
 
@@ -17,14 +17,16 @@ _REQUEST_BYTES = 1 << 20  # what could be read in the time that opening a remote
 
 @dataclass(frozen=True)
 class Block:
+    """Lists the parts of files that one worker reads in one go."""
+
     index: int  # unique and in input order, with gaps where a file gave fewer parts than it might have
     parts: tuple[Part, ...]
-    cross_row: Mapping[int, str] = field(default_factory=dict)  # the path of each of its pages
+    cross_row: Mapping[int, str] = field(default_factory=dict)  # the paths of its cross-row columns, by page
 
 
 @dataclass(frozen=True)
 class LargeFile:
-    """A file that becomes up to ``count`` blocks, once its ranges are surveyed."""
+    """Stands for a file that becomes up to ``count`` blocks, once its ranges of bytes are surveyed."""
 
     file: InputFile
     first_index: int
@@ -32,42 +34,56 @@ class LargeFile:
 
 
 def latency_bytes(file: InputFile) -> int:
+    """Returns what it costs to open the file, as the bytes that could be read in that time."""
     return _REQUEST_BYTES if file.path.startswith("gs://") else 0
 
 
 def plan_blocks(
     files: Sequence[InputFile], read_spec: ReadSpec, block_bytes: int, cut_bytes: int | None = None
 ) -> tuple[list[Block], list[LargeFile]]:
-    """The blocks that are known without opening a file, and the files that are yet to be cut.
+    """Returns the blocks that are known without opening a file, and the files that are yet to be cut.
 
     A file is cut into parts of ``cut_bytes``, by default the size of a block.
     """
     cut_bytes = cut_bytes or block_bytes
-    packs: list[tuple[int, list[Part]]] = []
-    large: list[LargeFile] = []
-    index, room = 0, 0
-    for file in (file for file in files if file.size):
-        compressed = file.path.endswith(SUFFIXES) if file.compressed is None else file.compressed
-        size = file.size * (_USUAL_EXPANSION if compressed else INPUT_FORMATS[read_spec.format].usual_expansion)
+    parts_by_block: dict[int, list[Part]] = {}
+    large_files: list[LargeFile] = []
+    next_index = 0
+    room = 0  # the bytes that still fit in the latest block
+    for file in files:
+        if not file.size:
+            continue
+        size = _expanded_size(file, read_spec)
+        cost = size + latency_bytes(file)
         if size > cut_bytes and not file.compressed:
-            large.append(LargeFile(file, index, min(file.size, math.ceil(size / cut_bytes))))
-            index, room = index + large[-1].count, 0
-        elif (size := size + latency_bytes(file)) <= room:
-            packs[-1][1].append(Part(file))
-            room -= size
+            count = min(file.size, math.ceil(size / cut_bytes))
+            large_files.append(LargeFile(file, next_index, count))
+            next_index += count
+            room = 0
+        elif cost <= room:
+            parts_by_block[next_index - 1].append(Part(file))
+            room -= cost
         else:
-            packs.append((index, [Part(file)]))
-            index, room = index + 1, block_bytes - size
-    return [Block(index, tuple(parts)) for index, parts in packs], large
+            parts_by_block[next_index] = [Part(file)]
+            next_index += 1
+            room = block_bytes - cost
+    return [Block(index, tuple(parts)) for index, parts in parts_by_block.items()], large_files
+
+
+def _expanded_size(file: InputFile, read_spec: ReadSpec) -> int:
+    """Estimates a file's uncompressed bytes. If the file was not sampled, its suffix says whether it is compressed."""
+    is_compressed = file.path.endswith(SUFFIXES) if file.compressed is None else file.compressed
+    return file.size * (_USUAL_EXPANSION if is_compressed else INPUT_FORMATS[read_spec.format].usual_expansion)
 
 
 def survey_range(large: LargeFile, number: int, read_spec: ReadSpec) -> Any:
-    """What `cut_file` needs to know of one of the file's ranges."""
-    start, end = (large.file.size * edge // large.count for edge in (number, number + 1))
+    """Reads one of the file's equal ranges of bytes, and returns what `cut_file` needs to know of it."""
+    start = large.file.size * number // large.count
+    end = large.file.size * (number + 1) // large.count
     return INPUT_FORMATS[read_spec.format].survey_range(large.file, start, end, read_spec)
 
 
 def cut_file(large: LargeFile, surveys: Sequence[Any], read_spec: ReadSpec) -> list[Block]:
-    """The file's blocks, from the surveys of its ranges in order."""
+    """Returns the file's blocks, from the surveys of its ranges in order. A survey of None means it cannot be cut."""
     parts = [Part(large.file)] if surveys[0] is None else INPUT_FORMATS[read_spec.format].cut(large.file, surveys)
     return [Block(index, (part,)) for index, part in enumerate(parts, large.first_index)]

@@ -1,7 +1,8 @@
-"""Columns that only other rows can tell: whether a row repeats one, whether it is among the last, and its windows.
+"""Stores and reads the columns that are computed from other rows: window results, flags for repeats, and late splits.
 
-A stage before the fit works them out, and stores them in pages by row number. Each pass then reads them beside the
-input, so the rows keep their order, their files and their lines.
+A stage before the fit works these cross-row columns out, and stores them by row number. A *page* is one file, which
+holds them for 65,536 consecutive row numbers. Each pass then reads the pages beside the input, so the rows keep their
+order, their files and their lines.
 """
 
 from __future__ import annotations
@@ -13,66 +14,80 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pyarrow as pa
 
-from tftflow.columns import buffers
+from tftflow.columns import arrow_streams, buffers
 from tftflow.columns.kinds import HIDDEN
 from tftflow.system import storage
 
-ROW = HIDDEN + "row"  # the block's index in the high bits, and the row's place in the block: so, the input's order
-KEPT = HIDDEN + "kept"  # by the filter
-REPEATS = HIDDEN + "repeats"  # true, or null
-LATE_SPLIT = HIDDEN + "late split"  # its place among the splits; null for the first
+# A row's number has its block's index in the high bits and its position in the block in the low ones, so the numbers
+# follow the input's order.
+ROW = HIDDEN + "row"
+KEPT = HIDDEN + "kept"  # whether the filter keeps the row
+REPEATS = HIDDEN + "repeats"  # true if an earlier row has its `dedup` key, and otherwise null
+LATE_SPLIT = HIDDEN + "late split"  # the index of the split that `splits.last` puts it in; null for the first
 
-BLOCK_BITS, PAGE_BITS = 40, 16
-
-
-def packed(batch: pa.RecordBatch, is_remote: bool) -> bytes:
-    sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4" if is_remote else None)
-    with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
-        writer.write_batch(batch)
-    return bytes(sink.getvalue())
+BLOCK_BITS = 40  # the low bits of a row number, which count within a block
+PAGE_BITS = 16  # the low bits that count within a page
+_PAGE_ROWS = 1 << PAGE_BITS
 
 
-def unpacked(content: bytes) -> pa.RecordBatch:
-    return pa.ipc.open_stream(content).read_next_batch()
+def _compression(path: str) -> arrow_streams.Compression:
+    """Returns the codec of the page at this path. Only pages that cross the network are compressed."""
+    return "lz4" if storage.is_remote(path) else None
 
 
 def write_page(pieces: Iterable[pa.RecordBatch], folder: str) -> str:
-    """Each piece has ROW, and some columns for those rows of one page."""
-    by_columns = defaultdict(list)
+    """Writes one page, and returns its path. Each piece has ROW, and some of the columns for those rows.
+
+    In the page a row's position stands for its number, and what no piece gives is null.
+    """
+    pieces_by_columns = defaultdict(list)
     for piece in pieces:
-        by_columns[*piece.schema.names].append(piece)
-    batches = list(map(buffers.concat_batches, by_columns.values()))
-    slots = [batch[ROW].to_numpy() % (1 << PAGE_BITS) for batch in batches]
-    size, columns = max(one.max() for one in slots) + 1, dict[str, pa.Array]()
-    for batch, own in zip(batches, slots, strict=True):
-        places = np.full(size, -1)
-        places[own] = np.arange(len(own))
-        taken = batch.drop_columns(ROW).take(pa.array(places, mask=places < 0))
-        columns |= dict(zip(taken.schema.names, taken.columns, strict=True))
-    path = storage.join(folder, uuid.uuid4().hex)  # a retry writes another, so none changes under its reader
-    storage.write_bytes(path, packed(pa.record_batch(columns), storage.is_remote(folder)))
+        pieces_by_columns[tuple(piece.schema.names)].append(piece)
+    batches = list(map(buffers.concat_batches, pieces_by_columns.values()))
+    positions_by_batch = [batch[ROW].to_numpy() % _PAGE_ROWS for batch in batches]
+    page_length = max(positions.max() for positions in positions_by_batch) + 1
+    columns: dict[str, pa.Array] = {}
+    for batch, positions in zip(batches, positions_by_batch, strict=True):
+        source_rows = np.full(page_length, -1)
+        source_rows[positions] = np.arange(len(positions))
+        placed = batch.drop_columns(ROW).take(pa.array(source_rows, mask=source_rows < 0))
+        columns |= dict(zip(placed.schema.names, placed.columns, strict=True))
+    # A retry writes under another name, so no page changes while it is being read.
+    path = storage.join(folder, uuid.uuid4().hex)
+    storage.write_bytes(path, arrow_streams.pack(pa.record_batch(columns), _compression(path)))
     return path
 
 
+def _read_page(path: str) -> dict[str, pa.Array]:
+    batch = arrow_streams.unpack(storage.read_bytes(path), _compression(path))
+    return dict(zip(batch.schema.names, batch.columns, strict=True))
+
+
 class CrossRowReader:
-    """For the rows of one block, in order."""
+    """Reads the cross-row columns of one block. It keeps one page in memory, so rows are best asked for in order."""
 
     def __init__(self, pages: Mapping[int, str], types: Mapping[str, pa.DataType]) -> None:
-        self._paths, self._types = pages, types
-        self._held: tuple[int, dict[str, pa.Array]] = -1, {}
+        self._paths = pages
+        self._types = types
+        self._loaded_page = -1
+        self._loaded_columns: dict[str, pa.Array] = {}
 
     def columns(self, first: int, count: int) -> dict[str, pa.Array]:
-        """From the row whose ROW is ``first``."""
-        parts = {name: [pa.nulls(0, kind)] for name, kind in self._types.items()}
-        for page in range(first >> PAGE_BITS, ((first + count - 1) >> PAGE_BITS) + 1):
-            start, end = max(first, page << PAGE_BITS), min(first + count, (page + 1) << PAGE_BITS)
-            for name, own in parts.items():
-                found = self._page(page).get(name, own[0]).slice(start % (1 << PAGE_BITS), end - start)
-                own += [found, pa.nulls(end - start - len(found), found.type)]
-        return {name: pa.concat_arrays(own) for name, own in parts.items()}
+        """Returns the columns for ``count`` rows, from the row whose number is ``first``."""
+        empty = {name: pa.nulls(0, arrow_type) for name, arrow_type in self._types.items()}
+        pieces = {name: [array] for name, array in empty.items()}
+        end = first + count
+        for page in range(first // _PAGE_ROWS, (end - 1) // _PAGE_ROWS + 1):
+            start = max(first, page * _PAGE_ROWS)
+            length = min(end, (page + 1) * _PAGE_ROWS) - start
+            for name in pieces:
+                stored = self._page(page).get(name, empty[name]).slice(start % _PAGE_ROWS, length)
+                # A page ends with its last row that has a value, and one without any value is not written.
+                pieces[name] += [stored, pa.nulls(length - len(stored), stored.type)]
+        return {name: pa.concat_arrays(arrays) for name, arrays in pieces.items()}
 
     def _page(self, page: int) -> dict[str, pa.Array]:
-        if self._held[0] != page:
-            batch = unpacked(storage.read_bytes(self._paths[page])) if page in self._paths else pa.record_batch({})
-            self._held = page, dict(zip(batch.schema.names, batch.columns, strict=True))
-        return self._held[1]
+        if page != self._loaded_page:
+            self._loaded_columns = _read_page(self._paths[page]) if page in self._paths else {}
+            self._loaded_page = page
+        return self._loaded_columns

@@ -1,4 +1,4 @@
-"""Which files an input names, which split each is in, and what format each holds."""
+"""Finds the files that an input names, the split that each is in, and the format that each holds."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import glob
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from tftflow.columns.parsed import spread
@@ -23,14 +23,16 @@ _KEY = ("input", "files")
 _HIDDEN = re.compile(r"(^|/)([._]|~\$)|(_\$folder\$|\.crc|\.partial|(^|/)(Thumbs\.db|desktop\.ini))$")
 _NOT_DATA = re.compile(r"\.(md|pbtxt|ya?ml|html|py|ipynb|pdf|avsc)$|(^|/)(README|LICENSE)(\.txt)?$", re.IGNORECASE)
 _ABOUT_DATA = re.compile(r"(?i)(^|[/._-])(schema|meta(data)?|manifest|info|config|datapackage)\.json$")
-# JSON that is not rows: an object over several lines, an array of something else, or a document below a comment.
+# This JSON is not rows: an object over several lines, an array of something else, or a document below a comment.
 _OTHER_JSON = re.compile(
     r'\s*((#|//|```)[^\n]*+\s*+)*+((\[\s*)?\{\s*"[^"\n]*"\s*:|\[\s*\[|\[\s*("[^"\n]*"|[-\d.]+)\s*,)'
 )
 _SPLIT_FOLDER = re.compile(r"(?:transformed_examples/)?Split-([A-Za-z0-9][A-Za-z0-9_-]*)/")
 _LONGEST_BY_CHANCE = 4096  # bytes of text that inflate without an error
-# What a table keeps beside its files, as a glob.
+_SAVED_GRAPH = "transform_fn/saved_model.pb"  # A folder that has this file is the output of a fit.
+# Each glob finds the log that a table of that format keeps beside its files.
 _TABLE_LOGS = {"Delta Lake": "_delta_log/*.json", "Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie/hoodie.*"}
+# These are the first bytes of the formats that tftflow does not read.
 _FOREIGN = {
     rb"PK\x03\x04": "a zip archive or an Excel workbook",
     rb"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -43,39 +45,54 @@ _FOREIGN = {
 
 
 def find_files(patterns: Mapping[str, Sequence[str]] | Sequence[str]) -> tuple[list[InputFile], list[str]]:
-    """Each named file once, and notes on what was left out."""
+    """Returns each file that the paths, folders or globs name, once, and notes on what was left out.
+
+    The patterns are a list, or a list for each split.
+    """
     by_split: Mapping[str | None, Sequence[str]]
     by_split = dict(patterns.items()) if isinstance(patterns, Mapping) else {None: patterns}
     if not by_split or not all(by_split.values()):
         raise TftflowError("No input is given. Pass --input, or set input.files in the config.", _KEY)
-    found: dict[str, InputFile] = {}
+    files_by_path: dict[str, InputFile] = {}
     notes: list[str] = []
-    checked: set[str] = set()
-    for split, some in by_split.items():
-        for file in (file for pattern in some for file in _expand(pattern, notes, checked)):
-            file = replace(file, split=split or file.split)
-            if (other := found.setdefault(file.path, file)).split != file.split:
-                raise TftflowError(
-                    f"{file.path} is in both split {other.split!r} and split {file.split!r}. Name it in one.", _KEY
-                )
-    files = list(found.values())
-    if (loose := [file.path for file in files if file.split is None]) and len(loose) < len(files):
-        raise TftflowError(
-            f"The input has ready splits, but {loose[0]} is in none. List the files by split: "
-            "input.files: {train: ..., eval: ...}.",
-            _KEY,
-        )
+    checked_folders: set[str] = set()
+    for split, split_patterns in by_split.items():
+        for pattern in split_patterns:
+            for file in _expand(pattern, notes, checked_folders):
+                _add_once(files_by_path, replace(file, split=split or file.split))
+    files = list(files_by_path.values())
+    _check_all_or_none_have_splits(files)
     return files, notes
 
 
-def _expand(pattern: str, notes: list[str], checked: set[str]) -> list[InputFile]:
+def _add_once(files_by_path: dict[str, InputFile], file: InputFile) -> None:
+    """Adds a file unless it is there already, and refuses one that is named in two splits."""
+    first = files_by_path.setdefault(file.path, file)
+    if first.split != file.split:
+        raise TftflowError(
+            f"{file.path} is in both split {first.split!r} and split {file.split!r}. Name it in one.", _KEY
+        )
+
+
+def _check_all_or_none_have_splits(files: Sequence[InputFile]) -> None:
+    without_split = [file.path for file in files if file.split is None]
+    if without_split and len(without_split) < len(files):
+        raise TftflowError(
+            f"The input has ready splits, but {without_split[0]} is in none. List the files by split: "
+            "input.files: {train: ..., eval: ...}.",
+            _KEY,
+        )
+
+
+def _expand(pattern: str, notes: list[str], checked_folders: set[str]) -> list[InputFile]:
+    """Returns the data files that one path, folder or glob names. It adds to ``notes`` and to ``checked_folders``."""
     with explained(pattern):
         if storage.exists(pattern):
             return [InputFile(*storage.stat(pattern))]
         below = storage.list_files(pattern)
         files = _folder_files(pattern, below, notes) if below else _glob_files(pattern)
     for file in spread([file for file in files if file.path.endswith(".parquet")], 8):
-        _refuse_table(storage.parent(file.path), checked)
+        _refuse_table(storage.parent(file.path), checked_folders)
     if not files:
         raise TftflowError(
             f"No data file matches {pattern}. Check the path; in a folder or a glob, names that start with "
@@ -85,12 +102,15 @@ def _expand(pattern: str, notes: list[str], checked: set[str]) -> list[InputFile
     return files
 
 
-def _refuse_table(folder: str, checked: set[str]) -> None:
-    """A table's folder also holds the files that it has deleted or rewritten, and only its log tells which."""
-    while folder not in checked and folder.count("/") > storage.is_remote(folder):
-        checked.add(folder)
+def _refuse_table(folder: str, checked_folders: set[str]) -> None:
+    """Refuses a folder that is, or lies inside, a table of Delta Lake, Iceberg or Hudi.
+
+    Such a folder also holds the files that the table has deleted or rewritten, and only its log tells which.
+    """
+    while folder not in checked_folders and not _is_above_all_folders(folder):
+        checked_folders.add(folder)
         for table, log in _TABLE_LOGS.items():
-            with contextlib.suppress(PermissionError):  # access may start further down
+            with contextlib.suppress(PermissionError):  # The user's access may start further down.
                 if globs.match(storage.join(glob.escape(folder), log)):
                     raise TftflowError(
                         f"{folder} is a table of {table} (it has {log.partition('/')[0]}/), so some of its files may "
@@ -101,49 +121,77 @@ def _refuse_table(folder: str, checked: set[str]) -> None:
         folder = storage.parent(folder)
 
 
+def _is_above_all_folders(path: str) -> bool:
+    """Tells whether going up from parent to parent has left the top folder, or the bucket."""
+    slashes_at_top = 1 if storage.is_remote(path) else 0
+    return path.count("/") <= slashes_at_top
+
+
 def _glob_files(pattern: str) -> list[InputFile]:
+    """Returns the files that a glob matches. Hidden ones count only if the glob itself names hidden ones."""
     if not re.search(r"[*?[]", pattern):
         return []
-    fixed = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
-    asks_for_hidden = _HIDDEN.search(storage.relative(pattern, fixed))
+    base_folder = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
+    asks_for_hidden = _HIDDEN.search(storage.relative(pattern, base_folder))
 
     def visible(wanted: str) -> list[InputFile]:
         files = [InputFile(*file) for file in globs.match(wanted)]
-        return [file for file in files if asks_for_hidden or not _HIDDEN.search(storage.relative(file.path, fixed))]
+        return [
+            file for file in files if asks_for_hidden or not _HIDDEN.search(storage.relative(file.path, base_folder))
+        ]
 
-    return visible(pattern) or visible(storage.join(pattern, "**"))  # a glob of folders
+    return visible(pattern) or visible(storage.join(pattern, "**"))  # The glob may name folders.
 
 
 def _folder_files(folder: str, below: list[storage.FileInfo], notes: list[str]) -> list[InputFile]:
-    named = {storage.relative(file.path, folder): file for file in below}
-    visible = {name: file for name, file in named.items() if not _HIDDEN.search(name)}
-    if "_SUCCESS" not in named and any(name.startswith("_runs/") for name in named):
-        raise TftflowError(f"{folder} is the output of a run that has not finished. Run that job to its end.", _KEY)
-    ready = {name: found[1] for name in visible if (found := _SPLIT_FOLDER.match(name))}
-    if not ready and (prepared := tfds_input.prepared_files(list(visible.values()), notes)) is not None:
+    """Chooses the data among the files below a folder, which may be a job's output or a TFDS dataset."""
+    by_name = {storage.relative(file.path, folder): file for file in below}
+    _check_run_finished(folder, by_name)
+    visible = {name: file for name, file in by_name.items() if not _HIDDEN.search(name)}
+    splits = {name: match[1] for name in visible if (match := _SPLIT_FOLDER.match(name))}
+    if not splits and (prepared := tfds_input.prepared_files(list(visible.values()), notes)) is not None:
         return prepared
-    data = [name for name in ready or visible if not _NOT_DATA.search(name)]
-    notices = _json_notices({name: visible[name] for name in data}, "transform_fn/saved_model.pb" in visible)
-    data = [name for name in data if name not in notices]
-    if (others := sorted(visible.keys() - set(data))) and "transform_fn/saved_model.pb" not in visible:
-        notes.append(f"Not read as data in {folder}: {listed(others, 5)}.")
-    return [InputFile(*visible[name], ready.get(name)) for name in data]
+    is_output = _SAVED_GRAPH in visible
+    in_splits = {name: visible[name] for name in splits}
+    data = _data_names(in_splits or visible, is_output=is_output)
+    left_out = sorted(visible.keys() - set(data))
+    if left_out and not is_output:
+        notes.append(f"Not read as data in {folder}: {listed(left_out, 5)}.")
+    return [InputFile(*visible[name], split=splits.get(name)) for name in data]
 
 
-def _json_notices(files: Mapping[str, storage.FileInfo], is_output: bool) -> set[str]:
-    """The .json files that describe the data beside them. BigQuery and Spark give that name to data too."""
-    named = {name for name in files if name.lower().endswith(".json")}
-    others = files.keys() - named
-    if is_output or not named:
-        return named
-    notices = set(filter(_ABOUT_DATA.search, named))
-    if others and not INPUT_FORMATS["jsonl"].recognizes("", streams.read_head(files[min(others)].path)):
-        notices |= {name for name in named - notices if not has_several_rows(streams.read_head(files[name].path))}
-    return notices if others or notices != named else set()
+def _check_run_finished(folder: str, names: Collection[str]) -> None:
+    if "_SUCCESS" not in names and any(name.startswith("_runs/") for name in names):
+        raise TftflowError(f"{folder} is the output of a run that has not finished. Run that job to its end.", _KEY)
+
+
+def _data_names(files: Mapping[str, storage.FileInfo], *, is_output: bool) -> list[str]:
+    """Returns the names of the files that are neither documents nor metadata."""
+    possible = {name: file for name, file in files.items() if not _NOT_DATA.search(name)}
+    metadata = _json_metadata(possible, is_output=is_output)
+    return [name for name in possible if name not in metadata]
+
+
+def _json_metadata(files: Mapping[str, storage.FileInfo], *, is_output: bool) -> set[str]:
+    """Returns the .json files that describe the data beside them. BigQuery and Spark give that suffix to data too."""
+    json_names = {name for name in files if name.lower().endswith(".json")}
+    other_names = files.keys() - json_names
+    if is_output or not json_names:
+        return json_names
+    metadata = set(filter(_ABOUT_DATA.search, json_names))
+    if not other_names:
+        # If all files are named like metadata, they describe nothing, and so must be the data.
+        return set() if metadata == json_names else metadata
+    if not INPUT_FORMATS["jsonl"].recognizes("", streams.read_head(files[min(other_names)].path)):
+        # Beside data in another format, a .json file without several rows is metadata, whatever its name.
+        for name in json_names - metadata:
+            if not has_several_rows(streams.read_head(files[name].path)):
+                metadata.add(name)
+    return metadata
 
 
 def detect_format(path: str, head: streams.Head) -> InputFormat:
-    """The format that a file's first bytes show. The default is CSV, which has no mark of its own."""
+    """Returns the format that a file's first bytes show. The default is CSV, which has no magic bytes of its own."""
     for input_format in INPUT_FORMATS.values():
         if input_format.recognizes(path, head):
             return input_format
@@ -157,7 +205,7 @@ def detect_format(path: str, head: streams.Head) -> InputFormat:
 
 
 def _foreign_format(head: streams.Head) -> str | None:
-    """What a file is, if its first bytes show something that we cannot read."""
+    """Says what a file is, if its first bytes show something that we cannot read."""
     for magic, what in _FOREIGN.items():
         if re.match(magic, head.data):
             return what
@@ -169,7 +217,7 @@ def _foreign_format(head: streams.Head) -> str | None:
 
 
 def _is_zlib(start: bytes) -> bool:
-    """Its two bytes of magic also start text, such as a column x in Hive's files."""
+    """Tries to inflate the bytes, since zlib's two magic bytes also start text, such as a column x in Hive's files."""
     stream = zlib.decompressobj()
     try:
         return bool(stream.decompress(start, 1 << 20)) and (stream.eof or len(start) > _LONGEST_BY_CHANCE)

@@ -1,4 +1,4 @@
-"""The folds that rows had in an earlier fit, so that transform mode encodes none of them with its own label.
+"""Stores and finds the folds that rows had in a fit, so that transform mode encodes none of them with its own label.
 
 A fit stores the file, the line and the fold of each row that it is fitted on, as one Parquet file for each block.
 Each row group there holds rows of one input file, so its statistics say where that file's rows are.
@@ -27,31 +27,31 @@ _SCHEMA = pa.schema([("file", pa.int64()), ("line", pa.int64()), ("fold", pa.int
 
 
 def draw_folds(hashes: np.ndarray) -> np.ndarray:
-    """A random number for each row. A step takes its remainder by the number of folds."""
+    """Returns a random number for each row. A step takes its remainder by the number of folds."""
     return draws(hashes, 1)
 
 
 def file_key(name: str) -> int:
-    """A number that stands for a file's path."""
+    """Returns a number that stands for a file's path."""
     return int(draws(hash_places(name, np.zeros(1)), 0)[0])
 
 
 def by_file(values: np.ndarray, origins: Origins) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Each file that has rows in a batch, with their lines and their part of ``values``."""
+    """Yields each file that has rows in a batch, with their lines and their part of ``values``."""
     ends = np.cumsum([len(lines) for _, lines in origins])
-    for (name, lines), own in zip(origins, np.split(values, ends[:-1]), strict=True):
+    for (name, lines), file_values in zip(origins, np.split(values, ends[:-1]), strict=True):
         if len(lines):
-            yield name, lines, own
+            yield name, lines, file_values
 
 
 def fold_tables(folds: np.ndarray, origins: Origins) -> Iterator[pa.Table]:
-    """What a fit stores of one batch: a table for each input file."""
-    for name, lines, own in by_file(folds, origins):
-        yield pa.table([np.full(len(lines), file_key(name)), lines.astype(np.int64), own], schema=_SCHEMA)
+    """Yields what a fit stores of one batch, which is a table for each input file."""
+    for name, lines, file_folds in by_file(folds, origins):
+        yield pa.table([np.full(len(lines), file_key(name)), lines.astype(np.int64), file_folds], schema=_SCHEMA)
 
 
 def fold_writer(file: BinaryIO) -> pq.ParquetWriter:
-    """With these encodings a row takes less than a byte."""
+    """Opens a writer for the tables from `fold_tables`. With these encodings a row takes less than a byte."""
     return pq.ParquetWriter(
         file,
         _SCHEMA,
@@ -63,7 +63,7 @@ def fold_writer(file: BinaryIO) -> pq.ParquetWriter:
 
 
 class RowGroup(NamedTuple):
-    """Where some of one input file's folds are stored."""
+    """Says in which Parquet row group the folds of some lines of one input file are stored."""
 
     part: storage.FileInfo
     number: int
@@ -72,18 +72,20 @@ class RowGroup(NamedTuple):
 
 
 def row_groups(part: storage.FileInfo) -> list[tuple[int, RowGroup]]:
-    """Those of one stored file, each with the key of its input file."""
+    """Returns the row groups of one stored file, each with the key of its input file."""
     with storage.open_read(part.path, fetch_bytes=1 << 16) as file:
         metadata = pq.read_metadata(file)
     groups = []
     for number in range(metadata.num_row_groups):
-        keys, lines = (metadata.row_group(number).column(index).statistics for index in (0, 1))
+        keys = metadata.row_group(number).column(0).statistics
+        lines = metadata.row_group(number).column(1).statistics
         groups.append((keys.min, RowGroup(part, number, lines.min, lines.max)))
     return groups
 
 
 @functools.lru_cache(maxsize=4)
 def _stored(part: storage.FileInfo) -> tuple[bytes, pq.FileMetaData]:
+    """Reads a stored file whole, and fails if it is no longer the one that was listed at launch."""
     content = storage.read_bytes(part.path)
     if storage.stat(part.path) != part:
         raise TftflowError(f"{part.path} changed while the job ran. Run it again once that fit is complete.")
@@ -106,17 +108,20 @@ class StoredFolds:
     groups: Mapping[str, Sequence[RowGroup]]  # by the name of this job's input file
 
     def of(self, batch: pa.RecordBatch, split: str, origins: Origins) -> np.ndarray:
+        """Returns the fold of each row of the batch, or NO_FOLD."""
         return np.concatenate([self._of_file(name, lines) for name, lines in origins])
 
     def _of_file(self, name: str, lines: np.ndarray) -> np.ndarray:
         folds = np.full(len(lines), NO_FOLD, np.int64)
-        for group in self.groups.get(name, ()) if len(lines) else ():
+        if not len(lines):
+            return folds
+        for group in self.groups.get(name, ()):
             if group.first_line <= lines.max() and lines.min() <= group.last_line:
                 stored = _read(group).sort_by("line")
                 stored_lines = stored["line"].to_numpy()
-                places = np.minimum(np.searchsorted(stored_lines, lines), len(stored_lines) - 1)
-                is_stored = stored_lines[places] == lines
-                folds[is_stored] = stored["fold"].to_numpy()[places[is_stored]]
+                positions = np.minimum(np.searchsorted(stored_lines, lines), len(stored_lines) - 1)
+                is_stored = stored_lines[positions] == lines
+                folds[is_stored] = stored["fold"].to_numpy()[positions[is_stored]]
         return folds
 
 
@@ -126,10 +131,11 @@ class RedrawnFolds:
 
     names: Mapping[str, str]  # from this job's input file to the name that the fit drew its folds from
     splits: tuple[str, ...]  # those of this job that hold the fitted rows
-    by: tuple[str, ...]
-    whole: tuple[str, ...]  # as `hash_rows` takes it
+    by: tuple[str, ...]  # rows that agree in these columns share a fold
+    whole: tuple[str, ...]  # the columns of times, which are hashed as whole seconds
 
     def of(self, batch: pa.RecordBatch, split: str, origins: Origins) -> np.ndarray:
+        """Returns the fold of each row of the batch, or NO_FOLD."""
         if split not in self.splits:
             return np.full(len(batch), NO_FOLD, np.int64)
         if self.by:

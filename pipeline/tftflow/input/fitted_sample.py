@@ -18,25 +18,29 @@ import pyarrow as pa
 from tftflow.input.fitted_folds import Origins, by_file
 from tftflow.input.row_hash import hash_rows
 
-_SIZE = 2048
+_SIZE = 2048  # the distinct rows that a sample keeps
 _NO_LIMIT = 2**64 - 1
-_LEAST_MATCHES = 10
-_DEVIATIONS = 4
-_RETRIED_SHARE = 0.05  # of an ordinary day's rows may have come before
-_AGREEING_LABELS = 0.75
+_LEAST_MATCHES = 10  # Fewer matching rows are never suspect.
+_DEVIATIONS = 4  # the standard deviations by which the matches must exceed chance
+_RETRIED_SHARE = 0.05  # This share of an ordinary day's rows may have come before.
+_AGREEING_LABELS = 0.75  # Of the rows that match in their values, this share must match in their labels too.
 
-SAMPLED, SAME_VALUES, SAME_LABELS = "sampled", "same values", "same labels"
-Matches = Counter[tuple[str, str]]  # rows, by their file and one of those three
+SAMPLED = "sampled"  # the row's hash is small enough for the sample to have it, if it was fitted on
+SAME_VALUES = "same values"  # it equals a sampled row, apart from its labels
+SAME_LABELS = "same labels"  # it equals one in its labels too
+Matches = Counter[tuple[str, str]]  # counts of rows, by their file and one of those three
 
 
 @dataclass(frozen=True)
 class RowHasher:
+    """Names the columns by which rows are compared."""
+
     columns: tuple[str, ...]
     labels: tuple[str, ...]  # the raw columns behind the encodings' labels
-    whole: tuple[str, ...]  # as `hash_rows` takes it
+    whole: tuple[str, ...]  # the columns of times, which are hashed as whole seconds
 
     def hashes(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
-        """Of each row without its labels, and with them."""
+        """Returns each row's hash without its labels, and its hash with them."""
         values = hash_rows(batch, self.columns, self.whole)
         if not self.labels:
             return values, values
@@ -45,7 +49,7 @@ class RowHasher:
 
 @dataclass(frozen=True)
 class RowSample:
-    """The distinct rows whose hash without the labels is below ``limit``."""
+    """Holds the distinct rows whose hash without the labels is below ``limit``, and how often each occurred."""
 
     values: np.ndarray  # that hash
     labelled: np.ndarray  # the hash with the labels
@@ -54,8 +58,10 @@ class RowSample:
 
     @staticmethod
     def of(values: np.ndarray, labelled: np.ndarray, counts: np.ndarray, limit: int = _NO_LIMIT) -> RowSample:
-        distinct, firsts, places = np.unique(labelled, return_index=True, return_inverse=True)
-        values, counts = values[firsts], np.bincount(places, counts, len(distinct)).astype(np.uint64)
+        """Adds up the counts of equal rows, and lowers the limit until few enough rows are below it."""
+        distinct, first_rows, codes = np.unique(labelled, return_index=True, return_inverse=True)
+        values = values[first_rows]
+        counts = np.bincount(codes, weights=counts, minlength=len(distinct)).astype(np.uint64)
         if len(values) > _SIZE:
             limit = min(limit, int(np.partition(values, _SIZE)[_SIZE]))
         is_kept = values < np.uint64(limit)
@@ -74,6 +80,7 @@ class RowSample:
         )
 
     def without_labels(self) -> RowSample:
+        """Returns the sample for comparing with rows that have no labels."""
         return RowSample.of(self.values, self.values, self.counts, self.limit)
 
     def to_bytes(self) -> bytes:
@@ -88,7 +95,7 @@ class RowSample:
 
     @property
     def chance_of_match(self) -> float:
-        """For a new row that is like the fitted ones."""
+        """Estimates the chance that a new row, drawn like the fitted ones, equals one of them."""
         return 1 - np.count_nonzero(self.counts == 1) / max(int(self.counts.sum()), 1)
 
 
@@ -101,6 +108,7 @@ class RepeatFinder:
     known_files: frozenset[str]  # whose rows have their folds, and need no comparing
 
     def matches(self, batch: pa.RecordBatch, origins: Origins) -> Matches:
+        """Counts, for each file of the batch, the rows that the sample could have and those that it has."""
         matches = Matches()
         if all(name in self.known_files for name, _ in origins):
             return matches
@@ -111,13 +119,13 @@ class RepeatFinder:
             SAME_LABELS: np.isin(labelled, self.sample.labelled),
         }
         for kind, flagged in flags.items():
-            for name, _, own in by_file(flagged, origins):
+            for name, _, file_flags in by_file(flagged, origins):
                 if name not in self.known_files:
-                    matches[name, kind] += int(own.sum())
-        return +matches
+                    matches[name, kind] += int(file_flags.sum())
+        return +matches  # The plus drops the counts of zero.
 
     def repeating_files(self, matches: Matches) -> list[str]:
-        """Those that hold fitted rows. Each is judged alone and then all together, since small ones say little."""
+        """Returns the files that hold fitted rows. They are tested singly, then together, as small ones say little."""
         names = sorted({name for name, _ in matches})
         alone = [name for name in names if self._repeats(matches, [name])]
         if alone or not self._repeats(matches, names):
@@ -125,16 +133,16 @@ class RepeatFinder:
         return [name for name in names if matches[name, SAME_LABELS]]
 
     def _repeats(self, matches: Matches, names: Sequence[str]) -> bool:
-        sampled, same_values, same_labels = (
-            sum(matches[name, kind] for name in names) for kind in (SAMPLED, SAME_VALUES, SAME_LABELS)
-        )
+        """Tells whether these files together match far more of the sample than chance explains."""
+        sampled = sum(matches[name, SAMPLED] for name in names)
+        same_values = sum(matches[name, SAME_VALUES] for name in names)
+        same_labels = sum(matches[name, SAME_LABELS] for name in names)
         if same_labels < _LEAST_MATCHES:
             return False
-        if same_labels < _AGREEING_LABELS * same_values:  # the same customers on a new day have new labels
+        if same_labels < _AGREEING_LABELS * same_values:  # The same customers on a new day have new labels.
             return False
-        random_draws = self.sample.chance_of_match
-        ordinary = min(
-            _RETRIED_SHARE + 3 * random_draws, (1 + random_draws) / 2
-        )  # generous, since days are not all alike
-        deviation = math.sqrt(sampled * ordinary * (1 - ordinary))
-        return same_labels > sampled * ordinary + _DEVIATIONS * deviation
+        chance = self.sample.chance_of_match
+        # The share of matches that is still ordinary is generous, since days are not all alike.
+        ordinary_share = min(_RETRIED_SHARE + 3 * chance, (1 + chance) / 2)
+        deviation = math.sqrt(sampled * ordinary_share * (1 - ordinary_share))
+        return same_labels > sampled * ordinary_share + _DEVIATIONS * deviation

@@ -1,4 +1,4 @@
-"""Rows that agree in some columns. A key with a missing part equals no other."""
+"""Groups the rows that agree in some key columns. A key with a missing part equals no other."""
 
 from __future__ import annotations
 
@@ -13,30 +13,45 @@ from tftflow.columns.shaping import first_values
 
 
 def key_codes(names: Sequence[str], *batches: pa.RecordBatch) -> list[np.ndarray]:
-    """For each batch, a small number for each row that only equal keys share; -1 for a missing one."""
-    codes = np.zeros(sum(map(len, batches)), np.int64)
-    for number, name in enumerate(names):
-        coded = pa.concat_arrays([plain_key(batch[name]) for batch in batches]).dictionary_encode()
-        own = coded.indices.fill_null(-1).to_numpy().astype(np.int64)
-        if number:
-            pairs = pa.array(codes * len(coded.dictionary) + own, mask=(codes < 0) | (own < 0))
-            own = pairs.dictionary_encode().indices.fill_null(-1).to_numpy().astype(np.int64)
-        codes = own
-    return np.split(codes, buffers.starts(np.array([*map(len, batches)]))[1:-1])
+    """Returns, for each batch, a small number for each row that only rows with equal keys share.
+
+    The numbers hold across the batches. A row whose key has a missing part gets -1.
+    """
+    lengths = [len(batch) for batch in batches]
+    codes = np.zeros(sum(lengths), np.int64)
+    for index, name in enumerate(names):
+        encoded = pa.concat_arrays([plain_key(batch[name]) for batch in batches]).dictionary_encode()
+        column_codes = _indices(encoded)
+        if index == 0:
+            codes = column_codes
+        else:
+            # Each pair of codes becomes one number, and those are encoded anew so that they stay small.
+            pairs = pa.array(codes * len(encoded.dictionary) + column_codes, mask=(codes < 0) | (column_codes < 0))
+            codes = _indices(pairs.dictionary_encode())
+    return np.split(codes, buffers.starts(np.array(lengths))[1:-1])
+
+
+def _indices(encoded: pa.DictionaryArray) -> np.ndarray:
+    return np.asarray(encoded.indices.fill_null(-1).to_numpy().astype(np.int64))
 
 
 def plain_key(column: pa.Array) -> pa.Array:
+    """Returns a key column as a flat array in which equal keys have equal bits: -0 becomes 0, and NaN null."""
     values = first_values(column)
-    if pa.types.is_floating(values.type):  # -0 is 0, and NaN is missing
+    if pa.types.is_floating(values.type):
         return pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, values.type)))
     return values
 
 
 def stable_order(codes: np.ndarray) -> np.ndarray:
-    """As a stable argsort of codes from `key_codes`, and several times as quick."""
-    return np.sort((codes + 1) << 32 | np.arange(len(codes))) & 0xFFFFFFFF
+    """Returns the stable argsort of codes from `key_codes`, several times as quickly as NumPy's.
+
+    Each code is packed above its position in one int64, so a plain sort orders by both.
+    """
+    code_and_position = ((codes + 1) << 32) | np.arange(len(codes))
+    return np.sort(code_and_position) & 0xFFFFFFFF
 
 
 def run_starts(ordered: np.ndarray) -> np.ndarray:
-    """Which values differ from the one before."""
+    """Tells which values start a run of equal ones: the first, and each that differs from the one before."""
     return np.concatenate([np.ones(min(1, len(ordered)), bool), ordered[1:] != ordered[:-1]])

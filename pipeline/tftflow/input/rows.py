@@ -1,12 +1,12 @@
-"""A block's rows: parsed, checked, filtered and split, with every row accounted for."""
+"""Reads a block's rows: converts, checks, filters and splits them, and accounts for every one."""
 
 from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,13 +33,15 @@ LabelValidator = Callable[[pa.RecordBatch], list[Fault]]  # finds the rows that 
 
 MISSING_LABEL = "the label is missing"
 
+_MISSING_DENSE = "it is missing, and the column is dense (see --infer_feature_shape and --schema)"
 _LONG_BATCH_ROWS = 90_000
+_BAD_ROW_BYTES = 200  # the memory that a bad row takes beside its content
 _EMPTY_ROWS = "Rows whose cells are all empty were left out, and are counted as filtered."
 
 
 @dataclass(frozen=True)
 class Rows:
-    """``read`` is the sum of the splits' rows, the bad ones and the filtered ones."""
+    """Holds what became of some rows. ``read`` is the sum of the splits' rows, the bad ones and the filtered ones."""
 
     splits: dict[str, pa.RecordBatch] = field(default_factory=dict)  # none is empty
     bad: list[BadRow] = field(default_factory=list)
@@ -51,11 +53,11 @@ class Rows:
 
     @functools.cached_property
     def coded(self) -> dict[str, pa.RecordBatch]:
-        """The splits as a pass hands them on."""
+        """Returns the splits as a pass hands them on, with their text dictionary-encoded."""
         return {split: with_coded_text(batch) for split, batch in self.splits.items()}
 
     def origin(self, split: str, row: int) -> tuple[str, int]:
-        """The file and the line of one row of a split's batch."""
+        """Returns the file and the line of one row of a split's batch."""
         for path, lines in self.origins[split]:
             if row < len(lines):
                 return path, int(lines[row])
@@ -68,22 +70,36 @@ def read_block(
     read_spec: ReadSpec,
     selection: Selection,
     derive: Derive | None = None,
+    *,
     ahead: bool = True,
     validator: LabelValidator | None = None,
 ) -> Iterator[Rows]:
-    """The block's rows in order, a few megabytes at a time. A file that cannot be read on raises JobFailure."""
-    return _batches(block, read_spec, _RowRouter(block, read_spec, selection, derive, validator), ahead)
+    """Yields the block's rows in order, a few megabytes at a time. A file that cannot be read on raises JobFailure.
+
+    With ``ahead``, another thread may read on while the caller works.
+    """
+    cross_row_types = selection.cross_row_types
+    cross_row = CrossRowReader(block.cross_row, cross_row_types) if cross_row_types else None
+    router = _RowRouter(block, read_spec, selection, derive, validator, cross_row)
+    return _batches(block, read_spec, router.route, ahead=ahead)
 
 
 def scan_block(
     block: Block, read_spec: ReadSpec, selection: Selection, derive: Derive | None, names: Sequence[str]
 ) -> Iterator[Rows]:
-    """For the annex: as the one split "", these columns of all rows but the bad ones, with ROW and KEPT."""
-    return _batches(block, read_spec, _RowRouter(block, read_spec, selection, derive, None, names), True)
+    """Yields the named columns of all rows but the bad ones, for the stage that computes the cross-row columns.
+
+    The rows are not split or filtered. They come as the one split "", with the columns ROW and KEPT.
+    """
+    router = _RowRouter(block, read_spec, selection, derive, validator=None, cross_row=None)
+    return _batches(block, read_spec, functools.partial(router.scan, names=names), ahead=True)
 
 
-def _batches(block: Block, read_spec: ReadSpec, router: _RowRouter, ahead: bool) -> Iterator[Rows]:
-    batches = _read(block, read_spec, router)
+_Process = Callable[[Parsed, Sequence[InputFile]], Rows]
+
+
+def _batches(block: Block, read_spec: ReadSpec, process: _Process, *, ahead: bool) -> Iterator[Rows]:
+    batches = _gathered(block, read_spec, process)
     # A compressed file cannot be shared among workers, but it can keep a second core busy.
     is_long_stream = any(part.file.compressed and part.file.size > limits.BATCH_BYTES for part in block.parts)
     try:
@@ -92,38 +108,69 @@ def _batches(block: Block, read_spec: ReadSpec, router: _RowRouter, ahead: bool)
         raise JobFailure.of(error.message) from None
 
 
-def _read(block: Block, read_spec: ReadSpec, router: _RowRouter) -> Generator[Rows, None, None]:
-    held: list[Rows] = []  # each batch has a fixed cost downstream, for every column
-    size = count = 0
+def _gathered(block: Block, read_spec: ReadSpec, process: _Process) -> Generator[Rows, None, None]:
+    """Processes each parsed batch, and joins the results, since each batch has a fixed cost for every column later.
+
+    For the same reason, a batch of few rows and many columns may grow larger than one of many rows.
+    """
+    waiting: list[Rows] = []
+    waiting_bytes = 0
+    waiting_rows = 0
     for parsed, files in INPUT_FORMATS[read_spec.format].read_parts(streams.fetched_ahead(block.parts), read_spec):
-        held.append(router.sort(parsed, files))
-        size += sum(batch.get_total_buffer_size() for batch in held[-1].splits.values())
-        size += sum(len(row.raw) + 200 for row in held[-1].bad)
-        count += held[-1].read
-        if size >= (limits.BATCH_BYTES // 2 if count >= _LONG_BATCH_ROWS else 12 * limits.BATCH_BYTES):
-            yield _merged(held)
-            held, size, count = [], 0, 0
-    if held:
-        yield _merged(held)
+        waiting.append(process(parsed, files))
+        waiting_bytes += _size_in_memory(waiting[-1])
+        waiting_rows += waiting[-1].read
+        enough_bytes = limits.BATCH_BYTES // 2 if waiting_rows >= _LONG_BATCH_ROWS else 12 * limits.BATCH_BYTES
+        if waiting_bytes >= enough_bytes:
+            yield _merged(waiting)
+            waiting = []
+            waiting_bytes = 0
+            waiting_rows = 0
+    if waiting:
+        yield _merged(waiting)
 
 
-def _merged(some: Sequence[Rows]) -> Rows:
-    if len(some) == 1:
-        return some[0]
-    names = dict.fromkeys(name for rows in some for name in rows.splits)
+def _size_in_memory(rows: Rows) -> int:
+    good_bytes = sum(batch.get_total_buffer_size() for batch in rows.splits.values())
+    return int(good_bytes) + sum(len(row.raw) + _BAD_ROW_BYTES for row in rows.bad)
+
+
+def _merged(pieces: Sequence[Rows]) -> Rows:
+    if len(pieces) == 1:
+        return pieces[0]
+    batches: dict[str, list[pa.RecordBatch]] = {}
+    origins: dict[str, list[tuple[str, np.ndarray]]] = {}
+    for rows in pieces:
+        for split, batch in rows.splits.items():
+            batches.setdefault(split, []).append(batch)
+            origins.setdefault(split, []).extend(rows.origins.get(split, ()))
     return Rows(
-        {name: buffers.concat_batches([rows.splits[name] for rows in some if name in rows.splits]) for name in names},
-        [row for rows in some for row in rows.bad],
-        sum(rows.filtered for rows in some),
-        sum(rows.read for rows in some),
-        list(dict.fromkeys(warning for rows in some for warning in rows.warnings)),
-        sum((rows.gaps for rows in some), Counter()),
-        {name: [origin for rows in some for origin in rows.origins.get(name, ())] for name in names},
+        splits={split: buffers.concat_batches(batches[split]) for split in batches},
+        bad=[row for rows in pieces for row in rows.bad],
+        filtered=sum(rows.filtered for rows in pieces),
+        read=sum(rows.read for rows in pieces),
+        warnings=list(dict.fromkeys(warning for rows in pieces for warning in rows.warnings)),
+        gaps=sum((rows.gaps for rows in pieces), Counter()),
+        origins=origins,
     )
 
 
+class _Checked(NamedTuple):
+    """Holds a converted batch, with the verdict on each of its rows."""
+
+    batch: pa.RecordBatch
+    without_nan: pa.RecordBatch  # the same, with each NaN and infinity as a missing value
+    row_numbers: np.ndarray  # as in the column ROW
+    is_kept: np.ndarray  # the row passes the filter, is not bad, and repeats no other
+    split_indices: np.ndarray
+    faults: dict[int, Fault]  # the first fault of each bad row, by row
+
+
 class _RowRouter:
-    """Sends each parsed row to its split, to the bad rows or out."""
+    """Sends each parsed row of one block to its split or to the bad rows, or filters it out.
+
+    The block's batches must come in order, since their rows are numbered as they come.
+    """
 
     def __init__(
         self,
@@ -132,108 +179,171 @@ class _RowRouter:
         selection: Selection,
         derive: Derive | None,
         validator: LabelValidator | None,
-        scanned: Sequence[str] | None = None,
+        cross_row: CrossRowReader | None,
     ) -> None:
-        self._scanned, self._next_row = scanned, block.index << BLOCK_BITS
-        types = selection.cross_row_types if scanned is None else {}
-        self._cross_row = CrossRowReader(block.cross_row, types) if types else None
+        self._next_row_number = block.index << BLOCK_BITS
         self._selection = selection
-        self._derive, self._validator = derive, validator
+        self._derive = derive
+        self._validator = validator
+        self._cross_row = cross_row
         self._partitions = read_spec.partitions
         self._rules = SchemaRules(read_spec)
         self._targets = shaping.targets_of(read_spec, self._rules.aligned)
-        parents = {name[:end] for name in read_spec.names for end, letter in enumerate(name) if letter == "."}
-        self._known = {*read_spec.names, *read_spec.ignored, *parents}
-        self._used_if_present = read_spec.run.used_if_present
-        self._untyped = [name for name in read_spec.run.untyped if name not in read_spec.unused]
+        self._sample_guard = _SampleGuard(read_spec)
+        self._lacks_label = functools.partial(lacks_label, read_spec=read_spec)
         self._tested = set(selection.tested)
         self._unused = set(read_spec.unused) - self._tested
-        self._used = [column for column in read_spec.columns if column.name not in self._unused]
-        self._closed_up = [] if read_spec.compatibility.exact else self._used
-        dense = "it is missing, and the column is dense (see --infer_feature_shape and --schema)"
-        self._dense = {column.name: dense for column in self._used if column.tensor == "dense"}
-        for name in selection.optional_labels.columns:
-            self._dense.pop(name, None)
-        self._lacks_label = functools.partial(lacks_label, read_spec=read_spec)
-        self._labels = dict.fromkeys(selection.required, MISSING_LABEL)
+        used = [column for column in read_spec.columns if column.name not in self._unused]
+        optional = selection.optional_labels.columns
+        self._dense = [column.name for column in used if column.tensor == "dense" and column.name not in optional]
+        # Where a stored fit has gaps taken out of lists without a fault, they are counted.
+        self._columns_that_lose_gaps = [] if read_spec.compatibility.exact else used
 
-    def sort(self, parsed: Parsed, files: Sequence[InputFile]) -> Rows:
-        file = files[0]  # any others are like it in all but their names
-        if self._partitions:
-            parsed = replace(
-                parsed, groups=[with_partitions(one, file.path, self._partitions) for one in parsed.groups]
-            )
-        targets = shaping.for_file(self._targets, parsed.cell_formats or file.cell_formats)
-        batch, faults = shaping.convert_groups(parsed.groups, targets)
-        self._check_sampled(parsed, batch, file)
-        batch = self._rules.with_defaults(batch)
-        batch, numbers = self._with_cross_row_columns(self._derive(batch) if self._derive else batch, parsed.order)
-        batch = self._with_label_flags(batch, targets)
-        judged = shaping.nan_as_missing(batch, targets)
-        passes = self._selection.passes(judged)
-        faults += self._rules.faults(batch) + self._selection.rounding_faults(batch)
-        faults = [one for one in faults + self._selection.weighting.faults(batch) if one.column not in self._unused]
-        # A row that the filter drops may hold anything, unless the filter or other rows need it.
-        faults = [one for one in faults if passes[one.row] or one.column in self._tested]
-        # With defaults for the NaNs too, so that a row has one split whether or not the job keeps them.
-        places, unplaced = self._selection.assign(self._rules.with_defaults(judged), file.split, passes)
-        gaps = _gaps(judged, self._labels, passes, self._lacks_label) + _gaps(batch, self._dense, passes)
-        first = {fault.row: fault for fault in reversed(faults + gaps + unplaced)}
-        passes[list(first)] = False
-        if REPEATS in batch.schema.names:
-            passes &= ~buffers.flags(batch[REPEATS])
-        if self._validator and len(sound := np.flatnonzero(passes)):
-            found = self._validator(batch if passes.all() else batch.take(sound))
-            first |= {int(sound[one.row]): one._replace(row=int(sound[one.row])) for one in found}
-            passes[list(first)] = False
-        bad = parsed.broken + [_bad_row(fault, parsed, files) for fault in first.values()]
-        if self._scanned is not None:
-            rows = pa.record_batch({name: judged[name] for name in self._scanned} | {ROW: numbers, KEPT: passes})
-            sound = rows.filter(~np.isin(np.arange(len(rows)), list(first))) if first else rows
-            return Rows({"": sound} if len(sound) else {}, bad, read=batch.num_rows + len(parsed.broken))
-        order = np.arange(batch.num_rows) if parsed.order is None else parsed.order
-        splits, origins = {}, {}
-        for place, name in enumerate(self._selection.split_names):
-            rows = order[(passes & (places == place))[order]]
-            if len(rows):
-                own = batch if len(rows) == batch.num_rows and parsed.order is None else batch.take(rows)
-                cuts: Any = [] if parsed.owners is None else np.searchsorted(parsed.owners[rows], range(1, len(files)))
-                origins[name] = list(zip((one.name for one in files), np.split(parsed.lines[rows], cuts), strict=True))
-                splits[name] = self._selection.random_draws.added(own, name, origins[name])
-        warnings = [*parsed.warnings]
-        warnings += [warning for kept in splits.values() for warning in self._rules.warnings(kept)]
+    def route(self, parsed: Parsed, files: Sequence[InputFile]) -> Rows:
+        """Returns the rows of one parsed batch by split, with an account of all the others."""
+        checked = self._check(parsed, files[0])
+        splits, origins = self._split(checked, parsed, files)
+        warnings = list(parsed.warnings)
+        for batch in splits.values():
+            warnings += self._rules.warnings(batch)
+        if parsed.empty:
+            warnings.append(_EMPTY_ROWS)
+        left_out_by_parser = parsed.empty + parsed.totals
+        gaps = Counter(shaping.removed_gaps(parsed.groups, checked.batch, self._columns_that_lose_gaps))
         return Rows(
-            splits,
-            sorted(bad, key=lambda row: (row.file, row.line)),
-            filtered=batch.num_rows - int(passes.sum()) - len(first) + parsed.empty + parsed.totals,
-            read=batch.num_rows + len(parsed.broken) + parsed.empty + parsed.totals,
-            warnings=list(dict.fromkeys(warnings + [_EMPTY_ROWS] * bool(parsed.empty))),
-            gaps=+Counter(shaping.inner_gaps(parsed.groups, batch, self._closed_up)),
+            splits=splits,
+            bad=sorted(_bad_rows(checked, parsed, files), key=lambda row: (row.file, row.line)),
+            filtered=len(checked.batch) - int(checked.is_kept.sum()) - len(checked.faults) + left_out_by_parser,
+            read=len(checked.batch) + len(parsed.broken) + left_out_by_parser,
+            warnings=list(dict.fromkeys(warnings)),
+            gaps=+gaps,  # The plus drops the counts of zero.
             origins=origins,
         )
 
-    def _with_label_flags(self, batch: pa.RecordBatch, targets: Sequence[Target]) -> pa.RecordBatch:
-        optional = self._selection.optional_labels
-        cells = shaping.nan_as_missing(batch, targets) if optional.labels else batch
-        return optional.flagged(batch, lambda name: self._lacks_label(cells[name]))
+    def scan(self, parsed: Parsed, files: Sequence[InputFile], names: Sequence[str]) -> Rows:
+        """Returns the named columns of one parsed batch as `scan_block` yields them."""
+        checked = self._check(parsed, files[0])
+        columns = {name: checked.without_nan[name] for name in names}
+        rows = pa.record_batch(columns | {ROW: checked.row_numbers, KEPT: checked.is_kept})
+        if checked.faults:
+            rows = rows.filter(~np.isin(np.arange(len(rows)), list(checked.faults)))
+        return Rows(
+            splits={"": rows} if len(rows) else {},
+            bad=_bad_rows(checked, parsed, files),
+            read=len(checked.batch) + len(parsed.broken),
+        )
+
+    def _check(self, parsed: Parsed, file: InputFile) -> _Checked:
+        """Converts a batch, and decides each row's fate. Any other files in it are like ``file`` in all but name."""
+        targets = shaping.for_file(self._targets, parsed.cell_formats or file.cell_formats)
+        batch, faults = self._convert(parsed, file, targets)
+        batch, row_numbers = self._with_cross_row_columns(batch, parsed.order)
+        batch = self._with_label_flags(batch, targets)
+        without_nan = shaping.nan_as_missing(batch, targets)
+
+        is_kept = self._selection.passes(without_nan)
+        faults = self._faults_that_count(faults + self._rule_faults(batch), is_kept)
+        # The NaNs get defaults too, so that a row has one split whether or not the job keeps them.
+        split_indices, unassigned = self._selection.assign(self._rules.with_defaults(without_nan), file.split, is_kept)
+        faults += _missing_cells(without_nan, self._selection.required, MISSING_LABEL, is_kept, self._lacks_label)
+        faults += _missing_cells(batch, self._dense, _MISSING_DENSE, is_kept, pc.is_null)
+        first_faults = {fault.row: fault for fault in reversed(faults + unassigned)}
+
+        is_kept[list(first_faults)] = False
+        if REPEATS in batch.schema.names:
+            is_kept &= ~buffers.flags(batch[REPEATS])
+        label_faults = self._label_faults(batch, is_kept)
+        is_kept[list(label_faults)] = False
+        return _Checked(batch, without_nan, row_numbers, is_kept, split_indices, first_faults | label_faults)
+
+    def _convert(
+        self, parsed: Parsed, file: InputFile, targets: Sequence[Target]
+    ) -> tuple[pa.RecordBatch, list[Fault]]:
+        """Returns the raw batch with the schema's defaults and the derived columns, and the faults of its cells."""
+        if self._partitions:
+            groups = [with_partitions(group, file.path, self._partitions) for group in parsed.groups]
+            parsed = replace(parsed, groups=groups)
+        batch, faults = shaping.convert_groups(parsed.groups, targets)
+        self._sample_guard.check(parsed, batch, file)
+        batch = self._rules.with_defaults(batch)
+        return (self._derive(batch) if self._derive else batch), faults
 
     def _with_cross_row_columns(
         self, batch: pa.RecordBatch, order: np.ndarray | None
     ) -> tuple[pa.RecordBatch, np.ndarray]:
-        """With the annex's columns; and each row's ROW."""
-        first, self._next_row = self._next_row, self._next_row + len(batch)
-        places = np.arange(len(batch)) if order is None else np.argsort(order)
-        for name, column in self._cross_row.columns(first, len(batch)).items() if self._cross_row else ():
-            batch = batch.append_column(name, column if order is None else column.take(places))
-        return batch, first + places
+        """Numbers the rows in their file's ``order``, and adds the cross-row columns stored for those numbers."""
+        first_number = self._next_row_number
+        self._next_row_number += len(batch)
+        positions = np.arange(len(batch)) if order is None else np.argsort(order)
+        if self._cross_row:
+            for name, column in self._cross_row.columns(first_number, len(batch)).items():
+                batch = batch.append_column(name, column if order is None else column.take(positions))
+        return batch, first_number + positions
 
-    def _check_sampled(self, parsed: Parsed, batch: pa.RecordBatch, file: InputFile) -> None:
-        """Fails on what the sample would have had read otherwise, had it held these rows."""
-        held = (name for group in parsed.groups for name, array in group.arrays.items() if self._is_new(name, array))
-        if missed := sorted(name for name in {*parsed.unread, *held} if self._is_new(name)):
+    def _with_label_flags(self, batch: pa.RecordBatch, targets: Sequence[Target]) -> pa.RecordBatch:
+        """Flags the rows that have no label yet, in a job that scores such rows."""
+        optional = self._selection.optional_labels
+        if not optional.labels:
+            return batch
+        without_nan = shaping.nan_as_missing(batch, targets)
+        return optional.flagged(batch, lambda name: self._lacks_label(without_nan[name]))
+
+    def _rule_faults(self, batch: pa.RecordBatch) -> list[Fault]:
+        """Finds the rows that break the schema, would lose digits in the output, or have no usable weight."""
+        selection = self._selection
+        return self._rules.faults(batch) + selection.rounding_faults(batch) + selection.weighting.faults(batch)
+
+    def _faults_that_count(self, faults: Sequence[Fault], passes_filter: np.ndarray) -> list[Fault]:
+        """Drops the faults of unused columns, and of filtered rows unless the filter or other rows need the cell."""
+        return [
+            fault
+            for fault in faults
+            if fault.column not in self._unused and (passes_filter[fault.row] or fault.column in self._tested)
+        ]
+
+    def _label_faults(self, batch: pa.RecordBatch, is_kept: np.ndarray) -> dict[int, Fault]:
+        """Returns, by row, what the validator finds in the rows that are kept so far."""
+        if not self._validator or not is_kept.any():
+            return {}
+        kept_rows = np.flatnonzero(is_kept)
+        faults = self._validator(batch if is_kept.all() else batch.take(kept_rows))
+        renumbered = (fault._replace(row=int(kept_rows[fault.row])) for fault in faults)
+        return {fault.row: fault for fault in renumbered}
+
+    def _split(
+        self, checked: _Checked, parsed: Parsed, files: Sequence[InputFile]
+    ) -> tuple[dict[str, pa.RecordBatch], dict[str, list[tuple[str, np.ndarray]]]]:
+        """Returns each split's kept rows, in their file's order and with their random draws, and where they stood."""
+        batch = checked.batch
+        order = np.arange(len(batch)) if parsed.order is None else parsed.order
+        splits = {}
+        origins = {}
+        for index, split in enumerate(self._selection.split_names):
+            is_in_split = checked.is_kept & (checked.split_indices == index)
+            rows = order[is_in_split[order]]
+            if not len(rows):
+                continue
+            is_whole_batch = len(rows) == len(batch) and parsed.order is None
+            split_batch = batch if is_whole_batch else batch.take(rows)
+            origins[split] = _origins(rows, parsed, files)
+            splits[split] = self._selection.random_draws.added(split_batch, split, origins[split])
+        return splits, origins
+
+
+class _SampleGuard:
+    """Fails the job on rows that would have changed the inferred columns, had the sample held them."""
+
+    def __init__(self, read_spec: ReadSpec) -> None:
+        parents = {name[:end] for name in read_spec.names for end, letter in enumerate(name) if letter == "."}
+        self._sampled_names = {*read_spec.names, *read_spec.ignored, *parents}
+        self._used_if_present = read_spec.run.used_if_present
+        self._untyped = [name for name in read_spec.run.untyped if name not in read_spec.unused]
+
+    def check(self, parsed: Parsed, batch: pa.RecordBatch, file: InputFile) -> None:
+        if new_columns := self._new_columns(parsed):
             raise TftflowError(
-                f"{file.name} has {listed(missed, 6)}, which no sampled row had. To read such a column, give its type "
-                "in input.types and set input.absent_columns: missing. To leave it out, `drop` it."
+                f"{file.name} has {listed(new_columns, 6)}, which no sampled row had. To read such a column, give its "
+                "type in input.types and set input.absent_columns: missing. To leave it out, `drop` it."
             )
         for name in self._untyped:
             if cell := ambiguities.number_or_date_example(as_text(buffers.unnest(batch[name])[1].drop_null())):
@@ -242,28 +352,53 @@ class _RowRouter:
                     "has a value there. Give its type in input.types."
                 )
 
-    def _is_new(self, name: str, values: pa.Array | None = None) -> bool:
-        return name not in self._known and name in self._used_if_present and (values is None or has_values(values))
+    def _new_columns(self, parsed: Parsed) -> list[str]:
+        """Returns the columns that the job would have used, which these rows have and the sample did not."""
+        names = set(filter(self._is_new, parsed.unread))
+        for group in parsed.groups:
+            names.update(name for name, array in group.arrays.items() if self._is_new(name) and has_values(array))
+        return sorted(names)
 
-
-def _gaps(
-    batch: pa.RecordBatch, reasons: Mapping[str, str], passes: np.ndarray, is_gap: Callable[[Any], Any] = pc.is_null
-) -> list[Fault]:
-    return [
-        Fault(row, name, reason)
-        for name, reason in reasons.items()
-        if (gaps := is_gap(batch.column(name))).true_count
-        for row in np.flatnonzero(passes & buffers.flags(gaps)).tolist()
-    ]
+    def _is_new(self, name: str) -> bool:
+        return name not in self._sampled_names and name in self._used_if_present
 
 
 def lacks_label(cells: pa.Array, read_spec: ReadSpec) -> pa.Array:
-    """White space alone is no class, but for a fit that keeps no gaps, as one of user code does not."""
+    """Tells which rows have no label. White space alone is none, unless the fit keeps no gaps, as with user code."""
     if cells.type != pa.large_binary() or not read_spec.keeps_gaps:
         return cells.is_null()
-    return pc.match_substring_regex(cells, r"^(\s|\xc2\xa0)+$").fill_null(True)
+    return pc.match_substring_regex(cells, r"^(\s|\xc2\xa0)+$").fill_null(fill_value=True)
 
 
-def _bad_row(fault: Fault, parsed: Parsed, files: Sequence[InputFile]) -> BadRow:
-    file = files[0 if parsed.owners is None else parsed.owners[fault.row]]
-    return BadRow(file.name, int(parsed.lines[fault.row]), fault.column, fault.reason, parsed.raw(fault.row))
+def _missing_cells(
+    batch: pa.RecordBatch,
+    names: Sequence[str],
+    reason: str,
+    is_kept: np.ndarray,
+    is_missing: Callable[[pa.Array], pa.Array],
+) -> list[Fault]:
+    """Returns a fault for each kept row that lacks a value in one of these columns."""
+    faults = []
+    for name in names:
+        missing = is_missing(batch.column(name))
+        if missing.true_count:
+            faults += [Fault(row, name, reason) for row in np.flatnonzero(is_kept & buffers.flags(missing)).tolist()]
+    return faults
+
+
+def _origins(rows: np.ndarray, parsed: Parsed, files: Sequence[InputFile]) -> list[tuple[str, np.ndarray]]:
+    """Returns each file's name with the lines of those of the rows that it holds."""
+    lines = parsed.lines[rows]
+    if parsed.owners is None:
+        return [(files[0].name, lines)]
+    file_starts = np.searchsorted(parsed.owners[rows], range(1, len(files)))
+    return list(zip((file.name for file in files), np.split(lines, file_starts), strict=True))
+
+
+def _bad_rows(checked: _Checked, parsed: Parsed, files: Sequence[InputFile]) -> list[BadRow]:
+    """Returns the records that the parser could not read, followed by the rows that have a fault."""
+    bad_rows = list(parsed.broken)
+    for row, column, reason in checked.faults.values():
+        file = files[0 if parsed.owners is None else parsed.owners[row]]
+        bad_rows.append(BadRow(file.name, int(parsed.lines[row]), column, reason, parsed.raw(row)))
+    return bad_rows

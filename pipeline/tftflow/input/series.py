@@ -1,4 +1,4 @@
-"""Which files are earlier or later deliveries of the input's feed, as far as their paths tell."""
+"""Tells from their paths which files are earlier or later deliveries of the input's feed."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _NUMBERED_NAME = re.compile(r"(.*/[^/0-9]*)([0-9]{1,18})([^/0-9]*)")
 
 
 class Place(enum.Enum):
-    """Where a file's rows come, beside the input's."""
+    """Says whether a file's rows come before or after the input's."""
 
     EARLIER = "earlier"
     LATER = "later"
@@ -21,16 +21,22 @@ class Place(enum.Enum):
 
 
 def places_beside(inputs: Sequence[str], paths: Iterable[str]) -> dict[str, Place]:
-    """Two paths are of one series if they agree up to a date, or in all but the one number in their file names."""
-    own = [_positions(path) for path in inputs]
-    shared = set.intersection(*map(set, own)) if own else set()
-    ranges = {series: (min(each[series] for each in own), max(each[series] for each in own)) for series in shared}
+    """Returns the place of each path, by the series that it shares with all of the input's paths.
+
+    Two paths are of one series if they agree up to a date, or in all but the one number in their file names.
+    """
+    input_positions = [_positions(path) for path in inputs]
+    shared_series = set.intersection(*map(set, input_positions)) if input_positions else set()
+    first = {series: min(positions[series] for positions in input_positions) for series in shared_series}
+    last = {series: max(positions[series] for positions in input_positions) for series in shared_series}
 
     def place(path: str) -> Place:
         for series, position in _positions(path).items():
-            if series in ranges and position < ranges[series][0]:
+            if series not in shared_series:
+                continue
+            if position < first[series]:
                 return Place.EARLIER
-            if series in ranges and position > ranges[series][1]:
+            if position > last[series]:
                 return Place.LATER
         return Place.UNKNOWN
 
@@ -38,7 +44,7 @@ def places_beside(inputs: Sequence[str], paths: Iterable[str]) -> dict[str, Plac
 
 
 def days_without_files(paths: Iterable[str]) -> list[datetime.date]:
-    """Those that are left out between files that are named for their days. None, unless most days have files."""
+    """Returns the days that are left out between files named for their days, provided that most days have files."""
     days = sorted({dates[-1][1] for path in paths if (dates := _dates(path))})
     if not days or (days[-1] - days[0]).days >= 2 * len(days):
         return []
@@ -50,7 +56,7 @@ def days_without_files(paths: Iterable[str]) -> list[datetime.date]:
 
 
 def _positions(path: str) -> dict[tuple[str, ...], int]:
-    """The path's position in each series that it may belong to."""
+    """Returns the path's position in each series that it may belong to. A series goes by the text that it shares."""
     positions: dict[tuple[str, ...], int] = {(start,): date.toordinal() for start, date in _dates(path)}
     if numbered := _NUMBERED_NAME.fullmatch(path):
         positions[numbered[1], numbered[3]] = int(numbered[2])
@@ -58,7 +64,7 @@ def _positions(path: str) -> dict[tuple[str, ...], int]:
 
 
 def _dates(path: str) -> list[tuple[str, datetime.date]]:
-    """Each date in the path, with all that comes before it."""
+    """Returns each date in the path, with all the text that comes before it."""
     dates = []
     for match in _DATE.finditer(path):
         try:

@@ -1,4 +1,4 @@
-"""The weight of each row: what `weight` gives, times what `sample` does."""
+"""Computes each row's weight: what the `weight` setting gives, times what makes up for the rows that `sample` drops."""
 
 from __future__ import annotations
 
@@ -22,51 +22,58 @@ MAX_CLASSES = 100_000
 
 @dataclass(frozen=True)
 class Weighting:
-    name: str | None = None  # of the output
-    column: str | None = None  # that holds a weight
-    label: str | None = None  # whose classes are balanced
+    """Says where the weights come from: a column, the balance of a label's classes, or neither."""
+
+    name: str | None = None  # of the output feature
+    column: str | None = None  # the column that holds a weight
+    label: str | None = None  # the label whose classes are balanced
 
     def faults(self, batch: pa.RecordBatch) -> list[Fault]:
+        """Returns a fault for each row whose weight is missing, negative or beyond float32."""
         if self.column is None:
             return []
         values = first_values(batch[self.column]).to_numpy(zero_copy_only=False)
         is_weight = (values >= 0) & (values <= float(np.finfo(np.float32).max))
-        unfit = np.flatnonzero(~is_weight & ~_is_excused(batch))
-        return [Fault(row, self.column, "a weight must be a number of 0 or more") for row in unfit.tolist()]
+        bad_rows = np.flatnonzero(~is_weight & ~_is_excused(batch))
+        return [Fault(row, self.column, "a weight must be a number of 0 or more") for row in bad_rows.tolist()]
 
     def classes(self, batch: pa.RecordBatch) -> Counter[str]:
-        found = Counter[str]()
+        """Counts the batch's rows in each class of the label."""
+        counts = Counter[str]()
         if self.label is not None:
-            distinct, names = self._distinct(batch[self.label])
+            distinct, names = _distinct_classes(batch[self.label])
             for name, count in zip(names, distinct.counts.tolist(), strict=True):
-                found[name] += count
-        return found
+                counts[name] += count
+        return counts
 
     def of(self, batch: pa.RecordBatch, by_class: Mapping[str, float]) -> pa.Array:
-        """A class that the fitted splits lack has the weight 1."""
+        """Returns each row's weight. A class that ``by_class`` lacks, as the fitted splits did, has the weight 1."""
         weights = batch[WEIGHT].to_numpy() if WEIGHT in batch.schema.names else np.ones(len(batch))
         if self.column is not None:
             weights = weights * buffers.numbers(first_values(batch[self.column])).astype(np.float64)
         if self.label is not None:
-            distinct, names = self._distinct(batch[self.label])
+            distinct, names = _distinct_classes(batch[self.label])
             weights = weights * np.array([by_class.get(name, 1.0) for name in names])[distinct.codes]
         return pa.array(weights.astype(np.float32), mask=_is_excused(batch))
 
-    def _distinct(self, labels: pa.Array) -> tuple[Distinct, list[str]]:
-        distinct = Distinct.of(labels if is_coded(labels) else first_values(labels))
-        values = decoded(distinct.values).to_pylist()
-        return distinct, [
-            v.decode(errors="backslashreplace").strip() if isinstance(v, bytes) else str(v) for v in values
-        ]
+
+def _distinct_classes(labels: pa.Array) -> tuple[Distinct, list[str]]:
+    """Returns the distinct labels, and the name of each one's class. Labels that differ only in padding share one."""
+    distinct = Distinct.of(labels if is_coded(labels) else first_values(labels))
+    return distinct, [_class_name(label) for label in decoded(distinct.values).to_pylist()]
+
+
+def _class_name(label: object) -> str:
+    return label.decode(errors="backslashreplace").strip() if isinstance(label, bytes) else str(label)
 
 
 def _is_excused(batch: pa.RecordBatch) -> np.ndarray:
-    """The rows to score that have no label yet, and for that reason no weight."""
+    """Tells which rows are to be scored and have no label yet, and for that reason need no weight."""
     return buffers.flags(batch[LACKS_WEIGHT]) if LACKS_WEIGHT in batch.schema.names else np.zeros(len(batch), bool)
 
 
 def balanced(rows: Mapping[str, int]) -> dict[str, float]:
-    """From the rows of each class."""
+    """Returns the weights that give each class the same total, from the number of rows in each."""
     if len(rows) > MAX_CLASSES:
         raise TftflowError(f"`weight: balanced` takes at most {MAX_CLASSES:,} classes. Give a column of weights.")
     total = sum(rows.values())

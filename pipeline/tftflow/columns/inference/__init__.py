@@ -1,1 +1,1 @@
-"""What a sample tells of each column's type."""
+"""Infers each column's type, shape and format from a sample of the input."""

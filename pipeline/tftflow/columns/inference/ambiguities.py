@@ -1,4 +1,4 @@
-"""Columns whose text has two readings with different values, between which only the user can choose.
+"""Finds columns whose text has two readings with different values, between which only the user can choose.
 
 Each check gives an Ambiguity that names both readings and the setting for each, or None if the column has only one.
 """
@@ -12,43 +12,53 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow.columns import date_text, spelling, units
-from tftflow.columns.inference.cell_formats import Candidate, matches, probe
+from tftflow.columns.inference.candidates import Candidate, matches, probe
 from tftflow.columns.parsed import shown
 from tftflow.columns.read_spec import CellFormat
 
 _AS_TEXT = "If it is text, make it a string in input.types."
 _FEW_WORDS = 5  # or 2% of the distinct values; with more, the column is text
 _FEW_CODES = 24
-_NUMBER = "|".join(spelling.number_pattern(CellFormat(mark, True)) for mark in ".,") + r"|^[-+]?\p{Nd}+[.,]?\p{Nd}*$"
+_NUMBER = "|".join(
+    [
+        spelling.number_pattern(CellFormat(".", thousands=True)),
+        spelling.number_pattern(CellFormat(",", thousands=True)),
+        r"^[-+]?\p{Nd}+[.,]?\p{Nd}*$",  # in the digits of any script
+    ]
+)
 _DATE = r"(?i)^(\d{4}[-/]\d\d?[-/]\d\d?|\d\d?[-/]\d\d?[-/](\d\d){1,2}|\d\d?\.\d\d?\.\d{4})([t ]+\d\d?[:.]\d\d.{0,24})?$"
 _CODE = r"^([A-Z]{1,2}|\d\d?[^\d.,].*)$"  # X among chromosomes, 3+ among counts
 _VERSION = r"^\d+(\.\d+){2,}$"
-_NO_VALUE = r"(?i)^(un|no|n\W|mis|err|tb[ad]|nil|pend|inval|empty|blank|\W+$)"
+_NO_VALUE = r"(?i)^(un|no|n\W|mis|err|tb[ad]|nil|pend|inval|empty|blank|\W+$)"  # unknown, none, missing and the like
 
 
 class Ambiguity(NamedTuple):
+    """Tells the user how a column could be read, and which settings choose."""
+
     message: str  # follows the column's name
     only_for_features: bool = False  # both readings serve for a column that is only copied, or is a key
 
 
 def text_or_values(column: pa.Array, distinct: pa.Array, null_values: Sequence[str] | None) -> Ambiguity | None:
-    """For a column that has too few numbers or dates of one format to be read as those, and little else."""
+    """Checks a column that was taken for text, in case it holds little but numbers or dates.
+
+    Here *values* are the distinct cells that look like numbers or dates, and *words* are the others.
+    """
     probed = probe(distinct)
     if _are_numbers_or_dates(probed).true_count < len(probed) / 4:
         return None
     present = pc.unique(spelling.cleaned(spelling.without(distinct, null_values or ()), null_values).drop_null())
     is_value = _are_numbers_or_dates(present)
-    values, words = present.filter(is_value), present.filter(pc.invert(is_value))
+    values = present.filter(is_value)
+    words = present.filter(pc.invert(is_value))
     word_count = len(pc.unique(pc.utf8_lower(words)))
     has_ids = matches(values, r"^(0\d+|\d{19,})$") > 0
     if not len(values) or word_count > max(_FEW_WORDS, len(values) / 50) or has_ids:
         return None
-    if len(words) == 1 and pc.equal(column, words[0]).true_count == 1 and column[0] == words[0]:
+    if _has_word_only_in_first_row(column, words):
         return _word_in_first_row(words[0].as_py(), values[0].as_py())
 
-    are_whole = matches(values, r"^\d+$") == len(values)
-    is_mostly_words = word_count > len(values) or (word_count == len(values) and are_whole)
-    if is_mostly_words or _are_codes(values, words, len(column) - column.null_count):
+    if _is_mostly_words(values, word_count) or _are_codes(values, words, len(column) - column.null_count):
         return None
     unit_names = units.found_in(values)
     if len(unit_names) > 1 or (unit_names == [units.PERCENT] and not len(words)):
@@ -59,20 +69,31 @@ def text_or_values(column: pa.Array, distinct: pa.Array, null_values: Sequence[s
     return _words_among_values(words, values, advice) if len(words) else _mixed_formats(values, advice)
 
 
+def _has_word_only_in_first_row(column: pa.Array, words: pa.Array) -> bool:
+    return bool(len(words) == 1 and pc.equal(column, words[0]).true_count == 1 and column[0] == words[0])
+
+
+def _is_mostly_words(values: pa.Array, word_count: int) -> bool:
+    """Tells whether the words outnumber the values. In a tie they win only against whole numbers."""
+    if word_count == len(values):
+        return matches(values, r"^\d+$") == len(values)
+    return word_count > len(values)
+
+
 def number_or_date_example(text: pa.Array) -> str | None:
-    """A number or a date, if most of the values are such."""
+    """Returns one of the cells that look like numbers or dates, if most cells do, and otherwise None."""
     probed = probe(text)
     values = probed.filter(_are_numbers_or_dates(probed))
     return values[0].as_py() if 2 * len(values) > len(probed) else None
 
 
 def _are_numbers_or_dates(text: pa.Array) -> pa.Array:
-    has_unit = pc.not_equal(units.units_of(text), "").fill_null(False)
-    return pc.or_(has_unit, pc.match_substring_regex(text, f"{_NUMBER}|{_DATE}").fill_null(False))
+    has_unit = pc.not_equal(units.units_of(text), "").fill_null(fill_value=False)
+    return pc.or_(has_unit, pc.match_substring_regex(text, f"{_NUMBER}|{_DATE}").fill_null(fill_value=False))
 
 
 def _are_codes(numbers: pa.Array, words: pa.Array, rows: int) -> bool:
-    """Whether the numbers only name categories, as in 2, 4 and `more`."""
+    """Tells whether the numbers only name categories, as in 2, 4 and `more`."""
     if not len(words):
         return False
     if matches(words, _VERSION) == len(words):
@@ -108,11 +129,11 @@ def _mixed_formats(values: pa.Array, advice: str) -> Ambiguity:
 
 
 def _mixed_units(values: pa.Array, unit_names: Sequence[str]) -> Ambiguity | None:
-    """``unit_names`` has the commonest first."""
+    """Describes numbers in several units, unless they look like categories. The commonest unit comes first."""
     cell_units = units.units_of(values)
     is_money = units.are_money(cell_units).true_count > 0
     if not (is_money or units.PERCENT in unit_names or len(values) > _FEW_CODES or matches(values, r"\d[.,]\d")):
-        return None  # a few sizes, such as 512MB and 1GB
+        return None  # These are a few sizes, such as 512MB and 1GB.
     usual = values.filter(pc.equal(cell_units, unit_names[0]))[0].as_py()
     other = values.filter(_are_in_another_unit(cell_units, unit_names[0]))[0].as_py()
     return Ambiguity(
@@ -122,22 +143,26 @@ def _mixed_units(values: pa.Array, unit_names: Sequence[str]) -> Ambiguity | Non
 
 
 def _are_in_another_unit(cell_units: pa.Array, unit: str) -> pa.Array:
-    """The cells in another unit if there are any, and otherwise the bare numbers."""
-    other = pc.invert(pc.is_in(cell_units, pa.array([unit, "", None], cell_units.type)))
-    if not other.true_count:
-        other = pc.not_equal(cell_units, unit).fill_null(True)
-    return other if other.true_count else cell_units.is_valid()
+    """Selects the cells to quote beside one in ``unit``: those in another unit, or else the bare numbers, or all."""
+    has_other_unit = pc.invert(pc.is_in(cell_units, pa.array([unit, "", None], cell_units.type)))
+    if has_other_unit.true_count:
+        return has_other_unit
+    lacks_unit = pc.not_equal(cell_units, unit).fill_null(fill_value=True)
+    return lacks_unit if lacks_unit.true_count else cell_units.is_valid()
 
 
 def numbers_or_lists(
     candidate: Candidate, formats: Sequence[CellFormat], delimiters: Sequence[str]
 ) -> Ambiguity | None:
-    """A comma in a number may as well separate the ids of a list."""
+    """Checks a column of numbers with commas, which may as well separate the ids of a list.
+
+    ``formats`` and ``delimiters`` have an entry for each file.
+    """
     text = candidate.text.values
-    if candidate.unit is not None or set("".join(candidate.marks)) != {","} or matches(text, r",0\d|[^\d,]"):
-        return None  # no list of ids has a sign, a space or a leading zero
-    for file, (cell_format, marks) in enumerate(zip(formats, candidate.marks, strict=True)):
-        if not marks or (cell_format.decimal == "," and delimiters[file] == ";"):
+    if candidate.unit is not None or set("".join(candidate.punctuation)) != {","} or matches(text, r",0\d|[^\d,]"):
+        return None  # No list of ids has a sign, a space or a leading zero.
+    for file, (cell_format, punctuation) in enumerate(zip(formats, candidate.punctuation, strict=True)):
+        if not punctuation or (cell_format.decimal == "," and delimiters[file] == ";"):
             continue
         are_thousands = cell_format.decimal == "." and matches(text, r"^\d{1,3}(,\d{3})*$") == len(text)
         if are_thousands and (matches(text, r"^\d\d?,") or not matches(text, ",.*,")):
@@ -151,7 +176,7 @@ def numbers_or_lists(
 
 
 def past_or_future(candidate: Candidate, formats: Sequence[CellFormat]) -> Ambiguity | None:
-    """A year of two digits that would lie far ahead is as likely a century earlier."""
+    """Checks dates with years of two digits. One that would lie far ahead is as likely a century earlier."""
     for cell_format in dict.fromkeys(formats):
         if cell_format.first_year or not date_text.has_short_years(cell_format.dates):
             continue

@@ -1,4 +1,4 @@
-"""Dates that no single cell proves, and that a whole column does: months, years and compact ISO times."""
+"""Recognizes dates that no single cell proves, but that a whole column does: months, years and compact ISO times."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _LEAST_MONTHS = 4
 
 
 def iso_format(text: pa.Array) -> str | None:
-    """The format of cells that are all months such as 1949-01, or all times such as 20141013T000000."""
+    """Returns the format of cells that are all months such as 1949-01, or all times such as 20141013T000000."""
     if not len(text):
         return None
     if _all_match(text, _ISO_MONTH) and not _are_seasons(text):
@@ -31,12 +31,12 @@ def _all_match(text: pa.Array, pattern: str) -> bool:
 
 
 def _are_seasons(text: pa.Array) -> bool:
-    """Whether each is a year and the next, as 2011-12 is in sport and in accounts."""
+    """Tells whether every cell could be a year and the next, as 2011-12 is in sport and in accounts."""
     return all((int(cell[:4]) + 1) % 100 == int(cell[5:]) for cell in pc.unique(text).to_pylist())
 
 
 def are_monthly(text: pa.Array, date_formats: Sequence[str]) -> bool:
-    """Whether these formats read the cells as firsts of the month that run on from one year into the next.
+    """Tells whether these formats read the cells as firsts of the month that run on from one year into the next.
 
     With day and month swapped they are days in January. Those would leave a longer gap between two years than within.
     """
@@ -53,7 +53,7 @@ def are_monthly(text: pa.Array, date_formats: Sequence[str]) -> bool:
 
 
 def new_years_days(text: pa.Array) -> tuple[str, ...]:
-    """For cells that are all like 01/01/2024, formats that read only such days, and so leave the order open."""
+    """Returns, if all cells are like 01/01/2024, formats that read only such days and so leave the order open."""
     cells = pc.unique(text)
     if not _all_match(cells, r"^0?1[-/]0?1[-/]\d{4}\b"):
         return ()

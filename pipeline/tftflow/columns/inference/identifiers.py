@@ -1,4 +1,4 @@
-"""Numbers that measure nothing: row numbers, ids and codes. A column's name and its values must both say so."""
+"""Recognizes numbers that measure nothing: row numbers, ids and codes. Both the name and the values must say so."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tftflow.columns.kinds import Column
 
-# What R, pandas, readr, Polars and SQL call the numbers that they give to rows.
+# This is what R, pandas, readr, Polars and SQL call the numbers that they give to rows.
 _ROW_NUMBER_NAMES = re.compile(r"row ?(names?|num|number|nr|no|index|id)|unnamed 0( \d+)?|level 0|index level 0")
 # These name a measurement as well, so their values must count the rows.
 _COUNTER_NAMES = frozenset({"index", "idx", "row", "obs", "no", "nr", "sno", "s no", "sr no", "sl no", "serial no"})
@@ -28,17 +28,18 @@ _CODE_WORDS = frozenset(
 _AMOUNT_WORDS = frozenset(
     {"n", "num", "count", "total", "sum", "mean", "avg", "max", "min", "price", "of", "per", "by", "in", "has", "is"}
 )
-_ENOUGH_TO_TELL = 20  # fewer measurements may well be all different
+_ENOUGH_TO_TELL = 20  # Fewer measurements than this may well be all different.
 
 
 def words_of(name: str) -> list[str]:
-    """Those of `PassengerId`, `order_id` or `ZIP code`, in lower case."""
+    """Splits a name such as `PassengerId`, `order_id` or `ZIP code` into its words, in lower case."""
     return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+", name)]
 
 
 def is_row_number(column: Column, sample: pa.RecordBatch, files: int) -> bool:
-    """``files`` is the number of the input's files, in each of which the count may start again."""
-    cells, names = sample[column.name], sample.schema.names
+    """Tells whether a column only numbers the rows. The count may start again in each of the input's ``files``."""
+    cells = sample[column.name]
+    names = sample.schema.names
     if column.type != "int" or not column.is_scalar or cells.null_count or len(names) == 1:
         return False
     words = " ".join(words_of(column.name))
@@ -51,7 +52,7 @@ def is_row_number(column: Column, sample: pa.RecordBatch, files: int) -> bool:
 
 
 def _counts_rows(numbers: np.ndarray, files: int) -> bool:
-    """Whether they count up from 0 or 1, with some rows left out or else in any order."""
+    """Tells whether the numbers count up from 0 or 1, either in order with some left out, or all in any order."""
     if len(numbers) < _LEAST_COUNTED_ROWS or numbers.min() not in (0, 1):
         return False
     steps = np.diff(numbers)
@@ -60,22 +61,33 @@ def _counts_rows(numbers: np.ndarray, files: int) -> bool:
 
 
 def identifier_kind(column: Column, cells: pa.Array) -> Literal["an id", "a code"] | None:
-    """For a column of whole numbers that name things, so that their order and their distances mean nothing."""
+    """Tells whether a column's whole numbers name things, so that their order and their distances mean nothing.
+
+    An id names one row, and a code names something that rows may share. For any other column the result is None.
+    """
     words = words_of(column.name)
-    if column.type not in ("int", "float") or not column.is_scalar or not words or _AMOUNT_WORDS.intersection(words):
-        return None
-    is_id_name = words[0] == "id" or words[-1] in _ID_WORDS
-    if not (is_id_name or words[-1] in _UNIQUE_ID_WORDS | _CODE_WORDS):
+    if column.type not in ("int", "float") or not column.is_scalar or not _may_name_identifier(words):
         return None
     numbers = cells.drop_null().to_numpy()
-    distinct = len(np.unique(numbers))
-    if distinct <= 2 or (numbers != np.floor(numbers)).any():  # two values are a flag, whatever their name
+    distinct_count = len(np.unique(numbers))
+    is_flag = distinct_count <= 2  # Two values are a flag, whatever their name.
+    if is_flag or (numbers != np.floor(numbers)).any():
         return None
-    is_unique = distinct == len(numbers)
-    if words[-1] in _CODE_WORDS or (is_id_name and not is_unique):
+    is_unique = distinct_count == len(numbers)
+    if words[-1] in _CODE_WORDS:
         return "a code"
-    if is_id_name:
-        return "an id"
+    if _is_id_name(words):
+        return "an id" if is_unique else "a code"
     # A bare `number` or `case` may be a count, unless its values nearly fill their range.
-    is_specific = len(words) > 1 or np.ptp(numbers) < 2 * distinct
-    return "an id" if is_unique and is_specific and distinct >= _ENOUGH_TO_TELL else None
+    is_specific = len(words) > 1 or np.ptp(numbers) < 2 * distinct_count
+    return "an id" if is_unique and is_specific and distinct_count >= _ENOUGH_TO_TELL else None
+
+
+def _may_name_identifier(words: list[str]) -> bool:
+    if not words or _AMOUNT_WORDS.intersection(words):
+        return False
+    return _is_id_name(words) or words[-1] in _UNIQUE_ID_WORDS | _CODE_WORDS
+
+
+def _is_id_name(words: list[str]) -> bool:
+    return words[0] == "id" or words[-1] in _ID_WORDS

@@ -1,4 +1,7 @@
-"""Keys that are spelt like fractions. As numbers the ids 1001.1 and 1001.10 are one; as text 2.5 and 2.50 are two."""
+"""Decides whether a key that is spelt like a fraction is a number or text.
+
+As numbers, the ids 1001.1 and 1001.10 would be one key. As text, the amounts 2.5 and 2.50 would be two.
+"""
 
 from __future__ import annotations
 
@@ -8,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow.columns import spelling
-from tftflow.columns.inference.cell_formats import Text
+from tftflow.columns.inference.candidates import Text
 from tftflow.columns.inference.precision import KeyUse
+from tftflow.columns.inference.spellings import first_collision
 from tftflow.columns.inference.text_types import Guess
 from tftflow.columns.parsed import shown
 from tftflow.columns.read_spec import PLAIN
@@ -17,13 +21,13 @@ from tftflow.errors import TftflowError
 
 
 def as_key(name: str, guess: Guess, text: Text, use: KeyUse, *, is_whole_input: bool) -> Guess:
-    """How to read a key whose sampled cells make a float column. It stays one wherever that tells its keys apart."""
+    """Reviews the guess that a key column holds floats. It stands wherever floats tell the keys apart."""
     spellings = _plain_spellings(text, guess)
     # Zeros alone after the point are how pandas saves whole ids, so 7.0 and 7 are one spelling.
     distinct = pc.unique(pc.replace_substring_regex(spellings, r"\.0*$", ""))
     is_written_two_ways = len(distinct) < len(spellings)
-    if twins := _same_number(distinct):
-        evidence = f"{shown(twins[0])} and {shown(twins[1])} would be one number"
+    if colliding := _same_number(distinct):
+        evidence = f"{shown(colliding[0])} and {shown(colliding[1])} would be one number"
         if use == "number" or is_written_two_ways:
             raise _undecided(name, evidence)
         return Guess("string", f"it is a key, and {evidence}")
@@ -44,22 +48,19 @@ def as_key(name: str, guess: Guess, text: Text, use: KeyUse, *, is_whole_input: 
 
 
 def _plain_spellings(text: Text, guess: Guess) -> pa.Array:
-    """The distinct numbers, with their own digits and Python's decimal point."""
+    """Returns the distinct spellings of the numbers, with their own digits but with Python's decimal point."""
     pieces = [pa.nulls(0, text.values.type)]
     for cell_format in dict.fromkeys(guess.formats or [PLAIN]):
-        files = [file for file, own in enumerate(guess.formats) if own == cell_format]
+        files = [file for file, file_format in enumerate(guess.formats) if file_format == cell_format]
         cells = text.values.filter(pc.is_in(pa.array(text.files), pa.array(files))) if files else text.values
         pieces.append(spelling.plain_numbers(pc.utf8_trim_whitespace(pc.unique(cells)), cell_format).drop_null())
     return pc.unique(pa.concat_arrays(pieces))
 
 
 def _same_number(distinct: pa.Array) -> list[str]:
-    """Some spellings that give one number, if there are any. A minus before zero makes no other key."""
+    """Returns some spellings that give one number, if there are any. A minus before zero makes no other key."""
     distinct = distinct.filter(pc.not_equal(distinct, "-0"))
-    numbers = distinct.cast(pa.float64())
-    counts = pc.value_counts(numbers)
-    repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
-    return distinct.filter(pc.equal(numbers, repeated[0])).to_pylist() if len(repeated) else []
+    return first_collision(distinct, distinct.cast(pa.float64()))
 
 
 def _undecided(name: str, evidence: str) -> TftflowError:

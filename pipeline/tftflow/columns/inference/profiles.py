@@ -1,4 +1,4 @@
-"""Each column's type, shape and tensor kind, from a sample, the settings and any given schema."""
+"""Finds each column's type, shape and kind of tensor from a sample, whether its file stores text or typed values."""
 
 from __future__ import annotations
 
@@ -11,15 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tftflow.columns import buffers, casting
+from tftflow.columns.dictionaries import decoded
 from tftflow.columns.inference import spellings
-from tftflow.columns.inference.cell_formats import Precedent, Text
+from tftflow.columns.inference.candidates import Text
+from tftflow.columns.inference.cell_formats import Precedent, SampledFile
 from tftflow.columns.inference.text_types import (
     Guess,
     Guesses,
     distinct_values,
+    float_or_large_int,
     guess_columns,
     review_text,
-    wide_number_guess,
 )
 from tftflow.columns.kinds import Column
 from tftflow.columns.parsed import Sample
@@ -27,55 +29,83 @@ from tftflow.config.settings import ColumnType, CsvSettings
 from tftflow.errors import TftflowError, raise_all
 
 Shape = tuple[int | None, ...]
-_WIDE = (pa.float64(), pa.uint64())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Profile:
-    """How many values the sampled cells of one column hold."""
+    """Says how many values the sampled cells of one column hold."""
 
-    depth: int  # of lists
-    fewest: int  # in a present cell
+    depth: int  # the levels of lists
+    fewest: int  # values in a cell that is not missing
     most: int
-    has_int_gaps: bool = False  # which a vector has no way to mark
+    has_int_gaps: bool = False  # A vector of ints has no sentinel for a missing one, so such a column is a list.
 
     @property
     def shape(self) -> Shape:
+        """Returns the narrowest shape that holds every cell: single values, vectors, lists or lists of lists."""
         if self.depth > 1:
             return (None,) * self.depth
-        return () if self.most <= 1 else (self.most,) if self.fewest == self.most and not self.has_int_gaps else (None,)
+        if self.most <= 1:
+            return ()
+        if self.fewest == self.most and not self.has_int_gaps:
+            return (self.most,)
+        return (None,)
 
 
-def value_type(held: pa.DataType) -> ColumnType | None:
-    """The type for the values inside an Arrow type: None when it has none, TypeError when no column can hold them."""
-    types, depth = pa.types, 0
-    while buffers.is_list(held) or types.is_dictionary(held):
-        held, depth = held.value_type, depth + buffers.is_list(held)
-    tests: dict[ColumnType | None, bool] = {
-        None: types.is_null(held),
-        "bool": types.is_boolean(held),
-        "int": types.is_integer(held) or (types.is_decimal(held) and held.scale == 0),
-        "float": types.is_floating(held) or types.is_decimal(held) or types.is_duration(held) or types.is_time(held),
-        "timestamp": types.is_timestamp(held) or types.is_date(held),
-        "string": _is_text(held),
-    }
-    for kind, fits in tests.items():
-        if fits and depth <= 2:
-            return kind
-    raise TypeError(held)
+def value_type(arrow_type: pa.DataType) -> ColumnType | None:
+    """Returns the column type for the values inside an Arrow type, or None for Arrow's null type.
+
+    It raises TypeError if no column can hold them.
+    """
+    depth = 0
+    while buffers.is_list(arrow_type) or pa.types.is_dictionary(arrow_type):
+        if buffers.is_list(arrow_type):
+            depth += 1
+        arrow_type = arrow_type.value_type
+    if depth > 2:
+        raise TypeError(arrow_type)
+    return _scalar_type(arrow_type)
 
 
-def _is_text(held: pa.DataType) -> bool:
-    return casting.is_text(held) or casting.is_binary(held)
+def _scalar_type(arrow_type: pa.DataType) -> ColumnType | None:
+    types = pa.types
+    if types.is_null(arrow_type):
+        return None
+    if types.is_boolean(arrow_type):
+        return "bool"
+    if types.is_integer(arrow_type):
+        return "int"
+    if types.is_decimal(arrow_type):
+        return "int" if arrow_type.scale == 0 else "float"
+    if types.is_floating(arrow_type) or types.is_duration(arrow_type) or types.is_time(arrow_type):
+        return "float"
+    if types.is_timestamp(arrow_type) or types.is_date(arrow_type):
+        return "timestamp"
+    if _is_text_or_bytes(arrow_type):
+        return "string"
+    raise TypeError(arrow_type)
+
+
+def _is_text_or_bytes(arrow_type: pa.DataType) -> bool:
+    return casting.is_text(arrow_type) or casting.is_binary(arrow_type)
 
 
 def profile_of(arrays: Sequence[pa.Array]) -> Profile:
-    levels = [buffers.unnest(array)[0] for array in arrays]
-    lengths = np.concatenate([buffers.NO_ROWS, *(found[0][found[0] > 0] for found in levels if found)])
+    """Measures the lists in one column's sampled arrays."""
+    depth = 0
+    has_int_gaps = False
+    lengths_by_array = [buffers.NO_ROWS]
+    for array in arrays:
+        levels, values = buffers.unnest(array)
+        if not levels:
+            continue
+        depth = max(depth, len(levels))
+        lengths_by_array.append(levels[0][levels[0] > 0])
+        if values.null_count and value_type(values.type) in ("int", "bool", "timestamp"):
+            has_int_gaps = True
+    lengths = np.concatenate(lengths_by_array)
     fewest, most = (int(lengths.min()), int(lengths.max())) if len(lengths) else (1, 1)
-    items = (buffers.unnest(array)[1] for array in arrays if buffers.is_list(array.type))
-    has_int_gaps = any(one.null_count and value_type(one.type) in ("int", "bool", "timestamp") for one in items)
-    return Profile(max(map(len, levels), default=0), fewest, most, has_int_gaps)
+    return Profile(depth=depth, fewest=fewest, most=most, has_int_gaps=has_int_gaps)
 
 
 def guess_types(
@@ -87,78 +117,119 @@ def guess_types(
     fit: Precedent | None = None,
     wanted_as_text: Container[str] = (),
 ) -> Guesses:
-    """Text is examined; values that have a type in the file keep it, unless it is ``fixed``."""
+    """Guesses the named columns' types and formats, and raises the errors of all but the ``unused`` ones.
+
+    Text is examined. Values that have a type in the file keep it, unless the column's type is ``fixed``.
+    """
     texts = {name: text for name in names if (text := cells_to_parse(sample, name, fixed.get(name, "string")))}
-    files = [(file.path, file.dialect.delimiter if file.dialect else ",") for file in sample.files]
-    quoted = functools.partial(_strings, sample) if sample.format.has_loose_strings else None
+    files = [SampledFile(file.path, file.dialect.delimiter if file.dialect else ",") for file in sample.files]
+    quoted = functools.partial(_quoted_strings, sample) if sample.format.has_loose_strings else None
     guesses = guess_columns(texts, files, fixed, settings, fit, quoted, wanted_as_text)
     for name in names:
         if name not in texts:
-            guesses.columns[name] = Guess(fixed[name], "") if name in fixed else _held_type(name, sample, guesses)
+            guesses.columns[name] = Guess(fixed[name], "") if name in fixed else _stored_type(name, sample, guesses)
     raise_all([error for name, error in guesses.errors.items() if name not in unused])
     guesses.columns |= {name: Guess(fixed.get(name, "string"), "not used") for name in guesses.errors}
-    used = [name for name in texts if name not in unused and guesses.columns[name].type == "string"]
-    strings = distinct_values(texts, used)
-    guesses.accents = {name: form for name, own in strings.items() if (form := spellings.accent_form(own))}
-    guessed = {name: own for name, own in strings.items() if name not in fixed and name not in wanted_as_text}
-    review_text(texts, guessed, settings, guesses)
+    _review_strings(guesses, texts, fixed, settings, unused, wanted_as_text)
     return guesses
 
 
+def _review_strings(
+    guesses: Guesses,
+    texts: Mapping[str, Text],
+    fixed: Mapping[str, ColumnType],
+    settings: CsvSettings,
+    unused: Container[str],
+    wanted_as_text: Container[str],
+) -> None:
+    """Notes how the used string columns write accents, and takes a closer look at those that nobody called text."""
+    names = [name for name in texts if name not in unused and guesses.columns[name].type == "string"]
+    guessed = {}
+    for name, distinct in distinct_values(texts, names).items():
+        if form := spellings.accent_form(distinct):
+            guesses.accents[name] = form
+        if name not in fixed and name not in wanted_as_text:
+            guessed[name] = distinct
+    review_text(texts, guessed, settings, guesses)
+
+
 def cells_to_parse(sample: Sample, name: str, kind: ColumnType) -> Text | None:
-    """The values that are to be parsed as ``kind``: all of a CSV column's, and of others those that need it."""
-    found = [(buffers.unnest(group.arrays[name])[1], group.file) for group in sample.groups if name in group.arrays]
-    is_loose = sample.format.has_loose_strings or name in sample.partitions
-    if is_loose and any(_is_text(values.type) for values, _ in found):
-        found = [(_cells(values), file) for values, file in found]
+    """Returns the cells that are to be parsed as ``kind``, or None if there are none.
+
+    Those are all of a CSV column's, and in a format with types only the ones that need it.
+    """
+    pieces = [(buffers.unnest(group.arrays[name])[1], group.file) for group in sample.groups if name in group.arrays]
+    strings_may_be_values = sample.format.has_loose_strings or name in sample.partitions
+    if strings_may_be_values and any(_is_text_or_bytes(values.type) for values, _ in pieces):
+        pieces = [(_as_csv_cells(values), file) for values, file in pieces]
     elif not sample.format.is_text:
-        found = [
-            (casting.as_text(values), file)
-            for values, file in found
-            if kind != "string" and (_is_text(values.type) or kind == "timestamp")
-            if not pa.types.is_temporal(values.type)
-        ]
-    if not found:
-        return None
-    files = np.repeat([file for _, file in found], [len(values) for values, _ in found])
-    return Text(found[0][0] if len(found) == 1 else pa.concat_arrays([values for values, _ in found]), files)
+        pieces = [(casting.as_text(values), file) for values, file in pieces if _needs_parsing(values.type, kind)]
+    return _joined_text(pieces) if pieces else None
 
 
-def _strings(sample: Sample, name: str) -> pa.Array:
-    """The distinct values that the files themselves call strings."""
-    values = [buffers.unnest(array)[1] for array in sample.arrays(name) if name not in sample.partitions]
-    distinct = pa.chunked_array([_cells(one) for one in values if _is_text(one.type)], pa.large_string()).unique()
-    return distinct.filter(pc.invert(pc.is_in(distinct, pa.array(sample.digits.get(name, ()), distinct.type))))
+def _needs_parsing(stored_type: pa.DataType, kind: ColumnType) -> bool:
+    """Tells whether stored values must be parsed to become ``kind``. Numbers such as 20240131 may spell dates."""
+    if kind == "string" or pa.types.is_temporal(stored_type):
+        return False
+    return _is_text_or_bytes(stored_type) or kind == "timestamp"
 
 
-def _cells(values: pa.Array) -> pa.Array:
+def _joined_text(pieces: Sequence[tuple[pa.Array, int]]) -> Text:
+    """Joins arrays of cells, each of which comes with the index of its file."""
+    arrays = [values for values, _ in pieces]
+    files = np.repeat([file for _, file in pieces], [len(values) for values in arrays])
+    return Text(arrays[0] if len(arrays) == 1 else pa.concat_arrays(arrays), files)
+
+
+def _quoted_strings(sample: Sample, name: str) -> pa.Array:
+    """Returns the distinct values that the files themselves call strings."""
+    arrays = [] if name in sample.partitions else [buffers.unnest(array)[1] for array in sample.arrays(name)]
+    strings = [_as_csv_cells(values) for values in arrays if _is_text_or_bytes(values.type)]
+    distinct = pa.chunked_array(strings, pa.large_string()).unique()
+    was_number = pc.is_in(distinct, pa.array(sample.digits.get(name, ()), distinct.type))
+    return distinct.filter(pc.invert(was_number))
+
+
+def _as_csv_cells(values: pa.Array) -> pa.Array:
+    """Spells the values as text, in which an empty cell is missing."""
     text = casting.as_text(values)
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def _wide_numbers(arrays: Sequence[pa.Array]) -> Guess | None:
-    """The type for stored numbers that int64 or float32 would not hold."""
-    values = [buffers.unnest(array)[1].drop_null() for array in arrays]
-    values = [one.dictionary_decode() if pa.types.is_dictionary(one.type) else one for one in values]
-    wide = [one for one in values if len(one) and (one.type in _WIDE or pa.types.is_decimal(one.type))]
-    whole = [one for one in wide if value_type(one.type) == "int"]
-    if any(not -(2**63) <= edge < 2**63 for one in whole for edge in pc.min_max(one).as_py().values()):
+def _large_number_guess(arrays: Sequence[pa.Array]) -> Guess | None:
+    """Returns a guess for stored numbers that int64 or float32 would not hold, and None for any others."""
+    filled = [values for array in arrays if len(values := decoded(buffers.unnest(array)[1].drop_null()))]
+    large = [values for values in filled if _may_exceed_int64_or_float32(values.type)]
+    large_ints = [values for values in large if value_type(values.type) == "int"]
+    if not all(map(_fits_int64, large_ints)):
         return Guess("string", "stored as whole numbers beyond int64")
-    if len(whole) == len(wide):
+    if len(large_ints) == len(large):
         return None
-    numbers = np.concatenate([one.cast(pa.float64(), safe=False).to_numpy() for one in values if len(one)])
-    guess = wide_number_guess(numbers[np.isfinite(numbers)])
+    numbers = np.concatenate([values.cast(pa.float64(), safe=False).to_numpy() for values in filled])
+    guess = float_or_large_int(numbers[np.isfinite(numbers)])
     return guess if guess.type != "float" or guess.could_be_epoch_seconds else None
 
 
-def _held_type(name: str, sample: Sample, guesses: Guesses) -> Guess:
+def _may_exceed_int64_or_float32(arrow_type: pa.DataType) -> bool:
+    return arrow_type in (pa.float64(), pa.uint64()) or pa.types.is_decimal(arrow_type)
+
+
+def _fits_int64(values: pa.Array) -> bool:
+    extremes = pc.min_max(values).as_py()
+    return bool(extremes["min"] >= -(2**63) and extremes["max"] < 2**63)
+
+
+def _stored_type(name: str, sample: Sample, guesses: Guesses) -> Guess:
+    """Takes a column's type from its files. If they disagree, it adds a note or an error to ``guesses``."""
     arrays = sample.arrays(name)
     filled = [array for array in arrays if has_values(array)]
     kinds = sorted({kind for array in filled or arrays if (kind := value_type(array.type))})
-    if set(kinds) <= {"int", "float"} and (wide := _wide_numbers(filled)):
-        return wide
-    if len(kinds) <= 1:
-        return Guess(kinds[0], "as stored") if kinds else Guess("string", "no values")
+    if set(kinds) <= {"int", "float"} and (guess := _large_number_guess(filled)):
+        return guess
+    if not kinds:
+        return Guess("string", "no values")
+    if len(kinds) == 1:
+        return Guess(kinds[0], "as stored")
     if kinds == ["float", "int"]:
         guesses.notes.append(f"{name!r} is int in some records and float in others, so it is read as float.")
     elif filled:
@@ -169,12 +240,15 @@ def _held_type(name: str, sample: Sample, guesses: Guesses) -> Guess:
     return Guess(kinds[0], "stored as " + " and ".join(kinds))
 
 
-def for_user_code(column: Column, missing: int, sample: Sample, infer_shape: bool) -> Column:
-    """The column as a preprocessing_fn takes it, with the reason for its kind of tensor."""
+def for_user_code(column: Column, missing: int, sample: Sample, *, infer_shape: bool) -> Column:
+    """Returns the column as a preprocessing_fn takes it, with the reason for its kind of tensor.
+
+    ``missing`` is the number of sampled rows that have no value in it.
+    """
     if column.type == "string" and sample.format.holds_examples:
-        lists = (one for one in sample.arrays(column.name) if buffers.is_list(one.type))
-        present = sum(np.count_nonzero(buffers.list_lengths(one)) for one in lists)
-        missing = sample.rows - int(present)  # an Example can hold an empty string
+        # An Example can hold an empty string, which is a value there, so the stored lists are counted instead.
+        lists = [array for array in sample.arrays(column.name) if buffers.is_list(array.type)]
+        missing = sample.rows - int(sum(np.count_nonzero(buffers.list_lengths(array)) for array in lists))
     if column.tensor == "ragged":
         why = "ragged: a list of lists"
     elif not infer_shape:
@@ -192,10 +266,11 @@ def for_user_code(column: Column, missing: int, sample: Sample, infer_shape: boo
 
 
 def holds_lists(sample: Sample, name: str) -> bool:
-    """Whether a row that was not sampled could have several values."""
+    """Tells whether a row that was not sampled could have several values."""
     return sample.format.holds_examples or any(buffers.is_list(array.type) for array in sample.arrays(name))
 
 
 def has_values(array: pa.Array) -> bool:
+    """Tells whether a column of single values or of lists holds any value that is not null."""
     values = buffers.unnest(array)[1]
     return bool(len(values) > values.null_count)

@@ -1,4 +1,4 @@
-"""Types that depend on what the config does with a column. Each function returns the first guess, or a better one."""
+"""Revises a column's type by what the config does with it. Each function returns the first guess, or a better one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tftflow.columns import limits, shaping, spelling
 from tftflow.columns.casting import Target
 from tftflow.columns.inference import date_series, digit_dates, keys, profiles
-from tftflow.columns.inference.cell_formats import matches, probe
+from tftflow.columns.inference.candidates import matches, probe
 from tftflow.columns.inference.precision import Needs
 from tftflow.columns.inference.text_types import Guess
 from tftflow.columns.kinds import Column
@@ -18,9 +18,12 @@ from tftflow.config.settings import CsvSettings
 
 
 def as_key(sample: Sample, name: str, guess: Guess, needs: Needs) -> Guess:
-    """A key that is spelt like a fraction is text where numbers would not tell its values apart."""
+    """Makes a key that is spelt like a fraction text, where numbers would not tell its values apart."""
     use = needs.keys.get(name)
-    if not (use and guess.type == "float" and (text := profiles.cells_to_parse(sample, name, "string"))):
+    if not use or guess.type != "float":
+        return guess
+    text = profiles.cells_to_parse(sample, name, "string")
+    if text is None:
         return guess
     sampled_bytes = sum(file.size for file in sample.files) * (sample.expansion or 1)
     is_whole_input = len(sample.files) < limits.SAMPLE_FILES and sampled_bytes <= limits.SAMPLE_BYTES
@@ -28,7 +31,7 @@ def as_key(sample: Sample, name: str, guess: Guess, needs: Needs) -> Guess:
 
 
 def as_digit_dates(sample: Sample, name: str, guess: Guess, needs: Needs, settings: CsvSettings) -> Guess:
-    """Ints such as 20240131 are dates where the config takes them for times, unless it gives other formats."""
+    """Makes ints such as 20240131 dates where the config takes them for times, unless it gives other formats."""
     if settings.timestamp_formats or name not in needs.epochs or guess.type != "int":
         return guess
     column = Column("int", profiles.profile_of(sample.arrays(name)).shape, name=name)
@@ -40,7 +43,7 @@ def as_digit_dates(sample: Sample, name: str, guess: Guess, needs: Needs, settin
 
 
 def as_iso_times(sample: Sample, name: str, guess: Guess, needs: Needs, settings: CsvSettings) -> Guess:
-    """Text such as 1949-01 or 20141013T000000 is a time where it is taken for one, or only gets the default steps.
+    """Makes text such as 1949-01 or 20141013T000000 a time where it is taken for one, or only gets default steps.
 
     Such text also serves as a key, a token or the name of a folder, so any other use leaves it as it is.
     """
@@ -57,5 +60,6 @@ def as_iso_times(sample: Sample, name: str, guess: Guess, needs: Needs, settings
 
 
 def _as_times(sample: Sample, name: str, date_format: str, settings: CsvSettings) -> Guess:
+    """Examines the column again, as times in this format."""
     with_format = settings.model_copy(update={"timestamp_formats": (date_format,)})
     return profiles.guess_types(sample, [name], {name: "timestamp"}, with_format, ()).columns[name]
