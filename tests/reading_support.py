@@ -14,7 +14,7 @@ from tftflow.features.steps.tables import Tables
 from tftflow.input.blocks import cut_file, plan_blocks, survey_range
 from tftflow.input.rows import read_block
 from tftflow.input.selection import plan_selection
-from tftflow.input.source import Source, inspect_input
+from tftflow.input.source import Source, Uses, inspect_input
 
 
 @dataclass
@@ -42,12 +42,25 @@ class Result:
         return any(text in line for line in (*self.source.notes, *self.source.warnings, *self.warnings))
 
 
-def read(files, *, block_bytes=1 << 30, user_code=False, inherited=None, optional=(), unused=(), config=None, **given):
+def read(
+    files,
+    *,
+    block_bytes=1 << 30,
+    user_code=False,
+    inherited=None,
+    optional=(),
+    unused=(),
+    uses=None,
+    config=None,
+    **given,
+):
     """`given` holds the config's input section, and `config` the others. Checks that every row is accounted for."""
     if not isinstance(files, dict):
         files = [str(path) for path in (files if isinstance(files, list) else [files])]
     settings = Settings(input={"files": files, **given}, **(config or {}))
-    source = inspect_input(settings.input, user_code=user_code, inherited=inherited, optional=optional, unused=unused)
+    source = inspect_input(
+        settings.input, user_code=user_code, inherited=inherited, optional=optional, unused=unused, uses=uses or Uses()
+    )
     derived, derive = plan_derived(settings, {}, source.read_spec), None
     if settings.filter:
         settings = rules_as_sql(settings, source, derived)

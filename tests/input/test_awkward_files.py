@@ -11,8 +11,10 @@ import pytest
 
 from reading_support import read, save
 from tftflow.columns import limits
+from tftflow.columns.inference.precision import Needs
 from tftflow.errors import JobFailure, TftflowError
 from tftflow.input.python_rows import rows_from_python
+from tftflow.input.source import Uses
 
 
 def day(*parts):
@@ -173,9 +175,9 @@ def test_large_ids_in_text_stay_exact(tmp_path, cells):
         (pa.array([3.0, 2.0**40]), "float", [3, 2**40]),
     ],
 )
-def test_wide_numbers_in_parquet_stay_exact(tmp_path, array, kind, expected):
+def test_large_numbers_in_parquet_stay_exact(tmp_path, array, kind, expected):
     pq.write_table(pa.table({"x": array}), tmp_path / "a.parquet")
-    result = read(tmp_path / "a.parquet")
+    result = read(tmp_path / "a.parquet", uses=Uses(needs=Needs(kept={"x"})))
     assert (result.types["x"], result.column("x"), result.bad) == (kind, expected, [])
 
 

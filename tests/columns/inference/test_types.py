@@ -186,7 +186,9 @@ def test_other_columns_settle_an_ambiguous_one(tmp_path):
 def test_a_cell_reads_the_same_beside_any_other(cell, kind, decimal):
     """Alone it may take the quick way, and beside a word it takes the careful one."""
     alone, beside = (
-        spelling.parse_cells(pa.array(texts, pa.large_string()), kind, CellFormat(decimal, thousands=decimal == ","), None)
+        spelling.parse_cells(
+            pa.array(texts, pa.large_string()), kind, CellFormat(decimal, thousands=decimal == ","), None
+        )
         for texts in ([cell], [cell, "word"])
     )
     assert (alone.values[0], 0 in alone.bad) == (beside.values[0], 0 in beside.bad)
