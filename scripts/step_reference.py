@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+from types import ModuleType
 
 from tftflow.features.steps import STEPS, Step
 from tftflow.features.steps.base import ANY, NUMBERS, KeepsUnits
@@ -24,14 +25,23 @@ passes over those that keep the units. [Configuration](config.md) covers missing
 The column ONNX says whether [`export_onnx`](onnx.md) converts the step, and when the file then needs
 onnxruntime-extensions. Lookups convert, and so does all of [SQL](sql.md) but `LIKE` and `REPLACE` with a column as the
 pattern. SQL that measures text, rewrites it by more than `TRIM`, or casts it to a number or a time, needs the
-extensions."""
+extensions.
+
+Each step has an example below its table, which runs as a test. It needs only these imports, since
+[`tftflow.preview`](python.md#preview) fits a config on a DataFrame and gives the transformed rows:
+
+```python
+import pandas as pd
+import tftflow
+```"""
 
 # tests/serving/onnx/test_export.py converts each step, and holds it to this.
 NOT_IN_ONNX = ("ngrams", "bag_of_words", "decode_image")
 NEED_EXTENSIONS = ("hash_strings", "lower", "regex_replace", "split")
-_OOV = "yes; extensions for 2 or more OOV buckets"
-IN_ONNX = dict.fromkeys(NOT_IN_ONNX, "no") | dict.fromkeys(NEED_EXTENSIONS, "extensions")
-IN_ONNX |= dict.fromkeys(("compute_and_apply_vocabulary", "apply_vocabulary"), _OOV) | {
+_OOV_BUCKETS = "yes; extensions for 2 or more OOV buckets"
+_ONNX_NOTES = {
+    "compute_and_apply_vocabulary": _OOV_BUCKETS,
+    "apply_vocabulary": _OOV_BUCKETS,
     "hash_strings": "extensions; no with `key`",
     "split": "yes; extensions without `separator`",
     "cast": "yes; extensions from text to an int",
@@ -39,24 +49,55 @@ IN_ONNX |= dict.fromkeys(("compute_and_apply_vocabulary", "apply_vocabulary"), _
 }
 
 
-def parameters(step: type[Step]) -> str:
-    [first], fields = step.from_bare_value("x"), step.model_fields
-    names = sorted(fields, key=lambda name: (name != first, not fields[name].is_required()))
-    defaults = {name: fields[name].default for name in names if not fields[name].is_required()}
-    texts = (f"`{name}`" if defaults.get(name) is None else f"`{name}: {json.dumps(defaults[name])}`" for name in names)
-    return ", ".join(text if name in defaults else f"**{text}**" for name, text in zip(names, texts, strict=True))
-
-
 def takes(step: type[Step]) -> str:
+    """Returns the types of column that the step takes, and its layouts unless it takes all."""
     types = {ANY: "any type", NUMBERS: "numbers"}.get(step.types, ", ".join(step.types))
-    return types if len(step.layouts) == 4 else f"{types}; {', '.join(step.layouts)}"
+    return types if step.layouts == Step.layouts else f"{types}; {', '.join(step.layouts)}"
+
+
+def parameters(step: type[Step]) -> str:
+    """Lists the parameter that a bare value sets, then the required ones in bold, and then the others."""
+    [bare] = step.from_bare_value("x")
+    fields = step.model_fields
+    texts = []
+    for name in sorted(fields, key=lambda name: (name != bare, not fields[name].is_required())):
+        if fields[name].is_required():
+            texts.append(f"**`{name}`**")
+        elif fields[name].default is None:
+            texts.append(f"`{name}`")
+        else:
+            texts.append(f"`{name}: {json.dumps(fields[name].default)}`")
+    return ", ".join(texts)
+
+
+def inverse(step: type[Step]) -> str:
+    if step.has_inverse():
+        return "yes"
+    return "passed over" if issubclass(step, KeepsUnits) else ""
+
+
+def in_onnx(step: type[Step]) -> str:
+    if step.name in _ONNX_NOTES:
+        return _ONNX_NOTES[step.name]
+    if step.name in NOT_IN_ONNX:
+        return "no"
+    return "extensions" if step.name in NEED_EXTENSIONS else "yes"
+
+
+def print_group(module: ModuleType, steps: list[type[Step]]) -> None:
+    """Prints the table and the examples of one module's steps. Its docstring is "Heading: a sentence"."""
+    heading, _, sentence = module.__doc__.partition(": ")
+    print(f"\n## {heading}\n\n{sentence[0].upper()}{sentence[1:]}\n")
+    print("| Step | What it does | Takes | Parameters | Inverse | ONNX |\n|---|---|---|---|---|---|")
+    for step in steps:
+        description = " ".join(step.__doc__.split())
+        cells = [f"`{step.name}`", description, takes(step), parameters(step), inverse(step), in_onnx(step)]
+        print(f"| {' | '.join(cells)} |")
+    for step in steps:
+        print(f"\n### {step.name}\n\n```pycon\n{step.example}\n```")
 
 
 if __name__ == "__main__":
     print(HEAD)
-    for module, steps in itertools.groupby(STEPS.values(), lambda step: sys.modules[step.__module__]):
-        print(f"\n## {module.__doc__}\n\n| Step | Gives | Takes | Parameters | Inverse | ONNX |\n{'|---' * 6}|")
-        for step in steps:
-            inverse = "yes" if step.has_inverse() else "passed over" * issubclass(step, KeepsUnits)
-            cells = " ".join(step.__doc__.split()), takes(step), parameters(step), inverse
-            print(f"| `{step.name}` | {' | '.join(cells)} | {IN_ONNX.get(step.name, 'yes')} |")
+    for module_name, group in itertools.groupby(STEPS.values(), lambda step: step.__module__):
+        print_group(sys.modules[module_name], list(group))

@@ -1,4 +1,4 @@
-"""One class a step. Importing a group's module registers its steps, in the order in which the docs list them."""
+"""The steps of a config, each in one class. Importing a module registers its steps, in the order of the docs."""
 
 # isort: off
 from tftflow.features.steps import missing, numbers, scaling, buckets, categories, text, combining  # noqa: F401

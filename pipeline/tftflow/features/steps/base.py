@@ -1,8 +1,9 @@
-"""What a step is. Validation, the plan, the docs, fitting, the graph and `inverse` all ask the step's class."""
+"""Defines `Step` and its few kinds. Validation, the docs, fitting, the graph and `inverse` all ask a step's class."""
 
 from __future__ import annotations
 
 import enum
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeAlias, TypeVar, cast
@@ -17,8 +18,9 @@ from tftflow.features.summaries.vocabulary import VocabularyFile
 from tftflow.graph.tensors import tf
 from tftflow.graph.values import Values
 
-STEPS: dict[str, type[Step]] = {}
+STEPS: dict[str, type[Step]] = {}  # by their names in a config
 
+# These are the usual values of a step's `types` and `layouts`.
 NUMBERS: tuple[ColumnType, ...] = ("int", "float", "bool", "timestamp")
 TOKENS: tuple[ColumnType, ...] = ("string", "int", "bool", "timestamp")
 ANY: tuple[ColumnType, ...] = (*NUMBERS, "string")
@@ -30,8 +32,11 @@ Role = Literal["key", "weights", "labels", "file", "code", "vocabulary", "shared
 
 @dataclass(frozen=True)
 class Names:
-    """Marks a parameter that names something: columns (of these, serving needs the key), a file to read, a user's
-    function, another feature's vocabulary, a summary that steps share, or an asset to write.
+    """Annotates a parameter whose value is the name of something else.
+
+    The roles `key`, `weights` and `labels` name columns, of which serving needs only the key. `file` names a file to
+    read, `code` a user's function, `vocabulary` another feature whose vocabulary is used, `shared` a summary that
+    several steps share, and `asset` a file to write.
     """
 
     role: Role
@@ -47,13 +52,20 @@ Constant = bool | int | float | str | None
 
 
 class Gaps(enum.IntEnum):
-    """What a column's gaps would be written as if its chain ended here. Of several, the highest is the one to mind."""
+    """What a column's missing values would be written as if its chain ended here.
 
-    NONE = 0  # It has none.
-    OWN_ID = 1
+    They are in rising order of concern, so a step that combines columns takes the highest of theirs.
+    """
+
+    NONE = 0  # The column has no gaps.
+    OWN_ID = 1  # A gap has an id, such as an extra last bucket.
     NAN = 2
-    STAND_IN = 3
+    STAND_IN = 3  # A gap has a neutral value, such as the centre of a scaled column.
     ZERO = 4  # This passes them off as measurements.
+
+    def after_arithmetic(self) -> Gaps:
+        """Returns what is left after a step that computes numbers from numbers, and so stand-ins from stand-ins."""
+        return Gaps.STAND_IN if self == Gaps.STAND_IN else Gaps.ZERO
 
 
 class StepError(Exception):
@@ -64,10 +76,10 @@ class Record(Protocol):
     """What the manifest holds of one step's fit, for its inverse."""
 
     def numbers(self, name: str) -> np.ndarray:
-        """What the step recorded under that name, in a shape that fits the values."""
+        """Returns what the step recorded under that name, in a shape that fits the values."""
 
     def tokens(self, ids: np.ndarray) -> np.ndarray:
-        """The lines of the step's vocabulary."""
+        """Returns the tokens that have these ids in the step's vocabulary."""
 
 
 KindT = TypeVar("KindT")  # what `check` knows of a step's input
@@ -94,8 +106,9 @@ class Step(BaseModel, Generic[KindT, InputT, SummaryT, FittedT]):
     name: ClassVar[str]  # in a config
     types: ClassVar[tuple[ColumnType, ...]] = ANY  # of the columns that it takes
     layouts: ClassVar[tuple[Layout, ...]] = ("scalar", "vector", "list", "nested list")
-    bare: ClassVar[str] = ""  # the parameter in {step: value}, unless it is the first required one or the first
+    bare: ClassVar[str] = ""  # the parameter that {step: value} sets, if none is required; by default the first
     suffixes: ClassVar[tuple[str, ...]] = ("",)  # of its outputs' names
+    example: ClassVar[str] = ""  # the `>>>` part of its docstring
 
     if not TYPE_CHECKING:
 
@@ -105,8 +118,12 @@ class Step(BaseModel, Generic[KindT, InputT, SummaryT, FittedT]):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        """Registers a step, and moves its example out of its docstring, which the JSON Schema shows in editors."""
         if "name" in vars(cls):
             STEPS[cls.name] = cls
+            description, prompt, example = inspect.cleandoc(cls.__doc__ or "").partition(">>>")
+            cls.__doc__ = description.strip()
+            cls.example = prompt + example
 
     def result(self, x: KindT) -> Kind:
         """Returns the Kind of the step's result, or raises a StepError if the step does not suit this input."""
@@ -168,22 +185,33 @@ class Step(BaseModel, Generic[KindT, InputT, SummaryT, FittedT]):
 
     @classmethod
     def has_inverse(cls) -> bool:
+        """Returns whether the step can be undone. One with a key cannot, as the inverse does not get the key."""
         return cls.inverse is not Step.inverse and "key" not in cls.roles()
 
     @classmethod
     def from_bare_value(cls, value: Any) -> dict[str, Any]:
-        """The parameters that {step: value} stands for."""
+        """Returns the parameters that {step: value} stands for."""
         required = [name for name, field in cls.model_fields.items() if field.is_required()]
-        return {next(iter([*required, *filter(None, [cls.bare]), *cls.model_fields]), str(value)): value}
+        if required:
+            return {required[0]: value}
+        # A step without parameters gets the value as a parameter's name, which validation then refuses.
+        first = next(iter(cls.model_fields), str(value))
+        return {cls.bare or first: value}
 
     @classmethod
     def roles(cls) -> dict[Role, str]:
-        """The parameters that name something."""
-        fields = cls.model_fields.items()
-        return {mark.role: name for name, field in fields for mark in field.metadata if isinstance(mark, Names)}
+        """Returns the parameters that name something, by their role."""
+        return {
+            annotation.role: name
+            for name, field in cls.model_fields.items()
+            for annotation in field.metadata
+            if isinstance(annotation, Names)
+        }
 
     def named(self, role: Role) -> Any:
-        return getattr(self, self.roles().get(role, ""), None)
+        """Returns the value of the parameter with this role, or None if the step has none."""
+        parameter = self.roles().get(role)
+        return None if parameter is None else getattr(self, parameter, None)
 
     @property
     def key_columns(self) -> tuple[str, ...]:
@@ -192,15 +220,16 @@ class Step(BaseModel, Generic[KindT, InputT, SummaryT, FittedT]):
 
     @property
     def writes_asset(self) -> bool:
+        """Whether the step puts a file among the assets of the transform_fn."""
         return bool(self.named("file") or self.named("asset"))
 
     def vocabulary_file(self, name: str) -> VocabularyFile | None:
-        """Of a step that numbers tokens. ``name`` is that of its asset."""
+        """Describes the file of a step that fits a numbering of tokens. ``name`` is that of its asset."""
         return None
 
     @property
     def observes_rows(self) -> bool:
-        """Whether it may call Context.mark."""
+        """Whether it may call `Context.observe`."""
         return False
 
     @property
@@ -209,18 +238,18 @@ class Step(BaseModel, Generic[KindT, InputT, SummaryT, FittedT]):
         return False
 
     def to_entry(self) -> dict[str, Any]:
-        """As the manifest has it."""
+        """Returns the step as the manifest stores it."""
         return {"step": self.name, "params": dict(self)}
 
     @staticmethod
     def from_entry(entry: Mapping[str, Any]) -> Step:
-        """An earlier release's parameters are taken as they are, even where today's rules would refuse them."""
+        """Reads a step from a manifest. Its parameters are taken as they are, even where today's rules refuse them."""
         return STEPS[entry["step"]].model_construct(**entry.get("params", {}))
 
     def __str__(self) -> str:
         fields = type(self).model_fields
-        given = [f"{name}={value}" for name, value in self if value != fields[name].default]
-        return f"{self.name}({', '.join(given)})" if given else self.name
+        changed = [f"{name}={value}" for name, value in self if value != fields[name].default]
+        return f"{self.name}({', '.join(changed)})" if changed else self.name
 
 
 class ColumnStep(Step[Kind, Values, SummaryT, FittedT]):
@@ -252,35 +281,12 @@ class RearrangingStep(KeepsUnits, ListStep[None, None]):
     """A step that moves, drops or pads the values of a list and changes none, so that ids keep their meaning."""
 
 
-class Arithmetic(Step):
-    """A step that computes numbers from numbers, and so computes its stand-ins from those of its input."""
-
-    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
-        return Gaps.STAND_IN if gaps == Gaps.STAND_IN else Gaps.ZERO
+def floats(x: Kind) -> Kind:
+    """Returns the Kind of a result that has a float for each value of x."""
+    return Kind("float", x.shape, complete=x.complete)
 
 
-class NoneIsZero(ColumnStep):
-    """A step that counts or weighs tokens. A missing token is like an unseen one, for which 0 is the true answer."""
-
-    def stand_in(self, x: Any, fitted: Any, context: Context) -> Any:
-        return np.zeros(())
-
-    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
-        return Gaps.STAND_IN
-
-
-class Numbering(ColumnStep):
-    """A step that gives ids, and gives a gap one too."""
-
-    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
-        return Gaps.OWN_ID
-
-
-def floats(x: Kind, complete: bool = True) -> Kind:
-    """``complete`` unless the step can make a value missing."""
-    return Kind("float", x.shape, complete=x.complete and complete)
-
-
-def check_elementwise(x: Kind, elementwise: bool) -> None:
-    if elementwise and x.is_variable:
+def check_elementwise(x: Kind) -> None:
+    """Refuses `elementwise` for lists, whose positions differ from row to row."""
+    if x.is_variable:
         raise StepError(f"cannot be elementwise on a {x.layout}. Remove `elementwise`, or `pad` the list first")

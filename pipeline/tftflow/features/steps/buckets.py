@@ -1,4 +1,4 @@
-"""Buckets"""
+"""Buckets: these steps place a number among boundaries. Where they give ids, a gap gets one extra last bucket."""
 
 from __future__ import annotations
 
@@ -12,12 +12,15 @@ from pydantic import BeforeValidator, Field
 from tftflow.columns.kinds import Kind
 from tftflow.features.steps.base import (
     NUMBERS,
+    ColumnStep,
+    FittedT,
     Float32,
     Gaps,
     Int64,
     Key,
-    Numbering,
+    StandIn,
     StepError,
+    SummaryT,
     Weights,
     check_elementwise,
     floats,
@@ -30,32 +33,31 @@ from tftflow.graph.tensors import tf
 from tftflow.graph.values import Values
 
 
-def _one_row(value: Any) -> Any:
-    """TFT writes boundaries as a matrix of one row; take that too."""
-    return value[0] if isinstance(value, list) and len(value) == 1 and isinstance(value[0], list) else value
-
-
 def _bucket_kind(x: Kind, count: int) -> Kind:
-    return Kind("int", x.shape, ids=True, least_ids=count + (not x.complete), complete=x.complete)
+    least_ids = count if x.complete else count + 1
+    return Kind("int", x.shape, ids=True, least_ids=least_ids, complete=x.complete)
 
 
-def _search(boundaries: Any, values: tf.Tensor, side: str = "right") -> tf.Tensor:
+def _search_sorted(boundaries: np.ndarray | tf.Tensor, values: tf.Tensor, side: str = "right") -> tf.Tensor:
+    """Is tf.searchsorted, but also takes rows without any boundary."""
     if boundaries.shape[-1] == 0:
         return tf.zeros_like(values, tf.int64)
     return tf.searchsorted(boundaries, values, side=side, out_type=tf.int64)
 
 
-def _buckets(x: Values, context: Context, ids: tf.Tensor, count: int, lowest_id: int = 0) -> Values:
-    """Where a value can be missing, there is one extra last bucket for it."""
+def _as_buckets(x: Values, context: Context, ids: tf.Tensor, count: int, lowest_id: int = 0) -> Values:
+    """Returns the ids in the shape of x. Where a value can be missing, there is one extra last bucket for it."""
     ids = tf.reshape(ids, [-1, *x.values.shape[1:]])
     if x.present is None:
         return x.ids(ids, count, lowest_id)
-    if context.is_label and context.kind.complete:
+    if context.is_label and context.kind.complete:  # No written row lacks this label, so a gap is no class.
         return x.ids(tf.where(x.present, ids, -1), count, lowest_id)
     return x.ids(tf.where(x.present, ids, count), count + 1, lowest_id)
 
 
-class _QuantileBuckets(Numbering):
+class _QuantileBuckets(ColumnStep[SummaryT, FittedT]):
+    """A step that fits its boundaries, so that each bucket gets about as many values."""
+
     types = NUMBERS
 
     num_buckets: Annotated[int, Field(ge=1, le=1_000_000)]
@@ -64,7 +66,7 @@ class _QuantileBuckets(Numbering):
 
     @property
     def rank_error(self) -> float:
-        """A sketch's memory is in proportion to 1 / epsilon."""
+        """`epsilon` or its default. It has a lower limit, as a sketch's memory is in proportion to 1 / epsilon."""
         return max(self.epsilon or min(1 / self.num_buckets, 0.01), 1e-6)
 
     def narrows(self, x: Kind) -> bool:
@@ -73,41 +75,67 @@ class _QuantileBuckets(Numbering):
     def result(self, x: Kind) -> Kind:
         return _bucket_kind(x, self.num_buckets)
 
-    def _warn_if_unfilled(self, fewest: int, context: Context) -> None:
-        if fewest < self.num_buckets:
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.OWN_ID
+
+    def _warn_if_unfilled(self, filled: int, context: Context) -> None:
+        if filled < self.num_buckets:
             context.warn(
-                f"fills fewer buckets than asked for, {fewest} of {self.num_buckets}: it has too many equal values."
+                f"fills fewer buckets than asked for, {filled} of {self.num_buckets}: it has too many equal values."
             )
 
 
-class Bucketize(_QuantileBuckets):
-    """The number of the value's quantile bucket, from 0."""
+class Bucketize(_QuantileBuckets[Quantiles, Numbers]):
+    """Gives the number of the value's quantile bucket, from 0.
+
+    >>> rows = pd.DataFrame({"x": [1, 2, 30, 40, None]})
+    >>> features = {"x": [{"bucketize": 2}]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    x
+    0 0
+    1 0
+    2 1
+    3 1
+    4 2
+    """
 
     name = "bucketize"
 
     elementwise: bool = False
 
     def result(self, x: Kind) -> Kind:
-        check_elementwise(x, self.elementwise)
+        if self.elementwise:
+            check_elementwise(x)
         return super().result(x)
 
     def summarize(self, x: Values, context: Context) -> Quantiles:
-        return Quantiles.of(context.sample(x, self.elementwise), self.rank_error)
+        return Quantiles.of(context.sample(x, elementwise=self.elementwise), self.rank_error)
 
     def fit(self, summary: Quantiles, context: Context) -> Numbers:
         context.warn_if_flat(summary)
-        boundaries, fewest = summary.boundaries(self.num_buckets, self.rank_error)
-        self._warn_if_unfilled(fewest, context)
+        boundaries, filled = summary.boundaries(self.num_buckets, self.rank_error)
+        self._warn_if_unfilled(filled, context)
         context.record(boundaries=boundaries if len(boundaries) > 1 else boundaries[0])
         return Numbers(values=boundaries)
 
     def apply(self, x: Values, fitted: Numbers, context: Context) -> Values:
         by_position = tf.transpose(tf.reshape(x.values, [-1, len(fitted.values)]))
-        return _buckets(x, context, tf.transpose(_search(fitted.values, by_position)), self.num_buckets)
+        ids = tf.transpose(_search_sorted(fitted.values, by_position))
+        return _as_buckets(x, context, ids, self.num_buckets)
 
 
-class BucketizePerKey(_QuantileBuckets):
-    """The same within each key. An unseen key gets -1."""
+class BucketizePerKey(_QuantileBuckets[KeyedQuantiles, NumbersByToken]):
+    """Gives the number of the value's quantile bucket within its key. An unseen key gets -1.
+
+    >>> rows = pd.DataFrame({"x": [1, 3, 10, 30], "shop": ["a", "a", "b", "b"]})
+    >>> features = {"x": [{"bucketize_per_key": {"key": "shop", "num_buckets": 2}}]}
+    >>> tftflow.preview({"features": features, "keep": ["shop"]}, input=rows)
+    x shop
+    0 0 a
+    1 1 a
+    2 0 b
+    3 1 b
+    """
 
     name = "bucketize_per_key"
 
@@ -122,63 +150,107 @@ class BucketizePerKey(_QuantileBuckets):
 
     def fit(self, summary: KeyedQuantiles, context: Context) -> NumbersByToken:
         context.warn_if_flat(summary)
-        keys, boundaries, fewest = summary.boundaries(self.num_buckets, self.rank_error)
-        self._warn_if_unfilled(fewest, context)
+        keys, boundaries, filled = summary.boundaries(self.num_buckets, self.rank_error)
+        self._warn_if_unfilled(filled, context)
         context.record(key_count=len(keys), keys=keys, boundaries=boundaries)
         return NumbersByToken(tokens=keys, values=np.pad(boundaries, [(0, 1), (0, 0)]))
 
     def apply(self, x: Values, fitted: NumbersByToken, context: Context) -> Values:
-        boundaries, places = fitted.values.astype(x.values.dtype.as_numpy_dtype), context.key_index(x, fitted.tokens)
-        own, values = tf.gather(boundaries, places), tf.reshape(x.values, [-1, math.prod(x.values.shape[1:])])
+        by_key = fitted.values.astype(x.values.dtype.as_numpy_dtype)
+        key_indices = context.key_index(x, fitted.tokens)
+        boundaries = tf.gather(by_key, key_indices)
+        values = tf.reshape(x.values, [-1, math.prod(x.values.shape[1:])])
+
         # TFT moves a repeated boundary, and all after it, a little up, so a value equal to one of those is below it.
-        unmoved = np.cumprod(boundaries[:, 1:] != boundaries[:, :-1], axis=1).sum(axis=1, keepdims=True) + 1
-        found = tf.minimum(_search(own, values), tf.maximum(_search(own, values, "left"), tf.gather(unmoved, places)))
-        ids = tf.where(places[:, None] < len(fitted.tokens), found, -1)
-        return _buckets(x, context, ids, self.num_buckets, lowest_id=-1)
+        unmoved_count = np.cumprod(by_key[:, 1:] != by_key[:, :-1], axis=1).sum(axis=1, keepdims=True) + 1
+        at_or_below = _search_sorted(boundaries, values)
+        below = _search_sorted(boundaries, values, "left")
+        ids = tf.minimum(at_or_below, tf.maximum(below, tf.gather(unmoved_count, key_indices)))
+
+        ids = tf.where(key_indices[:, None] < len(fitted.tokens), ids, -1)
+        return _as_buckets(x, context, ids, self.num_buckets, lowest_id=-1)
 
 
-class ApplyBuckets(Numbering):
-    """How many of the boundaries are at or below x."""
+def _only_row(value: Any) -> Any:
+    """Takes the boundaries out of a matrix of one row, which is how TFT writes them."""
+    is_one_row = isinstance(value, list) and len(value) == 1 and isinstance(value[0], list)
+    return value[0] if is_one_row else value
 
-    name = "apply_buckets"
+
+class _GivenBoundaries(ColumnStep[None, None]):
+    """A step whose boundaries are in the config."""
+
     types = NUMBERS
 
-    bucket_boundaries: Annotated[list[Int64 | Float32], Field(min_length=1), BeforeValidator(_one_row)]
+    bucket_boundaries: Annotated[list[Int64 | Float32], Field(min_length=1), BeforeValidator(_only_row)]
+
+    def _check_order(self) -> None:
+        if self.bucket_boundaries != sorted(self.bucket_boundaries):
+            raise StepError("needs bucket_boundaries in rising order")
+
+
+class ApplyBuckets(_GivenBoundaries):
+    """Counts the boundaries that are at or below x.
+
+    >>> rows = pd.DataFrame({"age": [5, 18, 70, None]})
+    >>> features = {"age": [{"apply_buckets": [18, 65]}]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    age
+    0 0
+    1 1
+    2 2
+    3 3
+    """
+
+    name = "apply_buckets"
 
     def narrows(self, x: Kind) -> bool:
         return x.is_approximate
 
     def result(self, x: Kind) -> Kind:
-        if self.bucket_boundaries != sorted(self.bucket_boundaries):
-            raise StepError("needs bucket_boundaries in rising order")
+        self._check_order()
         return _bucket_kind(x, len(self.bucket_boundaries) + 1)
 
     def apply(self, x: Values, fitted: None, context: Context) -> Values:
         values, [boundaries] = x.beside(self.bucket_boundaries)
-        return _buckets(x, context, _search(boundaries[None], tf.reshape(values, [1, -1])), len(boundaries) + 1)
+        ids = _search_sorted(boundaries[None], tf.reshape(values, [1, -1]))
+        return _as_buckets(x, context, ids, len(boundaries) + 1)
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.OWN_ID
 
 
-class ApplyBucketsWithInterpolation(ApplyBuckets):
-    """The place of x among the boundaries, from 0 to 1. A gap is written as 0.5."""
+class ApplyBucketsWithInterpolation(_GivenBoundaries):
+    """Gives the place of x among the boundaries, from 0 to 1. A gap is written as 0.5.
+
+    >>> rows = pd.DataFrame({"x": [0, 5, 55, 200]})
+    >>> features = {"x": [{"apply_buckets_with_interpolation": [0, 10, 100]}]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    x
+    0 0.00
+    1 0.25
+    2 0.75
+    3 1.00
+    """
 
     name = "apply_buckets_with_interpolation"
 
-    def narrows(self, x: Kind) -> bool:
-        return False
-
     def result(self, x: Kind) -> Kind:
-        return replace(floats(super().result(x)), is_approximate=True)
+        self._check_order()
+        return replace(floats(x), is_approximate=True)
 
     def apply(self, x: Values, fitted: None, context: Context) -> Values:
         import tensorflow_transform as tft
 
+        # Values and boundaries are measured from the first boundary, so that large integers lose no digits.
         values, [boundaries] = x.beside(self.bucket_boundaries)
-        above_first = Values(values).minus(boundaries[0])
-        rises = boundaries[None] - boundaries[:1].astype(boundaries.dtype if values.dtype == tf.int64 else np.float64)
-        scaled = tft.apply_buckets_with_interpolation(tf.where(x.mask, above_first, 0), rises.astype(np.float64))
+        distances = Values(values).minus(boundaries[0])
+        first = boundaries[:1] if values.dtype == tf.int64 else boundaries[:1].astype(np.float64)
+        boundary_distances = (boundaries[None] - first).astype(np.float64)
+        scaled = tft.apply_buckets_with_interpolation(tf.where(x.mask, distances, 0), boundary_distances)
         return x.floats(tf.ensure_shape(scaled, values.shape))
 
-    def stand_in(self, x: Values, fitted: None, context: Context) -> np.ndarray:
+    def stand_in(self, x: Values, fitted: None, context: Context) -> StandIn:
         return np.array(0.5)
 
     def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:

@@ -1,12 +1,10 @@
-"""Categories"""
+"""Categories: these steps turn tokens into ids or counts, and ids into vectors."""
 
 from __future__ import annotations
 
-import functools
 import re
-from collections import Counter
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
@@ -15,28 +13,31 @@ from pydantic import Field
 
 from tftflow.columns import buffers
 from tftflow.columns.kinds import Kind
-from tftflow.errors import listed
 from tftflow.features.steps.base import (
     DENSE,
     TOKENS,
     AssetName,
     ColumnStep,
     Count,
-    Int64,
+    Gaps,
     ListStep,
     Names,
-    NoneIsZero,
-    Numbering,
-    Record,
+    StandIn,
     StepError,
     Weights,
     floats,
 )
 from tftflow.features.steps.context import Context
-from tftflow.features.steps.learnt import Fitted, NumbersByToken
-from tftflow.features.steps.tables import Asset
+from tftflow.features.steps.learnt import NumbersByToken
 from tftflow.features.steps.token_files import read_vocabulary
-from tftflow.features.summaries.tokens import Counts
+from tftflow.features.steps.token_ids import (
+    FittedVocabulary,
+    VocabularyStep,
+    check_ids,
+    id_count,
+    warn_if_spaced,
+    with_break_symbols,
+)
 from tftflow.features.summaries.vocabulary import (
     TokenCounts,
     Vocabulary,
@@ -44,74 +45,28 @@ from tftflow.features.summaries.vocabulary import (
     VocabularySpec,
     is_nearly_all_distinct,
 )
-from tftflow.graph.observations import Observation
 from tftflow.graph.tensors import tf
 from tftflow.graph.values import Values, both
 
 Word64 = Annotated[int, Field(ge=0, lt=2**63)]
 
 MAX_DENSE_WIDTH = 20_000  # of one_hot and multi_hot
-_MAX_COUNTED_TOKENS = 1_000_000
-_BREAKS = {"\n": "\N{SYMBOL FOR LINE FEED}", "\r": "\N{SYMBOL FOR CARRIAGE RETURN}"}  # as a text file spells them
-_SPELT_BREAK = r"\xe2\x90[\x8a\x8d]"
+_MAX_COUNTED_TOKENS = 1_000_000  # of count_encode
 
 
-class FittedVocabulary(Fitted):
-    tokens: pa.Array
-    name: str
-    file_format: str
-    lines: pa.Array | None = None  # of its file, where they are more than the tokens
-
-    @functools.cached_property
-    def spells_breaks(self) -> bool:
-        return self.file_format == "text" and pc.match_substring_regex(self.tokens, _SPELT_BREAK).true_count > 0
-
-
-class _Vocabulary(Numbering):
-    types = TOKENS
-
-    num_oov_buckets: Annotated[int, Field(ge=0, lt=2**31)] = 0
-    default_value: Int64 = -1
-    file_format: Literal["text", "tfrecord_gzip"] = "text"
-
-    @property
-    def _has_only_classes(self) -> bool:
-        """Whether nothing says what is to become of a token without an id."""
-        return not self.num_oov_buckets and self.default_value == -1
-
-    def _cardinality(self, tokens: int) -> int:
-        return tokens + self.num_oov_buckets if self.num_oov_buckets else max(tokens, self.default_value + 1)
-
-    def _ids(self, x: Kind, least_tokens: int) -> Kind:
-        return Kind("int", x.shape, ids=True, least_ids=self._cardinality(least_tokens), complete=x.complete)
-
-    def apply(self, x: Values, fitted: FittedVocabulary, context: Context) -> Values:
-        """The ids of tf.lookup.StaticVocabularyTable, from a plain table, which is quicker to save and load."""
-        text, size, buckets = x.as_text().values, len(fitted.tokens), self.num_oov_buckets
-        for character, symbol in _BREAKS.items() if fitted.spells_breaks else ():
-            text = tf.strings.regex_replace(text, character, symbol)
-        asset = Asset(fitted.name, fitted.tokens if fitted.lines is None else fitted.lines, fitted.file_format)
-        ids = context.index(fitted.tokens, text, size if buckets else self.default_value, asset)
-        if self.observes_rows and context.scope.observations is not None:
-            unseen = size if buckets else -1  # which is most often the same table
-            table = self.named("file") or f"of {self.named('vocabulary')!r}"
-            known = context.index(fitted.tokens, text, unseen, asset) != unseen
-            context.observe(Observation("known_token", context.subject, table), x, known)
-        if context.is_label and self._has_only_classes:
-            context.observe(Observation("new_class", repr(context.slot.feature), ""), x, ids < 0)
-        if buckets > 1:
-            ids = tf.where(ids < size, ids, size + tf.strings.to_hash_bucket_fast(text, buckets))
-        context.record(size=size, file=context.scope.tables.files.get(asset.name), plain=asset.lists(fitted.tokens))
-        return x.ids(ids, self._cardinality(size), 0 if buckets else min(self.default_value, 0))
-
-    def inverse(self, values: np.ndarray, record: Record) -> np.ndarray:
-        return record.tokens(values)
-
-
-class ComputeAndApplyVocabulary(_Vocabulary):
-    """The token's rank by count, by summed `weights`, or by mutual information with `labels`. Features that give the
-    same `shared` name have one vocabulary, counted over all their columns. TFT's coverage parameters need a Python
+class ComputeAndApplyVocabulary(VocabularyStep[TokenCounts | Vocabulary]):
+    """Gives the token's rank by count, by summed `weights`, or by mutual information with `labels`. Features that give
+    the same `shared` name have one vocabulary, counted over all their columns. TFT's coverage parameters need a Python
     `key_fn`, and so a module.
+
+    >>> rows = pd.DataFrame({"pet": ["dog", "cat", "dog", None]})
+    >>> features = {"pet": ["compute_and_apply_vocabulary"]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    pet
+    0 0
+    1 1
+    2 0
+    3 -1
     """
 
     name = "compute_and_apply_vocabulary"
@@ -137,15 +92,15 @@ class ComputeAndApplyVocabulary(_Vocabulary):
             raise StepError(
                 "cannot reserve an empty token or a line break in a text file. Set file_format: tfrecord_gzip"
             )
-        return self._ids(x, len(reserved) or 1)
+        return self.ids_kind(x, len(reserved) or 1)
 
     @property
-    def _has_only_classes(self) -> bool:
-        return super()._has_only_classes and not (self.top_k or self.frequency_threshold)
+    def expects_no_unseen(self) -> bool:
+        return super().expects_no_unseen and not (self.top_k or self.frequency_threshold)
 
     @property
     def lists_classes(self) -> bool:
-        return self._has_only_classes and not self.labels
+        return self.expects_no_unseen and not self.labels
 
     @property
     def writes_asset(self) -> bool:
@@ -153,44 +108,58 @@ class ComputeAndApplyVocabulary(_Vocabulary):
 
     def vocabulary_file(self, name: str) -> VocabularyFile:
         reserved = tuple(token.encode() for token in self.reserved_tokens or ())
-        return VocabularyFile(name, reserved, self.store_frequency, self.file_format == "text")
+        return VocabularyFile(name, reserved, has_counts=self.store_frequency, is_text=self.file_format == "text")
 
     def summarize(self, x: Values, context: Context) -> TokenCounts:
+        threshold = self.frequency_threshold
+        if threshold == 0 and not self.labels:  # A token whose weights sum to less than 0 is kept too.
+            threshold = None
         spec = VocabularySpec(
             top_k=self.top_k,
-            threshold=self.frequency_threshold if self.labels else self.frequency_threshold or None,
+            threshold=threshold,
             one_a_line=self.file_format == "text",
             integers=context.kind.type != "string",
             adjusted_mutual_info=self.use_adjusted_mutual_info,
             min_diff_from_avg=self.min_diff_from_avg,
         )
-        counted = context.count(spec, x)
-        if spec.one_a_line and buffers.bytes_of(counted.counts.tokens).min(initial=255) <= ord("\r"):
-            counted = replace(counted, counts=_with_breaks_spelt(counted.counts))
-        if self.labels and self.use_adjusted_mutual_info and np.any(counted.counts.weights < 0):
+        summary = context.count(spec, x)
+        # Most batches have no byte as low as a line break, which is quick to tell.
+        if spec.one_a_line and buffers.bytes_of(summary.counts.tokens).min(initial=255) <= ord("\r"):
+            summary = replace(summary, counts=with_break_symbols(summary.counts))
+        if self.labels and self.use_adjusted_mutual_info and np.any(summary.counts.weights < 0):
             raise StepError("takes no negative `weights` with use_adjusted_mutual_info. Leave them out with `filter`")
-        return counted
+        return summary
 
-    def fit(self, summary: Vocabulary, context: Context) -> FittedVocabulary:
+    def fit(self, summary: TokenCounts | Vocabulary, context: Context) -> FittedVocabulary:
+        assert isinstance(summary, Vocabulary)  # The job has pruned and ordered the counts.
         self._warn(summary, context)
         context.record(distinct=summary.distinct)
         if not (self.weights or self.labels or self.reserved_tokens):
-            known = 0 if summary.has_no_token else summary.scores.sum()
-            context.record(unseen_share=1 - known / summary.total if summary.total else 0.0)
-        ranked = summary.arranged(self.fingerprint_shuffle, self.vocabulary_file(context.asset_name).reserved)
-        lines = self._with_frequencies(ranked) if self.store_frequency else None
+            covered = 0 if summary.has_no_token else summary.scores.sum()
+            context.record(unseen_share=1 - covered / summary.total if summary.total else 0.0)
+        reserved = self.vocabulary_file(context.asset_name).reserved
+        vocabulary = summary.arranged(reserved, shuffle=self.fingerprint_shuffle)
         return FittedVocabulary(
-            tokens=ranked.tokens, name=context.asset_name, file_format=self.file_format, lines=lines
+            tokens=vocabulary.tokens,
+            name=context.asset_name,
+            file_format=self.file_format,
+            lines=self._lines_with_frequencies(vocabulary) if self.store_frequency else None,
         )
 
-    def _with_frequencies(self, ranked: Vocabulary) -> pa.Array:
-        scores = [str(score if self.weights or self.labels else int(score)) for score in ranked.scores.tolist()]
-        text = pc.replace_substring(ranked.tokens, " ", "__SPACE__") if self.file_format == "text" else ranked.tokens
-        return pc.binary_join_element_wise(pa.array(scores, text.type), text, pa.scalar(b" ", text.type))
+    def _lines_with_frequencies(self, vocabulary: Vocabulary) -> pa.Array:
+        """Returns the "frequency token" lines that TFT writes."""
+        scores = vocabulary.scores.tolist()
+        if not (self.weights or self.labels):
+            scores = [int(score) for score in scores]
+        tokens = vocabulary.tokens
+        if self.file_format == "text":
+            tokens = pc.replace_substring(tokens, " ", "__SPACE__")
+        frequencies = pa.array([str(score) for score in scores], tokens.type)
+        return pc.binary_join_element_wise(frequencies, tokens, pa.scalar(b" ", tokens.type))
 
     def _warn(self, summary: Vocabulary, context: Context) -> None:
         context.warn_if_flat(summary)
-        _warn_if_spaced(summary.tokens, context)
+        warn_if_spaced(summary.tokens, context)
         if summary.has_no_token:
             context.warn("has an empty vocabulary, so every token is unseen. Check its values and frequency_threshold.")
         if warning := summary.kept_ids_warning():
@@ -202,8 +171,17 @@ class ComputeAndApplyVocabulary(_Vocabulary):
             )
 
 
-class ApplyVocabulary(_Vocabulary):
-    """Looks tokens up in a UTF-8 `file`, one a line, or in another `feature`'s vocabulary."""
+class ApplyVocabulary(VocabularyStep[None]):
+    """Looks tokens up in a UTF-8 `file`, one a line, or in another `feature`'s vocabulary.
+
+    >>> rows = pd.DataFrame({"start": ["Oslo", "Oslo", "Rome"], "end": ["Rome", "Lima", "Oslo"]})
+    >>> features = {"start": ["compute_and_apply_vocabulary"], "end": [{"apply_vocabulary": {"feature": "start"}}]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    start end
+    0 0 1
+    1 0 -1
+    2 1 0
+    """
 
     name = "apply_vocabulary"
     bare = "file"
@@ -218,38 +196,28 @@ class ApplyVocabulary(_Vocabulary):
     def result(self, x: Kind) -> Kind:
         if (self.file is None) == (self.feature is None):
             raise StepError("needs either `file` or `feature`")
-        return self._ids(x, 1 if self.file is None else len(read_vocabulary(self.file, self.file_format)))
+        least_tokens = 1 if self.file is None else len(read_vocabulary(self.file, self.file_format))
+        return self.ids_kind(x, least_tokens)
 
     def fit(self, summary: None, context: Context) -> FittedVocabulary:
         if self.file is None:
             return context.borrowed
         tokens = read_vocabulary(self.file, self.file_format)
-        _warn_if_spaced(tokens, context)
+        warn_if_spaced(tokens, context)
         return FittedVocabulary(tokens=tokens, name=context.asset_name, file_format=self.file_format)
 
 
-def _with_breaks_spelt(counts: Counts) -> Counts:
-    tokens = counts.tokens
-    for character, symbol in _BREAKS.items():
-        tokens = pc.replace_substring(tokens, character, symbol)
-    return Counts.of(tokens, counts.weights, counts.labels, counts.label_totals)
+class HashStrings(ColumnStep[None, None]):
+    """Gives a hash of the token, below `hash_buckets`. `key` is two integers that salt it.
 
-
-def _warn_if_spaced(tokens: pa.Array, context: Context) -> None:
-    suspects = tokens.filter(pc.match_substring_regex(tokens, r"^[^!-~]|[^!-~]$|\xc2\xa0")).to_pylist()
-    texts = [token.decode(errors="backslashreplace") for token in suspects]
-    changed = {text: plain for text in texts if (plain := text.strip().replace("\xa0", " ")) != text}
-    plains = tokens.filter(pc.is_in(tokens, pa.array(changed.values(), pa.large_binary()))).to_pylist()
-    twins = Counter([*changed.values(), *(each.decode() for each in plains)])
-    if found := [text for text, plain in changed.items() if twins[plain] > 1]:
-        context.warn(
-            f"has tokens that differ from others only in white space: {listed(found, most=3):.200}. If they mean the "
-            "same, put `strip` first, or regex_replace for a no-break space inside."
-        )
-
-
-class HashStrings(Numbering):
-    """A hash of the token, below `hash_buckets`. `key` is two integers that salt it."""
+    >>> rows = pd.DataFrame({"pet": ["dog", "cat", "dog"]})  # Equal tokens get equal ids.
+    >>> features = {"pet": [{"hash_strings": 10}]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    pet
+    0 0
+    1 0
+    2 0
+    """
 
     name = "hash_strings"
     types = TOKENS
@@ -261,70 +229,101 @@ class HashStrings(Numbering):
         return Kind("int", x.shape, ids=True, least_ids=self.hash_buckets, complete=x.complete)
 
     def apply(self, x: Values, fitted: None, context: Context) -> Values:
-        text, buckets = x.as_text().values, self.hash_buckets
+        text = x.as_text().values
         if self.key is None:
-            return x.ids(tf.strings.to_hash_bucket_fast(text, buckets), buckets)
-        return x.ids(tf.strings.to_hash_bucket_strong(text, buckets, list(self.key)), buckets)
+            ids = tf.strings.to_hash_bucket_fast(text, self.hash_buckets)
+        else:
+            ids = tf.strings.to_hash_bucket_strong(text, self.hash_buckets, list(self.key))
+        return x.ids(ids, self.hash_buckets)
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.OWN_ID
 
 
-def id_count(x: Kind | Values, given: int | None, parameter: str, most: int) -> int:
-    """How many ids there are; of a Kind, -1 where only the fit will tell."""
-    if isinstance(x, Kind) and given is None and not (x.ids or x.type == "bool"):
-        raise StepError(f"needs ids. Put a vocabulary, hash_strings or a bucket step before it, or give `{parameter}`")
-    count = given or (x.least_ids if isinstance(x, Kind) else x.cardinality or 0)
-    if count > most:
-        raise StepError(
-            f"would be at least {count:,} wide, and the limit is {most:,}. "
-            "Lower the number of buckets or tokens before it, or leave the ids for an embedding"
-        )
-    return (given or -1) if isinstance(x, Kind) else count
+class _Hot(ColumnStep[None, None]):
+    """A step that gives a vector with one position for each id."""
 
-
-class _Hot(ColumnStep):
     types = ("int", "bool")
 
     depth: Annotated[int, Field(ge=1, le=MAX_DENSE_WIDTH)] | None = None
 
-    def _depth(self, x: Kind | Values) -> int:
-        return id_count(x, self.depth, "depth", MAX_DENSE_WIDTH)
+    def _depth_before_fit(self, x: Kind) -> int:
+        """Returns the vector's length, which is -1 where only the fit will tell."""
+        check_ids(x, self.depth, "depth", MAX_DENSE_WIDTH)
+        return self.depth or -1
 
-    def _ids(self, x: Values, context: Context) -> tf.Tensor:
-        """-1 for what is missing and has no id of its own."""
-        context.record(depth=self._depth(x))
-        return x.values if x.coded or x.present is None else tf.where(x.present, x.values, -1)
+    def _ids_and_depth(self, x: Values, context: Context) -> tuple[tf.Tensor, int]:
+        """Returns the ids, with -1 for a gap that has no id of its own, and the vector's length."""
+        depth = id_count(x, self.depth, MAX_DENSE_WIDTH)
+        context.record(depth=depth)
+        if x.coded or x.present is None:
+            return x.values, depth
+        return tf.where(x.present, x.values, -1), depth
 
 
 class OneHot(_Hot):
-    """A vector with a 1 at the id; all 0 for -1."""
+    """Gives a vector with a 1 at the id. For -1 it is all 0.
+
+    >>> rows = pd.DataFrame({"x": [0, 2, None]})
+    >>> features = {"x": [{"one_hot": 3}]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    x
+    0 [1.0, 0.0, 0.0]
+    1 [0.0, 0.0, 1.0]
+    2 [0.0, 0.0, 0.0]
+    """
 
     name = "one_hot"
     layouts = DENSE
 
     def result(self, x: Kind) -> Kind:
-        return Kind("float", (*x.shape, self._depth(x)), complete=True)
+        return Kind("float", (*x.shape, self._depth_before_fit(x)), complete=True)
 
     def apply(self, x: Values, fitted: None, context: Context) -> Values:
-        return Values(tf.one_hot(self._ids(x, context), self._depth(x)))
+        ids, depth = self._ids_and_depth(x, context)
+        return Values(tf.one_hot(ids, depth))
 
 
-class MultiHot(_Hot, ListStep):
-    """A vector with a 1 at each of the row's ids."""
+class MultiHot(_Hot, ListStep[None, None]):
+    """Gives a vector with a 1 at each of the row's ids.
+
+    >>> rows = pd.DataFrame({"x": [[0, 2], [1, 1], []]})
+    >>> features = {"x": [{"multi_hot": 3}]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    x
+    0 [1.0, 0.0, 1.0]
+    1 [0.0, 1.0, 0.0]
+    2 [0.0, 0.0, 0.0]
+    """
 
     name = "multi_hot"
 
     def result(self, x: Kind) -> Kind:
-        return Kind("float", (self._depth(x),), complete=True)
+        return Kind("float", (self._depth_before_fit(x),), complete=True)
 
     def apply(self, x: Values, fitted: None, context: Context) -> Values:
-        depth, ids = self._depth(x), self._ids(x, context)
-        lists = x.as_list(both((ids >= 0) & (ids < depth), x.present if x.splits else None))  # a gap is no item
-        places = tf.stack([lists.row_ids(), lists.values], axis=1)
-        counts = tf.scatter_nd(places, tf.ones_like(lists.values, tf.float32), tf.stack([x.rows(), depth]))
+        ids, depth = self._ids_and_depth(x, context)
+        is_item = (ids >= 0) & (ids < depth)
+        if x.splits:  # A gap in a list is no item, even where it has an id.
+            is_item = both(is_item, x.present)
+        lists = x.as_list(is_item)
+        indices = tf.stack([lists.row_ids(), lists.values], axis=1)
+        counts = tf.scatter_nd(indices, tf.ones_like(lists.values, tf.float32), tf.stack([x.rows(), depth]))
         return Values(tf.ensure_shape(tf.minimum(counts, 1), [None, depth]))
 
 
-class CountEncode(NoneIsZero):
-    """How often the token occurs in the fitted data, or its share; 0 when unseen or missing."""
+class CountEncode(ColumnStep[TokenCounts | Vocabulary, NumbersByToken]):
+    """Gives how often the token occurs in the fitted data, or its share. An unseen or missing token gets 0.
+
+    >>> rows = pd.DataFrame({"pet": ["dog", "cat", "dog", None]})
+    >>> features = {"pet": ["count_encode"]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    pet
+    0 2.0
+    1 1.0
+    2 2.0
+    3 0.0
+    """
 
     name = "count_encode"
     types = TOKENS
@@ -337,17 +336,28 @@ class CountEncode(NoneIsZero):
     def summarize(self, x: Values, context: Context) -> TokenCounts:
         return context.count(VocabularySpec(top_k=_MAX_COUNTED_TOKENS, one_a_line=False), x)
 
-    def fit(self, summary: Vocabulary, context: Context) -> NumbersByToken:
+    def fit(self, summary: TokenCounts | Vocabulary, context: Context) -> NumbersByToken:
+        assert isinstance(summary, Vocabulary)  # The job has pruned and ordered the counts.
         context.warn_if_flat(summary)
         if summary.distinct > summary.size:
             raise StepError(
                 f"has {summary.distinct:,} distinct values, and the limit is {summary.size:,}. Put hash_strings before "
                 "it, or use `aggregate` with the statistic count"
             )
-        _warn_if_spaced(summary.tokens, context)
+        warn_if_spaced(summary.tokens, context)
         context.record(distinct=summary.distinct, total=int(summary.total))
-        counts = summary.scores * (not summary.has_no_token) / (max(summary.total, 1) if self.normalize else 1)
+        counts = np.zeros_like(summary.scores) if summary.has_no_token else summary.scores
+        if self.normalize:
+            counts = counts / max(summary.total, 1)
         return NumbersByToken(tokens=summary.tokens, values=np.append(counts, 0).astype(np.float32))
 
     def apply(self, x: Values, fitted: NumbersByToken, context: Context) -> Values:
-        return x.floats(tf.gather(fitted.values, context.index(fitted.tokens, x.as_text().values, len(fitted.tokens))))
+        indices = context.index(fitted.tokens, x.as_text().values, len(fitted.tokens))
+        return x.floats(tf.gather(fitted.values, indices))
+
+    def stand_in(self, x: Values, fitted: NumbersByToken, context: Context) -> StandIn:
+        """A missing token is like an unseen one, for which 0 is the true answer."""
+        return np.zeros(())
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return Gaps.STAND_IN

@@ -1,25 +1,28 @@
-"""Numbers"""
+"""Numbers: these steps change each number by itself."""
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from tftflow.columns.kinds import Kind
+from tftflow.config.settings import ColumnType
 from tftflow.features.steps.base import (
     NUMBERS,
-    Arithmetic,
     ColumnStep,
     Constant,
+    FittedT,
+    Gaps,
     KeepsUnits,
     Record,
+    StandIn,
     StepError,
+    SummaryT,
     floats,
 )
-from tftflow.features.steps.constants import cell_value, point, type_holding
+from tftflow.features.steps.constants import anchor_plus, cell_value, type_holding
 from tftflow.features.steps.context import Context
 from tftflow.features.steps.learnt import Array, Fitted
 from tftflow.features.summaries.quantiles import Quantiles
@@ -29,33 +32,45 @@ from tftflow.graph.values import Values, both
 Share = Annotated[float, Field(ge=0, le=1)]
 
 _NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+_NUMBER_PARTS = r"^([-+]?)([0-9]*)\.?([0-9]*)(?:[eE]([-+]?[0-9]+))?$"  # sign, whole part, fraction, exponent
+_CAST_TYPES: dict[str, ColumnType] = {
+    "int": "int",
+    "int64": "int",
+    "float": "float",
+    "float32": "float",
+    "string": "string",
+}
 
 
-class _EachValue(Arithmetic, ColumnStep):
-    """A step that has a result for every number by itself. It changes a stand-in as it does a value."""
+class _PartialFunction(ColumnStep[None, None]):
+    """A function that has no result for some numbers, which then become missing."""
 
-    def stand_in(self, x: Values, fitted: Any, context: Context) -> Any:
-        if x.stand_in is None or context.result.type == "string":
-            return None
-        if not isinstance(x.stand_in, np.ndarray):
-            return self.apply(x.stand_ins(), fitted, context).as_stand_in()
-        with tf.init_scope():  # What all rows share is worked out once, and is a constant of the graph.
-            return np.asarray(self.apply(x.stand_ins(), fitted, context).as_stand_in())
-
-
-class _Function(Arithmetic, ColumnStep):
     types = NUMBERS
 
     def result(self, x: Kind) -> Kind:
-        return replace(floats(x, complete=False), is_approximate=True)
+        return Kind("float", x.shape, is_approximate=True)
 
-    def stand_in(self, x: Values, fitted: None, context: Context) -> Any:
+    def stand_in(self, x: Values, fitted: None, context: Context) -> StandIn:
         """A value for which the function has no result is no typical one, so it gets no stand-in."""
-        return None if x.stand_in is None else self.apply(x.imputed(), fitted, context).as_stand_in()
+        if x.stand_in is None:
+            return None
+        return self.apply(x.imputed(), fitted, context).as_stand_in()
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return gaps.after_arithmetic()
 
 
-class Log(_Function):
-    """The natural logarithm. Missing for 0 and below."""
+class Log(_PartialFunction):
+    """Takes the natural logarithm, which is missing for 0 and below.
+
+    >>> rows = pd.DataFrame({"x": [1, 10, 0]})
+    >>> features = {"x": ["log", "keep_missing"]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    x
+    0 0.000000
+    1 2.302585
+    2 NaN
+    """
 
     name = "log"
 
@@ -66,8 +81,17 @@ class Log(_Function):
         return np.exp(values)
 
 
-class Log1p(_Function):
-    """log(1 + x). Missing for -1 and below."""
+class Log1p(_PartialFunction):
+    """Computes log(1 + x), which is missing for -1 and below.
+
+    >>> rows = pd.DataFrame({"x": [0, 9, -1]})
+    >>> features = {"x": ["log1p", "keep_missing"]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    x
+    0 0.000000
+    1 2.302585
+    2 NaN
+    """
 
     name = "log1p"
 
@@ -78,8 +102,17 @@ class Log1p(_Function):
         return np.expm1(values)
 
 
-class Sqrt(_Function):
-    """The square root. Missing below 0."""
+class Sqrt(_PartialFunction):
+    """Takes the square root, which is missing below 0.
+
+    >>> rows = pd.DataFrame({"x": [4, 9, -1]})
+    >>> features = {"x": ["sqrt", "keep_missing"]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    x
+    0 2.0
+    1 3.0
+    2 NaN
+    """
 
     name = "sqrt"
 
@@ -90,8 +123,32 @@ class Sqrt(_Function):
         return np.square(np.maximum(values, 0))
 
 
-class Abs(_EachValue):
-    """The absolute value."""
+class _TotalFunction(ColumnStep[SummaryT, FittedT]):
+    """A function that has a result for every number. It changes a stand-in as it changes a value."""
+
+    def stand_in(self, x: Values, fitted: FittedT, context: Context) -> StandIn:
+        if x.stand_in is None or context.result.type == "string":
+            return None
+        if not isinstance(x.stand_in, np.ndarray):
+            return self.apply(x.stand_ins(), fitted, context).as_stand_in()
+        with tf.init_scope():  # What all rows share is worked out once, and is a constant of the graph.
+            return np.asarray(self.apply(x.stand_ins(), fitted, context).as_stand_in())
+
+    def gaps_after(self, x: Kind, gaps: Gaps) -> Gaps:
+        return gaps.after_arithmetic()
+
+
+class Abs(_TotalFunction[None, None]):
+    """Takes the absolute value.
+
+    >>> rows = pd.DataFrame({"x": [-2, 0, 3]})
+    >>> features = {"x": ["abs"]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    x
+    0 2
+    1 0
+    2 3
+    """
 
     name = "abs"
     types = NUMBERS
@@ -103,8 +160,17 @@ class Abs(_EachValue):
         return Values(tf.abs(x.values), x.present, x.splits)
 
 
-class Cast(KeepsUnits, _EachValue):
-    """Converts the type. To an int, fractions are cut off; text that is no such number becomes missing."""
+class Cast(KeepsUnits, _TotalFunction[None, None]):
+    """Converts the type. To an int, fractions are cut off; text that is no such number becomes missing.
+
+    >>> rows = pd.DataFrame({"x": [1.9, -1.9, 3.0]})
+    >>> features = {"x": [{"cast": "int"}]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    x
+    0 1
+    1 -1
+    2 3
+    """
 
     name = "cast"
 
@@ -114,8 +180,7 @@ class Cast(KeepsUnits, _EachValue):
         return x.is_approximate
 
     def result(self, x: Kind) -> Kind:
-        wanted: Any = self.dtype.removesuffix("64").removesuffix("32")
-        return Kind(wanted, x.shape, complete=x.complete and x.type != "string")
+        return Kind(_CAST_TYPES[self.dtype], x.shape, complete=x.complete and x.type != "string")
 
     def apply(self, x: Values, fitted: None, context: Context) -> Values:
         if context.result.type == "string":
@@ -123,32 +188,40 @@ class Cast(KeepsUnits, _EachValue):
         if x.values.dtype == tf.string:
             return parse_numbers(x, whole=context.result.type == "int")
         if context.result.type == "float" or x.values.dtype == tf.int64:
-            return Values(x.values, x.present, x.splits)  # an integer is narrowed only at the end of the chain
+            return Values(x.values, x.present, x.splits)  # An integer becomes a float only at the end of the chain.
         fits = tf.abs(x.values) < 2.0**63
         return Values(tf.cast(tf.where(fits, x.values, 0), tf.int64), both(x.present, fits), x.splits)
 
 
-def parse_numbers(x: Values, whole: bool) -> Values:
+def parse_numbers(x: Values, *, whole: bool) -> Values:
+    """Reads text as float64, or with ``whole`` as int64 without its fraction. Any other text becomes missing."""
     text = tf.strings.strip(x.values)
-    is_number = tf.strings.regex_full_match(text, _NUMBER)  # StringToNumber fails the whole batch on anything else
+    is_number = tf.strings.regex_full_match(text, _NUMBER)  # StringToNumber fails the whole batch on anything else.
     number = tf.strings.to_number(tf.where(is_number, text, "0"), tf.float64)
     if not whole:
         return Values(number, is_number & tf.math.is_finite(number), x.splits)
-    # From the digits, as a float64 would round them. They have no leading zeros, so at most 19 come before the point.
-    parts = r"^([-+]?)([0-9]*)\.?([0-9]*)(?:[eE]([-+]?[0-9]+))?$"
+    # An int is read from the digits, as a float64 would round them.
     text = tf.where(is_number & (tf.abs(number) >= 0.5) & (tf.abs(number) <= 2.0**63), text, "0")
-    sign, digits, fraction = (tf.strings.regex_replace(text, parts, group) for group in (r"\1", r"\2\3", r"\3"))
-    exponent = tf.strings.regex_replace(tf.strings.regex_replace(text, parts, r"\4"), r"^\+|^$", "0")
-    digits = tf.strings.regex_replace(digits, "^0+", "")
-    count = tf.strings.length(digits) - tf.strings.length(fraction) + tf.strings.to_number(exponent, tf.int32)
-    count = tf.maximum(count, 0)
-    digits = tf.strings.substr(digits + "0" * 19, tf.zeros_like(count), count)
-    values, fits = _as_int64(digits, is_negative=sign == "-")
+    sign = tf.strings.regex_replace(text, _NUMBER_PARTS, r"\1")
+    values, fits = _as_int64(_whole_digits(text), is_negative=sign == "-")
     return Values(values, is_number & (tf.abs(number) <= 2.0**63) & fits, x.splits)
 
 
+def _whole_digits(text: tf.Tensor) -> tf.Tensor:
+    """Returns the digits before the point, once the exponent has moved it, of numbers from 0.5 to 2**63 in size.
+
+    They have no leading zeros, so there are at most 19.
+    """
+    digits = tf.strings.regex_replace(tf.strings.regex_replace(text, _NUMBER_PARTS, r"\2\3"), "^0+", "")
+    fraction = tf.strings.regex_replace(text, _NUMBER_PARTS, r"\3")
+    exponent = tf.strings.regex_replace(tf.strings.regex_replace(text, _NUMBER_PARTS, r"\4"), r"^\+|^$", "0")
+    count = tf.strings.length(digits) - tf.strings.length(fraction) + tf.strings.to_number(exponent, tf.int32)
+    count = tf.maximum(count, 0)
+    return tf.strings.substr(digits + "0" * 19, tf.zeros_like(count), count)
+
+
 def _as_int64(digits: tf.Tensor, is_negative: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The numbers that up to 19 digits spell, and where they fit an int64.
+    """Returns the numbers that up to 19 digits spell, and where they fit an int64.
 
     StringToNumber fails the batch on a number that does not fit, and TensorFlow 2.15 cannot parse a uint64. So the last
     digit is parsed apart from the others.
@@ -164,12 +237,23 @@ def _as_int64(digits: tf.Tensor, is_negative: tf.Tensor) -> tuple[tf.Tensor, tf.
 
 
 class Bounds(Fitted):
+    """The two quantiles that `clip` limits a column to."""
+
     low: Array
     high: Array
 
 
-class Clip(KeepsUnits, _EachValue):
-    """Limits values to `min` and `max`, or to two fitted `quantiles` such as [0.01, 0.99]."""
+class Clip(KeepsUnits, _TotalFunction[Quantiles, Bounds | None]):
+    """Limits values to `min` and `max`, or to two fitted `quantiles` such as [0.01, 0.99].
+
+    >>> rows = pd.DataFrame({"x": [-5, 3, 50]})
+    >>> features = {"x": [{"clip": {"min": 0, "max": 10}}]}
+    >>> tftflow.preview({"features": features}, input=rows)
+    x
+    0 0
+    1 3
+    2 10
+    """
 
     name = "clip"
     types = NUMBERS
@@ -181,7 +265,7 @@ class Clip(KeepsUnits, _EachValue):
     def result(self, x: Kind) -> Kind:
         if (self.min is None and self.max is None) == (self.quantiles is None):
             raise StepError("needs bounds (`min`, `max` or both), or else `quantiles: [low, high]`")
-        low, high = self.quantiles or self._given(x)
+        low, high = self.quantiles or self._configured_bounds(x)
         if low is not None and high is not None and low > high:
             raise StepError("has a lower bound above its upper bound")
         if self.quantiles and x.type != "timestamp":
@@ -199,15 +283,20 @@ class Clip(KeepsUnits, _EachValue):
         if self.quantiles is None:
             return None
         context.warn_if_flat(summary)
-        low, high = (point(*summary.quantile(q), whole=context.kind.type == "timestamp")[0] for q in self.quantiles)
+        is_time = context.kind.type == "timestamp"
+        low, high = (anchor_plus(*summary.quantile(share), whole=is_time)[0] for share in self.quantiles)
         context.record(min=low, max=high)
         return Bounds(low=low, high=high)
 
     def apply(self, x: Values, fitted: Bounds | None, context: Context) -> Values:
-        low, high = (fitted.low, fitted.high) if fitted else self._given(context.kind)
+        low, high = (fitted.low, fitted.high) if fitted else self._configured_bounds(context.kind)
         values, bounds = x.beside(*(bound for bound in (low, high) if bound is not None))
-        values = values if low is None else tf.maximum(values, bounds[0])
-        return Values(values if high is None else tf.minimum(values, bounds[-1]), x.present, x.splits)
+        if low is not None:
+            values = tf.maximum(values, bounds[0])
+        if high is not None:
+            values = tf.minimum(values, bounds[-1])
+        return Values(values, x.present, x.splits)
 
-    def _given(self, x: Kind) -> list[Any]:
+    def _configured_bounds(self, x: Kind) -> list[Any]:
+        """Returns `min` and `max` as values of the column, with None for one that is not set."""
         return [None if bound is None else cell_value(bound, x.type) for bound in (self.min, self.max)]

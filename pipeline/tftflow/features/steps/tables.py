@@ -1,4 +1,4 @@
-"""Lookup tables and vocabulary files for the steps."""
+"""Makes the lookup tables of a graph, and writes the vocabulary files that they are read from."""
 
 from __future__ import annotations
 
@@ -23,16 +23,17 @@ class Asset:
     file_format: str = "text"
 
     def lists(self, tokens: pa.Array) -> bool:
-        """Whether the file is just these tokens, one a line."""
+        """Returns whether the file is just these tokens, one a line."""
         return self.lines is tokens and self.file_format == "text"
 
     def write(self, stem: str) -> str:
-        """To a local path, which gets the format's suffix."""
+        """Writes the file to a local path, which gets the format's suffix, and returns that path."""
         if self.file_format == "text":
             with open(stem, "wb") as text:
                 text.write(as_lines(self.lines))
             return stem
-        with tf.io.TFRecordWriter(path := f"{stem}.tfrecord.gz", "GZIP") as records:
+        path = f"{stem}.tfrecord.gz"
+        with tf.io.TFRecordWriter(path, "GZIP") as records:
             for line in self.lines.to_pylist():
                 records.write(line)
         return path
@@ -42,58 +43,63 @@ class Tables:
     """Makes each table once. With a ``folder`` it also writes the assets, for a transform_fn that will be saved."""
 
     def __init__(
-        self, folder: str | None = None, file_names: dict[str, str] | None = None, for_tft: bool = False
+        self, folder: str | None = None, file_names: dict[str, str] | None = None, *, for_tft: bool = False
     ) -> None:
-        self._for_tft = for_tft  # which finds the tables of a trace and saves them itself
-        self.files: dict[str, str] = {}  # an asset's name -> its file's
+        """``file_names`` has a file name for each asset. ``for_tft`` leaves it to TFT to find and save the tables."""
         self.folder = folder
-        self.held_files: set[str] = set()  # the names of the assets that a table is read from, and so saves itself
-        self._file_names = file_names or {}
+        self.files: dict[str, str] = {}  # the file name of each asset that has been written
+        self.assets_in_tables: set[str] = set()  # those that a table is read from, and so saves itself
         self.trackables: list[Any] = []  # what a saved graph must hold
         self.by_name: dict[str, list[Any]] = {}  # those of them that are `shared`
+        self._file_names = file_names or {}
+        self._for_tft = for_tft
         self._made: dict[Hashable, Any] = {}
         self._lock = threading.RLock()
 
     def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        """Something that serves every batch and every trace, and so is made outside any graph."""
+        """Returns what ``make`` gave at the first call. It serves every batch and trace, so no graph may own it."""
         with self._lock, tf.init_scope():
             if key not in self._made:
                 self._made[key] = make()
             return self._made[key]
 
     def shared(self, name: str, make: Callable[[], list[Any]]) -> list[Any]:
-        """As `once`, for tables and variables so large that a job takes its saved graph's, to hold them once."""
-        found: list[Any] = self.once(name, make)
+        """Is `once` for tables and variables so large that a job reuses those of its saved graph; see `adopt`."""
+        resources: list[Any] = self.once(name, make)
         if self.folder is not None:
-            self.by_name[name] = found
-        return found
+            self.by_name[name] = resources
+        return resources
 
     def adopt(self, by_name: Mapping[str, list[Any]]) -> None:
+        """Takes a loaded graph's `shared` tables as its own, so that memory holds them once."""
         with self._lock:
             self._made.update(by_name.items())
 
     def stored(self, tensor: tf.Tensor) -> Any:
-        """A large constant. As a variable, it is saved beside the graph rather than in it."""
+        """Returns a large constant as a variable, which is saved beside the graph rather than in it."""
         if self.folder is None:
             return tensor
-        self.trackables.append(tf.Variable(tensor, trainable=False))
-        return self.trackables[-1]
+        variable = tf.Variable(tensor, trainable=False)
+        self.trackables.append(variable)
+        return variable
 
     def index(
         self, key: Hashable, tokens: pa.Array, queries: tf.Tensor, default: int, asset: Asset | None = None
     ) -> Any:
-        """Each query's place among the tokens, or ``default``."""
+        """Returns each query's index among the tokens, or ``default``. ``key`` names the table."""
         if not len(tokens):
             return tf.zeros_like(queries, tf.int64) + default
-        return self.once(("table", key, default), lambda: self.table(tokens, default, asset)).lookup(queries)
+        table = self.once(("table", key, default), lambda: self.table(tokens, default, asset))
+        return table.lookup(queries)
 
     def table(self, tokens: pa.Array, default: int, asset: Asset | None) -> Any:
-        """Call it inside `once`."""
+        """Makes a table from each token to its index. Call it inside `once`."""
         from tftflow.graph.tf_internals import SavedTable, forget_contents
 
         if self.folder is not None:
-            self.trackables.append(SavedTable(self._initializer(tokens, asset), default))
-            return self.trackables[-1]
+            saved_table = SavedTable(self._initializer(tokens, asset), default)
+            self.trackables.append(saved_table)
+            return saved_table
         if self._for_tft:
             return tf.lookup.StaticHashTable(self._initializer(tokens, asset), default)
         table = tf.lookup.StaticHashTable(self._initializer(tokens, asset), default, experimental_is_anonymous=True)
@@ -101,7 +107,7 @@ class Tables:
         return table
 
     def clear(self) -> None:
-        """Frees their memory. What is asked for later is made again."""
+        """Frees the tables' memory. What is asked for later is made again."""
         with self._lock:
             self._made = {}
         pa.default_memory_pool().release_unused()
@@ -110,12 +116,13 @@ class Tables:
         if asset is not None and self.folder is not None:
             path = self._write(asset, self.folder)
             if asset.lists(tokens):
-                self.held_files.add(asset.name)
-                places = tf.lookup.TextFileIndex
-                return tf.lookup.TextFileInitializer(path, tf.string, places.WHOLE_LINE, tf.int64, places.LINE_NUMBER)
+                self.assets_in_tables.add(asset.name)
+                source = tf.lookup.TextFileIndex
+                return tf.lookup.TextFileInitializer(path, tf.string, source.WHOLE_LINE, tf.int64, source.LINE_NUMBER)
         return tf.lookup.KeyValueTensorInitializer(flat_tensor(tokens), tf.range(len(tokens), dtype=tf.int64))
 
     def _write(self, asset: Asset, folder: str) -> str:
         if asset.name not in self.files:
-            self.files[asset.name] = os.path.basename(asset.write(os.path.join(folder, self._file_names[asset.name])))
+            path = asset.write(os.path.join(folder, self._file_names[asset.name]))
+            self.files[asset.name] = os.path.basename(path)
         return os.path.join(folder, self.files[asset.name])

@@ -1,4 +1,4 @@
-"""Over time"""
+"""Over time: this step picks from the earlier events of a row."""
 
 from __future__ import annotations
 
@@ -10,11 +10,7 @@ from pydantic import AfterValidator, Field
 
 from tftflow.columns.epoch import LAST_SECOND, MICROS
 from tftflow.columns.kinds import Kind
-from tftflow.features.steps.base import (
-    ColumnStep,
-    KeepsUnits,
-    StepError,
-)
+from tftflow.features.steps.base import ColumnStep, KeepsUnits, StepError
 
 MAX_LISTED = 1000  # events in one row's list
 
@@ -22,28 +18,50 @@ _UNITS = {"ms": 1000, "s": MICROS, "m": 60 * MICROS, "h": 3600 * MICROS, "d": 86
 
 
 def _micros(span: str) -> int:
-    if not (found := re.fullmatch(rf"([0-9]{{1,15}}(?:\.[0-9]{{1,9}})?) ?({'|'.join(_UNITS)})", span)):
+    """Returns the microseconds in a span such as 15m."""
+    match = re.fullmatch(rf"([0-9]{{1,15}}(?:\.[0-9]{{1,9}})?) ?({'|'.join(_UNITS)})", span)
+    if not match:
         raise ValueError(f"{span!r} is not a span such as 30s, 15m, 1h, 7d or 2w")
-    if not 0 < (micros := int(Decimal(found[1]) * _UNITS[found[2]])) <= LAST_SECOND * MICROS:
+    number, unit = match.groups()
+    micros = int(Decimal(number) * _UNITS[unit])
+    if not 0 < micros <= LAST_SECOND * MICROS:
         raise ValueError(f"{span!r} is not between a microsecond and 8,000 years")
     return micros
 
 
-class Window(KeepsUnits, ColumnStep):
-    """Of a [history's](history.md) column, the events `within` a span before the row, and of those the `last` few.
-    It gives their list, oldest first, or their `statistic`: `count`, `sum`, `mean`, `min`, `max`, `std`, `distinct`,
-    `last`, or `age`, which is the seconds since the latest of some times.
+def _checked_span(span: str) -> str:
+    _micros(span)
+    return span
+
+
+# This step has no `apply`: features/history/windows.py computes all windows of a history together.
+class Window(KeepsUnits, ColumnStep[None, None]):
+    """Takes, of a [history's](history.md) column, the events `within` a span before the row, and of those the `last`
+    few. It gives their list, oldest first, or their `statistic`: `count`, `sum`, `mean`, `min`, `max`, `std`,
+    `distinct`, `last`, or `age`, which is the seconds since the latest of some times.
+
+    >>> days = pd.to_datetime(["2024-03-01", "2024-03-02", "2024-03-03", "2024-03-20"])
+    >>> rows = pd.DataFrame({"card_id": "A", "day": days, "amount": [10, 5, 1, 2]})
+    >>> history = {"card": {"by": "card_id", "time": "day"}}
+    >>> features = {"spent": {"from": "card.amount", "steps": [{"window": {"within": "7d", "statistic": "sum"}}]}}
+    >>> tftflow.preview({"history": history, "features": features, "other_columns": "drop"}, input=rows)
+    spent
+    0 0.0
+    1 10.0
+    2 15.0
+    3 0.0
     """
 
     name = "window"
     layouts = ("list",)
 
-    within: Annotated[str, AfterValidator(lambda span: _micros(span) and span)] | None = None
+    within: Annotated[str, AfterValidator(_checked_span)] | None = None
     last: Annotated[int, Field(ge=1, lt=2**31)] | None = None
     statistic: Literal["count", "sum", "mean", "min", "max", "std", "distinct", "last", "age"] | None = None
 
     @property
     def micros(self) -> int | None:
+        """`within`, in microseconds."""
         return None if self.within is None else _micros(self.within)
 
     @property

@@ -1,4 +1,4 @@
-"""The accumulators of one of TFT's own combiners: for all rows, or for each key."""
+"""Lets one of TFT's own combiners serve as a summary."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Combined:
-    """Unlike other summaries, parts are spent by combining them: TFT merges its sketches in place."""
+    """A combiner's accumulators: one for all rows, or one for each key.
+
+    Unlike with other summaries, combining uses the parts up, since TFT merges its sketches in place.
+    """
 
     combiner: Any
     accumulators: dict[bytes | None, Any]  # the key is None when there are no keys
@@ -23,32 +26,36 @@ class Combined:
         return len(self.accumulators)
 
     @classmethod
-    def of(cls, combiner: Any, values: Sequence[np.ndarray], has_non_finite: bool) -> Combined:
-        return cls(combiner, {None: combiner.add_input(combiner.create_accumulator(), values)}, has_non_finite)
+    def of(cls, combiner: Any, values: Sequence[np.ndarray], *, has_non_finite: bool) -> Combined:
+        accumulator = combiner.add_input(combiner.create_accumulator(), values)
+        return cls(combiner, {None: accumulator}, has_non_finite=has_non_finite)
 
     @classmethod
-    def by_key(cls, combiner: Any, keys: np.ndarray, values: Sequence[np.ndarray], has_non_finite: bool) -> Combined:
+    def by_key(cls, combiner: Any, keys: np.ndarray, values: Sequence[np.ndarray], *, has_non_finite: bool) -> Combined:
         """TFT reduces a batch to one entry for each key. Only for quantiles does a key have several, its values."""
-        places = defaultdict(list)
-        for place, key in enumerate(keys):
-            places[key].append(place)
-        accumulators = {
-            key: combiner.add_input(
-                combiner.create_accumulator(), [each[found if len(found) > 1 else found[0]] for each in values]
-            )
-            for key, found in places.items()
-        }
-        return cls(combiner, accumulators, has_non_finite)
+        indices_by_key = defaultdict(list)
+        for index, key in enumerate(keys):
+            indices_by_key[key].append(index)
+        accumulators = {}
+        for key, indices in indices_by_key.items():
+            entries = indices if len(indices) > 1 else indices[0]
+            accumulators[key] = combiner.add_input(combiner.create_accumulator(), [array[entries] for array in values])
+        return cls(combiner, accumulators, has_non_finite=has_non_finite)
 
     @classmethod
     def combine(cls, parts: Sequence[Combined]) -> Combined:
-        combiner, alike = parts[0].combiner, defaultdict(list)
+        combiner = parts[0].combiner
+        by_key = defaultdict(list)
         for part in parts:
             for key, accumulator in part.accumulators.items():
-                alike[key].append(accumulator)
-        merged = {key: combiner.merge_accumulators(some) if len(some) > 1 else some[0] for key, some in alike.items()}
-        return cls(combiner, merged, any(part.has_non_finite for part in parts))
+                by_key[key].append(accumulator)
+        merged = {
+            key: combiner.merge_accumulators(accumulators) if len(accumulators) > 1 else accumulators[0]
+            for key, accumulators in by_key.items()
+        }
+        return cls(combiner, merged, has_non_finite=any(part.has_non_finite for part in parts))
 
     def outputs(self) -> dict[Any, Any]:
-        """In the order of the keys."""
-        return {key: self.combiner.extract_output(self.accumulators[key]) for key in sorted(self.accumulators)}  # type: ignore[type-var]
+        """Returns the combiner's outputs for each key, in the order of the keys."""
+        keys: list[Any] = list(self.accumulators)
+        return {key: self.combiner.extract_output(self.accumulators[key]) for key in sorted(keys)}

@@ -10,6 +10,7 @@ import numpy as np
 
 
 def run_starts(ordered: np.ndarray) -> np.ndarray:
+    """Returns the index at which each run of equal values starts."""
     first = np.ones(len(ordered), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=first[1:])
     return first.nonzero()[0]
@@ -32,19 +33,21 @@ class Histogram:
 
     @classmethod
     def pooled(cls, parts: Sequence[Histogram]) -> Histogram:
+        """Returns the histogram of all the parts' values together."""
         return cls.of(np.concatenate([part.values for part in parts]), np.concatenate([part.counts for part in parts]))
 
     def thinned(self, points: int) -> Histogram:
-        """At most so many values: the middle one of each equal slice of the ranks stands for the whole slice."""
+        """Keeps at most so many values: the middle one of each equal slice of the ranks stands for the whole slice."""
         if len(self.values) <= points:
             return self
         ranks = self.counts.cumsum()
         edges = np.linspace(0, ranks[-1], points + 1).astype(ranks.dtype)
-        return self.of(self.values[ranks.searchsorted((edges[:-1] + edges[1:]) / 2, side="right")], np.diff(edges))
+        middles = ranks.searchsorted((edges[:-1] + edges[1:]) / 2, side="right")
+        return self.of(self.values[middles], np.diff(edges))
 
 
 class Ranks:
-    """The distribution of numbers: exact up to ``points`` distinct ones.
+    """A sketch of the distribution of numbers, which is exact up to ``points`` distinct ones.
 
     Thinning moves a rank by at most 1 / (2 points) of the count. Only histograms of about the same count are merged,
     so a value is thinned once for each doubling of the data, in whatever order the merges come.
@@ -52,7 +55,7 @@ class Ranks:
 
     def __init__(self, points: int) -> None:
         self._points = points
-        self._levels: dict[int, Histogram] = {}
+        self._levels: dict[int, Histogram] = {}  # by the binary exponent of their total count
 
     def add(self, histogram: Histogram) -> None:
         while (level := math.frexp(histogram.counts.sum())[1]) in self._levels:

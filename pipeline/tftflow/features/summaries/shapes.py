@@ -15,13 +15,16 @@ _FROM_WEIGHTED = np.array([[-1, 2, 0, 0], [1, -6, 6, 0], [-1, 12, -30, 20]])
 
 
 def l_moments(distribution: Distribution) -> np.ndarray:
-    """Of orders 2 to 4; 0 where there are fewer values than the order.
+    """Returns the L-moments of orders 2 to 4. One is 0 where there are fewer values than its order.
 
     They come from the whole distribution. TFT averages each batch's, which makes them depend on the batches.
     """
-    lowest, ends = distribution.values[:1], np.append(0, np.cumsum(distribution.weights))
+    lowest = distribution.values[:1]
+    ends = np.append(0, np.cumsum(distribution.weights))
     middles = (spans(distribution.values, lowest) + spans(distribution.highs, lowest)) / 2
-    count, below, weighted = int(ends[-1]), np.ones_like(ends), np.zeros(4)
+    count = int(ends[-1])
+    below = np.ones_like(ends)
+    weighted = np.zeros(4)  # the probability-weighted moments
     for order in range(min(count, 4)):
         below = below * (ends - order) / (count - order)  # the share of subsets of order + 1 that lie below each end
         weighted[order] = middles @ np.diff(below) / (order + 1)
@@ -30,11 +33,11 @@ def l_moments(distribution: Distribution) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Covariance:
-    """Of the rows that have all of their values."""
+    """The mean and the unscaled covariance matrix of the rows that have all of their values."""
 
     count: int
     mean: np.ndarray
-    products: np.ndarray  # of distances from the mean
+    products: np.ndarray  # the summed products of distances from the mean
 
     @property
     def size(self) -> int:
@@ -64,7 +67,7 @@ class Covariance:
 
 @dataclass(frozen=True)
 class DocumentCounts:
-    """How many rows hold each id. The sample must have no id twice in a row."""
+    """Counts how many rows hold each id. The sample must have no id twice in a row."""
 
     documents: int
     vocab_size: int
@@ -81,6 +84,6 @@ class DocumentCounts:
 
     @classmethod
     def combine(cls, parts: Sequence[DocumentCounts]) -> DocumentCounts:
-        ids, places = np.unique(np.concatenate([part.ids for part in parts]), return_inverse=True)
-        counts = np.bincount(places, np.concatenate([part.counts for part in parts]), len(ids))
+        ids, codes = np.unique(np.concatenate([part.ids for part in parts]), return_inverse=True)
+        counts = np.bincount(codes, np.concatenate([part.counts for part in parts]), len(ids))
         return cls(sum(part.documents for part in parts), parts[0].vocab_size, ids, counts)
