@@ -1,1 +1,1 @@
-"""The transform_fn, from the batches that fit it to the batches that it gives."""
+"""Fits a transform_fn on batches, saves it, and applies it to batches."""

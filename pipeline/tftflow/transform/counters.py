@@ -1,4 +1,4 @@
-"""Counting the rows that a saved graph's steps mark, such as those with an unseen key."""
+"""Counts what a saved graph observes about rows, such as that their key is unseen."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tftflow.graph.saved_functions import SavedFunctions
 def count_observations(saved: SavedFunctions, tensors: Mapping[str, Any]) -> Iterator[tuple[Observation, int]]:
     """Yields each observation that the graph makes about a batch, with the number of its rows."""
     for counter in saved.observation_counters:
-        names = counter.structured_input_signature[0][0]
-        if names.keys() <= tensors.keys():  # a label may be absent
-            for observation, rows in counter({name: tensors[name] for name in names}).items():
+        specs = counter.structured_input_signature[0][0]
+        if specs.keys() <= tensors.keys():  # A label may be absent.
+            for observation, rows in counter({name: tensors[name] for name in specs}).items():
                 yield Observation(*json.loads(observation)), int(rows)

@@ -1,4 +1,4 @@
-"""Taking over a transform_fn that is already saved: by TFT a moment ago, by an earlier run, or by someone else."""
+"""Takes over a transform_fn that is already saved: by TFT a moment ago, by an earlier run, or by someone else."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from tftflow.graph.saved_functions import SavedFunctions
 from tftflow.graph.transform_fn import Tf1GraphError, TransformFn
 from tftflow.output.earlier_releases import stored_read_spec
 from tftflow.output.layout import ASSETS, RUNS, SCHEMA_FILE, TRANSFORM_FN, TRANSFORMED_METADATA
-from tftflow.output.manifest import Manifest
+from tftflow.output.manifest import Feature, Manifest
 from tftflow.output.ownership import staging_run
 from tftflow.output.saved_tokens import USER_VOCABULARY, read_asset_map
 from tftflow.system import storage
@@ -52,14 +52,17 @@ class Tf1TransformFn:
 
     @functools.cached_property
     def sources(self) -> dict[str, frozenset[str]]:
-        """TFT leaves out the outputs that an absent input feeds, which shows what each one needs."""
+        """The inputs of each output. They show in that TFT leaves out the outputs that an absent input feeds."""
 
         def outputs(without: str | None) -> set[str]:
             specs = {name: spec for name, spec in self.input_specs.items() if name != without}
             return set(self._layer.get_concrete_function(specs).structured_outputs)
 
-        left = {name: outputs(name) for name in self.input_specs}
-        return {output: frozenset(name for name in left if output not in left[name]) for output in outputs(None)}
+        outputs_without = {name: outputs(without=name) for name in self.input_specs}
+        return {
+            output: frozenset(name for name in self.input_specs if output not in outputs_without[name])
+            for output in outputs(without=None)
+        }
 
 
 AnyTransformFn = TransformFn | Tf1TransformFn
@@ -77,21 +80,23 @@ class Target(NamedTuple):
 
     folder: str
     read_spec: ReadSpec
-    open: Callable[[], AnyTransformFn]  # the copy
+    open: Callable[[], AnyTransformFn]  # loads the copy
 
 
 def adopt_graph(
     saved_model: str, schema: schema_pb2.Schema, asset_map: Mapping[str, str], target: Target, labels: Collection[str]
 ) -> GraphInfo:
-    """Copy a graph of TFT's, and describe the outputs that this input can give."""
-    sources, available = _copied(saved_model, target).sources, tensor_specs(target.read_spec).keys()
+    """Copies a graph of TFT's, and describes the outputs that this input can give."""
+    sources = _copy_and_open(saved_model, target).sources
+    available = tensor_specs(target.read_spec).keys()
     if absent := sorted(set().union(*sources.values()) - available - set(labels)):
         raise TftflowError(f"The transform_fn needs {listed(absent)}, which the schema does not have. Check --schema.")
-    features = features_in(schema, {name: found for name, found in sources.items() if found <= available}, labels)
-    names = {file: name for name, file in asset_map.items()}
+    computable = {output: inputs for output, inputs in sources.items() if inputs <= available}
+    features = features_in(schema, computable, labels)
+    asset_names = {file: name for name, file in asset_map.items()}
     fitted = {}
     for file, lines in _text_assets(target.folder):
-        fitted[names.get(file, file)] = [{"step": USER_VOCABULARY, "file": file, "size": len(lines)}]
+        fitted[asset_names.get(file, file)] = [{"step": USER_VOCABULARY, "file": file, "size": len(lines)}]
         if _has_keys_with_spaces(lines):
             raise TftflowError(
                 f"The per-key file {file!r} has keys with spaces, which TFT cannot look up, so their rows would stay "
@@ -101,12 +106,12 @@ def adopt_graph(
 
 
 def adopt_saved(folder: str, manifest: Manifest | None, target: Target, labels: Collection[str]) -> GraphInfo:
-    """The fit in an earlier output, or with no manifest in any folder that TFT or TFX wrote."""
+    """Copies and describes the fit in an earlier output, or without a manifest in a folder that TFT or TFX wrote."""
     schema = read_schema(storage.join(folder, TRANSFORMED_METADATA, SCHEMA_FILE))
     asset_map = read_asset_map(folder)
     if manifest is None:
         return adopt_graph(storage.join(folder, TRANSFORM_FN), schema, asset_map, target, labels)
-    outputs = _copied(storage.join(folder, TRANSFORM_FN), target).sources
+    outputs = _copy_and_open(storage.join(folder, TRANSFORM_FN), target).sources
     if any(name not in outputs for name, feature in manifest.features.items() if feature.is_transformed):
         raise TftflowError(f"The transform_fn in {folder} is not the one of its manifest. Restore it, or fit again.")
     absent = {*labels, *stored_read_spec(manifest.reading).names} - set(target.read_spec.names)
@@ -115,24 +120,30 @@ def adopt_saved(folder: str, manifest: Manifest | None, target: Target, labels: 
         for name, feature in manifest.features.items()
         if feature.is_transformed and not absent.intersection(feature.sources)
     }
-    for name, feature in features.items() if set(labels) != set(manifest.config["label_columns"]) else ():
-        is_label = {*feature.sources, *feature.columns} & set(labels)
-        features[name] = feature.model_copy(update={"role": "label" if is_label else "feature"})
+    if set(labels) != set(manifest.config["label_columns"]):
+        features = {name: _with_role(feature, labels) for name, feature in features.items()}
     return GraphInfo(features, schema, asset_map, manifest.fitted, class_weights=manifest.class_weights)
 
 
-def _copied(saved_model: str, target: Target) -> AnyTransformFn:
+def _with_role(feature: Feature, labels: Collection[str]) -> Feature:
+    """Makes it a label if it is made of one of these columns, and a feature otherwise."""
+    is_label = any(column in labels for column in [*feature.sources, *feature.columns])
+    return feature.model_copy(update={"role": "label" if is_label else "feature"})
+
+
+def _copy_and_open(saved_model: str, target: Target) -> AnyTransformFn:
     for file in storage.list_files(saved_model):
         name = f"{TRANSFORM_FN}/{storage.relative(file.path, saved_model)}"
-        if staging_run(f"{RUNS}/any/{name}"):  # a file of any other name could never be cleared
+        if staging_run(f"{RUNS}/any/{name}"):  # A file of any other name could never be cleared.
             storage.copy(file.path, storage.join(target.folder, name))
     try:
         return target.open()
-    except TftflowError as error:  # the copy is as damaged as the original, which is the one to restore
+    except TftflowError as error:  # The copy is as damaged as the original, which is the one to restore.
         raise TftflowError(error.message.replace(target.folder, storage.parent(saved_model))) from None
 
 
 def _text_assets(output: str) -> Iterator[tuple[str, list[bytes]]]:
+    """Yields the name and the lines of each asset that is a text file."""
     folder = storage.join(output, ASSETS)
     for file in storage.list_files(folder):
         if not file.path.endswith(".gz"):

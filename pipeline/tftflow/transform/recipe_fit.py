@@ -1,4 +1,4 @@
-"""Batches in, a fitted recipe out. `fit` does it all in one process, and a pipeline spreads its parts over workers."""
+"""Fits a recipe on batches. `fit` does it all in one process, and a pipeline spreads its parts over workers."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from tftflow.system.fingerprint import fingerprint
 from tftflow.transform.chains import Evaluation, explaining
 from tftflow.transform.tft.graph_contents import graph_fingerprint
 
-_UNKNOWN_SIZE = 1000
+_UNKNOWN_SIZE = 1000  # what a size that only the fit will tell is taken to be
 
 
 def fit(
@@ -38,88 +38,99 @@ def fit(
     kept: KeptIds | None = None,
     held_out: Iterable[pa.RecordBatch] = (),
 ) -> FittedRecipe:
-    """``read`` gives the rows to fit on, with their derived columns, once for each pass."""
+    """Runs all passes. ``read`` gives the rows to fit on, with their derived columns, once for each pass.
+
+    ``kept`` has the tokens that keep their ids from an earlier fit, and ``held_out`` the rows that are not fitted on.
+    """
     steps: list[FittedStep] = []
     earlier = {slot: kept.tokens(file) for slot, file in recipe.vocabularies.items()} if kept else {}
     for done in range(recipe.passes):
         summarizer = RecipeSummarizer(assemble(recipe, steps, done), done, ())
         parts = itertools.chain(*map(summarizer, read()), *map(summarizer.held_out, held_out))
         for slot, total in merged(parts, earlier.get):
-            steps.append(fit_step(recipe, slot, total if earlier.get(slot) is None else total.after(earlier[slot])))
+            if earlier.get(slot) is not None:
+                total = total.after(earlier[slot])
+            steps.append(fit_step(recipe, slot, total))
     return assemble(recipe, steps, recipe.passes)
 
 
 def count_gaps_as_zero(fitted: FittedRecipe, chains: Sequence[Chain], batch: pa.RecordBatch) -> dict[str, int]:
-    """For each of these features, the rows of a raw batch in which it writes a gap as 0."""
-    counts, tables = Counter[str](), Tables()
-    for part in slices(batch, max(1, MAX_BATCH_VALUES // max(map(_widest, fitted.recipe.chains.values())))):
+    """Counts, for each of these features, the rows of a raw batch in which it writes a gap as 0."""
+    counts = Counter[str]()
+    tables = Tables()
+    for part in slices(batch, _rows_at_once(fitted.recipe.chains.values())):
         evaluation = Evaluation(fitted, Scope(functools.partial(fitted.recipe.values_in, part), tables))
         counts.update({name: int(rows) for name, rows in evaluation.gaps_as_zero(chains).items()})
     return counts
 
 
 def merged(parts: Iterable[tuple[Any, Any]], earlier: Callable[[Any], pa.Array | None]) -> Iterator[tuple[Any, Any]]:
-    """Each slot's summary of all rows; for token counts, their Vocabulary."""
+    """Yields each slot with its summary of all rows. Token counts become a Vocabulary."""
     summaries = Summaries()
     for slot, summary in parts:
         summaries.add(slot, summary)
     for slot, total in summaries.totals().items():
-        yield slot, total.pruned(earlier(slot)).ordered() if isinstance(total, TokenCounts) else total
-
-
-def _summarize(
-    fitted: FittedRecipe, waiting: Sequence[tuple[Chain, int]], batch: pa.RecordBatch, tables: Tables
-) -> Iterator[tuple[Slot, Any]]:
-    """A raw batch's summaries for these steps. ``tables`` may serve all batches."""
-    recipe = fitted.recipe
-    for part in slices(batch, max(1, MAX_BATCH_VALUES // max((_widest(chain) for chain, _ in waiting), default=1))):
-        scope = Scope(functools.partial(recipe.values_in, part), tables)
-        scope.folds = tf.constant(part[FOLD].to_numpy()) if FOLD in part.schema.names else None
-        evaluation = Evaluation(fitted, scope)
-        for chain, index in waiting:
-            for x, context in evaluation.inputs(chain, index, evaluation.run(chain, index)):
-                with explaining(step := chain.steps[index], context):
-                    yield recipe.leader(context.slot), step.summarize(x, context)
+        if isinstance(total, TokenCounts):
+            total = total.pruned(earlier(slot)).ordered()
+        yield slot, total
 
 
 @dataclass(frozen=True)
 class RecipeSummarizer:
-    fitted: FittedRecipe
-    done: int
+    """Summarizes raw batches for the steps that the next pass fits."""
+
+    fitted: FittedRecipe  # by the passes so far
+    done: int  # how many passes those are
     files: tuple[object, ...]  # that the steps read, with their versions
-    tables: Tables = field(default_factory=Tables)
+    tables: Tables = field(default_factory=Tables)  # which serve all batches
 
     def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[Slot, Any]]:
-        return _summarize(self.fitted, self._waiting, batch, self.tables)
+        return self._summarize(self._waiting, batch)
 
     def held_out(self, batch: pa.RecordBatch) -> Iterator[tuple[Slot, Any]]:
         """Rows that are not fitted on only add their labels' classes, with no weight, so that each has an id."""
-        waiting = [
+        steps = [
             (chain, index) for chain, index in self._waiting if chain.is_label and chain.steps[index].lists_classes
         ]
-        for slot, found in _summarize(self.fitted, waiting, batch, self.tables) if waiting else ():
-            yield slot, replace(found, counts=Counts(found.counts.tokens, np.zeros(found.size)))
+        if not steps:
+            return
+        for slot, summary in self._summarize(steps, batch):
+            yield slot, replace(summary, counts=Counts(summary.counts.tokens, np.zeros(summary.size)))
+
+    def _summarize(self, steps: Sequence[tuple[Chain, int]], batch: pa.RecordBatch) -> Iterator[tuple[Slot, Any]]:
+        """Runs each chain up to its step, and yields that step's summary under the slot that is fitted on it."""
+        recipe = self.fitted.recipe
+        for part in slices(batch, _rows_at_once(chain for chain, _ in steps)):
+            folds = tf.constant(part[FOLD].to_numpy()) if FOLD in part.schema.names else None
+            evaluation = Evaluation(self.fitted, Scope(functools.partial(recipe.values_in, part), self.tables, folds))
+            for chain, index in steps:
+                step = chain.steps[index]
+                for x, context in evaluation.inputs(chain, index, evaluation.run(chain, index)):
+                    with explaining(step, context):
+                        yield recipe.leader(context.slot), step.summarize(x, context)
 
     @property
     def shared(self) -> Mapping[str, object]:
+        """The objects that a cached summary refers to by name. A recipe's summaries refer to none."""
         return {}
 
     @functools.cached_property
     def _waiting(self) -> list[tuple[Chain, int]]:
+        """The steps that wait for this pass, each as its chain and its index there."""
         steps = self.fitted.recipe.steps_after(self.done + 1)
         return [(chain, index) for chain, index in steps if chain.steps[index].needs_pass]
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        """Of all that decides a batch's summaries. Of the fit so far, that is only what this pass applies."""
+        """A digest of all that decides a batch's summaries. Of the fit so far, that is only what this pass applies."""
         recipe = self.fitted.recipe
         applied = recipe.built_on(chain.name for chain, _ in recipe.steps_after(self.done + 1))
         values = [(step.slot, step.values) for step in self.fitted.steps if step.slot.feature in applied]
-        return fingerprint(recipe, self.files, values, list(_own_steps(recipe)))
+        return fingerprint(recipe, self.files, values, list(_python_step_fingerprints(recipe)))
 
 
-def _own_steps(recipe: Recipe) -> Iterator[str]:
-    """All that the users' own steps compute with, whatever they read to build it."""
+def _python_step_fingerprints(recipe: Recipe) -> Iterator[str]:
+    """Yields a digest of all that each `python` step computes with, whatever its code read to build that."""
     for chain in recipe.chains.values():
         for step, kinds in zip(chain.steps, chain.kinds, strict=False):
             if isinstance(step, Python):
@@ -127,28 +138,43 @@ def _own_steps(recipe: Recipe) -> Iterator[str]:
 
 
 def fit_step(recipe: Recipe, slot: Slot, summary: Any, borrowed: Any = None) -> FittedStep:
-    """From the summary of all rows; for token counts, from their Vocabulary."""
-    context = recipe.chains[slot.feature].context(slot, Scope(), borrowed)
-    with explaining(step := recipe.chains[slot.feature].steps[slot.step], context):
+    """Fits one use of a step on the summary of all rows, which for token counts is their Vocabulary."""
+    chain = recipe.chains[slot.feature]
+    step = chain.steps[slot.step]
+    context = chain.context(slot, Scope(), borrowed)
+    with explaining(step, context):
         values = step.fit(summary, context)
     return FittedStep(slot=slot, values=values, records=context.records, warnings=tuple(context.warnings))
 
 
 def assemble(recipe: Recipe, steps: Iterable[FittedStep], done: int) -> FittedRecipe:
-    """The steps of ``done`` passes, and with them those that need no pass of their own."""
-    found = {step.slot: step for step in steps}
-    for slot in (
-        slot for passes in range(done + 1) for c, index in recipe.steps_after(passes) for slot in c.slots(index)
-    ):
-        if recipe.leader(slot) != slot:
-            found[slot] = found[recipe.leader(slot)].model_copy(update={"slot": slot, "warnings": ()})
-    for chain, index in (pair for passes in range(done + 1) for pair in recipe.steps_after(passes)):
+    """Completes the steps that ``done`` passes have fitted with those that need no pass of their own."""
+    by_slot = {step.slot: step for step in steps}
+    ready = [(chain, index) for passes in range(done + 1) for chain, index in recipe.steps_after(passes)]
+
+    # Steps that share a summary take the fit of their leader, but do not repeat its warnings.
+    for chain, index in ready:
+        for slot in chain.slots(index):
+            leader = recipe.leader(slot)
+            if leader != slot:
+                by_slot[slot] = by_slot[leader].model_copy(update={"slot": slot, "warnings": ()})
+
+    # The others have no summary, but may borrow another feature's vocabulary.
+    for chain, index in ready:
         lender = recipe.chains.get(chain.steps[index].named("vocabulary"))
-        borrowed = lender and found[Slot(lender.name, lender.vocabulary_step or 0)].values
-        found |= {slot: fit_step(recipe, slot, None, borrowed) for slot in chain.slots(index) if slot not in found}
-    return FittedRecipe(recipe=recipe, steps=tuple(found[slot] for slot in sorted(found)))
+        borrowed = None if lender is None else by_slot[Slot(lender.name, lender.vocabulary_step or 0)].values
+        for slot in chain.slots(index):
+            if slot not in by_slot:
+                by_slot[slot] = fit_step(recipe, slot, None, borrowed)
+    return FittedRecipe(recipe=recipe, steps=tuple(by_slot[slot] for slot in sorted(by_slot)))
 
 
-def _widest(chain: Chain) -> int:
-    shapes = [kind.shape for kinds in chain.kinds for kind in kinds]
-    return max(math.prod(_UNKNOWN_SIZE if size == -1 else size or 1 for size in shape) for shape in shapes)
+def _rows_at_once(chains: Iterable[Chain]) -> int:
+    """Returns how many rows these chains can take without any step giving more than MAX_BATCH_VALUES."""
+    shapes = (kind.shape for chain in chains for kinds in chain.kinds for kind in kinds)
+    return max(1, MAX_BATCH_VALUES // max(map(_values_a_row, shapes), default=1))
+
+
+def _values_a_row(shape: Sequence[int | None]) -> int:
+    """A list of any length counts as one value, since the batch has already held it."""
+    return math.prod(_UNKNOWN_SIZE if size == -1 else size or 1 for size in shape)

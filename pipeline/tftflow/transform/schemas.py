@@ -1,4 +1,4 @@
-"""What a fit leaves besides the saved graph, and the transformed schema that describes its outputs."""
+"""Describes the outputs of a saved graph: as the manifest's features, and as TFT's transformed schema."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ from tftflow.system import storage
 class GraphInfo:
     """What is known of a transform_fn that has been saved."""
 
-    features: dict[str, Feature]  # their safe names are given last, when the kept columns are known too
-    schema: schema_pb2.Schema  # has the features' domains and annotations
-    asset_map: dict[str, str] = field(default_factory=dict)
-    fitted: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    features: dict[str, Feature]  # without their safe names, which must wait for the kept columns
+    schema: schema_pb2.Schema  # with the features' domains and annotations
+    asset_map: dict[str, str] = field(default_factory=dict)  # each asset's file name
+    fitted: dict[str, list[dict[str, Any]]] = field(default_factory=dict)  # what each feature's steps recorded
     warnings: tuple[str, ...] = ()
     files_read: int | None = None  # by a fit with a cache
     class_weights: dict[str, float] = field(default_factory=dict)
@@ -32,52 +32,58 @@ class GraphInfo:
 
     @property
     def written(self) -> dict[str, Feature]:
-        """A model's outputs take the place of its features."""
+        """The features that a job writes. A model's outputs take the place of all but the labels."""
         if not self.predictions:
             return self.features
         labels = {name: feature for name, feature in self.features.items() if feature.role == "label"}
         return labels | {name: feature for name, (_, feature) in self.predictions.items()}
 
     def predicting(self, outputs: Mapping[str, Feature], others: Collection[str]) -> GraphInfo:
-        """``others`` are the kept columns and the weight."""
-        taken, named = {*others, *(name for name, one in self.features.items() if one.role == "label")}, {}
+        """Adds a model's outputs, under names that neither a label nor one of the ``others`` has.
+
+        Those are the kept columns and the weight.
+        """
+        labels = [name for name, feature in self.features.items() if feature.role == "label"]
+        taken = {*others, *labels}
+        predictions = {}
         for output, feature in outputs.items():
             name = output
             while name in taken or (name != output and name in outputs):
                 name = f"predicted_{name}"
-            named[name] = output, feature
-        return replace(self, predictions=named)
+            predictions[name] = output, feature
+        return replace(self, predictions=predictions)
 
     @property
     def has_steps(self) -> bool:
+        """Whether the graph was made from a config's steps, and not from a user's preprocessing_fn."""
         return any(feature.steps for feature in self.features.values())
 
 
-def feature_of(spec: tf.TypeSpec, sources: Collection[str], labels: Collection[str], **more: Any) -> Feature:
-    kinds = {tf.SparseTensorSpec: "sparse", tf.RaggedTensorSpec: "ragged"}
+def feature_of(spec: tf.TypeSpec, sources: Collection[str], labels: Collection[str], **fields: Any) -> Feature:
+    """Describes an output with this spec. ``fields`` add to what the spec and the sources tell, or replace it."""
+    tensor_kinds = {tf.SparseTensorSpec: "sparse", tf.RaggedTensorSpec: "ragged"}
     described = {
         "dtype": spec.dtype.name,
         "shape": spec.shape.as_list()[1:],
-        "tensor": kinds.get(type(spec), "dense"),
+        "tensor": tensor_kinds.get(type(spec), "dense"),
         "role": "label" if any(name in labels for name in sources) else "feature",
         "sources": list(sources),
         "safe_name": "",
     }
-    return Feature.model_validate(described | more)
+    return Feature.model_validate(described | fields)
 
 
 def features_in(
     schema: schema_pb2.Schema, sources: Mapping[str, Collection[str]], labels: Collection[str]
 ) -> dict[str, Feature]:
-    """The outputs of a graph that TFT saved."""
+    """Describes the outputs of a graph that TFT saved."""
     from tensorflow_transform.tf_metadata import schema_utils
 
     parsed = schema_utils.schema_as_feature_spec(schema)
     domains = {feature.name: feature.int_domain for feature in schema.feature if feature.int_domain.is_categorical}
     features = {}
     for name in sorted(sources):
-        stored = [key for key in (name, f"{name}$ragged_values", f"{name}$sparse_values") if key in domains]
-        cardinality = domains[stored[0]].max + 1 if stored and domains[stored[0]].HasField("max") else None
+        cardinality = _cardinality(name, domains)
         spec = parsed.feature_spec[name]
         indexed = isinstance(spec, tf.io.SparseFeature) and list(spec.size) == [-1]
         features[name] = feature_of(
@@ -86,7 +92,16 @@ def features_in(
     return features
 
 
+def _cardinality(output: str, domains: Mapping[str, schema_pb2.IntDomain]) -> int | None:
+    """Returns how many ids an output has, if the column that stores its values has a categorical domain."""
+    for column in (output, f"{output}$ragged_values", f"{output}$sparse_values"):
+        if column in domains:
+            return domains[column].max + 1 if domains[column].HasField("max") else None
+    return None
+
+
 def _type_spec(feature: Any) -> tf.TypeSpec:
+    """Returns the spec of the batches that an entry of a feature spec parses to."""
     if isinstance(feature, tf.io.FixedLenFeature):
         return tf.TensorSpec([None, *feature.shape], feature.dtype)
     if isinstance(feature, tf.io.RaggedFeature):
@@ -97,21 +112,22 @@ def _type_spec(feature: Any) -> tf.TypeSpec:
 
 
 def schema_of(features: Mapping[str, Feature], details: schema_pb2.Schema | None = None) -> schema_pb2.Schema:
-    """The schema of these features, with whatever else ``details`` says of them."""
+    """Returns the schema of these features, with whatever else ``details`` says of the transformed ones."""
     schema = stored_schema(features)
-    if details is not None:
-        known = {feature.name: feature for feature in details.feature}
-        others = {name: each for name, each in features.items() if not each.is_transformed}
-        kept = {one.name for one in all_stored_columns(others)}
-        for feature in schema.feature:
-            if feature.name in known and feature.name not in kept:
-                has_gaps = not feature.HasField("shape") and known[feature.name].HasField("shape")
-                feature.CopyFrom(known[feature.name])
-                if has_gaps:  # as a label has that some scored rows lack
-                    feature.ClearField("shape")
-                    feature.ClearField("presence")
-        if details.HasField("annotation"):
-            schema.annotation.CopyFrom(details.annotation)
+    if details is None:
+        return schema
+    detailed = {column.name: column for column in details.feature}
+    untransformed = {name: feature for name, feature in features.items() if not feature.is_transformed}
+    kept = {column.name for column in all_stored_columns(untransformed)}
+    for column in schema.feature:
+        if column.name in detailed and column.name not in kept:
+            has_gaps = not column.HasField("shape") and detailed[column.name].HasField("shape")
+            column.CopyFrom(detailed[column.name])
+            if has_gaps:  # Such is a label that some scored rows lack.
+                column.ClearField("shape")
+                column.ClearField("presence")
+    if details.HasField("annotation"):
+        schema.annotation.CopyFrom(details.annotation)
     return schema
 
 

@@ -1,1 +1,1 @@
-"""A user's preprocessing_fn, fitted by the same passes and summaries as a recipe."""
+"""Fits a user's preprocessing_fn with the same passes and summaries as a recipe."""

@@ -29,6 +29,7 @@ from tftflow.transform.tft.internals import (
     top_k,
 )
 
+# These combiners leave NaNs and infinities out by themselves.
 _SKIP_NON_FINITE = (analyzers.WeightedMeanAndVarCombiner, analyzers.QuantilesCombiner)
 
 
@@ -41,6 +42,8 @@ class File(NamedTuple):
 
 @dataclass(frozen=True)
 class FittedAnalyzer:
+    """What an analyzer has learnt, in a form that a later trace can put in the place of its sinks."""
+
     name: str
     results: dict[str, Any]  # by sink: a TensorProto, an Asset or a File
     keys: list[bytes] | None = None  # that rows are looked up by
@@ -51,14 +54,20 @@ class FittedAnalyzer:
 
 @dataclass
 class Analyzer:
+    """One call of an analyzer, such as tft.mean, as TFT leaves it in a traced graph.
+
+    That is a chain of nodes. The first is a source, which names the tensors to analyze. The chain ends in a sink for
+    each result, which is a placeholder tensor until a later trace replaces it with the fitted value.
+    """
+
     source: Any  # the first node
     columns: list[frozenset[str]]  # behind each of its tensors
-    reserved_tokens: Callable[[str], list[bytes]]
+    reserved_tokens: Callable[[str], list[bytes]]  # gives those of a vocabulary, by its name
     sinks: list[Any] = field(default_factory=list)
 
     @property
     def name(self) -> str:
-        """The same in every trace."""
+        """A name that is the same in every trace."""
         return str(self.sinks[0].tensor.name)
 
     @property
@@ -68,16 +77,18 @@ class Analyzer:
 
     @property
     def title(self) -> str:
+        """What a message calls it, such as "mean of 'price'"."""
         return f"{self.scope[0]} of {listed(sorted(frozenset().union(*self.columns)))}"
 
     @functools.cached_property
     def chain(self) -> dict[type, Any]:
         """Its nodes, by their class."""
-        found = (operation.operation_def for sink in self.sinks for operation in operations(sink.future))
-        return {type(node): node for node in found}
+        all_nodes = (operation.operation_def for sink in self.sinks for operation in operations(sink.future))
+        return {type(node): node for node in all_nodes}
 
     @property
     def combiner(self) -> Any:
+        """TFT's object that accumulates the batches. A vocabulary and a ptransform_analyzer have none."""
         return next((node.combiner for node in self.chain.values() if hasattr(node, "combiner")), None)
 
     @property
@@ -91,7 +102,7 @@ class Analyzer:
 
     @property
     def looks_rows_up(self) -> bool:
-        """A scaler's or bucketizer's analyzer does. count_per_key hands its table to the user."""
+        """Whether TFT looks each row's key up in the result, as in a scaler. count_per_key leaves that to the user."""
         return self.is_per_key and (
             len(self.source.tensors) > 2 or isinstance(self.combiner, analyzers.QuantilesCombiner)
         )
@@ -102,32 +113,35 @@ class Analyzer:
 
     @property
     def tensors(self) -> list[tf.Tensor]:
+        """The tensors that a batch is summarized from. They are the source's, but where we need TFT's own input."""
         if self._ordering == Ordering.FREQUENCY:
             return [token_analyzers.unfiltered(self.source.tensors[0])]
         if isinstance(self.combiner, LMomentsCombiner):
             return unbatched.gaussian_input(self.source.tensors)
-        return [*self.source.tensors, *self._unmasked]
+        return [*self.source.tensors, *self._variance_input]
 
     @functools.cached_property
-    def _unmasked(self) -> list[tf.Tensor]:
-        is_variance = self.is_z_score and not self.is_per_key
-        return unbatched.sparse_variance_input(self.source.tensors) if is_variance else []
+    def _variance_input(self) -> list[tf.Tensor]:
+        """The values of a sparse tensor's variance, in which TFT would hide a NaN. Other analyzers have none."""
+        if self.is_z_score and not self.is_per_key:
+            return unbatched.sparse_variance_input(self.source.tensors)
+        return []
 
     @property
     def _ordering(self) -> int | None:
+        """What tft.vocabulary ranks its tokens by, or None for any other analyzer."""
         return getattr(self.chain.get(nodes.VocabularyAccumulate), "vocab_ordering_type", None)
 
     @property
     def vocabulary(self) -> VocabularyFile | None:
-        """Of an analyzer that numbers tokens."""
+        """The file of an analyzer that numbers tokens, or None for any other."""
         if self._ordering is None and nodes.FlattenLists not in self.chain:
             return None
-        write, reserving = (
-            self.chain[nodes.VocabularyOrderAndWrite],
-            self.chain.get(nodes.ExtractVocabularyReservedTokens),
-        )
-        reserved = tuple(self.reserved_tokens(reserving.name)) if reserving else ()
-        return VocabularyFile(write.vocab_filename, reserved, write.store_frequency, write.file_format == "text")
+        write = self.chain[nodes.VocabularyOrderAndWrite]
+        reserve = self.chain.get(nodes.ExtractVocabularyReservedTokens)
+        reserved = tuple(self.reserved_tokens(reserve.name)) if reserve else ()
+        is_text = write.file_format == "text"
+        return VocabularyFile(write.vocab_filename, reserved, has_counts=write.store_frequency, is_text=is_text)
 
     @property
     def settings(self) -> object:
@@ -136,20 +150,23 @@ class Analyzer:
 
     @property
     def _spec(self) -> VocabularySpec:
-        parts = nodes.VocabularyMerge, nodes.VocabularyPrune, nodes.VocabularyOrderAndWrite
-        return token_analyzers.spec_of(*map(self.chain.get, parts))
+        return token_analyzers.spec_of(
+            merge=self.chain.get(nodes.VocabularyMerge),
+            prune=self.chain.get(nodes.VocabularyPrune),
+            write=self.chain.get(nodes.VocabularyOrderAndWrite),
+        )
 
     def counted_input(self, inputs: Mapping[str, Any]) -> str | None:
-        """The input whose values it merely counts, for a text file, which leaves empty tokens out."""
+        """Returns the input whose values it merely counts, for a text file, which leaves empty tokens out."""
         is_plain = self._ordering == Ordering.FREQUENCY and self._spec.one_a_line
         return token_analyzers.input_of(self.tensors[0], inputs) if is_plain else None
 
     def count(self, column: pa.Array) -> TokenCounts:
-        """What `summarize` would give, from one batch of its `counted_input`."""
+        """Returns what `summarize` would give, from one batch of its `counted_input`."""
         return TokenCounts(self._spec, Counts.of_raw_text(column))
 
     def summarize(self, tensors: Sequence[tf.Tensor]) -> Any:
-        """From one batch's values of `tensors`."""
+        """Returns a batch's summary, from its values of `tensors`."""
         if self._ordering is not None:
             return token_analyzers.count(self._spec, self._ordering, tensors)
         values = tuple(tensor.numpy() for tensor in tensors)
@@ -157,80 +174,66 @@ class Analyzer:
             return values
         if isinstance(self.combiner, LMomentsCombiner):
             if not np.isfinite(values[0]).all():
-                raise TftflowError(self._spoilt)
+                raise TftflowError(self._non_finite_message)
             return unbatched.gaussian_summary(*values)
-        if self._unmasked:
-            return Combined.of(self.combiner, values[:-1], not np.isfinite(values[-1]).all())
+        if self._variance_input:
+            return Combined.of(self.combiner, values[:-1], has_non_finite=not np.isfinite(values[-1]).all())
         if self.is_per_key:
-            return Combined.by_key(self.combiner, values[0], values[1:], self._has_non_finite(values))
-        return Combined.of(self.combiner, values, self._has_non_finite(values))
+            return Combined.by_key(self.combiner, values[0], values[1:], has_non_finite=self._has_non_finite(values))
+        return Combined.of(self.combiner, values, has_non_finite=self._has_non_finite(values))
 
     def _has_non_finite(self, values: Sequence[np.ndarray]) -> bool:
-        nothing = empty_result(self.combiner)
-        if isinstance(self.combiner, _SKIP_NON_FINITE) or np.isnan(nothing):
+        """Returns whether a NaN or an infinity would spoil the result. An empty batch's own result does not count."""
+        of_empty_batch = empty_result(self.combiner)
+        if isinstance(self.combiner, _SKIP_NON_FINITE) or np.isnan(of_empty_batch):
             return False
-        floats = (each for each in map(np.asarray, values) if each.dtype.kind == "f")
-        return any(np.any(~np.isfinite(each) & (each != nothing)) for each in floats)
+        floats = (array for array in map(np.asarray, values) if array.dtype.kind == "f")
+        return any(np.any(~np.isfinite(array) & (array != of_empty_batch)) for array in floats)
 
     def fit(self, summary: Any, earlier: pa.Array | None = None) -> FittedAnalyzer:
-        """From the summary of all rows; for token counts, from their Vocabulary. ``earlier`` tokens keep their ids."""
-        done: dict[Any, Sequence[Any]] = {}
-        warnings: list[str] = []
+        """Computes the results from the summary of all rows, which for token counts is their Vocabulary.
+
+        The ``earlier`` tokens keep their ids.
+        """
         if isinstance(self.combiner, LMomentsCombiner):
             summary = unbatched.gaussian_accumulator(self.combiner, summary)
+        run = _ChainRun(self, summary, earlier)
+        results = {}
+        for sink in self.sinks:
+            value = run.value(sink.future)
+            results[sink.tensor.name] = value if sink.is_asset_filepath else as_proto(value, sink.tensor.dtype)
+        return FittedAnalyzer(
+            name=self.name,
+            results=results,
+            keys=list(summary.accumulators) if self.looks_rows_up else None,
+            warnings=tuple(run.warnings),
+            problems=tuple(self._problems(summary)),
+            values=self._manifest_values(run.outputs),
+        )
 
-        def keeping_ids(found: Any) -> Any:
-            if earlier is None or not isinstance(found, Vocabulary) or found.fixed:
-                return found
-            kept = found.after(earlier)
-            warnings.extend(f"{self.title} {text}" for text in [kept.kept_ids_warning()] if text)
-            return kept
-
-        summary = keeping_ids(summary)
-
-        def value(future: Any) -> Any:
-            operation = future.parent_operation
-            if isinstance(node := operation.operation_def, nodes.TensorSource):
-                return summary
-            if operation not in done:
-                outputs = OPERATIONS[type(node)](self, node, *map(value, operation.inputs))
-                done[operation] = list(map(keeping_ids, outputs))
-            return done[operation][future.value_index]
-
-        results = {
-            sink.tensor.name: value(sink.future)
-            if sink.is_asset_filepath
-            else as_proto(value(sink.future), sink.tensor.dtype)
-            for sink in self.sinks
-        }
-        keys = list(summary.accumulators) if self.looks_rows_up else None
-        problems = tuple(self._problems(summary))
-        return FittedAnalyzer(self.name, results, keys, tuple(warnings), problems, self._values(done))
-
-    def _values(self, done: Mapping[Any, Sequence[Any]]) -> dict[str, Any]:
-        """From the combiner's own outputs, which later nodes may have rescaled or written to a file."""
-        outputs = {type(operation.operation_def): results[0] for operation, results in done.items()}
+    def _manifest_values(self, outputs: Mapping[Any, Sequence[Any]]) -> dict[str, Any]:
+        """Takes the combiner's own outputs, since later nodes may have rescaled them or written them to a file."""
+        by_node_class = {type(operation.operation_def): values[0] for operation, values in outputs.items()}
         if self.is_per_key:
-            return combined_values(self.combiner, outputs[nodes.CacheableCombinePerKeyMerge])
+            return combined_values(self.combiner, by_node_class[nodes.CacheableCombinePerKeyMerge])
         if self.vocabulary:
             return {}
-        return combined_values(self.combiner, {None: outputs[nodes.CacheableCombineMerge]})
+        return combined_values(self.combiner, {None: by_node_class[nodes.CacheableCombineMerge]})
 
     @property
-    def _spoilt(self) -> str:
+    def _non_finite_message(self) -> str:
         return (
             f"A NaN or an infinity reaches {self.title}, which would spoil its result for every row. Replace such "
             "values first, as in tf.where(tf.math.is_finite(x), x, 0.0), or `filter` their rows out."
         )
 
     def _problems(self, summary: Any) -> Iterator[str]:
+        """Yields a message for each thing that makes the results wrong."""
         if isinstance(summary, Combined) and summary.has_non_finite:
-            yield self._spoilt
-        if (
-            nodes.CacheableCombinePerKeyFormatLarge in self.chain
-            and self.looks_rows_up
-            and (spaced := sorted(key.decode(errors="backslashreplace") for key in summary.accumulators if b" " in key))
-        ):
+            yield self._non_finite_message
+        if nodes.CacheableCombinePerKeyFormatLarge not in self.chain or not self.looks_rows_up:
+            return
+        if spaced := sorted(key.decode(errors="backslashreplace") for key in summary.accumulators if b" " in key):
             yield (
                 f"The key {listed(sorted(self.columns[0]))} of {self.title} has values with spaces, such as "
                 f"{spaced[0]!r}. TFT cannot look those up in a file, so their rows would stay unscaled. "
@@ -238,12 +241,44 @@ class Analyzer:
             )
 
 
+class _ChainRun:
+    """Runs an analyzer's nodes on its summary, each of them once."""
+
+    def __init__(self, analyzer: Analyzer, summary: Any, earlier: pa.Array | None) -> None:
+        self._analyzer = analyzer
+        self._earlier = earlier
+        self.outputs: dict[Any, Sequence[Any]] = {}  # of each operation that has run
+        self.warnings: list[str] = []
+        self._summary = self._keeping_ids(summary)
+
+    def value(self, future: Any) -> Any:
+        """Returns one output of one node, which TFT calls a future."""
+        operation = future.parent_operation
+        node = operation.operation_def
+        if isinstance(node, nodes.TensorSource):
+            return self._summary
+        if operation not in self.outputs:
+            inputs = [self.value(earlier_future) for earlier_future in operation.inputs]
+            outputs = OPERATIONS[type(node)](self._analyzer, node, *inputs)
+            self.outputs[operation] = [self._keeping_ids(output) for output in outputs]
+        return self.outputs[operation][future.value_index]
+
+    def _keeping_ids(self, value: Any) -> Any:
+        """Puts the earlier tokens at the head of the first Vocabulary that comes up in the chain."""
+        if self._earlier is None or not isinstance(value, Vocabulary) or value.earlier_count:
+            return value
+        vocabulary = value.after(self._earlier)
+        if warning := vocabulary.kept_ids_warning():
+            self.warnings.append(f"{self._analyzer.title} {warning}")
+        return vocabulary
+
+
 def as_proto(value: Any, dtype: tf.DType) -> Any:
     return tf.make_tensor_proto(np.asarray(value, dtype.as_numpy_dtype), dtype)
 
 
 def operations(future: Any) -> Iterator[Any]:
-    """All that lead to one value, the last first."""
+    """Yields all operations that lead to one value, the last first."""
     yield future.parent_operation
     for earlier in future.parent_operation.inputs:
         yield from operations(earlier)
@@ -253,31 +288,41 @@ def _passed_on(_: Analyzer, node: Any, value: Any) -> Sequence[Any]:
     return [value]
 
 
-def _columns_by_key(_: Analyzer, node: Any, outputs: dict[bytes, Any]) -> Sequence[Any]:
-    infos = enumerate(node.combiner.output_tensor_infos())
-    columns = (np.array([each[i] for each in outputs.values()], info.dtype.as_numpy_dtype) for i, info in infos)
-    return [list(outputs), *columns]
+def _columns_by_key(_: Analyzer, node: Any, by_key: dict[bytes, Any]) -> Sequence[Any]:
+    """Gives the keys, and then for each output of the combiner an array with a row for each key."""
+    columns = [
+        np.array([outputs[index] for outputs in by_key.values()], info.dtype.as_numpy_dtype)
+        for index, info in enumerate(node.combiner.output_tensor_infos())
+    ]
+    return [list(by_key), *columns]
 
 
-def _lines_by_key(_: Analyzer, node: Any, outputs: dict[bytes, Any]) -> Sequence[Any]:
-    return [token_analyzers.listed(list(outputs), [",".join(map(str, each)) for each in outputs.values()])]
+def _lines_by_key(_: Analyzer, node: Any, by_key: dict[bytes, Any]) -> Sequence[Any]:
+    """Gives the lines of a per-key file, which are "a,b key"."""
+    numbers = [",".join(map(str, outputs)) for outputs in by_key.values()]
+    return [token_analyzers.as_vocabulary(list(by_key), numbers)]
 
 
-def _approximate(analyzer: Analyzer, node: Any, rows: Sequence[Any]) -> Sequence[Any]:
-    return [token_analyzers.listed([row[1] for row in rows], [row[0] for row in rows], top_k(analyzer.combiner))]
+def _approximate_vocabulary(analyzer: Analyzer, node: Any, rows: Sequence[Any]) -> Sequence[Any]:
+    counts = [row[0] for row in rows]
+    tokens = [row[1] for row in rows]
+    return [token_analyzers.as_vocabulary(tokens, counts, top_k(analyzer.combiner))]
 
 
-def _size(analyzer: Analyzer, node: Any, vocabulary: Any) -> Sequence[Any]:
-    return [max(vocabulary.distinct, 1) if "Unfiltered" in node.label.partition("[")[0] else vocabulary.size]
+def _vocabulary_size(analyzer: Analyzer, node: Any, vocabulary: Vocabulary) -> Sequence[Any]:
+    is_before_pruning = "Unfiltered" in node.label.partition("[")[0]
+    return [max(vocabulary.distinct, 1) if is_before_pruning else vocabulary.size]
 
 
-def _written(analyzer: Analyzer, node: Any, vocabulary: Any, reserved: Sequence[bytes] = ()) -> Sequence[Any]:
-    counted = analyzer._ordering in (Ordering.FREQUENCY, Ordering.WEIGHTED_FREQUENCY)
-    is_whole = counted and not analyzer.source.tensors[-1].dtype.is_floating
-    return [token_analyzers.as_asset(vocabulary, node, reserved, is_whole)]
+def _vocabulary_asset(
+    analyzer: Analyzer, node: Any, vocabulary: Vocabulary, reserved: Sequence[bytes] = ()
+) -> Sequence[Any]:
+    is_by_frequency = analyzer._ordering in (Ordering.FREQUENCY, Ordering.WEIGHTED_FREQUENCY)
+    has_whole_scores = is_by_frequency and not analyzer.source.tensors[-1].dtype.is_floating
+    return [token_analyzers.as_asset(vocabulary, node, reserved, has_whole_scores=has_whole_scores)]
 
 
-# What each node makes of its inputs. The passes have already done the accumulating and merging.
+# Each class of node has a function from its inputs to its outputs. The passes have already done the accumulating and merging.
 OPERATIONS: dict[type, Callable[..., Sequence[Any]]] = {
     nodes.CacheableCombineAccumulate: _passed_on,
     nodes.CacheableCombineMerge: lambda _, node, combined: [combined.outputs()[None]],
@@ -287,12 +332,12 @@ OPERATIONS: dict[type, Callable[..., Sequence[Any]]] = {
     nodes.CacheableCombinePerKeyFormatKeys: _columns_by_key,
     nodes.CacheableCombinePerKeyFormatLarge: _lines_by_key,
     nodes.ScaleAndFlattenPerKeyBucketBouandaries: lambda _, node, by_key: join_boundaries(by_key),
-    nodes.FlattenLists: _approximate,
+    nodes.FlattenLists: _approximate_vocabulary,
     nodes.VocabularyAccumulate: _passed_on,
     nodes.VocabularyMerge: _passed_on,
-    nodes.VocabularyPrune: lambda _, node, vocabulary: [token_analyzers.covered(vocabulary, node)],
-    nodes.VocabularyCount: _size,
+    nodes.VocabularyPrune: lambda _, node, vocabulary: [token_analyzers.with_coverage(vocabulary, node)],
+    nodes.VocabularyCount: _vocabulary_size,
     nodes.ExtractVocabularyReservedTokens: lambda analyzer, node: [analyzer.reserved_tokens(node.name)],
-    nodes.VocabularyOrderAndWrite: _written,
+    nodes.VocabularyOrderAndWrite: _vocabulary_asset,
 }
 KNOWN_NODES = {*OPERATIONS, nodes.TensorSource, nodes.PTransform}

@@ -1,9 +1,8 @@
-"""A user's function as the job calls it: with derived columns among its inputs, and with its outputs checked."""
+"""Wraps a user's preprocessing_fn, so that derived columns are among its inputs, and its outputs are checked."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -22,7 +21,7 @@ BROADCAST = "Broadcast a result of the fit, as in tf.zeros_like(x) + tft.mean(x)
 
 
 class _Inputs(dict[str, Any]):
-    """Notes whether the code would have used a column that is not there."""
+    """The dict that the user's function gets. It notes whether the code would have used a column that is not there."""
 
     def __init__(self, tensors: Mapping[str, Any], function: PreprocessingFn) -> None:
         super().__init__(tensors)
@@ -33,32 +32,44 @@ class _Inputs(dict[str, Any]):
         return super().__contains__(name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
+        self._function.sought.add(str(name))
+        return super().get(name, default)
 
-    def _listing(self, method: str) -> Any:
+    def _call_listing(self, method: str) -> Any:
+        """Calls a method of dict that shows all names, after which the code may use any column."""
         self._function.lists_inputs = True
         return getattr(dict, method)(self)
 
-    __iter__, keys, values, items, copy = (
-        functools.partialmethod(_listing, "__iter__"),
-        functools.partialmethod(_listing, "keys"),
-        functools.partialmethod(_listing, "values"),
-        functools.partialmethod(_listing, "items"),
-        functools.partialmethod(_listing, "copy"),
-    )
+    def __iter__(self) -> Any:
+        return self._call_listing("__iter__")
+
+    def keys(self) -> Any:
+        return self._call_listing("keys")
+
+    def values(self) -> Any:
+        return self._call_listing("values")
+
+    def items(self) -> Any:
+        return self._call_listing("items")
+
+    def copy(self) -> Any:
+        return self._call_listing("copy")
 
     def __missing__(self, name: str) -> Any:
         raise KeyError(f"the input has no column {name!r}. {suggest(name, self)}")
 
 
 class PreprocessingFn:
-    """It pickles as the user's source code."""
+    """A user's function as TFT traces it. It pickles as the user's source code."""
 
     def __init__(self, code: UserCode, read_spec: ReadSpec, keep: Collection[str], derived: Derived) -> None:
-        self.code, self.read_spec, self.keep, self.derived = code, read_spec, keep, derived
+        self.code = code
+        self.read_spec = read_spec
+        self.keep = keep
+        self.derived = derived
         self._function = code.load()
         self.sought: set[str] = set()  # the names that it tested its inputs for
-        self.lists_inputs = False
+        self.lists_inputs = False  # whether it went through all of its inputs
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PreprocessingFn, (self.code, self.read_spec, self.keep, self.derived)
@@ -67,16 +78,22 @@ class PreprocessingFn:
         outputs = self._function(self._inputs(inputs))
         if not isinstance(outputs, Mapping) or not outputs:
             raise self.refusal([f"It must return a dict of tensors, and returned {outputs!r:.200}."])
-        found = {name: _problem(tensor, name in self.keep) for name, tensor in outputs.items()}
-        if problems := [f"Its output {name!r} {problem}." for name, problem in found.items() if problem]:
+        problems = [
+            f"Its output {name!r} {problem}."
+            for name, tensor in outputs.items()
+            if (problem := _output_problem(tensor, is_kept=name in self.keep))
+        ]
+        if problems:
             raise self.refusal(problems)
         return dict(outputs)
 
     def refusal(self, problems: list[str]) -> TftflowError:
+        """Returns an error that lists the problems under the function's place in the user's code."""
         return TftflowError(f"{self.code.place_of(self._function)}: " + "\n".join(problems))
 
     @contextlib.contextmanager
     def explaining(self) -> Iterator[None]:
+        """Turns an exception of a trace into an error that points into the user's code."""
         try:
             yield
         except TftflowError:
@@ -85,21 +102,29 @@ class PreprocessingFn:
             raise self.code.explain(error, "failed when it was traced") from error
 
     def _inputs(self, inputs: Mapping[str, Any]) -> _Inputs:
-        raw, derived = graph_inputs(inputs, self.read_spec), self.derived
-        column = derived.reader(lambda name: Values.from_tensor(raw[name], derived.raw[name]), Tables(for_tft=True))
-        names = [name for name in derived.visible if raw.keys() >= set(derived.raw_behind([name]))]
-        lists = {name: _as_lists(column(name)) for name in names}
-        doubles = (one for one in self.read_spec.columns if one.is_double and one.name in raw)
-        raw |= {one.name: narrowed(raw[one.name], one.type == "timestamp") for one in doubles}
-        return _Inputs(raw | {name: x.finish(derived.columns[name]) for name, x in lists.items()}, self)
+        """Returns the raw inputs in the types that TFT would give, and the derived columns that they suffice for."""
+        derived = self.derived
+        raw = graph_inputs(inputs, self.read_spec)
+        read = derived.reader(lambda name: Values.from_tensor(raw[name], derived.raw[name]), Tables(for_tft=True))
+        computable = [name for name in derived.visible if raw.keys() >= set(derived.raw_behind([name]))]
+        lists = {name: _as_lists(read(name)) for name in computable}
+        # The derived columns have been computed from all digits. The function itself gets no float64.
+        narrowed_columns = {
+            column.name: narrowed(raw[column.name], is_time=column.type == "timestamp")
+            for column in self.read_spec.columns
+            if column.is_double and column.name in raw
+        }
+        derived_columns = {name: x.finish(derived.columns[name]) for name, x in lists.items()}
+        return _Inputs(raw | narrowed_columns | derived_columns, self)
 
 
 def _as_lists(x: Values) -> Values:
-    """Of the values that are present. A list of lists keeps its levels, with a gap as 0."""
-    return x if x.splits[1:] else x.as_list()
+    """Returns each row's present values as a list. A list of lists keeps its levels, with a gap as 0."""
+    return x if len(x.splits) > 1 else x.as_list()
 
 
-def _problem(tensor: Any, is_kept: bool) -> str | None:
+def _output_problem(tensor: Any, *, is_kept: bool) -> str | None:
+    """Returns why an output cannot be written, if there is a reason."""
     if is_kept:
         return "has the name of a `keep` column. Rename it, or take the column out of `keep`"
     if not isinstance(tensor, tf.Tensor | tf.SparseTensor | tf.RaggedTensor):

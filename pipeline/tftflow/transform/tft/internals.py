@@ -1,7 +1,7 @@
 """The one file that imports private parts of TFT. tests/test_private_names.py fails when they change.
 
 An analyzer leaves a chain of nodes in the traced graph's collections: a source, which names the tensors that it reads,
-then what to do with them. Each of its results is a sink, a stand-in tensor that a later trace replaces with a value.
+then what to do with them. Each of its results is a sink: a placeholder that a later trace replaces with a value.
 """
 
 from __future__ import annotations
@@ -36,12 +36,12 @@ LMomentsCombiner = analyzers._LMomentsCombiner
 
 
 def empty_result(combiner: Any) -> Any:
-    """What it reduces a batch without values to."""
+    """Returns what the combiner reduces a batch without values to."""
     return getattr(combiner, "_default_accumulator_value", 0)
 
 
 def top_k(combiner: Any) -> int:
-    """Of an approximate vocabulary."""
+    """Returns the top_k of an approximate vocabulary's combiner."""
     return int(combiner._top_k)
 
 
@@ -54,19 +54,23 @@ class TftGraph:
         specs: Mapping[str, tf.TypeSpec],
         results: Mapping[str, tf.Tensor],
         folder: str,
+        *,
         to_save: bool,
     ) -> None:
-        def noting(inputs: Any) -> Any:
+        def annotated(inputs: Any) -> Any:
             outputs = function(inputs)
             self._annotations = _annotations(outputs) if to_save else {}
             return outputs
 
-        self.module, self._specs = tf.Module(), specs
+        self.module = tf.Module()
+        self._specs = specs
         context = graph_context.TFGraphContext(self.module, folder, results)
-        traced = impl_helper.get_traced_transform_fn(noting, specs, context)
+        traced = impl_helper.get_traced_transform_fn(annotated, specs, context)
         if to_save:
-            self.function = saved_transform_io_v2.trace_and_update_module(self.module, traced, "transform_fn", False)
-        else:  # which spares it a copy of the whole graph. The trackers keep its tables alive
+            self.function = saved_transform_io_v2.trace_and_update_module(
+                self.module, traced, "transform_fn", strip_control_dependencies=False
+            )
+        else:  # This spares a copy of the whole graph. The trackers keep its tables alive.
             self._objects = annotators.ObjectTracker()
             with annotators.object_tracker_scope(self._objects):
                 self.function, self.tables = tf_internals.with_resources(traced.get_concrete_function)
@@ -76,43 +80,48 @@ class TftGraph:
         self.asset_map: dict[str, str] = annotators.get_asset_annotations(self.graph)
 
     def phases(self, sources: Mapping[str, Sequence[tf.Tensor]]) -> Iterator[list[str]]:
-        """The sinks of each pass. ``sources`` has the tensors that each sink's analyzer reads."""
+        """Yields the names of the sinks of each pass. ``sources`` has the tensors that each sink's analyzer reads."""
         waiting = dict(sources)
         while waiting:
-            walk = self._walk(waiting) if len(waiting) < len(sources) else self._first_walk
-            ready = [name for name, tensors in waiting.items() if all(map(walk.ready_to_run, tensors))]
+            dependencies = self._dependencies(waiting) if len(waiting) < len(sources) else self._first_dependencies
+            ready = [name for name, tensors in waiting.items() if all(map(dependencies.ready_to_run, tensors))]
             assert ready, "an analyzer can wait only for those that were called before it"
             yield ready
             waiting = {name: tensors for name, tensors in waiting.items() if name not in ready}
 
     def inputs_needed(self, tensors: Sequence[tf.Tensor]) -> list[str]:
-        """With those that only an assertion on the way reads."""
-        return sorted({name for tensor in tensors for name in self._first_walk.get_dependent_inputs(tensor)})
+        """Returns the inputs that these tensors need, with those that only an assertion on the way reads."""
+        return sorted({name for tensor in tensors for name in self._first_dependencies.get_dependent_inputs(tensor)})
 
     @functools.cached_property
-    def _first_walk(self) -> Any:
-        return self._walk([sink.tensor.name for sink in self.sinks])
+    def _first_dependencies(self) -> Any:
+        return self._dependencies([sink.tensor.name for sink in self.sinks])
 
-    def _walk(self, waiting: Collection[str]) -> Any:
+    def _dependencies(self, waiting: Collection[str]) -> Any:
+        """Returns TFT's analysis of what each tensor depends on, while these sinks still have no value."""
         sinks = [(sink.tensor, sink.tensor.name not in waiting) for sink in self.sinks]
         return graph_tools._QuietInitializableGraphAnalyzer(self.graph, self.inputs, sinks)
 
     @functools.cached_property
-    def _whole(self) -> Any:
+    def _prunable(self) -> Any:
         return tf_internals.prunable(self.graph)
 
     def pruned(self, tensors: Any) -> Any:
-        """A function that computes only these, from a dict of the inputs that they need."""
+        """Returns a function that computes only these tensors, from a dict of the inputs that they need."""
         names = self.inputs_needed(tf.nest.flatten(tensors))
         feeds = tf.nest.flatten({name: self.inputs[name] for name in names}, expand_composites=True)
-        return self._whole.prune(feeds, tensors, input_signature=(({name: self._specs[name] for name in names},), {}))
+        return self._prunable.prune(
+            feeds, tensors, input_signature=(({name: self._specs[name] for name in names},), {})
+        )
 
     def schema(self) -> schema_pb2.Schema:
-        """Of a graph with all its results. TFT would trace once more for it."""
+        """Returns the schema of the outputs of a graph that has all its results. TFT would trace once more for it."""
         function = self.pruned(self._annotations)
         specs = function.structured_input_signature[0][0]
-        found = function({name: dummy_input(spec, tf.constant(1, tf.int64)) for name, spec in specs.items()})
-        return schema_inference.infer_feature_schema_v2(self.function.structured_outputs, lambda: found, True)
+        annotations = function({name: dummy_input(spec, tf.constant(1, tf.int64)) for name, spec in specs.items()})
+        return schema_inference.infer_feature_schema_v2(
+            self.function.structured_outputs, lambda: annotations, evaluate_schema_overrides=True
+        )
 
     def reserved_tokens(self, vocabulary: str) -> list[bytes]:
         index = self.graph.get_collection(tf_utils._VOCABULARY_RESERVED_TOKENS_IDS).index(vocabulary)
@@ -121,23 +130,24 @@ class TftGraph:
 
 
 def _annotations(outputs: Mapping[str, Any]) -> dict[str, Any]:
-    """The tensors that hold the outputs' domains, sparse shapes and annotations, as TFT's schema inference wants."""
-    schemas, graph = schema_inference, tf.compat.v1.get_default_graph()
+    """Returns the tensors with the outputs' domains, sparse shapes and annotations, for TFT's schema inference."""
+    schemas = schema_inference
+    graph = tf.compat.v1.get_default_graph()
     names = schemas._get_tensor_value_to_key_map(outputs)
     bounds = [schemas._TF_METADATA_TENSOR_MIN_COLLECTION, schemas._TF_METADATA_TENSOR_MAX_COLLECTION]
     protos = [schemas._TF_METADATA_EXTRA_ANNOTATION_TYPE_URL, schemas._TF_METADATA_EXTRA_ANNOTATION_PROTO]
-    found = {
+    tensors = {
         **schemas._get_schema_overrides(graph, names, schemas._TF_METADATA_TENSOR_COLLECTION, bounds),
         **schemas._get_schema_overrides(
             graph, names, schemas._TF_METADATA_EXTRA_ANNOTATION, protos, schemas._TF_METADATA_EXTRA_ANNOTATION_GLOBAL
         ),
         schemas._METADATA_SPARSE_OUTPUT_OVERRIDES_FIELD: [schemas._get_sparse_output_annotations_v2(graph, names)],
     }
-    return dict(tf.nest.map_structure(tf.identity, found))
+    return dict(tf.nest.map_structure(tf.identity, tensors))
 
 
 def join_boundaries(by_key: np.ndarray) -> tuple[np.ndarray, ...]:
-    """All keys' bucket boundaries on one scale, as tft.bucketize_per_key applies them."""
-    from tensorflow_transform.beam import analyzer_impls  # which takes a second to import
+    """Puts all keys' bucket boundaries on one scale, as tft.bucketize_per_key applies them."""
+    from tensorflow_transform.beam import analyzer_impls  # It takes a second to import.
 
     return tuple(analyzer_impls._join_boundary_rows(by_key))

@@ -16,43 +16,63 @@ from tftflow.transform.tft.function import BROADCAST
 from tftflow.transform.tft.tracing import Trace
 from tftflow.user_code.op_errors import op_error_text
 
-_COPIES = 3
+_BATCH_ROWS = 3
 
 
 def check_batches(trace: Trace, sample: pa.RecordBatch) -> None:
-    """The analyzers' results are stand-ins here, so a failure on one row alone proves nothing."""
+    """Tries the function on a batch of copies of one sampled row, and then on rows that differ."""
     try:
-        rows = _rows_given(trace, sample, _COPIES)
-    except (TftflowError, IndexError):  # the row is a bad one, or there is none
+        row_counts = _row_counts(trace, sample, _BATCH_ROWS)
+    except (TftflowError, IndexError):  # The row is a bad one, or there is none.
         return
     except tf.errors.OpError as error:
-        try:
-            _rows_given(trace, sample, 1)
-        except tf.errors.OpError:
-            return
-        problem = (
-            f"It works on one row, but not on a batch: {op_error_text(error.message)}\n"
-            "Write it for a batch: use tf.io.parse_example or tf.io.parse_sequence_example in place of their "
-            "parse_single forms, or put the code for one row in tf.map_fn. Each row must give one row."
-        )
-        raise trace.function.refusal([problem]) from None
-    if wrong := {name: count for name, count in rows.items() if count != _COPIES}:
-        problems = [
-            f"Its output {name!r} has {count:,} rows for a batch of {_COPIES}." for name, count in wrong.items()
-        ]
+        # The analyzers' results are placeholders here, so a failure proves nothing unless one row alone works.
+        if _works_on_one_row(trace, sample):
+            raise trace.function.refusal([_not_for_batches(error)]) from None
+        return
+    _check_row_counts(trace, row_counts)
+    _check_rows_are_independent(trace, sample)
+
+
+def _works_on_one_row(trace: Trace, sample: pa.RecordBatch) -> bool:
+    try:
+        _row_counts(trace, sample, 1)
+    except tf.errors.OpError:
+        return False
+    return True
+
+
+def _not_for_batches(error: tf.errors.OpError) -> str:
+    return (
+        f"It works on one row, but not on a batch: {op_error_text(error.message)}\n"
+        "Write it for a batch: use tf.io.parse_example or tf.io.parse_sequence_example in place of their "
+        "parse_single forms, or put the code for one row in tf.map_fn. Each row must give one row."
+    )
+
+
+def _check_row_counts(trace: Trace, row_counts: dict[str, int]) -> None:
+    problems = [
+        f"Its output {name!r} has {count:,} rows for a batch of {_BATCH_ROWS}."
+        for name, count in row_counts.items()
+        if count != _BATCH_ROWS
+    ]
+    if problems:
         advice = f"Every output needs one row for each input row. {BROADCAST}; to drop rows, use `filter`."
         raise trace.function.refusal([*problems, advice])
-    places = np.linspace(0, len(sample) - 1, _COPIES).astype(int)
-    if mixed := batch_dependent(trace.graph.graph, lambda rows: _outputs(trace, sample.take(places[rows]))):
-        raise trace.function.refusal(
-            [
-                f"Its output {listed(mixed)} depends on the other rows of a batch, which serving makes otherwise than "
-                "the job. Use an analyzer, such as tft.mean for tf.reduce_mean, or reduce along a row's own axis."
-            ]
+
+
+def _check_rows_are_independent(trace: Trace, sample: pa.RecordBatch) -> None:
+    indices = np.linspace(0, len(sample) - 1, _BATCH_ROWS).astype(int)
+    if dependent := batch_dependent(trace.graph.graph, lambda rows: _outputs(trace, sample.take(indices[rows]))):
+        problem = (
+            f"Its output {listed(dependent)} depends on the other rows of a batch, which serving makes otherwise than "
+            "the job. Use an analyzer, such as tft.mean for tf.reduce_mean, or reduce along a row's own axis."
         )
+        raise trace.function.refusal([problem])
 
 
-def _rows_given(trace: Trace, sample: pa.RecordBatch, copies: int) -> dict[str, int]:
+def _row_counts(trace: Trace, sample: pa.RecordBatch, copies: int) -> dict[str, int]:
+    """Returns how many rows each output has for so many copies of the sample's first row."""
     return {name: rows_of(tensor) for name, tensor in _outputs(trace, sample.take([0] * copies)).items()}
 
 

@@ -1,4 +1,4 @@
-"""A user's function, traced with the results that are known so far."""
+"""Traces a user's function with the results that are known so far, and summarizes batches for its next analyzers."""
 
 from __future__ import annotations
 
@@ -39,21 +39,32 @@ class Outline:
 
 
 class Trace:
-    def __init__(self, function: PreprocessingFn, fitted: Iterable[FittedAnalyzer] = (), to_save: bool = False) -> None:
+    """One trace of a user's function, in which the ``fitted`` analyzers are replaced by their results."""
+
+    def __init__(
+        self, function: PreprocessingFn, fitted: Iterable[FittedAnalyzer] = (), *, to_save: bool = False
+    ) -> None:
         self.function = function
-        self.fitted = {one.name: one for one in fitted}
-        self._folder = tempfile.TemporaryDirectory(prefix="tftflow-")
-        results = {name: self._tensor(value) for one in self.fitted.values() for name, value in one.results.items()}
-        if problems := [problem for one in self.fitted.values() for problem in one.problems]:
+        self.fitted = {analyzer.name: analyzer for analyzer in fitted}
+        self._folder = tempfile.TemporaryDirectory(prefix="tftflow-")  # for the results that are files
+        results = {sink: self._tensor(result) for sink, result in self._results()}
+        if problems := [problem for analyzer in self.fitted.values() for problem in analyzer.problems]:
             raise function.refusal(list(dict.fromkeys(problems)))
         with function.explaining():
-            self.graph = TftGraph(function, tensor_specs(function.read_spec), results, self._folder.name, to_save)
+            specs = tensor_specs(function.read_spec)
+            self.graph = TftGraph(function, specs, results, self._folder.name, to_save=to_save)
         self.analyzers = self._find_analyzers()
 
+    def _results(self) -> Iterator[tuple[str, Any]]:
+        """Yields the name of each sink that has a result, with that result."""
+        for analyzer in self.fitted.values():
+            yield from analyzer.results.items()
+
     def _tensor(self, result: Any) -> tf.Tensor:
+        """Returns a result as a tensor. That of a file is its path, once it is written."""
         if not isinstance(result, Asset | File):
             return tf.io.parse_tensor(result.SerializeToString(), result.dtype)
-        # A folder each, since two analyzers may give their files one name.
+        # Each gets a folder, since two analyzers may give their files one name.
         path = os.path.join(tempfile.mkdtemp(dir=self._folder.name), os.path.basename(result.name))
         if isinstance(result, Asset):
             return tf.constant(result.write(path))
@@ -61,25 +72,29 @@ class Trace:
         return tf.constant(path)
 
     def _find_analyzers(self) -> dict[str, Analyzer]:
-        found: dict[Any, Analyzer] = {}
-        behind = inputs_behind(self.graph.inputs)
+        """Groups the graph's sinks by their source, which gives one Analyzer for each call."""
+        by_source: dict[Any, Analyzer] = {}
+        columns_behind = inputs_behind(self.graph.inputs)
         for sink in self.graph.sinks:
             chain = list(operations(sink.future))
-            if unknown := {type(one.operation_def) for one in chain} - KNOWN_NODES:
-                names = listed(sorted(kind.__name__ for kind in unknown))
+            if unknown := {type(operation.operation_def) for operation in chain} - KNOWN_NODES:
+                names = listed(sorted(node_class.__name__ for node_class in unknown))
                 raise self.function.refusal([f"It uses {names}, which TFT 1.21 lacks. Use a ptransform_analyzer."])
-            first = next(one for one in chain if isinstance(one.operation_def, nodes.TensorSource))
-            if first not in found:
-                columns = [behind([tensor]) for tensor in first.operation_def.tensors]
-                found[first] = Analyzer(first.operation_def, columns, self.graph.reserved_tokens)
-            found[first].sinks.append(sink)
-        return {analyzer.name: analyzer for analyzer in found.values()}
+            source = next(operation for operation in chain if isinstance(operation.operation_def, nodes.TensorSource))
+            if source not in by_source:
+                columns = [columns_behind([tensor]) for tensor in source.operation_def.tensors]
+                by_source[source] = Analyzer(source.operation_def, columns, self.graph.reserved_tokens)
+            by_source[source].sinks.append(sink)
+        return {analyzer.name: analyzer for analyzer in by_source.values()}
 
     @functools.cached_property
     def outline(self) -> Outline:
-        """Of a trace with no results."""
-        sources = {sink.tensor.name: one.source.tensors for one in self.analyzers.values() for sink in one.sinks}
-        passes = tuple(tuple(filter(self.analyzers.get, names)) for names in self.graph.phases(sources))
+        """The passes and the inputs that the function needs. Ask only a trace that has no results yet."""
+        sources = {
+            sink.tensor.name: analyzer.source.tensors for analyzer in self.analyzers.values() for sink in analyzer.sinks
+        }
+        # An analyzer has the name of its first sink.
+        passes = tuple(tuple(name for name in sinks if name in self.analyzers) for sinks in self.graph.phases(sources))
         used = [*self.graph.graph.outputs, *(tensor for tensors in sources.values() for tensor in tensors)]
         return Outline(passes, self._columns, tuple(self.graph.inputs_needed(used)))
 
@@ -92,26 +107,31 @@ class Trace:
         return {name: file for name, analyzer in self.analyzers.items() if (file := analyzer.vocabulary)}
 
     def fingerprint(self) -> str:
-        """Of the function as it is now, with the results so far."""
+        """Returns a digest of the function as it is now, with the results so far."""
         results = sorted(
             (sink, value.SerializeToString() if isinstance(value, Message) else value)
-            for one in self.fitted.values()
-            for sink, value in one.results.items()
+            for sink, value in self._results()
         )
         code = self.function.code
         graph = graph_fingerprint(self.graph.graph, self.graph.tables, self._folder.name)
         return fingerprint(code.name, code.sources, graph, results)
 
     def check_file_names(self) -> None:
-        titles = defaultdict(list)
+        """Refuses a function in which two vocabularies have one file name."""
+        titles_by_file = defaultdict(list)
         for name, file in self.vocabularies.items():
-            titles[file.name].append(self.analyzers[name].title)
-        advice = "Give each a vocab_filename of its own, in letters, digits and underscores."
-        clashes = [f"{' and '.join(some)} both write the file {name!r}." for name, some in titles.items() if some[1:]]
+            titles_by_file[file.name].append(self.analyzers[name].title)
+        clashes = [
+            f"{' and '.join(titles)} both write the file {file_name!r}."
+            for file_name, titles in titles_by_file.items()
+            if len(titles) > 1
+        ]
         if clashes:
+            advice = "Give each a vocab_filename of its own, in letters, digits and underscores."
             raise self.function.refusal([*clashes, f"Only one could be found by that name. {advice}"])
 
     def agreeing_with(self, outline: Outline) -> Trace:
+        """Returns itself, once it is sure that its analyzers are those of the first trace."""
         if self._columns != outline.columns:
             raise self.function.refusal(
                 [
@@ -126,9 +146,12 @@ class Summarizer:
     """Summarizes batches for some of a trace's analyzers, and computes nothing else of the graph."""
 
     def __init__(self, trace: Trace, names: Collection[str]) -> None:
-        self.trace, self._names = trace, names
+        self.trace = trace
+        self._names = names
+        # A vocabulary of a raw text column is counted in Arrow, without the graph.
         # Making tensors of strings, and strings of them again, takes several times as long as counting them.
-        texts = {one.name for one in trace.function.read_spec.columns if one.is_scalar and one.type == "string"}
+        columns = trace.function.read_spec.columns
+        texts = {column.name for column in columns if column.is_scalar and column.type == "string"}
         counted = {name: trace.analyzers[name].counted_input(trace.graph.inputs) for name in names}
         self._counted = {name: column for name, column in counted.items() if column in texts}
         wanted = {name: trace.analyzers[name].tensors for name in names if name not in self._counted}
@@ -137,15 +160,18 @@ class Summarizer:
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """A digest of all that decides a batch's summaries."""
         return fingerprint(
             self.trace.fingerprint(), [(name, self.trace.analyzers[name].settings) for name in self._names]
         )
 
     @property
     def shared(self) -> Mapping[str, object]:
+        """The objects that a cached summary refers to by name."""
         return {name: self.trace.analyzers[name].combiner for name in self._names}
 
     def held_out(self, batch: pa.RecordBatch) -> Iterator[tuple[str, Any]]:
+        """A user's analyzers see nothing of the rows that are not fitted on."""
         return iter(())
 
     def __call__(self, batch: pa.RecordBatch) -> Iterator[tuple[str, Any]]:
