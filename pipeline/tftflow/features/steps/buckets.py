@@ -91,12 +91,12 @@ class Bucketize(_QuantileBuckets[Quantiles, Numbers]):
     >>> rows = pd.DataFrame({"x": [1, 2, 30, 40, None]})
     >>> features = {"x": [{"bucketize": 2}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 0
-    1 0
-    2 1
-    3 1
-    4 2
+       x
+    0  0
+    1  0
+    2  1
+    3  1
+    4  2
     """
 
     name = "bucketize"
@@ -130,11 +130,11 @@ class BucketizePerKey(_QuantileBuckets[KeyedQuantiles, NumbersByToken]):
     >>> rows = pd.DataFrame({"x": [1, 3, 10, 30], "shop": ["a", "a", "b", "b"]})
     >>> features = {"x": [{"bucketize_per_key": {"key": "shop", "num_buckets": 2}}]}
     >>> tftflow.preview({"features": features, "keep": ["shop"]}, input=rows)
-    x shop
-    0 0 a
-    1 1 a
-    2 0 b
-    3 1 b
+       x shop
+    0  0    a
+    1  1    a
+    2  0    b
+    3  1    b
     """
 
     name = "bucketize_per_key"
@@ -195,11 +195,11 @@ class ApplyBuckets(_GivenBoundaries):
     >>> rows = pd.DataFrame({"age": [5, 18, 70, None]})
     >>> features = {"age": [{"apply_buckets": [18, 65]}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    age
-    0 0
-    1 1
-    2 2
-    3 3
+       age
+    0    0
+    1    1
+    2    2
+    3    3
     """
 
     name = "apply_buckets"
@@ -226,11 +226,11 @@ class ApplyBucketsWithInterpolation(_GivenBoundaries):
     >>> rows = pd.DataFrame({"x": [0, 5, 55, 200]})
     >>> features = {"x": [{"apply_buckets_with_interpolation": [0, 10, 100]}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 0.00
-    1 0.25
-    2 0.75
-    3 1.00
+          x
+    0  0.00
+    1  0.25
+    2  0.75
+    3  1.00
     """
 
     name = "apply_buckets_with_interpolation"

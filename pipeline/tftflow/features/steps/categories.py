@@ -62,11 +62,11 @@ class ComputeAndApplyVocabulary(VocabularyStep[TokenCounts | Vocabulary]):
     >>> rows = pd.DataFrame({"pet": ["dog", "cat", "dog", None]})
     >>> features = {"pet": ["compute_and_apply_vocabulary"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    pet
-    0 0
-    1 1
-    2 0
-    3 -1
+       pet
+    0    0
+    1    1
+    2    0
+    3   -1
     """
 
     name = "compute_and_apply_vocabulary"
@@ -177,10 +177,10 @@ class ApplyVocabulary(VocabularyStep[None]):
     >>> rows = pd.DataFrame({"start": ["Oslo", "Oslo", "Rome"], "end": ["Rome", "Lima", "Oslo"]})
     >>> features = {"start": ["compute_and_apply_vocabulary"], "end": [{"apply_vocabulary": {"feature": "start"}}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    start end
-    0 0 1
-    1 0 -1
-    2 1 0
+       start  end
+    0      0    1
+    1      0   -1
+    2      1    0
     """
 
     name = "apply_vocabulary"
@@ -213,10 +213,10 @@ class HashStrings(ColumnStep[None, None]):
     >>> rows = pd.DataFrame({"pet": ["dog", "cat", "dog"]})  # Equal tokens get equal ids.
     >>> features = {"pet": [{"hash_strings": 10}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    pet
-    0 0
-    1 0
-    2 0
+       pet
+    0    2
+    1    6
+    2    2
     """
 
     name = "hash_strings"
@@ -264,13 +264,13 @@ class _Hot(ColumnStep[None, None]):
 class OneHot(_Hot):
     """Gives a vector with a 1 at the id. For -1 it is all 0.
 
-    >>> rows = pd.DataFrame({"x": [0, 2, None]})
+    >>> rows = pd.DataFrame({"x": [0, 2, -1]})
     >>> features = {"x": [{"one_hot": 3}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 [1.0, 0.0, 0.0]
-    1 [0.0, 0.0, 1.0]
-    2 [0.0, 0.0, 0.0]
+                     x
+    0  [1.0, 0.0, 0.0]
+    1  [0.0, 0.0, 1.0]
+    2  [0.0, 0.0, 0.0]
     """
 
     name = "one_hot"
@@ -290,10 +290,10 @@ class MultiHot(_Hot, ListStep[None, None]):
     >>> rows = pd.DataFrame({"x": [[0, 2], [1, 1], []]})
     >>> features = {"x": [{"multi_hot": 3}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 [1.0, 0.0, 1.0]
-    1 [0.0, 1.0, 0.0]
-    2 [0.0, 0.0, 0.0]
+                     x
+    0  [1.0, 0.0, 1.0]
+    1  [0.0, 1.0, 0.0]
+    2  [0.0, 0.0, 0.0]
     """
 
     name = "multi_hot"
@@ -318,11 +318,11 @@ class CountEncode(ColumnStep[TokenCounts | Vocabulary, NumbersByToken]):
     >>> rows = pd.DataFrame({"pet": ["dog", "cat", "dog", None]})
     >>> features = {"pet": ["count_encode"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    pet
-    0 2.0
-    1 1.0
-    2 2.0
-    3 0.0
+       pet
+    0  2.0
+    1  1.0
+    2  2.0
+    3  0.0
     """
 
     name = "count_encode"

@@ -56,9 +56,9 @@ class Stack(KeepsUnits, _Arithmetic[None, None]):
     >>> rows = pd.DataFrame({"a": [1, 2], "b": [10, 20]})
     >>> features = {"x": {"from": ["a", "b"], "steps": ["stack"]}}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 [1, 10]
-    1 [2, 20]
+             x
+    0  [1, 10]
+    1  [2, 20]
     """
 
     name = "stack"
@@ -128,9 +128,9 @@ class Cross(CombiningStep[None, None]):
     >>> rows = pd.DataFrame({"pet": ["dog", "cat"], "age": [3, 5]})
     >>> features = {"x": {"from": ["pet", "age"], "steps": ["cross"]}}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 dog_X_3
-    1 cat_X_5
+             x
+    0  dog_X_3
+    1  cat_X_5
     """
 
     name = "cross"
@@ -168,10 +168,10 @@ class Ratio(_Arithmetic[None, None]):
     >>> rows = pd.DataFrame({"a": [6, 1, 5], "b": [3, 2, 0]})
     >>> features = {"x": {"from": ["a", "b"], "steps": ["ratio", "keep_missing"]}}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 2.0
-    1 0.5
-    2 NaN
+         x
+    0  2.0
+    1  0.5
+    2  NaN
     """
 
     name = "ratio"
@@ -192,8 +192,8 @@ class Difference(_Arithmetic[None, None]):
     >>> rows = pd.DataFrame({"a": [6, 1], "b": [4, 2]})
     >>> features = {"x": {"from": ["a", "b"], "steps": ["difference"]}}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 2
+       x
+    0  2
     1 -1
     """
 
@@ -224,10 +224,10 @@ class Pca(_Arithmetic[Covariance, Numbers]):
     >>> rows = pd.DataFrame({"a": [0, 3, 6], "b": [0, 4, 8]})  # These points lie on a line, 5 apart.
     >>> features = {"x": {"from": ["a", "b"], "steps": [{"pca": 1}]}}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 [0.0]
-    1 [5.0]
-    2 [10.0]
+            x
+    0   [0.0]
+    1   [5.0]
+    2  [10.0]
     """
 
     name = "pca"

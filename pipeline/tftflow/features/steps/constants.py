@@ -47,7 +47,7 @@ def type_holding(x: Kind, *constants: Constant) -> ColumnType:
 
 
 def anchor_plus(anchor: np.ndarray, offset: np.ndarray, *, whole: bool = False) -> np.ndarray:
-    """Returns anchor + offset. Summaries hold a statistic as such a pair: a value of the column, and a distance from it.
+    """Returns anchor + offset. Summaries hold a statistic so: as a value of the column, and a distance from it.
 
     The sum is a float64. With an integer anchor it is an int64 if ``whole`` is set, or if a float64 would round it.
     """

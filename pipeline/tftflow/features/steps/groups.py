@@ -45,11 +45,11 @@ class Aggregate(ColumnStep[Several, Aggregates]):
     >>> rows = pd.DataFrame({"x": [1, 3, 10, 30], "shop": ["a", "a", "b", "b"]})
     >>> features = {"x": [{"aggregate": {"key": "shop", "statistic": "sum"}}]}
     >>> tftflow.preview({"features": features, "keep": ["shop"]}, input=rows)
-    x shop
-    0 4.0 a
-    1 4.0 a
-    2 40.0 b
-    3 40.0 b
+          x shop
+    0   4.0    a
+    1   4.0    a
+    2  40.0    b
+    3  40.0    b
     """
 
     name = "aggregate"
@@ -153,11 +153,11 @@ class TargetEncode(ColumnStep[LabelSums, Encodings]):
     >>> rows = pd.DataFrame({"shop": ["a", "a", "b", "b"], "late": [1, 1, 0, 0]})  # The overall mean is 0.5.
     >>> features = {"shop": [{"target_encode": {"label": "late", "smoothing": 2}}]}
     >>> tftflow.preview({"features": features, "label_columns": ["late"]}, input=rows)  # It shows what serving gives.
-    shop late
-    0 0.75 1
-    1 0.75 1
-    2 0.25 0
-    3 0.25 0
+       shop  late
+    0  0.75     1
+    1  0.75     1
+    2  0.25     0
+    3  0.25     0
     """
 
     name = "target_encode"

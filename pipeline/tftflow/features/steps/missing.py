@@ -36,11 +36,11 @@ class Fill(KeepsUnits, ColumnStep[_FillSummary, Mode | Numbers | None]):
     >>> rows = pd.DataFrame({"x": [1, 2, 9, None]})
     >>> features = {"x": [{"fill": "median"}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 1.0
-    1 2.0
-    2 9.0
-    3 2.0
+         x
+    0  1.0
+    1  2.0
+    2  9.0
+    3  2.0
     """
 
     name = "fill"
@@ -138,10 +138,10 @@ class IsMissing(ColumnStep[None, None]):
     >>> rows = pd.DataFrame({"x": [5, None, 0]})
     >>> features = {"x": ["is_missing"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 0
-    1 1
-    2 0
+       x
+    0  0
+    1  1
+    2  0
     """
 
     name = "is_missing"
@@ -160,10 +160,10 @@ class KeepMissing(KeepsUnits, ColumnStep[None, None]):
     >>> rows = pd.DataFrame({"x": [5, None, 0]})
     >>> features = {"x": ["keep_missing"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 5.0
-    1 NaN
-    2 0.0
+         x
+    0  5.0
+    1  NaN
+    2  0.0
     """
 
     name = "keep_missing"

@@ -66,10 +66,10 @@ class Log(_PartialFunction):
     >>> rows = pd.DataFrame({"x": [1, 10, 0]})
     >>> features = {"x": ["log", "keep_missing"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 0.000000
-    1 2.302585
-    2 NaN
+              x
+    0  0.000000
+    1  2.302585
+    2       NaN
     """
 
     name = "log"
@@ -87,10 +87,10 @@ class Log1p(_PartialFunction):
     >>> rows = pd.DataFrame({"x": [0, 9, -1]})
     >>> features = {"x": ["log1p", "keep_missing"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 0.000000
-    1 2.302585
-    2 NaN
+              x
+    0  0.000000
+    1  2.302585
+    2       NaN
     """
 
     name = "log1p"
@@ -108,10 +108,10 @@ class Sqrt(_PartialFunction):
     >>> rows = pd.DataFrame({"x": [4, 9, -1]})
     >>> features = {"x": ["sqrt", "keep_missing"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 2.0
-    1 3.0
-    2 NaN
+         x
+    0  2.0
+    1  3.0
+    2  NaN
     """
 
     name = "sqrt"
@@ -144,10 +144,10 @@ class Abs(_TotalFunction[None, None]):
     >>> rows = pd.DataFrame({"x": [-2, 0, 3]})
     >>> features = {"x": ["abs"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 2
-    1 0
-    2 3
+       x
+    0  2
+    1  0
+    2  3
     """
 
     name = "abs"
@@ -166,10 +166,10 @@ class Cast(KeepsUnits, _TotalFunction[None, None]):
     >>> rows = pd.DataFrame({"x": [1.9, -1.9, 3.0]})
     >>> features = {"x": [{"cast": "int"}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 1
+       x
+    0  1
     1 -1
-    2 3
+    2  3
     """
 
     name = "cast"
@@ -249,10 +249,10 @@ class Clip(KeepsUnits, _TotalFunction[Quantiles, Bounds | None]):
     >>> rows = pd.DataFrame({"x": [-5, 3, 50]})
     >>> features = {"x": [{"clip": {"min": 0, "max": 10}}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 0
-    1 3
-    2 10
+        x
+    0   0
+    1   3
+    2  10
     """
 
     name = "clip"

@@ -25,9 +25,9 @@ class DatePart(ColumnStep[None, None]):
     >>> rows = pd.DataFrame({"x": pd.to_datetime(["2024-03-01 09:30", "2024-12-24 18:00"])})
     >>> features = {"x": [{"date_part": "month"}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 3
-    1 12
+        x
+    0   3
+    1  12
     """
 
     name = "date_part"
@@ -102,10 +102,10 @@ class Pad(RearrangingStep):
     >>> rows = pd.DataFrame({"x": [[1, 2, 3, 4], [5], []]})
     >>> features = {"x": [{"pad": {"length": 3, "value": 0}}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 [1, 2, 3]
-    1 [5, 0, 0]
-    2 [0, 0, 0]
+               x
+    0  [1, 2, 3]
+    1  [5, 0, 0]
+    2  [0, 0, 0]
     """
 
     name = "pad"
@@ -199,8 +199,8 @@ class DecodeImage(ColumnStep[None, None]):
     >>> rows = pd.DataFrame({"x": [red_pixel]})
     >>> features = {"x": [{"decode_image": {"height": 1, "width": 2}}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 [[[1.0, 0.0, 0.0], [1.0, 0.0, 0.0]]]
+                                          x
+    0  [[[1.0, 0.0, 0.0], [1.0, 0.0, 0.0]]]
     """
 
     name = "decode_image"

@@ -29,10 +29,10 @@ class Python(CombiningStep[None, None]):
     >>> rows = pd.DataFrame({"x": [1, 4, None]})
     >>> features = {"x": [{"python": "my_steps.py:double"}, "keep_missing"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 2.0
-    1 8.0
-    2 NaN
+         x
+    0  2.0
+    1  8.0
+    2  NaN
     """
 
     name = "python"

@@ -26,10 +26,10 @@ class ScaleToZScore(Scaler[Moments, Scale]):
     >>> rows = pd.DataFrame({"x": [10, 30, None]})  # The mean is 20, and the standard deviation is 10.
     >>> features = {"x": ["scale_to_z_score"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
+         x
     0 -1.0
-    1 1.0
-    2 0.0
+    1  1.0
+    2  0.0
     """
 
     name = "scale_to_z_score"
@@ -63,11 +63,11 @@ class ScaleToZScorePerKey(PerKey, ScaleToZScore):
     >>> rows = pd.DataFrame({"x": [1, 3, 10, 30], "shop": ["a", "a", "b", "b"]})
     >>> features = {"x": [{"scale_to_z_score_per_key": {"key": "shop"}}]}
     >>> tftflow.preview({"features": features, "keep": ["shop"]}, input=rows)
-    x shop
-    0 -1.0 a
-    1 1.0 a
-    2 -1.0 b
-    3 1.0 b
+         x shop
+    0 -1.0    a
+    1  1.0    a
+    2 -1.0    b
+    3  1.0    b
     """
 
     name = "scale_to_z_score_per_key"
@@ -90,10 +90,10 @@ class ScaleTo01(Scaler[Moments, Scale]):
     >>> rows = pd.DataFrame({"x": [10, 15, 30]})
     >>> features = {"x": ["scale_to_0_1"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 0.00
-    1 0.25
-    2 1.00
+          x
+    0  0.00
+    1  0.25
+    2  1.00
     """
 
     name = "scale_to_0_1"
@@ -151,11 +151,11 @@ class ScaleTo01PerKey(PerKey, ScaleTo01):
     >>> rows = pd.DataFrame({"x": [1, 3, 10, 30], "shop": ["a", "a", "b", "b"]})
     >>> features = {"x": [{"scale_to_0_1_per_key": {"key": "shop"}}]}
     >>> tftflow.preview({"features": features, "keep": ["shop"]}, input=rows)
-    x shop
-    0 0.0 a
-    1 1.0 a
-    2 0.0 b
-    3 1.0 b
+         x shop
+    0  0.0    a
+    1  1.0    a
+    2  0.0    b
+    3  1.0    b
     """
 
     name = "scale_to_0_1_per_key"
@@ -170,10 +170,10 @@ class ScaleByMinMax(ScaleTo01):
     >>> rows = pd.DataFrame({"x": [10, 15, 30]})
     >>> features = {"x": [{"scale_by_min_max": {"output_min": -1, "output_max": 1}}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
+         x
     0 -1.0
     1 -0.5
-    2 1.0
+    2  1.0
     """
 
     name = "scale_by_min_max"
@@ -198,11 +198,11 @@ class ScaleByMinMaxPerKey(PerKey, ScaleByMinMax):
     >>> rows = pd.DataFrame({"x": [1, 3, 10, 30], "shop": ["a", "a", "b", "b"]})
     >>> features = {"x": [{"scale_by_min_max_per_key": {"key": "shop", "output_max": 5}}]}
     >>> tftflow.preview({"features": features, "keep": ["shop"]}, input=rows)
-    x shop
-    0 0.0 a
-    1 5.0 a
-    2 0.0 b
-    3 5.0 b
+         x shop
+    0  0.0    a
+    1  5.0    a
+    2  0.0    b
+    3  5.0    b
     """
 
     name = "scale_by_min_max_per_key"
@@ -224,11 +224,11 @@ class ScaleToGaussian(Scaler[Several, Tukey]):
     >>> rows = pd.DataFrame({"x": [10, 10, 30, 30]})  # These have no long tail.
     >>> features = {"x": ["scale_to_gaussian"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
+         x
     0 -1.0
     1 -1.0
-    2 1.0
-    3 1.0
+    2  1.0
+    3  1.0
     """
 
     name = "scale_to_gaussian"
@@ -275,12 +275,12 @@ class ScaleRobust(Scaler[Quantiles, Scale]):
     >>> rows = pd.DataFrame({"x": [1, 2, 3, 4, 103]})  # The quartiles are 2, 3 and 4.
     >>> features = {"x": ["scale_robust"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 -1.0
-    1 -0.5
-    2 0.0
-    3 0.5
-    4 50.0
+          x
+    0  -1.0
+    1  -0.5
+    2   0.0
+    3   0.5
+    4  50.0
     """
 
     name = "scale_robust"
@@ -312,10 +312,10 @@ class ScaleMaxAbs(Scaler[Moments, Scale]):
     >>> rows = pd.DataFrame({"x": [-4, 0, 2]})
     >>> features = {"x": ["scale_max_abs"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
+         x
     0 -1.0
-    1 0.0
-    2 0.5
+    1  0.0
+    2  0.5
     """
 
     name = "scale_max_abs"

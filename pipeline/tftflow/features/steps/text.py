@@ -40,9 +40,9 @@ class Lower(TokenStep):
     >>> rows = pd.DataFrame({"x": ["Oslo", "ÉCOLE"]})
     >>> features = {"x": ["lower"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 oslo
-    1 école
+           x
+    0   oslo
+    1  école
     """
 
     name = "lower"
@@ -78,9 +78,9 @@ class RegexReplace(TokenStep):
     >>> rows = pd.DataFrame({"x": ["room 12", "gate 7"]})
     >>> features = {"x": [{"regex_replace": {"pattern": "[0-9]+", "rewrite": "N"}}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 room N
-    1 gate N
+            x
+    0  room N
+    1  gate N
     """
 
     name = "regex_replace"
@@ -107,10 +107,10 @@ class Split(ColumnStep[None, None]):
     >>> rows = pd.DataFrame({"x": ["red,,green", "blue", None]})
     >>> features = {"x": [{"split": ","}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 [red, green]
-    1 [blue]
-    2 []
+                  x
+    0  [red, green]
+    1        [blue]
+    2            []
     """
 
     name = "split"
@@ -135,9 +135,9 @@ class Ngrams(ListStep[None, None]):
     >>> rows = pd.DataFrame({"x": ["a b c", "d"]})
     >>> features = {"x": ["split", {"ngrams": [1, 2]}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 [a, a b, b, b c, c]
-    1 [d]
+                         x
+    0  [a, a b, b, b c, c]
+    1                  [d]
     """
 
     name = "ngrams"
@@ -166,9 +166,9 @@ class BagOfWords(Ngrams):
     >>> rows = pd.DataFrame({"x": ["a b a b", "d"]})
     >>> features = {"x": ["split", {"bag_of_words": [1, 2]}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 [a, a b, b, b a]
-    1 [d]
+                      x
+    0  [a, a b, b, b a]
+    1               [d]
     """
 
     name = "bag_of_words"
@@ -183,10 +183,10 @@ class WordCount(ListStep[None, None]):
     >>> rows = pd.DataFrame({"x": ["to be or not", "yes", None]})
     >>> features = {"x": ["split", "word_count"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 4
-    1 1
-    2 0
+       x
+    0  4
+    1  1
+    2  0
     """
 
     name = "word_count"
@@ -205,9 +205,9 @@ class Tfidf(ListStep[DocumentCounts, Numbers]):
     >>> rows = pd.DataFrame({"x": [[0, 0, 0, 1], [0, 1]]})  # Each id is in every row, so its idf is 1.
     >>> features = {"x": [{"tfidf": 2}]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x_index x_weight
-    0 [0, 1] [0.75, 0.25]
-    1 [0, 1] [0.5, 0.5]
+      x_index      x_weight
+    0  [0, 1]  [0.75, 0.25]
+    1  [0, 1]    [0.5, 0.5]
     """
 
     name = "tfidf"
@@ -264,9 +264,9 @@ class DeduplicateTensorPerRow(RearrangingStep):
     >>> rows = pd.DataFrame({"x": [[3, 1, 3, 2], [5, 5]]})
     >>> features = {"x": ["deduplicate_tensor_per_row"]}
     >>> tftflow.preview({"features": features}, input=rows)
-    x
-    0 [3, 1, 2]
-    1 [5]
+               x
+    0  [3, 1, 2]
+    1        [5]
     """
 
     name = "deduplicate_tensor_per_row"

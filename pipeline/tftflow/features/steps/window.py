@@ -45,11 +45,11 @@ class Window(KeepsUnits, ColumnStep[None, None]):
     >>> history = {"card": {"by": "card_id", "time": "day"}}
     >>> features = {"spent": {"from": "card.amount", "steps": [{"window": {"within": "7d", "statistic": "sum"}}]}}
     >>> tftflow.preview({"history": history, "features": features, "other_columns": "drop"}, input=rows)
-    spent
-    0 0.0
-    1 10.0
-    2 15.0
-    3 0.0
+       spent
+    0    0.0
+    1   10.0
+    2   15.0
+    3    0.0
     """
 
     name = "window"

@@ -126,7 +126,7 @@ def encode(array: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 
 def spans(high: np.ndarray, low: np.ndarray) -> np.ndarray:
-    """Returns high - low as float64, where high >= low. Integers are subtracted first, so their size costs no digits."""
+    """Returns high - low as float64, where high >= low. Integers are subtracted first, and so lose no digits."""
     if high.dtype.kind == "i":
         return (high.view(np.uint64) - low.view(np.uint64)).astype(np.float64)
     return np.asarray(high.astype(np.float64) - low)

@@ -39,10 +39,9 @@ class Distribution:
 
     @classmethod
     def of(cls, values: np.ndarray, weights: np.ndarray | None) -> Distribution:
-        if weights is None:
-            histogram = Histogram.of(values)
-        else:
-            histogram = Histogram.of(values[weights > 0], weights[weights > 0])
+        if weights is not None:
+            values, weights = values[weights > 0], weights[weights > 0]
+        histogram = Histogram.of(values, weights)
         return cls(histogram.values, histogram.values, histogram.counts.astype(np.float64))
 
     @classmethod

@@ -322,7 +322,8 @@ def _vocabulary_asset(
     return [token_analyzers.as_asset(vocabulary, node, reserved, has_whole_scores=has_whole_scores)]
 
 
-# Each class of node has a function from its inputs to its outputs. The passes have already done the accumulating and merging.
+# Each class of node has a function from its inputs to its outputs.
+# The passes have already done the accumulating and merging.
 OPERATIONS: dict[type, Callable[..., Sequence[Any]]] = {
     nodes.CacheableCombineAccumulate: _passed_on,
     nodes.CacheableCombineMerge: lambda _, node, combined: [combined.outputs()[None]],

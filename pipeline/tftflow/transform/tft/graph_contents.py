@@ -31,7 +31,7 @@ def graph_fingerprint(graph: tf.Graph, tables: Iterable[Any], results_folder: st
 
 
 def _table_entries(table: Any) -> object:
-    """Returns the entries of a table that was filled outside the graph. What fills the others is among the graph's nodes."""
+    """Returns the entries of a table that was filled outside the graph. Any other is filled by the graph's nodes."""
     if tf.is_symbolic_tensor(table.resource_handle) or not hasattr(table, "export"):
         return None
     return sorted(zip(*(part.numpy().tolist() for part in table.export()), strict=True))

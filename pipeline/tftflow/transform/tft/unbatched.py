@@ -22,7 +22,7 @@ _LOOP_INPUT = 11  # the place of the values among the inputs of the loop over th
 
 
 def sparse_variance_input(reduced: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """Returns the floats of an elementwise variance of a sparse tensor, in which TFT counts a NaN as a 0 of its batch."""
+    """Returns the floats of a sparse tensor's elementwise variance, in which TFT counts a NaN as a 0 of its batch."""
     ops = list(_ops_of_call(reduced[2]))
     if not any(op.type == "SparseTensorDenseAdd" for op in ops):
         return []
