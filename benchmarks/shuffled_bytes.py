@@ -38,7 +38,7 @@ def bytes_a_row(input_bytes: int) -> tuple[float, float]:
     columns |= {"amount": draw.random(count), ROW: np.arange(count), KEPT: np.ones(count, bool)}
     there = _encoded_bytes(shuffle.by_key(pa.record_batch(columns), ["key"])) / count
 
-    count = min(rows // shuffle.parts, GATHERED_BYTES // (8 * (1 + len(WINDOWS))))
+    count = min(rows // shuffle.partitions, GATHERED_BYTES // (8 * (1 + len(WINDOWS))))
     blocks, places = np.divmod(draw.integers(0, rows, count), rows_a_block)
     results = {window_column("card.amount", window): draw.random(count) for window in WINDOWS}
     back = _encoded_bytes(shuffle.by_page([pa.record_batch({ROW: blocks << BLOCK_BITS | places} | results)])) / count

@@ -97,7 +97,7 @@ def test_every_sql_function():
     [newest], [oldest] = served("export", requests).values(), served("export", requests, OLDEST).values()
     for number, (text, (expression, _)) in enumerate(zip(texts, expressions, strict=True)):
         np.testing.assert_array_equal(oldest[f"mask_{number}"], newest[f"mask_{number}"], text)
-        if expression.kind.rough:  # Each release may round a logarithm's last bit its own way.
+        if expression.kind.is_approximate:  # Each release may round a logarithm's last bit its own way.
             np.testing.assert_allclose(oldest[f"values_{number}"], newest[f"values_{number}"], 1e-14, err_msg=text)
         else:
             np.testing.assert_array_equal(oldest[f"values_{number}"], newest[f"values_{number}"], text)

@@ -123,7 +123,7 @@ def _print_user_code(job_spec: JobSpec, out: Terminal) -> None:
         return
     out.say(f"  {counted(len(trace.analyzers), 'analyzer')}, fitted in {_passes(len(trace.outline.passes))}")
     for analyzer in trace.analyzers.values():
-        if analyzer.is_own:
+        if analyzer.is_ptransform:
             out.say(f"  {analyzer.title} is Beam code of your own, so Beam runs it as you wrote it. That is slower.")
 
 

@@ -14,7 +14,7 @@ from tftflow.system import interpreter
 
 
 def run_request(request: Request, out: Terminal) -> Ending:
-    """What is refused before the job starts is raised."""
+    """Plans the job, runs it and says how it ended. What is refused before the job starts is raised."""
     started = time.monotonic()
     with quiet.quiet_libraries(), contextlib.ExitStack() as stack:
         from tftflow.cli.describe import print_plan, print_summary
@@ -31,8 +31,9 @@ def run_request(request: Request, out: Terminal) -> Ending:
             print_plan(plan, out)
             if plan.job_spec is None and not under_launcher(request.beam_args):
                 return Ending(DONE, output=plan.staging.output)
-            weight, has_code = (plan.job_spec.weight, plan.job_spec.has_user_code) if plan.job_spec else (0, False)
-            processes = stack.enter_context(worker_processes(request.beam_args, weight, has_code))
+            read_cost = plan.job_spec.read_cost if plan.job_spec else 0
+            has_code = bool(plan.job_spec and plan.job_spec.has_user_code)
+            processes = stack.enter_context(worker_processes(request.beam_args, read_cost, for_user_code=has_code))
             if plan.job_spec and not has_code:
                 interpreter.import_beam_without_connectors()
             from tftflow.execution.job import JobError, prepared_job

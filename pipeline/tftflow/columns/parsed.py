@@ -63,7 +63,7 @@ class Parsed:
     unread: tuple[str, ...] = ()  # names in the file that are not among the arrays
     cell_formats: Mapping[str, CellFormat] = field(default_factory=dict)  # the file's, where unlike the ReadSpec's
     warnings: Sequence[str] = ()
-    owners: np.ndarray | None = None  # if it holds several small files: the index of each row's file
+    file_indices: np.ndarray | None = None  # if it holds several small files: the index of each row's file
 
 
 class FormatTraits(Protocol):

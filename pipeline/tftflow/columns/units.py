@@ -37,7 +37,7 @@ def are_money(units: pa.Array) -> pa.Array:
     return pc.match_substring_regex(units, f"^(?:{CURRENCY})$")
 
 
-def found_in(distinct: pa.Array) -> list[str]:
+def units_in(distinct: pa.Array) -> list[str]:
     """Returns the units of these cells, the commonest first.
 
     If there is none, but negative numbers are written as in accounts, the result is the empty unit alone.

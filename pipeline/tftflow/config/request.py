@@ -15,7 +15,6 @@ from typing import Any, NamedTuple, NoReturn, cast
 from tftflow.config.document import Document, parse_document, read_document
 from tftflow.config.flags import FLAGS, Flag
 from tftflow.config.settings import BIGQUERY, RunSettings, Settings
-from tftflow.config.validation import describe_value_error as describe_value_error
 from tftflow.config.validation import entry_at, validated
 from tftflow.errors import ConfigKey, ManyErrors, TftflowError
 from tftflow.system import storage

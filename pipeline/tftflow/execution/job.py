@@ -107,7 +107,7 @@ class Job:
 @contextlib.contextmanager
 def prepared_job(plan: Plan, beam_args: Sequence[str], processes: Sequence[WorkerProcess] = ()) -> Iterator[Job]:
     """Gives a job whose graph is built. A mistake up to here is still a refusal, and has left nothing behind."""
-    execution = plan_execution(beam_args, plan.job_spec.weight if plan.job_spec else 0)
+    execution = plan_execution(beam_args, plan.job_spec.read_cost if plan.job_spec else 0)
     _check_reach(plan, execution)
     _check_workers(execution)
     try:

@@ -35,7 +35,7 @@ from tftflow.input.source import Source
 from tftflow.input.weights import balanced
 from tftflow.plan.job_spec import JobSpec, Plan
 from tftflow.plan.saved_fit import SavedFit
-from tftflow.report.statistics.feature_drift import watched
+from tftflow.report.statistics.feature_drift import stand_in_features
 from tftflow.system import storage
 from tftflow.system.fingerprint import fingerprint
 from tftflow.transform.existing import adopt_saved
@@ -101,7 +101,7 @@ class _Stages:
             return blocks, []
         folder = storage.join(self._scratch, "cross-row")
         local_folder = folder if self._has_local_disk else None
-        shuffle = Shuffle.of(self._job_spec.weight, self._execution.workers, local_folder, folder)
+        shuffle = Shuffle.of(self._job_spec.read_cost, self._execution.workers, local_folder, folder)
         stage = cross_row_stage(self._job_spec, self._settings, self._pass_spec, shuffle, self._find_blocks, saved_fit)
         blocks, tallies = blocks | "CrossRow" >> stage
         return blocks, tallies
@@ -216,7 +216,7 @@ class _Stages:
             is_earlier_fit=bool(job_spec.saved_fit),
             model=Model.of(job_spec.saved_fit),
             scores=settings.mode == "predict",
-            stand_ins=tuple(watched(job_spec.drift.stand_ins)) if job_spec.drift else (),
+            stand_ins=tuple(stand_in_features(job_spec.drift.stand_ins)) if job_spec.drift else (),
         )
 
 

@@ -78,6 +78,7 @@ class WorkerProcess:
 def worker_processes(
     beam_args: Sequence[str],
     input_bytes: int,
+    *,
     for_user_code: bool,
 ) -> Iterator[list[WorkerProcess]]:
     """Starts as many processes as the job is worth, which may be none, and stops them at the end."""

@@ -170,7 +170,7 @@ def to_arrow(outputs: Mapping[str, Any], rows: int, indexed: Collection[str] = (
     return pa.RecordBatch.from_pydict(columns)
 
 
-def output_columns(name: str, tensor: Any, rows: int, indexed: bool) -> dict[str, pa.Array]:
+def output_columns(name: str, tensor: Any, rows: int, *, indexed: bool) -> dict[str, pa.Array]:
     """Returns the columns that store one output. ``indexed`` stores the indices of a 2-D sparse one too."""
     if isinstance(tensor, tf.SparseTensor):
         _check_rows(name, int(tensor.dense_shape.numpy()[0]), rows)

@@ -32,7 +32,7 @@ def with_dtype(spec: tf.TypeSpec, dtype: tf.DType) -> tf.TypeSpec:
     return type(spec)(spec.shape, dtype)
 
 
-def narrowed(tensor: Any, is_time: bool) -> Any:
+def narrowed(tensor: Any, *, is_time: bool) -> Any:
     """Returns float64s as float32, or as whole seconds if they are times."""
     if is_time:
         return mapped(lambda seconds: tf.cast(tf.floor(seconds), tf.int64), tensor)

@@ -30,7 +30,7 @@ class Values:
     """A batch of one column's values. ``values`` is ``[batch, ...]``, or with ``splits`` the flat values of lists.
 
     Numbers are int64, float64, or float32 as a column may hold them; nothing is narrowed before the end of the
-    chain. A missing string is empty. A missing number holds anything, unless the ids are ``coded``.
+    chain. A missing string is empty. A missing number holds anything, unless the ids are ``gaps_have_ids``.
 
     A gap, which is a missing value, stays missing to the end of its chain, so that no step is fitted on it. It is then
     written as its ``stand_in``, such as the centre of a scaled column, and as 0 if it has none.
@@ -40,7 +40,7 @@ class Values:
     present: Any = None  # a mask like values; None when nothing can be missing
     splits: tuple[Any, ...] = ()  # the row splits of each level of lists, from the outermost
     cardinality: int | None = None  # of ids
-    coded: bool = False  # missing places hold the id that stands for them
+    gaps_have_ids: bool = False  # missing places hold the id that stands for them
     lowest_id: int = 0
     keeps_nan: bool = False  # the output holds NaN, not 0, where a value is missing
     stand_in: Any = None  # float64s that broadcast against values, with NaN for none; in NumPy if all rows share them
@@ -138,7 +138,7 @@ class Values:
 
     def ids(self, result: tf.Tensor, cardinality: int, lowest_id: int = 0) -> Values:
         """Wraps an id for each value. A missing value must have been given its id too."""
-        return Values(result, self.present, self.splits, cardinality, coded=True, lowest_id=lowest_id)
+        return Values(result, self.present, self.splits, cardinality, gaps_have_ids=True, lowest_id=lowest_id)
 
     def as_text(self) -> Values:
         """Returns numbers as tokens, which differ wherever the numbers do."""
@@ -219,7 +219,7 @@ class Values:
     @property
     def may_write_gap_as_zero(self) -> bool:
         """Whether a number can be missing with nothing but 0 to write for it."""
-        if self.present is None or self.coded or self.keeps_nan or self.values.dtype == tf.string:
+        if self.present is None or self.gaps_have_ids or self.keeps_nan or self.values.dtype == tf.string:
             return False
         return not (isinstance(self.stand_in, np.ndarray) and np.isfinite(self.stand_in).all())
 
@@ -246,7 +246,7 @@ class Values:
         """Returns the output tensor, which is int64, float32 or string, with nothing missing."""
         narrow = self.narrowed(kind)
         values = tf.cast(narrow.values, tf.float32) if kind.type == "float" else narrow.values
-        if narrow.present is not None and not self.coded and values.dtype != tf.string:
+        if narrow.present is not None and not self.gaps_have_ids and values.dtype != tf.string:
             values = tf.raw_ops.SelectV2(condition=narrow.present, t=values, e=self._gap_values(values.dtype))
         if not self.splits:
             return values

@@ -132,14 +132,14 @@ class RedrawnFolds:
     names: Mapping[str, str]  # from this job's input file to the name that the fit drew its folds from
     splits: tuple[str, ...]  # those of this job that hold the fitted rows
     by: tuple[str, ...]  # rows that agree in these columns share a fold
-    whole: tuple[str, ...]  # the columns of times, which are hashed as whole seconds
+    time_columns: tuple[str, ...]  # which are hashed as whole seconds
 
     def of(self, batch: pa.RecordBatch, split: str, origins: Origins) -> np.ndarray:
         """Returns the fold of each row of the batch, or NO_FOLD."""
         if split not in self.splits:
             return np.full(len(batch), NO_FOLD, np.int64)
         if self.by:
-            hashes = hash_rows(batch, self.by, self.whole)
+            hashes = hash_rows(batch, self.by, self.time_columns)
         else:
             hashes = np.concatenate([hash_places(self.names.get(name, ""), lines) for name, lines in origins])
         is_fitted = np.concatenate([np.full(len(lines), name in self.names) for name, lines in origins])

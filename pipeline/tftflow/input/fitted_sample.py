@@ -37,14 +37,14 @@ class RowHasher:
 
     columns: tuple[str, ...]
     labels: tuple[str, ...]  # the raw columns behind the encodings' labels
-    whole: tuple[str, ...]  # the columns of times, which are hashed as whole seconds
+    time_columns: tuple[str, ...]  # which are hashed as whole seconds
 
     def hashes(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
         """Returns each row's hash without its labels, and its hash with them."""
-        values = hash_rows(batch, self.columns, self.whole)
+        values = hash_rows(batch, self.columns, self.time_columns)
         if not self.labels:
             return values, values
-        return values, values + np.uint64(3) * hash_rows(batch, self.labels, self.whole)
+        return values, values + np.uint64(3) * hash_rows(batch, self.labels, self.time_columns)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class RowError(TftflowError):
 
 
 @dataclass(frozen=True)
-class Given:
+class CallerRows:
     """Holds a caller's rows under the names of their columns: a frame's columns, or else a dict for each row."""
 
     rows: int
@@ -53,9 +53,9 @@ class Given:
     records: Sequence[dict[str, Any]] = ()
 
     @classmethod
-    def of(cls, rows: Any, read_spec: ReadSpec) -> Given:
+    def of(cls, rows: Any, read_spec: ReadSpec) -> CallerRows:
         """Keeps what the read spec names of the rows, with nested records flattened."""
-        if isinstance(rows, Given):
+        if isinstance(rows, CallerRows):
             return rows
         column_names = set(read_spec.names)
         wanted = column_names.union(*map(_parents, column_names))
@@ -156,7 +156,7 @@ def rows_from_python(rows: Any, read_spec: ReadSpec, names: Collection[str]) -> 
     targets = {target.column.name: target for target in shaping.targets_of(read_spec, rules.aligned, set(names))}
     arrays = {}
     faults = []
-    for name, values in Given.of(rows, read_spec).values(names).items():
+    for name, values in CallerRows.of(rows, read_spec).values(names).items():
         arrays[name], column_faults = _convert(values, targets[name], read_spec)
         faults += column_faults
     batch = rules.with_defaults(pa.record_batch(arrays))

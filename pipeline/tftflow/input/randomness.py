@@ -37,7 +37,7 @@ class RandomDraws:
     fold_by: tuple[str, ...] = ()  # rows that agree in these columns share a fold
     shuffle: bool = False
     sample: SampleSettings | None = None
-    whole: tuple[str, ...] = ()  # the columns of times, which are hashed as whole seconds
+    time_columns: tuple[str, ...] = ()  # which are hashed as whole seconds
     earlier_folds: StoredFolds | RedrawnFolds | None = None  # where the input has rows of the fit that it applies
 
     def added(self, batch: pa.RecordBatch, split: str, origins: Origins) -> pa.RecordBatch:
@@ -49,7 +49,7 @@ class RandomDraws:
         hashes = np.concatenate([hash_places(path.removeprefix(self.root), lines) for path, lines in origins])
         columns = {}
         if split in self.folded:
-            columns[FOLD] = draw_folds(hash_rows(batch, self.fold_by, self.whole) if self.fold_by else hashes)
+            columns[FOLD] = draw_folds(hash_rows(batch, self.fold_by, self.time_columns) if self.fold_by else hashes)
         if self.shuffle:
             # A draw has 63 bits, so it takes two to fill an int64.
             columns[ORDER_COLUMN] = (draws(hashes, purpose=2) << 1) ^ draws(hashes, purpose=4)

@@ -19,16 +19,16 @@ _STEP = np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's increment
 _LOW_BYTES = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 
-def hash_rows(batch: pa.RecordBatch, names: Sequence[str], whole: Collection[str] = ()) -> np.ndarray:
+def hash_rows(batch: pa.RecordBatch, names: Sequence[str], time_columns: Collection[str] = ()) -> np.ndarray:
     """Hashes each row's cells in the named columns. The order of the names does not matter.
 
     A missing cell adds nothing. Nor does a column's precision matter: a float64 counts as its float32 or, in the
-    columns that ``whole`` names, as its whole part.
+    columns that ``time_columns`` names, as its whole part.
     """
     total = np.zeros(batch.num_rows, np.uint64)
     salts = np.arange(1, len(names) + 1, dtype=np.uint64) * _STEP
     for name, salt in zip(sorted(names), salts, strict=True):
-        array = narrowed(batch.column(name), "timestamp" if name in whole else "float")
+        array = narrowed(batch.column(name), "timestamp" if name in time_columns else "float")
         hashes = _mix(_words(array) + salt)
         if array.null_count:
             hashes *= buffers.flags(array.is_valid())  # This zeroes the missing cells in place, without a branch.

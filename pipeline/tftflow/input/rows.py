@@ -389,9 +389,9 @@ def _missing_cells(
 def _origins(rows: np.ndarray, parsed: Parsed, files: Sequence[InputFile]) -> list[tuple[str, np.ndarray]]:
     """Returns each file's name with the lines of those of the rows that it holds."""
     lines = parsed.lines[rows]
-    if parsed.owners is None:
+    if parsed.file_indices is None:
         return [(files[0].name, lines)]
-    file_starts = np.searchsorted(parsed.owners[rows], range(1, len(files)))
+    file_starts = np.searchsorted(parsed.file_indices[rows], range(1, len(files)))
     return list(zip((file.name for file in files), np.split(lines, file_starts), strict=True))
 
 
@@ -399,6 +399,6 @@ def _bad_rows(checked: _Checked, parsed: Parsed, files: Sequence[InputFile]) -> 
     """Returns the records that the parser could not read, followed by the rows that have a fault."""
     bad_rows = list(parsed.broken)
     for row, column, reason in checked.faults.values():
-        file = files[0 if parsed.owners is None else parsed.owners[row]]
+        file = files[0 if parsed.file_indices is None else parsed.file_indices[row]]
         bad_rows.append(BadRow(file.name, int(parsed.lines[row]), column, reason, parsed.raw(row)))
     return bad_rows

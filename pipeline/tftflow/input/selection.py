@@ -119,7 +119,7 @@ class Selection:
         """Returns each row's index in ``split_names``, and a fault for each kept row that belongs to no split."""
         if self.hashed:
             # The top 53 bits of the hash make a float between 0 and 1.
-            shares = (hash_rows(batch, self.hashed, self.random_draws.whole) >> np.uint64(11)) / 2.0**53
+            shares = (hash_rows(batch, self.hashed, self.random_draws.time_columns) >> np.uint64(11)) / 2.0**53
             return np.searchsorted(np.array(self.boundaries), shares, side="right"), []
         if self.last:
             return _assign_last_rows(batch, self.last, is_kept)
@@ -199,7 +199,7 @@ def plan_selection(
         fold_by=_fold_keys(settings.splits),
         shuffle=settings.output.shuffle,
         sample=settings.sample,
-        whole=tuple(column.name for column in source.read_spec.columns if column.type == "timestamp"),
+        time_columns=tuple(column.name for column in source.read_spec.columns if column.type == "timestamp"),
     )
     present = set(source.read_spec.names)
     return replace(

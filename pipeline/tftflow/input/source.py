@@ -46,7 +46,7 @@ class Source:
     bigquery: BigQuerySettings = field(default_factory=BigQuerySettings)
 
     @property
-    def weight(self) -> int:
+    def read_cost(self) -> int:
         """Returns the work of reading the input, in bytes."""
         return self.estimated_bytes + sum(map(latency_bytes, self.files))
 

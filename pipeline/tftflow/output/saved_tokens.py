@@ -31,7 +31,7 @@ class StoredVocabulary:
     has_counts: bool | None = None  # store_frequency; None where nothing recorded it
     classes: tuple[str, ...] | None = None  # of a target encoding, which the manifest lists in place of a file
 
-    def tokens(self, assumes_counts: bool = False) -> list[bytes]:
+    def tokens(self, *, assumes_counts: bool = False) -> list[bytes]:
         """Returns the tokens in the order of their ids. ``assumes_counts`` decides where a file reads either way."""
         if self.classes is not None:
             return [name.encode() for name in self.classes]

@@ -93,7 +93,7 @@ def _check_whole_input(job_spec: JobSpec, settings: Settings, *, runs_checks: bo
     # A row may repeat one of another day. Those are not read here, and neither checks nor labels count a repeat.
     knows_repeats = not (selection.dedup and job_spec.other_days)
     checks = _fatal_checks(job_spec.checks) if runs_checks and knows_repeats else Checks()
-    checked = [name for check in checks.each for name in (*checked_columns(check.settings), *check.columns)]
+    checked = [name for check in checks.planned for name in (*checked_columns(check.settings), *check.columns)]
     counts = _Counts(is_whole_input=True)
     with (
         _deriving(job_spec.derived, [*selection.columns, *selection.dedup, *checked]) as derive,
@@ -223,7 +223,7 @@ def _label_validator(job_spec: JobSpec, settings: Settings) -> LabelValidator | 
 
 
 def _fatal_checks(checks: Checks) -> Checks:
-    return Checks(tuple(check for check in checks.each if check.settings.action == "fail" and not check.skipped))
+    return Checks(tuple(check for check in checks.planned if check.settings.action == "fail" and not check.skipped))
 
 
 def _check_bad_rows(counts: _Counts, source: Source, settings: Settings) -> None:

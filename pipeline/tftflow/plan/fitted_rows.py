@@ -48,7 +48,7 @@ def recording_rows(selection: Selection, recipe: Recipe, source: Source) -> Sele
     encodings = [step for chain in recipe.chains.values() for step in chain.steps if isinstance(step, TargetEncode)]
     encoded_labels = set(recipe.derived.raw_behind(step.label for step in encodings))
     hashers = tuple(
-        RowHasher(columns, tuple(sorted(encoded_labels)), selection.random_draws.whole)
+        RowHasher(columns, tuple(sorted(encoded_labels)), selection.random_draws.time_columns)
         for columns in _columns_to_hash(recipe, source, encoded_labels)
     )
     # The remainder by this number gives every step its fold. BigQuery's rows have no lines to store it by.
@@ -247,7 +247,7 @@ def _redrawn_folds(
     else:
         advice = f"{refit}, or give this job the fit's `filter` and `splits`"
         raise _refusal(matches, f"{release}, and this job filters or splits the rows otherwise", advice)
-    return RedrawnFolds(_names_in_fit(fit, matches), fitted_splits, splits.by, selection.random_draws.whole)
+    return RedrawnFolds(_names_in_fit(fit, matches), fitted_splits, splits.by, selection.random_draws.time_columns)
 
 
 def _left_rows_out(fit: Manifest) -> bool:
@@ -283,7 +283,7 @@ def _repeat_finder(
     entry = next((entry for entry in record.samples if available.issuperset(entry.columns)), None)
     if entry is None:
         return None
-    hasher = RowHasher(tuple(entry.columns), tuple(entry.labels), selection.random_draws.whole)
+    hasher = RowHasher(tuple(entry.columns), tuple(entry.labels), selection.random_draws.time_columns)
     sample = RowSample.from_bytes(base64.b64decode(entry.hashes))
     if available.issuperset(entry.labels):
         return RepeatFinder(hasher, sample, known_files)

@@ -73,9 +73,9 @@ class JobSpec:
         return shared_columns(self.cross_row_columns, self.source, self.derived, self.other_days, matchers)
 
     @property
-    def weight(self) -> int:
+    def read_cost(self) -> int:
         """Returns the work of reading all sources, in bytes."""
-        return sum(source.weight for source in self.sources)
+        return sum(source.read_cost for source in self.sources)
 
     @property
     def has_user_code(self) -> bool:

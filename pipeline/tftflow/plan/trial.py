@@ -68,7 +68,7 @@ def _fitted_code(first_trace: Trace, kept: KeptIds, sample: pa.RecordBatch) -> T
 
     analyzers = first_trace.analyzers
     for analyzer in analyzers.values():
-        if analyzer.is_own:
+        if analyzer.is_ptransform:
             message = f"{analyzer.title} is Beam code, which a preview cannot run. Run the job on a small input."
             raise TftflowError(message)
     trace = first_trace

@@ -29,7 +29,7 @@ def storable(tensor: Any) -> Any:
     return tensor
 
 
-def described(output: Any) -> Feature:
+def prediction_feature(output: Any) -> Feature:
     """Returns the manifest's entry for one of a model's output tensors."""
     if isinstance(output, tf.SparseTensor):
         kind = "sparse"

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tftflow.errors import TftflowError
 from tftflow.formats.tables import flattened
 from tftflow.graph.batches import to_arrow
-from tftflow.input.python_rows import Given, RowError
+from tftflow.input.python_rows import CallerRows, RowError
 from tftflow.output.feature_columns import has_indices
 from tftflow.output.frames import plain_table
 from tftflow.output.manifest import Manifest, same_run
@@ -96,7 +96,7 @@ class RowTransformer:
         content = element._asdict() if hasattr(element, "_asdict") else element
         if not isinstance(content, Mapping):
             raise TftflowError(f"it is a {type(element).__name__}, not a dict")
-        single_row = Given.of([content], self._transformer.rows_spec)
+        single_row = CallerRows.of([content], self._transformer.rows_spec)
         # A row also has a field whose whole record is None, though it has no key for it.
         optional = dict.fromkeys(name for name in self._optional_columns if single_row.has(name))
         return self._defaults | optional | single_row.records[0] | self._events(content)

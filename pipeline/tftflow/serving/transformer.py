@@ -32,7 +32,7 @@ from tftflow.graph.doubles import parsed, with_dtype
 from tftflow.graph.labels import label_faults
 from tftflow.graph.transform_fn import Parts, TransformFn
 from tftflow.input.frames import is_frame
-from tftflow.input.python_rows import Given, RowError, rows_from_python
+from tftflow.input.python_rows import CallerRows, RowError, rows_from_python
 from tftflow.input.rows import lacks_label
 from tftflow.output.earlier_releases import stored_read_spec
 from tftflow.output.feature_columns import has_indices
@@ -125,7 +125,7 @@ class Transformer:
     ) -> dict[str, np.ndarray]:
         """Does the work of `Output.transform`. ``with_labels`` adds to ``features`` the labels that all rows have."""
         _check_rows(rows)
-        rows = Given.of(rows, self.rows_spec)
+        rows = CallerRows.of(rows, self.rows_spec)
         wanted = None
         if features is not None:
             wanted = self._checked_names(features)
@@ -144,7 +144,7 @@ class Transformer:
 
     def tensors(self, rows: Any, history: Any = None, wanted: list[str] | None = None) -> dict[str, Any]:
         """Returns the ``wanted`` outputs as tensors, or else all features and the labels that every row has."""
-        rows = Given.of(rows, self.rows_spec)
+        rows = CallerRows.of(rows, self.rows_spec)
         if wanted is None:
             wanted = [name for name in self.features if not self._is_absent_label(rows, name)]
         else:
@@ -157,16 +157,16 @@ class Transformer:
             raise TftflowError(f"The transform_fn cannot take these rows: {error.message}") from None
         return {name: outputs[name] for name in wanted}
 
-    def _is_absent_label(self, rows: Given, name: str) -> bool:
+    def _is_absent_label(self, rows: CallerRows, name: str) -> bool:
         """Tells whether this is a label that at least one of the rows lacks."""
         return name in self._labels and not self._has_label(rows, name).all()
 
-    def _require_labels(self, rows: Given, wanted: list[str]) -> None:
+    def _require_labels(self, rows: CallerRows, wanted: list[str]) -> None:
         for name in wanted:
             if self._is_absent_label(rows, name):
                 raise TftflowError(f"Not every row has a value for the label {name!r}. Leave it out of `features`.")
 
-    def _apply(self, rows: Given, history: Any, wanted: list[str]) -> Mapping[str, Any]:
+    def _apply(self, rows: CallerRows, history: Any, wanted: list[str]) -> Mapping[str, Any]:
         """Reads the rows as the fit did. If that fails at a time that may have a fraction, reads them again with it."""
         try:
             return self._from_whole_seconds(rows, history, wanted)
@@ -175,14 +175,14 @@ class Transformer:
                 raise
             return self._from_exact_times(rows, history, wanted)
 
-    def _from_whole_seconds(self, rows: Given, history: Any, wanted: list[str]) -> Mapping[str, Any]:
+    def _from_whole_seconds(self, rows: CallerRows, history: Any, wanted: list[str]) -> Mapping[str, Any]:
         """Makes the features with the times typed as the fit had them."""
         batch = self._raw_batch(rows, self.rows_spec, wanted)
         tensors = to_tensors(batch, self.rows_spec, self._row_specs(wanted), Parts)
         windows = self._request_windows(self._rows, self.histories, lambda name: self.fn.saved.windows[name])
         return self.fn.from_windows.apply(tensors | windows.results(rows, history, self.input_specs(wanted)))
 
-    def _from_exact_times(self, rows: Given, history: Any, wanted: list[str]) -> Mapping[str, Any]:
+    def _from_exact_times(self, rows: CallerRows, history: Any, wanted: list[str]) -> Mapping[str, Any]:
         """Makes the features with fractions of a second in times that had none in the fit."""
         exact = self.exact_times
         read_spec = exact.rows.read_spec
@@ -201,7 +201,7 @@ class Transformer:
         """Returns the specs of the inputs that these features need, without the lists of events."""
         return {name: spec for name, spec in self.input_specs(features).items() if name not in self.event_lists}
 
-    def _raw_batch(self, rows: Given, read_spec: ReadSpec, wanted: list[str]) -> pa.RecordBatch:
+    def _raw_batch(self, rows: CallerRows, read_spec: ReadSpec, wanted: list[str]) -> pa.RecordBatch:
         """Reads the rows' own columns that these features need. A label that would come out wrong is an error."""
         batch = rows_from_python(rows, read_spec, self._columns_of(self._row_specs(wanted)))
         wants_labels = any(name in self._labels for name in wanted)
@@ -223,7 +223,7 @@ class Transformer:
 
     def kept(self, rows: Any, names: Iterable[str]) -> dict[str, pa.Array]:
         """Returns the values of those of these raw or derived columns that all of the rows have."""
-        rows = Given.of(rows, self.rows_spec)
+        rows = CallerRows.of(rows, self.rows_spec)
         names = [name for name in names if all(rows.has(column) for column in self.raw_behind([name]))]
         if not names:
             return {}
@@ -231,7 +231,7 @@ class Transformer:
         batch = derived.added([name for name in names if name in derived.columns], self._tables, batch)
         return {name: batch[name] for name in names}
 
-    def _lenient_batch(self, rows: Given, names: list[str]) -> tuple[pa.RecordBatch, Derived]:
+    def _lenient_batch(self, rows: CallerRows, names: list[str]) -> tuple[pa.RecordBatch, Derived]:
         """Reads raw columns in which any value may be missing. Also returns what derives other columns from them."""
         try:
             return rows_from_python(rows, _all_optional(self.rows_spec), names), self._derived
@@ -243,11 +243,11 @@ class Transformer:
 
     def labelled(self, rows: Any) -> np.ndarray:
         """Returns a mask of the shape [rows, labels], which tells which labels each row has."""
-        rows = Given.of(rows, self.rows_spec)
+        rows = CallerRows.of(rows, self.rows_spec)
         masks = [self._has_label(rows, label) for label in self._labels]
         return np.array(masks, bool).reshape(-1, rows.rows).T
 
-    def _has_label(self, rows: Given, label: str) -> np.ndarray:
+    def _has_label(self, rows: CallerRows, label: str) -> np.ndarray:
         """Returns a mask of the rows for which the job would have written this label.
 
         The job rejects a row whose label is missing, unless the label has a `fill`.
@@ -262,7 +262,7 @@ class Transformer:
             return np.ones(rows.rows, bool)
         return self._has_label_values(rows, row_columns)
 
-    def _has_label_values(self, rows: Given, raw_columns: list[str]) -> np.ndarray:
+    def _has_label_values(self, rows: CallerRows, raw_columns: list[str]) -> np.ndarray:
         """Returns a mask of the rows that have a value in each label column that is among these, or made of them."""
         label_columns = self.manifest.config.get("label_columns") or raw_columns
         raw_labels = [name for name in raw_columns if name in label_columns]

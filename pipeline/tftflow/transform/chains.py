@@ -40,7 +40,7 @@ class Evaluation:
         tensors = {}
         for chain in chains:
             for name, values in zip(chain.outputs, self.result(chain), strict=True):
-                kind = Kind("int") if values.coded else chain.kinds[-1][0]  # tfidf gives ids beside its floats.
+                kind = Kind("int") if values.gaps_have_ids else chain.kinds[-1][0]  # tfidf gives ids beside its floats.
                 tensors[name] = values.as_tensors().finish(kind)
         return tensors
 
@@ -64,7 +64,7 @@ class Evaluation:
 
     def _beginning(self, chain: Chain, end: int | None) -> tuple[int, list[Any]]:
         """Returns the index of the first step that has to run, and the columns that it gets."""
-        aggregate_index = chain.start(end)
+        aggregate_index = chain.last_aggregate(end)
         if aggregate_index >= 0:  # A fitted aggregate reads only its key, so its columns are None.
             return aggregate_index, [None] * len(chain.kinds[aggregate_index])
         if chain.window:  # The job has already computed the window.

@@ -99,7 +99,7 @@ class _Tracer:
         module.mark_counters = [
             _traced(functools.partial(self.count_observations, chain), self._specs_of([chain]))
             for chain in chains
-            if any(step.observes_rows for step in chain.steps[max(chain.start(), 0) :])
+            if any(step.observes_rows for step in chain.steps[max(chain.last_aggregate(), 0) :])
         ]
         if zeroing := [chain for chain in chains if self._may_write_gap_as_zero(chain)]:
             module.gap_counter = _traced(functools.partial(self.count_gaps, zeroing), self._specs_of(zeroing))
@@ -176,7 +176,7 @@ class _Tracer:
         evaluation = self._evaluation(inputs, observations)
         label = evaluation.run(chain)[0]
         if not (chain.kinds[-1][0].shape or label.keeps_nan):
-            lacks_value = (~label.mask & (label.values < 0)) if label.coded else ~label.mask
+            lacks_value = (~label.mask & (label.values < 0)) if label.gaps_have_ids else ~label.mask
             observations[Observation("no_label", repr(chain.name), "")] = lacks_value
         return {
             json.dumps(observation._replace(table=chain.inputs[0])): rows

@@ -12,7 +12,7 @@ from tensorflow_metadata.proto.v0.statistics_pb2 import DatasetFeatureStatistics
 from jobs import error_of, finished, job
 from onnx_support import export_doubling
 from tftflow.report.statistics.drift import measure_drift
-from tftflow.report.statistics.feature_drift import unbiased
+from tftflow.report.statistics.feature_drift import unthinned_splits
 from tftflow.report.statistics.files import by_column
 from tftflow.report.statistics.reduced import with_rounded_percentiles
 from tftflow.report.statistics.table import TableSketch
@@ -47,9 +47,9 @@ def test_rounded_percentiles_give_nearly_the_true_distance(kind):
 
 def test_splits_that_were_thinned_by_a_condition_are_not_compared():
     splits = {"train": 1, "eval": 2}
-    assert unbiased(splits, {"where": None, "splits": []}) == splits
-    assert unbiased(splits, {"where": "y = 0", "splits": ["train"]}) == {"eval": 2}
-    assert unbiased(splits, {"where": "y = 0", "splits": []}) == {}
+    assert unthinned_splits(splits, {"where": None, "splits": []}) == splits
+    assert unthinned_splits(splits, {"where": "y = 0", "splits": ["train"]}) == {"eval": 2}
+    assert unthinned_splits(splits, {"where": "y = 0", "splits": []}) == {}
 
 
 @pytest.mark.job

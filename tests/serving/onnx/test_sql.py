@@ -57,6 +57,8 @@ def test_onnx_runtime_gives_what_tensorflow_gives(runtime, text):
     (values, mask), (expected, present) = session_of(traced, runtime)(tensors), traced(tensors)
     np.testing.assert_array_equal(mask, present)
     if expression.kind.type == "float":  # TensorFlow has no subnormal numbers
-        np.testing.assert_allclose(values, expected, *(1e-14, 1e-15) if expression.kind.rough else (0, 2.3e-308))
+        np.testing.assert_allclose(
+            values, expected, *(1e-14, 1e-15) if expression.kind.is_approximate else (0, 2.3e-308)
+        )
     else:
         np.testing.assert_array_equal(values, expected)

@@ -60,7 +60,7 @@ def text_or_values(column: pa.Array, distinct: pa.Array, null_values: Sequence[s
 
     if _is_mostly_words(values, word_count) or _are_codes(values, words, len(column) - column.null_count):
         return None
-    unit_names = units.found_in(values)
+    unit_names = units.units_in(values)
     if len(unit_names) > 1 or (unit_names == [units.PERCENT] and not len(words)):
         return _mixed_units(values, unit_names)
     advice = _AS_TEXT

@@ -208,7 +208,7 @@ def _as_numbers_with_unit(
     Where the column must be numbers, which a ``needed`` of 0 says, the cells in any other unit make bad rows.
     """
     are_bare = pc.match_substring_regex(text.values, _NUMBER_LIKE).false_count == 0
-    unit_names = [] if are_bare else units.found_in(pc.unique(text.values))
+    unit_names = [] if are_bare else units.units_in(pc.unique(text.values))
     if not unit_names:
         return _as_numbers(text, file_count, needed, decimal)
     if len(unit_names) > 1 and needed:

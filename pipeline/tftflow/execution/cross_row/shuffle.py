@@ -42,7 +42,7 @@ _PARTITION_DRAW = 5  # the purpose for `draws`, so that a key's partition tells 
 class Shuffle:
     """Cuts batches into pieces for a GroupByKey, and reads those on its other side."""
 
-    parts: int  # the number of partitions
+    partitions: int
     spill: Spill
     folder: str  # for the pages, which every worker must be able to read
 
@@ -60,7 +60,7 @@ class Shuffle:
     def by_key(self, batch: pa.RecordBatch, key: Sequence[str]) -> Iterator[tuple[int, Any]]:
         """Cuts a batch into (partition, piece) pairs, so that rows with equal keys meet in one partition."""
         hashes = hash_rows(pa.record_batch({name: plain_key(batch[name]) for name in key}), key)
-        return self._cut(batch, draws(hashes, _PARTITION_DRAW) % self.parts)
+        return self._cut(batch, draws(hashes, _PARTITION_DRAW) % self.partitions)
 
     def by_page(self, results: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, PagesPiece]]:
         """Cuts results into (partition, piece) pairs, so that the rows of a page meet in one partition.
@@ -72,7 +72,7 @@ class Shuffle:
             row_numbers = batch[cross_row.ROW].to_numpy()
             pages = row_numbers >> cross_row.PAGE_BITS
             blocks = row_numbers >> cross_row.BLOCK_BITS
-            partitions = (blocks + pages % _PAGES_A_BLOCK) % self.parts
+            partitions = (blocks + pages % _PAGES_A_BLOCK) % self.partitions
             low = int(pages.min())
             high = int(pages.max()) + 1
             for partition, piece in self._cut(batch, partitions):

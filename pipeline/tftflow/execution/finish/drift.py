@@ -13,8 +13,8 @@ from tftflow.features.recipe.derived import Derived
 from tftflow.output.manifest import ColumnDrift, Manifest
 from tftflow.plan.applying.drift import DriftPlan
 from tftflow.report.statistics.drift import drift_message, measure_drift, without_missing
-from tftflow.report.statistics.drift_limits import drifting_inputs, own_limits, read_by_calendar_only, usual_limit
-from tftflow.report.statistics.feature_drift import unbiased, window_features, with_feature_drift
+from tftflow.report.statistics.drift_limits import column_limits, drifting_inputs, read_by_calendar_only, usual_limit
+from tftflow.report.statistics.feature_drift import unthinned_splits, window_features, with_feature_drift
 from tftflow.report.statistics.files import Statistics
 from tftflow.report.statistics.gap_drift import gap_limits, gap_warnings
 from tftflow.transform.application import Findings
@@ -50,7 +50,7 @@ class DriftCheck:
         unseen = self._growth_of_unseen(written.findings)
         drift = measure_drift(list(fitted.before.values()), list(current.before.values()), columns, unseen)
         sample = self.settings.model_dump(include={"sample"})["sample"]
-        watched = unbiased(written.watched.protos(), sample)
+        watched = unthinned_splits(written.watched.protos(), sample)
         drift = with_feature_drift(drift, self.plan.stand_ins, self.fit.features, fitted.after, watched)
         return drift | {name: without_missing(drift[name]) for name in optional_labels if name in drift}
 
@@ -80,7 +80,7 @@ class DriftCheck:
         calendar_only = read_by_calendar_only(features, self.derived) if drift else ()
         windows = window_features(self.plan.manifest) if self.plan else ()
         inputs = {*drifting_inputs(manifest, features, self.derived), *windows}
-        limits = own_limits(self.settings.drift, drift, inputs, calendar_only)
+        limits = column_limits(self.settings.drift, drift, inputs, calendar_only)
         return limits | gap_limits(manifest.gaps_as_zero, features, self.settings.drift)
 
     def _unmeasured(self, drift: Mapping[str, ColumnDrift], limits: Mapping[str, float | None]) -> Iterator[str]:

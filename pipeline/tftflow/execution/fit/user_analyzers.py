@@ -88,7 +88,9 @@ class CodeFitter(Fitter):
     def ptransform_analyzers(self, passes_done: int) -> Mapping[Any, beam.PTransform]:
         analyzers = [self._first_trace().analyzers[name] for name in self._analyzer_names(passes_done)]
         transforms = {
-            analyzer.name: _PTransformAnalyzer(analyzer, self._scratch) for analyzer in analyzers if analyzer.is_own
+            analyzer.name: _PTransformAnalyzer(analyzer, self._scratch)
+            for analyzer in analyzers
+            if analyzer.is_ptransform
         }
         # The user's PTransforms become part of the graph, and the workers cannot import the user's modules.
         pickle_by_value(self._function.code.modules() if transforms else ())

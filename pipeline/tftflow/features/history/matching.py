@@ -88,7 +88,7 @@ class Matcher:
     absent: tuple[str, ...] = ()  # the `event_columns` of such a history that the input lacks, as it may a label
 
     @property
-    def lack_flag(self) -> str:
+    def absent_flag_column(self) -> str:
         """Returns the name of the column that says which rows lack the ``absent`` ones, rather than have gaps there."""
         return f"{HIDDEN}lacks {self.history.name}"
 
@@ -135,7 +135,7 @@ class Matcher:
     def _no_events(self) -> pa.RecordBatch:
         kinds = self.history.derived.kinds
         columns = {name: pa.nulls(0, kinds[name].arrow_type) for name in self.event_columns}
-        return self.events_of(pa.record_batch(columns | {self.lack_flag: pa.nulls(0, pa.bool_())}))
+        return self.events_of(pa.record_batch(columns | {self.absent_flag_column: pa.nulls(0, pa.bool_())}))
 
     def _row_keys(self, batch: pa.RecordBatch) -> dict[str, pa.Array]:
         return self._key_and_time(batch, self.history.by, self.history.row_time) | {ROW: batch[ROW], KEPT: batch[KEPT]}
@@ -155,7 +155,7 @@ class Matcher:
         if self.history.known_at:
             columns[_KNOWN_AT] = _micros(batch, self.history.known_at, if_missing=_NEVER)
         if self.absent:
-            columns[self.lack_flag] = batch[self.lack_flag]
+            columns[self.absent_flag_column] = batch[self.absent_flag_column]
         return columns | {name: batch[name] for name in self.history.columns}
 
     def tally_events(self, events: pa.RecordBatch) -> Tally:
@@ -277,7 +277,7 @@ class Matcher:
     def _check_absent_columns(self, rows: pa.RecordBatch, events: pa.RecordBatch) -> bool:
         """Tells whether a window that reads an absent column holds an event that lacks it. That may fail the job."""
         absent = AbsentColumns(self.history, self.absent)
-        lacking = events.filter(events[self.lack_flag])
+        lacking = events.filter(events[self.absent_flag_column])
         if not absent.views or not len(lacking):
             return False
         event_groups, row_groups = key_codes(self.key, lacking, rows)

@@ -23,7 +23,7 @@ from tftflow.features.recipe.lineage import (
     fit_only_columns,
 )
 from tftflow.features.recipe.lookups import Lookup
-from tftflow.features.recipe.step_lists import known_steps, written_sources, written_steps
+from tftflow.features.recipe.step_lists import valid_steps, written_sources, written_steps
 
 
 def config_lineage(settings: Settings, lookups: Mapping[str, Lookup]) -> Lineage:
@@ -60,7 +60,7 @@ def named_columns(settings: Settings, lookups: Mapping[str, Lookup]) -> set[str]
     lineage = config_lineage(settings, lookups)
     columns = [*tested_columns(settings, lineage), *settings.keep, *settings.label_columns, *settings.splits.by]
     for entries in settings.defaults.values():
-        for step in known_steps(entries):
+        for step in valid_steps(entries):
             columns += [*step.key_columns, *fit_only_columns(step)]
     starts: list[Node] = [*map(ColumnNode, columns), *map(FeatureNode, lineage.features)]
     starts += [edge.node for history in lineage.histories for edge in lineage.matched_by(history)]
@@ -100,4 +100,4 @@ def _written_feature(name: str, entry: Any, lineage: Lineage) -> FeatureLinks:
         FeatureNode(str(source.get("feature"))) if isinstance(source, dict) else lineage.node_of(str(source))
         for source in written_sources(name, entry)
     ]
-    return FeatureLinks(sources, known_steps(written_steps(entry)))
+    return FeatureLinks(sources, valid_steps(written_steps(entry)))

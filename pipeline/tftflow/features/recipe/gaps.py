@@ -90,7 +90,7 @@ class GapTracker:
 
     def _at_start(self, chain: Chain) -> tuple[int, list[_ColumnGaps]]:
         """Returns the first step through which gaps are followed, and the gaps of each column that goes into it."""
-        aggregate_index = chain.start()
+        aggregate_index = chain.last_aggregate()
         if aggregate_index >= 0:  # A fitted aggregate reads only its keys, so only their gaps count.
             of_keys = max(map(self._of_column, chain.steps[aggregate_index].key_columns))
             return aggregate_index, [of_keys] * len(chain.kinds[aggregate_index])

@@ -29,7 +29,7 @@ from tftflow.features.recipe.lineage import (
 )
 from tftflow.features.recipe.lookups import Lookup
 from tftflow.features.recipe.outcomes import Outcomes
-from tftflow.features.recipe.step_lists import known_steps
+from tftflow.features.recipe.step_lists import valid_steps
 from tftflow.features.steps import Step
 from tftflow.features.steps.base import CombiningStep, KeepsUnits, ListStep
 from tftflow.features.steps.groups import Aggregate
@@ -262,7 +262,7 @@ def _all_steps(settings: Settings, lineage: Lineage) -> list[tuple[str, Step]]:
     steps = [(node.feature, step) for node, step in lineage.steps()]
     if settings.other_columns == "default":
         for entries in settings.defaults.values():
-            steps += [("the default steps", step) for step in known_steps(entries)]
+            steps += [("the default steps", step) for step in valid_steps(entries)]
     return steps
 
 

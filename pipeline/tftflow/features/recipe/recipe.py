@@ -70,7 +70,7 @@ class Chain(_Frozen):
             columns += [*step.key_columns, *fit_only_columns(step)]
         return columns
 
-    def start(self, end: int | None = None) -> int:
+    def last_aggregate(self, end: int | None = None) -> int:
         """Returns the index of the last aggregate among the first ``end`` steps, or -1 if there is none.
 
         A fitted aggregate reads only its key, so applying the chain starts there. Earlier steps serve only its fit.

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from tftflow.columns.kinds import Kind
-from tftflow.config.request import describe_value_error
 from tftflow.config.settings import PreprocessingSettings
+from tftflow.config.validation import describe_value_error
 from tftflow.errors import ConfigKey, TftflowError, suggest
 from tftflow.features.steps import STEPS, Step, StepError
 from tftflow.features.steps.base import CombiningStep
@@ -177,7 +177,7 @@ class StepParser:
             self.refuse(f"`{parameter}` needs one {wanted} a row; {name!r} is {kind}.", key)
 
 
-def known_steps(entries: Any) -> list[Step]:
+def valid_steps(entries: Any) -> list[Step]:
     """Returns those of a feature's entries that are valid steps, before any column is known.
 
     The others are passed over here, and `StepParser` reports them later.

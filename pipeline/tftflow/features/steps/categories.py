@@ -256,7 +256,7 @@ class _Hot(ColumnStep[None, None]):
         """Returns the ids, with -1 for a gap that has no id of its own, and the vector's length."""
         depth = id_count(x, self.depth, MAX_DENSE_WIDTH)
         context.record(depth=depth)
-        if x.coded or x.present is None:
+        if x.gaps_have_ids or x.present is None:
             return x.values, depth
         return tf.where(x.present, x.values, -1), depth
 

@@ -82,7 +82,7 @@ class Stack(KeepsUnits, _Arithmetic[None, None]):
         return replace(
             stacked,
             cardinality=max(column.cardinality or 0 for column in x),
-            coded=all(column.coded for column in x),
+            gaps_have_ids=all(column.gaps_have_ids for column in x),
             lowest_id=min(column.lowest_id for column in x),
         )
 
@@ -117,9 +117,11 @@ def _stacked(x: Sequence[Values]) -> Values:
 
     dtypes_differ = len({column.values.dtype for column in x}) > 1
     values = side_by_side([column.float64 if dtypes_differ else column.values for column in x])
-    if all(column.present is None or column.coded for column in x):
+    if all(column.present is None or column.gaps_have_ids for column in x):
         return Values(values)
-    return Values(values, side_by_side([tf.ones_like(column.mask) if column.coded else column.mask for column in x]))
+    return Values(
+        values, side_by_side([tf.ones_like(column.mask) if column.gaps_have_ids else column.mask for column in x])
+    )
 
 
 class Cross(CombiningStep[None, None]):
@@ -148,7 +150,7 @@ class Cross(CombiningStep[None, None]):
 
     def apply(self, x: Sequence[Values], fitted: None, context: Context) -> Values:
         # A gap that has an id of its own is crossed like any other id.
-        columns = [replace(column, present=None) if column.coded else column for column in x]
+        columns = [replace(column, present=None) if column.gaps_have_ids else column for column in x]
         joined = tf.strings.join([column.as_text().values for column in columns], self.separator)
         present = functools.reduce(both, [column.present for column in columns])
         return Values(joined, present).strings(joined)

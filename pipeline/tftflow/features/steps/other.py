@@ -134,7 +134,7 @@ class Pad(RearrangingStep):
         padding = self._padding(x, context)
         if padding is not None and values.dtype != tf.string:
             values, [padding] = lists.beside(padding)
-        is_padding_present = self.value is not None or (context.result.ids and x.coded)
+        is_padding_present = self.value is not None or (context.result.ids and x.gaps_have_ids)
 
         indices = self._indices(lists.splits[0])
         padded = Values(self._gather(values, padding, indices), self._gather(present, is_padding_present, indices))
@@ -142,14 +142,16 @@ class Pad(RearrangingStep):
             return padded.strings() if values.dtype == tf.string else padded
         padding_id = int(padding or 0)
         cardinality = max(x.cardinality or 0, padding_id + 1)
-        return replace(padded, cardinality=cardinality, coded=x.coded, lowest_id=min(x.lowest_id, padding_id))
+        return replace(
+            padded, cardinality=cardinality, gaps_have_ids=x.gaps_have_ids, lowest_id=min(x.lowest_id, padding_id)
+        )
 
     def _padding(self, x: Values, context: Context) -> Any:
         """Returns what a short list is padded with: `value`, one extra last id, or None for a gap."""
         if self.value is not None:
             return cell_value(self.value, context.kind.type)
         is_whole_label = context.is_label and context.result.complete  # It has no padding, and so no class for it.
-        if context.result.ids and x.coded and not is_whole_label:
+        if context.result.ids and x.gaps_have_ids and not is_whole_label:
             return x.cardinality
         return None
 

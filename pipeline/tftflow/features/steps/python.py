@@ -106,7 +106,7 @@ class Python(CombiningStep[None, None]):
 
 def _whole_rows(x: Sequence[Values]) -> tf.Tensor:
     """Returns a mask of the rows that have all of their values. A gap with an id of its own counts as a value."""
-    masks = [column.present for column in x if column.present is not None and not column.coded]
+    masks = [column.present for column in x if column.present is not None and not column.gaps_have_ids]
     by_row = [tf.reduce_all(mask, list(range(1, mask.shape.rank))) for mask in masks]
     return functools.reduce(both, by_row, tf.ones([x[0].rows()], tf.bool))
 

@@ -83,7 +83,7 @@ def _first_rows(table: Table, service: BigQuery, fields: Sequence[str], size: in
         yield from itertools.islice(_gathered(service.rows(table.file, stream), size // len(table_streams)), 1)
 
 
-def find_tables(settings: InputSettings, runs_queries: bool) -> list[Table]:
+def find_tables(settings: InputSettings, *, runs_queries: bool) -> list[Table]:
     """Describes the tables that the settings name, each with its split, or the result of their query."""
     service = BigQuery(settings.bigquery, runs_queries=runs_queries)
     if settings.query:

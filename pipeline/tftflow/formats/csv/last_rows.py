@@ -143,6 +143,6 @@ def _parse_numbers(cells: pa.Array, decimal_mark: str) -> np.ndarray:
     """Returns the cells as floats, with NaN for what is no number."""
     values = spelling.parse_quickly(cells, "float", CellFormat(decimal_mark))
     if values is None:
-        unit = next(iter(units.found_in(pc.utf8_trim_whitespace(cells[:200]).drop_null())), "")
+        unit = next(iter(units.units_in(pc.utf8_trim_whitespace(cells[:200]).drop_null())), "")
         values = spelling.parse_cells(cells, "float", CellFormat(decimal_mark, thousands=True, unit=unit), None).values
     return np.asarray(values.to_numpy(zero_copy_only=False))

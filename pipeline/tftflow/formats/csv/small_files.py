@@ -123,9 +123,9 @@ class SmallFiles:
             return None
         if self._has_faults(parsed):  # A file may spell its numbers or dates its own way.
             return None
-        owners = np.repeat(np.arange(len(files)), rows_per_file)
-        lines_into_body = parsed.lines - parsed.lines[row_edges[:-1]][owners]
-        return replace(parsed, lines=parser.header.first_line + lines_into_body, owners=owners)
+        file_indices = np.repeat(np.arange(len(files)), rows_per_file)
+        lines_into_body = parsed.lines - parsed.lines[row_edges[:-1]][file_indices]
+        return replace(parsed, lines=parser.header.first_line + lines_into_body, file_indices=file_indices)
 
     def _has_faults(self, parsed: Parsed) -> bool:
         """Tells whether a cell does not fit its column's type."""

@@ -78,7 +78,7 @@ class OtherDays:
             dedup=self.settings.dedup,
             may_hold_input=not self.lists_input,
             completed=tuple(dict.fromkeys(name for matcher in readers for name in matcher.event_columns)),
-            lack_flags=tuple(matcher.lack_flag for matcher in readers if matcher.absent),
+            lack_flags=tuple(matcher.absent_flag_column for matcher in readers if matcher.absent),
         )
 
 
@@ -224,7 +224,7 @@ def shared_columns(
     kinds |= {column.name: column for column in source.read_spec.columns} | derived.columns
     return SharedColumns(
         {name: kinds[name].arrow_type for name in names},
-        tuple(matcher.lack_flag for matcher in matchers if matcher.absent),
+        tuple(matcher.absent_flag_column for matcher in matchers if matcher.absent),
         *_compared_columns(source, [other for other in days if Place.UNKNOWN in other.places.values()]),
     )
 

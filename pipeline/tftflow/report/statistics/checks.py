@@ -65,7 +65,7 @@ class Check:
 class Checks:
     """All checks of a job, in the config's order."""
 
-    each: tuple[Check, ...] = ()
+    planned: tuple[Check, ...] = ()
 
     @classmethod
     def plan(cls, settings: Sequence[CheckSettings], derived: Derived, absent: Collection[str] = ()) -> Checks:
@@ -97,7 +97,7 @@ class Checks:
 
     def _active(self) -> Iterator[tuple[int, Check]]:
         """Yields the checks that are not skipped, each with its index in the config."""
-        return ((index, check) for index, check in enumerate(self.each) if not check.skipped)
+        return ((index, check) for index, check in enumerate(self.planned) if not check.skipped)
 
     def failures(self, rows: Rows) -> Failures:
         """Finds the rows that fail an `expect` check. NULL passes, as in a SQL constraint."""
@@ -126,7 +126,7 @@ class Checks:
     def results(self, rows: int, failures: Failures, repeats: Mapping[int, Vocabulary]) -> list[CheckResult]:
         """Returns each check's result on all rows. ``repeats`` has the vocabularies that were made of `keys`."""
         results = []
-        for index, check in enumerate(self.each):
+        for index, check in enumerate(self.planned):
             settings = check.settings
             failing = failures.counts[index]
             examples = [f"{file}, line {line}: {cells}" for file, line, cells in failures.examples.get(index, ())]
@@ -150,7 +150,7 @@ class Checks:
 
     def messages(self, rows: int, results: Sequence[CheckResult]) -> Iterator[tuple[str, CheckResult]]:
         """Yields a message and the result for each check that failed."""
-        for check, result in zip(self.each, results, strict=True):
+        for check, result in zip(self.planned, results, strict=True):
             if not result.passed:
                 yield _failure_message(check.settings, result, rows), result
 

@@ -51,7 +51,7 @@ def _sources_of(features: Mapping[str, Feature], role: str) -> set[str]:
     return {source for feature in features.values() if feature.role == role for source in feature.sources}
 
 
-def own_limits(
+def column_limits(
     settings: DriftSettings, columns: Iterable[str], inputs: Collection[str], calendar_only: Collection[str]
 ) -> dict[str, float | None]:
     """Returns the limits of those ``columns`` that are not held to the usual one. None stands for no limit.

@@ -93,7 +93,7 @@ def _hot_ids(vectors: pa.Array, feature: Feature) -> pa.Array:
     return buffers.nest(ones_per_row, pa.array(ids))
 
 
-def unbiased(datasets: Datasets, sample: Mapping[str, Any] | None) -> Datasets:
+def unthinned_splits(datasets: Datasets, sample: Mapping[str, Any] | None) -> Datasets:
     """Leaves out the splits that `sample.where` has thinned, whose features' statistics are of written rows only."""
     if not sample or not sample.get("where"):
         return datasets
@@ -107,7 +107,7 @@ def fitted_reference(statistics: Statistics, manifest: Manifest) -> Statistics:
     analyzed = statistics.of_splits(manifest.analyzed_splits)
     sample = manifest.config.get("sample")
     # If every analyzed split was thinned, the features of the other splits take their place.
-    after = unbiased(analyzed.after, sample) or unbiased(statistics.after, sample)
+    after = unthinned_splits(analyzed.after, sample) or unthinned_splits(statistics.after, sample)
     return Statistics(before=analyzed.before, after=dict(after))
 
 
@@ -119,7 +119,7 @@ def with_feature_drift(
     current: Datasets,
 ) -> dict[str, ColumnDrift]:
     """Adds the drift of the stand-ins to that of the raw columns."""
-    columns = {name: measured_column(name, features[name]) for name in watched(stand_ins) if name in features}
+    columns = {name: measured_column(name, features[name]) for name in stand_in_features(stand_ins) if name in features}
     measured = measure_drift(list(fitted.values()), list(current.values()), set(columns.values()), {})
     merged = dict(drift)
     for subject, feature_names in stand_ins.items():
@@ -132,7 +132,7 @@ def with_feature_drift(
     return merged
 
 
-def watched(stand_ins: StandIns) -> Collection[str]:
+def stand_in_features(stand_ins: StandIns) -> Collection[str]:
     """Returns the features that stand in for anything."""
     return list(dict.fromkeys(name for names in stand_ins.values() for name in names))
 

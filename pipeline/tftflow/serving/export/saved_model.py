@@ -12,7 +12,7 @@ from tftflow.errors import TftflowError
 from tftflow.graph.tf_internals import state_of, with_resources
 from tftflow.output.exports import Exported
 from tftflow.serving.export.folder import describe, writing_export
-from tftflow.serving.model_outputs import described, storable, with_rows_first
+from tftflow.serving.model_outputs import prediction_feature, storable, with_rows_first
 from tftflow.serving.models import bind, is_keras_model
 from tftflow.serving.signatures import Signatures, features_alone
 from tftflow.serving.transformer import Transformer
@@ -76,7 +76,7 @@ def _attach_model(
     # The model itself is not tracked. Keras 3 would have each weight saved twice, and the C++ loader would restore only
     # the copy that the graph does not read. A compiled model would also bring its optimizer.
     module.model_state = [*state_of(traced, model), *new_tables]
-    outputs = {name: described(output) for name, output in module.predict.structured_outputs.items()}
+    outputs = {name: prediction_feature(output) for name, output in module.predict.structured_outputs.items()}
     return Signatures(transformer, used, head), Exported(format="savedmodel", features=used, outputs=outputs)
 
 

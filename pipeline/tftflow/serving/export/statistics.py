@@ -25,7 +25,7 @@ from tftflow.report.statistics.feature_drift import (
     find_stand_ins,
     measured_column,
     readers_by_column,
-    watched,
+    stand_in_features,
 )
 from tftflow.report.statistics.files import ColumnStatistics, Statistics, by_column
 from tftflow.report.statistics.reduced import Proto, counts_only, with_rounded_percentiles
@@ -43,7 +43,7 @@ def export_statistics(fitted: Statistics, manifest: Manifest, known_tokens: Know
     columns_with_values = _may_keep_values(columns, quantities, known_tokens)
 
     stand_ins = find_stand_ins(manifest, [name for name in columns if name not in columns_with_values])
-    measured_features = {measured_column(name, manifest.features[name]) for name in watched(stand_ins)}
+    measured_features = {measured_column(name, manifest.features[name]) for name in stand_in_features(stand_ins)}
     features = _statistics_of(measured_features, fitted.after)
     features_with_values = _may_keep_values(features, quantities=features.keys(), known_tokens=known_tokens)
     return Statistics(

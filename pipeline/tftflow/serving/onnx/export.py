@@ -17,7 +17,7 @@ from tftflow.graph.null_markers import sentinel_of
 from tftflow.output.exports import GRAPHS, OWN_MODEL, Exported
 from tftflow.serving.export.folder import describe, writing_export
 from tftflow.serving.matrix import as_frame, outputs_in
-from tftflow.serving.model_outputs import described, storable
+from tftflow.serving.model_outputs import prediction_feature, storable
 from tftflow.serving.onnx import editing
 from tftflow.serving.onnx.conversion import Conversion, unsupported_operations
 from tftflow.serving.onnx.estimators.estimator import Estimator, require_converters
@@ -100,7 +100,7 @@ def _with_model(
     check_agreement(lambda rows: list(run_combined(rows).values()), request, predictions, _MODEL_TOLERANCE)
 
     storage.write_bytes(storage.join(folder, OWN_MODEL), onnx_model.SerializeToString())
-    outputs = {name: described(storable(tf.constant(values))) for name, values in predictions.items()}
+    outputs = {name: prediction_feature(storable(tf.constant(values))) for name, values in predictions.items()}
     return combined, Exported(format="onnx", features=inputs.features, outputs=outputs)
 
 

@@ -20,7 +20,7 @@ from tftflow.features.recipe.derived import Derived
 from tftflow.features.steps.tables import Tables
 from tftflow.graph.tensors import sentinel_tensor
 from tftflow.input.keys import key_codes
-from tftflow.input.python_rows import Given, RowError
+from tftflow.input.python_rows import CallerRows, RowError
 from tftflow.input.same_key import first_of_each
 from tftflow.serving.times.request_table import RequestTable
 from tftflow.serving.times.row_events import absent_history, events_in_rows
@@ -47,7 +47,7 @@ class RequestWindows:
     dedup: list[str]  # the config's key for repeated rows
     tables: Tables
 
-    def results(self, rows: Given, event_tables: Any, inputs: Collection[str]) -> dict[str, Any]:
+    def results(self, rows: CallerRows, event_tables: Any, inputs: Collection[str]) -> dict[str, Any]:
         """Returns a tensor for each window of the histories that have a column among the needed ``inputs``.
 
         ``event_tables`` is the caller's `history=`. If it is None, the rows hold their own events.
@@ -74,7 +74,7 @@ class RequestWindows:
             if name not in self.histories:
                 raise TftflowError(f"There is no history {name!r}. {suggest(name, self.histories)}")
 
-    def _from_table(self, history: History, rows: Given, table: Any, columns: list[str]) -> dict[str, pa.Array]:
+    def _from_table(self, history: History, rows: CallerRows, table: Any, columns: list[str]) -> dict[str, pa.Array]:
         """Computes the windows over one table of events, which are matched to the rows by the history's key."""
         _refuse_float_keys(rows, self.rows.derived, history.by)
         row_batch = self.rows.batch(rows, [*history.by, history.row_time], self.tables)
@@ -87,7 +87,7 @@ class RequestWindows:
             raise EventError(f"In the history {history.name!r}: {error.message}", column) from None
         return self._match(history, self.rows.derived.kinds, row_batch, events)
 
-    def _from_rows(self, history: History, rows: Given, columns: list[str]) -> dict[str, pa.Array]:
+    def _from_rows(self, history: History, rows: CallerRows, columns: list[str]) -> dict[str, pa.Array]:
         """Computes the windows over the events that each row brings.
 
         A row sees only its own events, so the row, its events or both may leave the history's key out. Events are
@@ -119,7 +119,7 @@ class RequestWindows:
         return self._match(history_by_owner, self.rows.derived.kinds | owner_kind, row_batch, events)
 
     def _read_events(
-        self, history: History, raw_events: Given, columns: list[str], owners: np.ndarray | None = None
+        self, history: History, raw_events: CallerRows, columns: list[str], owners: np.ndarray | None = None
     ) -> pa.RecordBatch:
         """Reads these columns and the times of the events, and drops the events that repeat a `dedup` key.
 
@@ -145,17 +145,17 @@ class RequestWindows:
         return Matcher(history, row_kinds).at_once(rows, events, self.window_function(history.name))
 
 
-def _raw_events(table: Any, history: History) -> Given:
+def _raw_events(table: Any, history: History) -> CallerRows:
     """Wraps a caller's events. An empty table needs no columns."""
-    return Given.of(table if len(table) else [], history.read_spec)
+    return CallerRows.of(table if len(table) else [], history.read_spec)
 
 
-def _columns_present(names: Iterable[str], rows: Given, derived: Derived) -> list[str]:
+def _columns_present(names: Iterable[str], rows: CallerRows, derived: Derived) -> list[str]:
     """Returns those of these raw or derived columns for which at least one row has all that it takes."""
     return [name for name in names if rows.any_has(derived.raw_behind([name]))]
 
 
-def _refuse_float_keys(rows: Given, derived: Derived, keys: Collection[str]) -> None:
+def _refuse_float_keys(rows: CallerRows, derived: Derived, keys: Collection[str]) -> None:
     """Refuses a float with a fraction where a key is text.
 
     pandas reads the keys 1001.1 and 1001.10 as one float, and they would then share their events.

@@ -13,7 +13,7 @@ from tftflow.columns.tfxio import tensor_columns
 from tftflow.config.settings import Settings
 from tftflow.features.recipe.derived import Derived, plan_derived
 from tftflow.features.steps.tables import Tables
-from tftflow.input.python_rows import Given, rows_from_python
+from tftflow.input.python_rows import CallerRows, rows_from_python
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class RequestTable:
     derived: Derived
     fractional_times: frozenset[str] = frozenset()  # the times that are read with fractions, though the fit saw none
 
-    def batch(self, rows: Given, names: Collection[str], tables: Tables) -> pa.RecordBatch:
+    def batch(self, rows: CallerRows, names: Collection[str], tables: Tables) -> pa.RecordBatch:
         """Returns these raw, computed or looked-up columns, and the raw ones behind them."""
         batch = rows_from_python(rows, self.read_spec, self.derived.raw_behind(names))
         return self.derived.added([name for name in self.derived.columns if name in names], tables, batch)

@@ -92,7 +92,7 @@ class Analyzer:
         return next((node.combiner for node in self.chain.values() if hasattr(node, "combiner")), None)
 
     @property
-    def is_own(self) -> bool:
+    def is_ptransform(self) -> bool:
         """Whether it is a user's ptransform_analyzer, which takes batches rather than a summary."""
         return nodes.PTransform in self.chain
 
@@ -170,7 +170,7 @@ class Analyzer:
         if self._ordering is not None:
             return token_analyzers.count(self._spec, self._ordering, tensors)
         values = tuple(tensor.numpy() for tensor in tensors)
-        if self.is_own:
+        if self.is_ptransform:
             return values
         if isinstance(self.combiner, LMomentsCombiner):
             if not np.isfinite(values[0]).all():
