@@ -40,6 +40,15 @@ def test_an_anchors_name_may_be_used_again_and_keys_are_text():
     assert content == {"a": 1, "b": "<<", "null": "<<", "<<": True, "e": None}
 
 
+def test_what_only_looks_like_a_number_or_a_bool_is_text():
+    assert parse_document("a: [! 12, !!str true, falſe]", "c").content == {"a": ["12", "true", "falſe"]}
+
+
+def test_the_first_of_two_merges_wins():
+    content = parse_document("a:\n  <<: {p: 1}\n  <<: {p: 2, q: 2}\nb: {<<: [{p: 1}, {p: 2, q: 2}]}", "c").content
+    assert content["a"] == content["b"] == {"p": 1, "q": 2}
+
+
 _BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12))
 
 
@@ -49,6 +58,7 @@ _BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 
         ("a: 1\nb: !!python/object/apply:os.getcwd []", "c:2: .* the tag .* is not allowed"),
         (_BOMB, "aliases expanded"),
         ("a: &a [*a]", "nested more than"),
+        ("a: &k 5\n*k : 1", "c:2: .* an alias cannot be a key"),
         ("a: *b", "c:1: .* undefined alias"),
         ("a: " + "[" * 100_000, "nest"),
         ("a: " + "[" * 60 + "]" * 60, "nested more than"),

@@ -188,7 +188,7 @@ class ReadSpec:
         content: dict[str, Any] = _adapter().dump_python(self, mode="json", exclude=unstored)
         for stored, column in zip(content["columns"], self.columns, strict=True):
             stored["type"] = "double" if column.type_name == "double" else column.type
-            stored["wide"] = stored.pop("is_float64")  # the name that manifests have for it
+            stored["wide"] = stored.pop("is_float64")  # This is the name that manifests have for it.
         return content | asdict(self.compatibility)
 
     @staticmethod

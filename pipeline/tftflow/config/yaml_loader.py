@@ -18,8 +18,8 @@ TEXT_TAG = "tag:yaml.org,2002:str"
 MERGE_TAG = "tag:yaml.org,2002:merge"
 
 _SCALARS = {
-    "null": r"(?i:null|~|)",
-    "bool": r"(?i:true|false)",
+    "null": r"(?ai:null|~|)",
+    "bool": r"(?ai:true|false)",
     "int": r"[-+]?(0|[1-9][0-9]{0,38})",
     "float": r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
     "merge": "<<",
@@ -40,13 +40,25 @@ class ConfigLoader(Composer, SafeConstructor, BaseResolver):
         self.get_event = parser.get_event
 
     def compose_node(self, parent: yaml.Node | None, index: yaml.Node | int | None) -> yaml.Node:
-        event = self.peek_event()
-        if not isinstance(event, yaml.AliasEvent):
-            if event.tag not in (None, "!", TEXT_TAG):
-                problem = f"the tag {event.tag} is not allowed, since a config is plain data"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
-            self.anchors.pop(event.anchor, None)  # YAML allows an anchor's name to be used again, and PyYAML does not.
+        event: Any = self.peek_event()
+        if isinstance(event, yaml.AliasEvent):
+            if isinstance(parent, yaml.MappingNode) and index is None:
+                raise yaml.MarkedYAMLError(problem="an alias cannot be a key", problem_mark=event.start_mark)
+            return super().compose_node(parent, index)
+        if event.tag not in (None, "!", TEXT_TAG):
+            problem = f"the tag {event.tag} is not allowed, since a config is plain data"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        if event.tag and isinstance(event, yaml.ScalarEvent):
+            event.tag = TEXT_TAG  # A bare `!` means text too.
+        self.anchors.pop(event.anchor, None)  # YAML allows an anchor's name to be used again, and PyYAML does not.
         return super().compose_node(parent, index)
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """Of two `<<` keys the first wins, as it does in a list of mappings to merge. PyYAML lets the last one win."""
+        node = super().compose_mapping_node(anchor)
+        merges = [pair for pair in node.value if pair[0].tag == MERGE_TAG]
+        node.value = [*reversed(merges), *(pair for pair in node.value if pair[0].tag != MERGE_TAG)]
+        return node
 
 
 def _parser_for(text: str) -> Any:

@@ -30,7 +30,7 @@ class Values:
     """A batch of one column's values. ``values`` is ``[batch, ...]``, or with ``splits`` the flat values of lists.
 
     Numbers are int64, float64, or float32 as a column may hold them; nothing is narrowed before the end of the
-    chain. A missing string is empty. A missing number holds anything, unless the ids are ``gaps_have_ids``.
+    chain. A missing string is empty. A missing number holds anything, unless ``gaps_have_ids`` is set.
 
     A gap, which is a missing value, stays missing to the end of its chain, so that no step is fitted on it. It is then
     written as its ``stand_in``, such as the centre of a scaled column, and as 0 if it has none.

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tftflow.errors import TftflowError
-from tftflow.input.row_hash import draws, hash_places, hash_rows
+from tftflow.input.row_hash import Purpose, draws, hash_places, hash_rows
 from tftflow.system import storage
 
 NO_FOLD = -1  # of a row that was not fitted on
@@ -28,12 +28,12 @@ _SCHEMA = pa.schema([("file", pa.int64()), ("line", pa.int64()), ("fold", pa.int
 
 def draw_folds(hashes: np.ndarray) -> np.ndarray:
     """Returns a random number for each row. A step takes its remainder by the number of folds."""
-    return draws(hashes, 1)
+    return draws(hashes, Purpose.FOLD)
 
 
 def file_key(name: str) -> int:
     """Returns a number that stands for a file's path."""
-    return int(draws(hash_places(name, np.zeros(1)), 0)[0])
+    return int(draws(hash_places(name, np.zeros(1)), Purpose.FILE_KEY)[0])
 
 
 def by_file(values: np.ndarray, origins: Origins) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

@@ -17,7 +17,7 @@ from tftflow.columns.kinds import HIDDEN, ORDER_COLUMN
 from tftflow.columns.read_spec import InputFile
 from tftflow.config.settings import SampleSettings
 from tftflow.input.fitted_folds import Origins, RedrawnFolds, StoredFolds, draw_folds
-from tftflow.input.row_hash import draws, hash_places, hash_rows
+from tftflow.input.row_hash import Purpose, draws, hash_places, hash_rows
 
 FOLD = HIDDEN + "fold"
 WEIGHT = HIDDEN + "weight"  # 0 for a row that the sample leaves out
@@ -52,7 +52,9 @@ class RandomDraws:
             columns[FOLD] = draw_folds(hash_rows(batch, self.fold_by, self.time_columns) if self.fold_by else hashes)
         if self.shuffle:
             # A draw has 63 bits, so it takes two to fill an int64.
-            columns[ORDER_COLUMN] = (draws(hashes, purpose=2) << 1) ^ draws(hashes, purpose=4)
+            columns[ORDER_COLUMN] = (draws(hashes, Purpose.SHUFFLE_HIGH_BITS) << 1) ^ draws(
+                hashes, Purpose.SHUFFLE_LOW_BITS
+            )
         if self.sample:
             columns[WEIGHT] = _sample_weights(self.sample, batch, split, hashes)
         return pa.record_batch([*batch.columns, *columns.values()], [*batch.schema.names, *columns])
@@ -63,7 +65,7 @@ def _sample_weights(sample: SampleSettings, batch: pa.RecordBatch, split: str, h
     applies = np.full(len(batch), not sample.splits or split in sample.splits)
     if sample.where:
         applies &= buffers.numbers(batch[condition_column(sample.where)].fill_null(0)) == 1
-    is_taken = draws(hashes, purpose=3) / 2.0**63 < sample.fraction
+    is_taken = draws(hashes, Purpose.SAMPLE) / 2.0**63 < sample.fraction
     return np.where(applies, np.where(is_taken, 1 / sample.fraction, 0), 1).astype(np.float32)
 
 

@@ -6,6 +6,7 @@ arithmetic on little-endian words, with the finalizer of SplitMix64 as the mixer
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -36,7 +37,18 @@ def hash_rows(batch: pa.RecordBatch, names: Sequence[str], time_columns: Collect
     return _mix(total)
 
 
-def draws(hashes: np.ndarray, purpose: int) -> np.ndarray:
+class Purpose(enum.IntEnum):
+    """What a random number is drawn for. Stored fits rely on these values, so none may change."""
+
+    FILE_KEY = 0
+    FOLD = 1
+    SHUFFLE_HIGH_BITS = 2
+    SAMPLE = 3
+    SHUFFLE_LOW_BITS = 4
+    PARTITION = 5
+
+
+def draws(hashes: np.ndarray, purpose: Purpose) -> np.ndarray:
     """Returns numbers in [0, 2**63) that tell nothing about the hashes, or about the draws for another purpose."""
     return (_mix(hashes + np.uint64(purpose * int(_STEP) % 2**64)) >> np.uint64(1)).astype(np.int64)
 

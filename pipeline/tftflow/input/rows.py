@@ -1,4 +1,12 @@
-"""Reads a block's rows: converts, checks, filters and splits them, and accounts for every one."""
+"""Reads a block's rows: converts, checks, filters and splits them, and accounts for every one.
+
+A block is a worker's unit of input: some small files, or a range of a large one. A format parses it into batches. The
+rows of a batch may be in several groups, if Examples disagree on a type, and then its ``order`` lists their indices in
+the file's order.
+
+Cross-row columns, such as a window's result or the flag of a repeated row, need other rows. An earlier stage gets its
+input from `scan_block`, and stores them by row number for `read_block`.
+"""
 
 from __future__ import annotations
 
@@ -53,7 +61,7 @@ class Rows:
 
     @functools.cached_property
     def coded(self) -> dict[str, pa.RecordBatch]:
-        """Returns the splits as a pass hands them on, with their text dictionary-encoded."""
+        """Returns the splits with their text dictionary-encoded, so that the steps can work on distinct tokens."""
         return {split: with_coded_text(batch) for split, batch in self.splits.items()}
 
     def origin(self, split: str, row: int) -> tuple[str, int]:
@@ -74,7 +82,7 @@ def read_block(
     ahead: bool = True,
     validator: LabelValidator | None = None,
 ) -> Iterator[Rows]:
-    """Yields the block's rows in order, a few megabytes at a time. A file that cannot be read on raises JobFailure.
+    """Yields the block's rows in order, in batches of some megabytes. A file that fails midway raises JobFailure.
 
     With ``ahead``, another thread may read on while the caller works.
     """
@@ -89,7 +97,8 @@ def scan_block(
 ) -> Iterator[Rows]:
     """Yields the named columns of all rows but the bad ones, for the stage that computes the cross-row columns.
 
-    The rows are not split or filtered. They come as the one split "", with the columns ROW and KEPT.
+    The rows are not split or filtered. They come as the one split "", with each row's number in the column ROW, and
+    in KEPT whether it passes the filter.
     """
     router = _RowRouter(block, read_spec, selection, derive, validator=None, cross_row=None)
     return _batches(block, read_spec, functools.partial(router.scan, names=names), ahead=True)
@@ -120,8 +129,9 @@ def _gathered(block: Block, read_spec: ReadSpec, process: _Process) -> Generator
         waiting.append(process(parsed, files))
         waiting_bytes += _size_in_memory(waiting[-1])
         waiting_rows += waiting[-1].read
-        enough_bytes = limits.BATCH_BYTES // 2 if waiting_rows >= _LONG_BATCH_ROWS else 12 * limits.BATCH_BYTES
-        if waiting_bytes >= enough_bytes:
+        is_long_enough = waiting_rows >= _LONG_BATCH_ROWS and waiting_bytes >= limits.BATCH_BYTES // 2
+        is_full = waiting_bytes >= 12 * limits.BATCH_BYTES
+        if is_long_enough or is_full:
             yield _merged(waiting)
             waiting = []
             waiting_bytes = 0
@@ -181,7 +191,7 @@ class _RowRouter:
         validator: LabelValidator | None,
         cross_row: CrossRowReader | None,
     ) -> None:
-        self._next_row_number = block.index << BLOCK_BITS
+        self._next_row_number = block.index << BLOCK_BITS  # The low bits count the rows within a block.
         self._selection = selection
         self._derive = derive
         self._validator = validator
@@ -191,12 +201,12 @@ class _RowRouter:
         self._targets = shaping.targets_of(read_spec, self._rules.aligned)
         self._sample_guard = _SampleGuard(read_spec)
         self._lacks_label = functools.partial(lacks_label, read_spec=read_spec)
-        self._tested = set(selection.tested)
+        self._tested = set(selection.tested)  # These decide the fate of a row, or of other rows.
         self._unused = set(read_spec.unused) - self._tested
         used = [column for column in read_spec.columns if column.name not in self._unused]
         optional = selection.optional_labels.columns
         self._dense = [column.name for column in used if column.tensor == "dense" and column.name not in optional]
-        # Where a stored fit has gaps taken out of lists without a fault, they are counted.
+        # Some stored fits expect [1, missing, 3] as [1, 3]. That is no fault there, but it is counted for a warning.
         self._columns_that_lose_gaps = [] if read_spec.compatibility.exact else used
 
     def route(self, parsed: Parsed, files: Sequence[InputFile]) -> Rows:
@@ -208,7 +218,7 @@ class _RowRouter:
             warnings += self._rules.warnings(batch)
         if parsed.empty:
             warnings.append(_EMPTY_ROWS)
-        left_out_by_parser = parsed.empty + parsed.totals
+        left_out_by_parser = parsed.empty + parsed.totals  # These are a spreadsheet's padding and rows of totals.
         gaps = Counter(shaping.removed_gaps(parsed.groups, checked.batch, self._columns_that_lose_gaps))
         return Rows(
             splits=splits,
@@ -243,7 +253,7 @@ class _RowRouter:
 
         is_kept = self._selection.passes(without_nan)
         faults = self._faults_that_count(faults + self._rule_faults(batch), is_kept)
-        # The NaNs get defaults too, so that a row has one split whether or not the job keeps them.
+        # A module gets NaN as a value, and a config as a gap. Here both take the schema's default, and so one split.
         split_indices, unassigned = self._selection.assign(self._rules.with_defaults(without_nan), file.split, is_kept)
         faults += _missing_cells(without_nan, self._selection.required, MISSING_LABEL, is_kept, self._lacks_label)
         faults += _missing_cells(batch, self._dense, _MISSING_DENSE, is_kept, pc.is_null)
@@ -313,7 +323,10 @@ class _RowRouter:
     def _split(
         self, checked: _Checked, parsed: Parsed, files: Sequence[InputFile]
     ) -> tuple[dict[str, pa.RecordBatch], dict[str, list[tuple[str, np.ndarray]]]]:
-        """Returns each split's kept rows, in their file's order and with their random draws, and where they stood."""
+        """Returns each split's kept rows, in their file's order, and the files and lines that they came from.
+
+        The rows get the random columns that folds, `sample` and shuffling need.
+        """
         batch = checked.batch
         order = np.arange(len(batch)) if parsed.order is None else parsed.order
         splits = {}
@@ -336,7 +349,7 @@ class _SampleGuard:
     def __init__(self, read_spec: ReadSpec) -> None:
         parents = {name[:end] for name in read_spec.names for end, letter in enumerate(name) if letter == "."}
         self._sampled_names = {*read_spec.names, *read_spec.ignored, *parents}
-        self._used_if_present = read_spec.run.used_if_present
+        self._used_if_present = read_spec.run.used_if_present  # The config neither drops nor ignores these.
         self._untyped = [name for name in read_spec.run.untyped if name not in read_spec.unused]
 
     def check(self, parsed: Parsed, batch: pa.RecordBatch, file: InputFile) -> None:
@@ -346,7 +359,8 @@ class _SampleGuard:
                 "type in input.types and set input.absent_columns: missing. To leave it out, `drop` it."
             )
         for name in self._untyped:
-            if cell := ambiguities.number_or_date_example(as_text(buffers.unnest(batch[name])[1].drop_null())):
+            _, cells = buffers.unnest(batch[name])
+            if cell := ambiguities.number_or_date_example(as_text(cells.drop_null())):
                 raise TftflowError(
                     f"{file.name} has {shown(cell)} in column {name!r}, which was taken for text since no sampled row "
                     "has a value there. Give its type in input.types."
@@ -364,7 +378,7 @@ class _SampleGuard:
 
 
 def lacks_label(cells: pa.Array, read_spec: ReadSpec) -> pa.Array:
-    """Tells which rows have no label. White space alone is none, unless the fit keeps no gaps, as with user code."""
+    """Tells which rows have no label. White space alone is none, except to user code, which gets text as it is."""
     if cells.type != pa.large_binary() or not read_spec.keeps_gaps:
         return cells.is_null()
     return pc.match_substring_regex(cells, r"^(\s|\xc2\xa0)+$").fill_null(fill_value=True)

@@ -203,7 +203,7 @@ class Manifest(Record):
 
     @property
     def has_stored_folds(self) -> bool:
-        """Whether the fit stored the folds of its rows, for a target encoding."""
+        """Whether the fit stored the folds of its rows, for a target encoding. Ask only the fit's own manifest."""
         return self.fitted_rows is not None
 
     def to_json(self) -> bytes:

@@ -171,7 +171,7 @@ def inherited_histories(
     histories = {}
     for name, entry in fitted.items():
         from_fit = entry.model_dump(include={"by", "time", "known_at", "ties"})
-        from_fit["order_by"] = tuple(entry.order_by or ())
+        from_fit["order_by"] = tuple(entry.order_by)
         histories[name] = configured.get(name, HistorySettings()).model_copy(update=from_fit)
     return histories
 

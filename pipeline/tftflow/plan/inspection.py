@@ -65,7 +65,7 @@ def _inspect_for_code(
     trace = None
 
     def unread(read_spec: ReadSpec) -> set[str]:
-        """Returns the columns that nothing reads. Without a trace, no column is held against the code."""
+        """Returns the columns that nothing reads. Without a trace, only those that the config names are read."""
         nonlocal trace
         trace = mistakes.attempt(lambda: _traced(code, read_spec, settings, lookups)) if code else None
         columns_by_tensor = tensor_columns(read_spec)

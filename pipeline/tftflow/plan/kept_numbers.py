@@ -18,7 +18,7 @@ from tftflow.plan.saved_fit import SavedFit
 
 class KeptNumbers(NamedTuple):
     decimal: tuple[str, ...] = ()  # written as text
-    rounded: tuple[str, ...] = ()  # written as float32; a row whose digits that would lose is bad
+    rounded: tuple[str, ...] = ()  # written as float32; a row is bad if that would lose digits
 
 
 def plan_kept_numbers(

@@ -159,7 +159,8 @@ def check_sampled_rows(source: Source, selection: Selection) -> Iterator[Tftflow
     sample = source.sample
     if not len(sample):
         yield TftflowError(" ".join(["Every sampled row is bad.", *source.bad_rows[:3]]), ("input", "files"))
+        return
     for name in selection.required:
-        if name in sample.schema.names and 0 < len(sample) == sample[name].null_count:
+        if name in sample.schema.names and sample[name].null_count == len(sample):
             message = f"Every sampled row is bad, since the label {name!r} is missing in all. Check that column."
             yield TftflowError(message, ("label_columns",))

@@ -90,7 +90,7 @@ class Meanings:
     def _of_events(self, name: str) -> str:
         """Describes how a history matches its events to rows, and which columns it computes for them."""
         history = self.manifest.history[name]
-        matching = history.model_dump(include={"by", "time", "known_at", "ties"}) | {"order_by": history.order_by or []}
+        matching = history.model_dump(include={"by", "time", "known_at", "ties"}) | {"order_by": history.order_by}
         computed = "".join(f", {column} = {sql}" for column, sql in history.computed.items())
         return f"of events with {matching}{computed}"
 

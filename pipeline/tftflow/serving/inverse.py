@@ -23,7 +23,7 @@ from tftflow.features.steps.token_files import saved_lines
 from tftflow.features.steps.window import Window
 from tftflow.output.earlier_releases import stored_read_spec
 from tftflow.output.layout import ASSETS
-from tftflow.output.manifest import Manifest
+from tftflow.output.manifest import Manifest, column_records
 from tftflow.output.saved_histories import fitted_histories
 from tftflow.output.saved_lookups import fitted_columns
 from tftflow.system import storage
@@ -188,11 +188,6 @@ def _are_fitted_per_column(steps: FittedSteps) -> bool:
     last_changing, _ = changing[-1]
     mixes_columns = any(isinstance(step, CombiningStep) or step.named("key") is not None for step, _ in steps)
     return last_changing.has_inverse() and not mixes_columns
-
-
-def column_records(record: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """Returns a step's fitted values for each column that it fitted apart, or else just the record itself."""
-    return list(record["columns"].values()) if "columns" in record else [record]
 
 
 def _stores_frequency(manifest: Manifest, file: str) -> bool:

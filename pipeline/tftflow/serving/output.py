@@ -195,8 +195,8 @@ class Output:
 
         Returns:
             An array for each feature, with the rows on its first axis. A list feature is an object array that holds an
-            array for each row. A label is included if every row has a value for it, or it has a `fill`. Kept columns
-            are left out.
+            array for each row. A label is included if every row has its column, with a value unless the label has a
+            `fill`. Kept columns are left out.
         """
         return self._transformer.transform(rows, history, features)
 

@@ -134,5 +134,6 @@ def _zone_offset(fields: _DateFields) -> Parsed:
     """Returns by how many seconds the time's zone is ahead of UTC."""
     hours = fields.number("zone_hour")
     minutes = fields.number("zone_minute")
-    sign = 1 - 2 * fields.word_number("sign", ("-",))  # -1 after a minus, and otherwise 1
-    return (hours * 3600 + minutes * 60) * sign, (hours < 24) & (minutes < 60)
+    seconds = hours * 3600 + minutes * 60
+    is_behind = fields.word_number("sign", ("-",)) > 0
+    return tf.where(is_behind, -seconds, seconds), (hours < 24) & (minutes < 60)

@@ -1,6 +1,6 @@
 """Examines a column of sampled text: does it hold numbers or dates, and in which formats could each file spell them?
 
-Only the column's own cells count here. Where a file's cells fit two formats, as 1.250 and 01/02/2024 do, both are kept
+No other column counts here. Where a file's cells fit two formats, as 1.250 and 01/02/2024 do, both are kept
 as its options, and `cell_formats.py` chooses between them.
 """
 
@@ -123,7 +123,7 @@ def examine(
         return _plain_numbers_candidate(text, file_count, settings.decimal)
 
     probed = spelling.cleaned(probe(text.values), settings.null_values).drop_null()
-    may_be_numbers = fixed != "timestamp" if fixed else _look_like_numbers(probed)
+    may_be_numbers = (fixed != "timestamp") if fixed else _look_like_numbers(probed)
     may_be_dates = expects_dates or (not fixed and matches(probed, _DATE_LIKE) >= len(probed) / 2)
     if not (may_be_numbers or may_be_dates or _look_like_bools(probed)):
         return _TEXT

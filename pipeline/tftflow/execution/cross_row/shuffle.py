@@ -1,7 +1,11 @@
 """Shuffles rows to the worker that has all rows of their key, and shuffles its results back to their blocks.
 
-A *piece* is a packed batch on its way to one partition. A *page* is a file with the results for a run of one block's
-rows. A *source* is one of the things that give results: `dedup`, `splits.last`, or a history.
+A *block* is a worker's unit of input. A *source* computes a result for each row from the other rows of its key: whether
+it repeats one, whether it is among the last, or a history's windows. A *piece* is a packed batch on its way to one
+partition: its bytes or, in a local job, their place in a file. A *page* is a file with the results for a run of one
+block's rows.
+
+A row's number holds, from the high bits down, its block, its page within the block and its place within the page.
 """
 
 from __future__ import annotations
@@ -25,17 +29,16 @@ from tftflow.execution.spill import Spill, explaining_scratch
 from tftflow.input import cross_row
 from tftflow.input.blocks import Block
 from tftflow.input.keys import plain_key, run_starts, stable_order
-from tftflow.input.row_hash import draws, hash_rows
+from tftflow.input.row_hash import Purpose, draws, hash_rows
 
 Group = tuple[int, Iterable[Any]]  # a partition's number, and its pieces
 PagesPiece = tuple[int, int, Any]  # a range that holds the numbers of its pages, and the piece
 
 GATHERED_BYTES = 32 << 20  # of rows before they are cut, so that the pieces are not tiny
-_INPUT_BYTES_A_PARTITION = 32 << 20
+_INPUT_BYTES_PER_PARTITION = 32 << 20
 _MOST_PARTITIONS = 1024
 _SORTED_BYTES = 64 << 20  # of one source's results in one partition; more are sorted on disk
-_PAGES_A_BLOCK = 1 << (cross_row.BLOCK_BITS - cross_row.PAGE_BITS)
-_PARTITION_DRAW = 5  # the purpose for `draws`, so that a key's partition tells nothing of its split or its fold
+_PAGES_PER_BLOCK = 1 << (cross_row.BLOCK_BITS - cross_row.PAGE_BITS)
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ class Shuffle:
     @classmethod
     def of(cls, input_bytes: int, workers: int, local_folder: str | None, folder: str) -> Shuffle:
         """Makes the partitions a multiple of the workers, since the local runner hands them out in turn."""
-        partitions = workers * (1 + input_bytes // _INPUT_BYTES_A_PARTITION // workers)
+        partitions = workers * (1 + input_bytes // _INPUT_BYTES_PER_PARTITION // workers)
         return cls(min(max(partitions, 2), _MOST_PARTITIONS), Spill(local_folder), folder)
 
     @property
@@ -60,7 +63,7 @@ class Shuffle:
     def by_key(self, batch: pa.RecordBatch, key: Sequence[str]) -> Iterator[tuple[int, Any]]:
         """Cuts a batch into (partition, piece) pairs, so that rows with equal keys meet in one partition."""
         hashes = hash_rows(pa.record_batch({name: plain_key(batch[name]) for name in key}), key)
-        return self._cut(batch, draws(hashes, _PARTITION_DRAW) % self.partitions)
+        return self._cut(batch, draws(hashes, Purpose.PARTITION) % self.partitions)
 
     def by_page(self, results: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, PagesPiece]]:
         """Cuts results into (partition, piece) pairs, so that the rows of a page meet in one partition.
@@ -72,7 +75,8 @@ class Shuffle:
             row_numbers = batch[cross_row.ROW].to_numpy()
             pages = row_numbers >> cross_row.PAGE_BITS
             blocks = row_numbers >> cross_row.BLOCK_BITS
-            partitions = (blocks + pages % _PAGES_A_BLOCK) % self.partitions
+            # Adding the block spreads the first pages of all blocks, which are often their only ones.
+            partitions = (blocks + pages % _PAGES_PER_BLOCK) % self.partitions
             low = int(pages.min())
             high = int(pages.max()) + 1
             for partition, piece in self._cut(batch, partitions):
@@ -105,12 +109,15 @@ class Shuffle:
             batches = [batch for _, batch in slices]
             with explaining_scratch(self.folder):
                 path = cross_row.write_page(batches, self.folder)
-            yield page // _PAGES_A_BLOCK, (page, path)
+            yield page // _PAGES_PER_BLOCK, (page, path)
 
     def _in_page_order(
         self, pieces: Iterable[tuple[int, PagesPiece]], source: int, low: int, high: int
     ) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Yields one source's results in slices of one page. Those that do not fit in memory are sorted on disk."""
+        """Yields one source's results in slices of one page.
+
+        Those that do not fit in memory are sorted on disk, by cutting the pages from ``low`` to ``high`` into ranges.
+        """
         batches = self.fetch(piece for number, (_, _, piece) in pieces if number == source)
         keyed = (
             batch.append_column(ORDER_COLUMN, pa.array(batch[cross_row.ROW].to_numpy() >> cross_row.PAGE_BITS))
@@ -145,11 +152,12 @@ def Attach(blocks: beam.PCollection, pieces: Sequence[Any], shuffle: Shuffle, *a
     """Takes Blocks, and gives the same Blocks, each with the paths of its pages.
 
     ``pieces`` has for each source a PCollection of what `by_page` gave. No block comes out before the PCollections in
-    ``after`` are complete.
+    ``after`` are complete. Those are the histories' checks of their events, which may still fail the job.
     """
     numbered = [results | f"Source{source}" >> beam.Map(_with_source, source) for source, results in enumerate(pieces)]
     groups = numbered | "Results" >> beam.Flatten() | "ByPage" >> beam.GroupByKey()
     pages = groups | "Write" >> beam.FlatMapTuple(shuffle.write_pages)
+    # Spread shuffles the blocks evenly among the workers, here and for the stages that follow.
     keyed = blocks | "Again" >> Spread() | beam.Map(lambda block: (block.index, block))
     side_inputs = [beam.pvalue.AsIter(collection) for collection in after]
     return (keyed, pages) | beam.Flatten() | beam.GroupByKey() | "Join" >> beam.Map(_joined, *side_inputs) | Spread()
@@ -160,8 +168,8 @@ def _with_source(keyed: tuple[int, PagesPiece], source: int) -> tuple[int, tuple
     return partition, (source, piece)
 
 
-def _joined(group: Group, *_waited_for: Any) -> Block:
-    """Returns the one block in the group with its pages, which are the group's other members."""
+def _joined(group: tuple[int, Iterable[Any]], *_waited_for: Any) -> Block:
+    """Takes all that has one block's index, and returns that block with its pages, which are the other members."""
     members = list(group[1])
     [block] = (member for member in members if isinstance(member, Block))
     return replace(block, cross_row=dict(member for member in members if isinstance(member, tuple)))

@@ -86,7 +86,8 @@ class DriftCheck:
     def _unmeasured(self, drift: Mapping[str, ColumnDrift], limits: Mapping[str, float | None]) -> Iterator[str]:
         """Warns of the columns that have a limit, and of whose distribution the export could keep nothing."""
         withheld = self.plan.withheld if self.plan else ()
-        limited = [name for name in withheld if name in drift and limits.get(name, 1) is not None]
+        ignored = {name for name, limit in limits.items() if limit is None}
+        limited = [name for name in withheld if name in drift and name not in ignored]
         if names := [name for name in limited if drift[name].distribution is None and not drift[name].missing]:
             yield (
                 f"A change in the distribution of {listed(names)} would go unnoticed. The export holds none of the "

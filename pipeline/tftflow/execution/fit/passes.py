@@ -70,7 +70,7 @@ class Fit(beam.PTransform):
         pass_spec = self._spec.pass_spec
         spill = pass_spec.sharding.spill  # A vocabulary may be too large for an element.
         ptransforms = fitter.ptransform_analyzers(passes_done)
-        tags = {slot: f"own{number}" for number, slot in enumerate(ptransforms)}
+        tags = {slot: f"ptransform{number}" for number, slot in enumerate(ptransforms)}
 
         if passes_done or ptransforms:
             # Dataflow can spread and autoscale only what comes from a shuffle. And the local runner never starts a

@@ -118,7 +118,7 @@ class _PTransformAnalyzer(beam.PTransform):
                 transform.base_temp_dir = storage.join(self._scratch, uuid.uuid4().hex)
                 if not storage.is_remote(self._scratch):
                     os.makedirs(transform.base_temp_dir)
-            result = outputs[0] | f"Own{number}" >> transform
+            result = outputs[0] | f"UserTransform{number}" >> transform
             outputs = [result] if isinstance(result, beam.PCollection) else list(result)
         results = [
             beam.pvalue.AsSingleton(output | f"Result{number}" >> Untagged()) for number, output in enumerate(outputs)

@@ -69,7 +69,8 @@ class FixedShards:
         by_split_and_origin = sorted(batches, key=itemgetter(2, 0, 1))
         for split, split_batches in itertools.groupby(by_split_and_origin, itemgetter(2)):
             members = list(split_batches)
-            origin = members[0][:2]
+            block_index, batch_number, _, _ = members[0]
+            origin = (block_index, batch_number)
             rows = buffers.concat_batches([self._keyed(numbered) for numbered in members])
             for number, piece in sorting.scatter(rows, edges, self.spill):
                 yield (split, number), (origin, piece)
@@ -160,7 +161,7 @@ class WriteFixedShards(beam.PTransform):
         pieces = (
             batches
             | "Gather" >> beam.BatchElements(size, size, element_size_fn=lambda numbered: numbered[3].nbytes)
-            | "Deal" >> beam.FlatMap(sharding.distribute)
+            | "Distribute" >> beam.FlatMap(sharding.distribute)
         )
         # A file that gets no rows is still written, and takes its columns from any batch.
         no_rows = (

@@ -43,7 +43,7 @@ class ApplySpec:
     keep: tuple[str, ...]
     writes: bool  # If not, the pass only takes the statistics of the features.
     is_first_pass: bool  # and so accounts for the rows
-    is_earlier_fit: bool  # to which a label that it cannot take is a bad row, unless the job scores
+    is_earlier_fit: bool  # If so, a label that the fit cannot take makes a bad row, unless the job scores.
     model: Model | None
     scores: bool  # whether the mode is predict, in which a row need not have its label
     stand_ins: tuple[str, ...]  # the features on which drift from the earlier fit is measured

@@ -44,7 +44,7 @@ class Rhythm(NamedTuple):
 
         Half a day admits the outages of a busy feed, and twice the longest silence admits Easter for a feed that rests
         at weekends. A random feed exceeds its longest silence so far by six spreads about once in 400 spans as long as
-        the fit's. For a daily feed the limit is capped, so that one missing day is always refused.
+        the fit's. For a daily feed the limit is at most 22 hours or 1.5 times the longest silence, whichever is more.
         """
         limit = max(12 * HOUR, 2 * self.longest, self.longest + 6 * self.spread)
         if self.is_daily:

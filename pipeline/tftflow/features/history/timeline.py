@@ -15,8 +15,8 @@ class Timeline:
 
     TensorFlow searches by one int64, and a group and a microsecond do not fit into one. So there are two keys, both
     of which rise along the timeline. The *second key* packs the group and the whole second. The *micro key* packs the
-    position at which that second starts and the microsecond within it. A search by the first gives the high part of
-    the second. Without ``has_fractions``, all times are whole seconds, and the first search is enough.
+    position at which that second starts and the microsecond within it. A search by the second key gives the high part
+    of the micro key. Without ``has_fractions``, all times are whole seconds, and that one search is enough.
     """
 
     def __init__(self, groups: tf.Tensor, micros: tf.Tensor, *, has_fractions: bool) -> None:

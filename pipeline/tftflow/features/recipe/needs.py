@@ -115,7 +115,7 @@ def _with_features(needs: Needs, settings: Settings, lineage: Lineage, windowed:
     """Adds what a fit needs for the config's `features`, for its labels and for the default steps."""
     has_defaults = settings.other_columns == "default"
     named = {*settings.keep, *settings.drop, *_source_names(lineage.features.values())}
-    # The config gives these two no feature of their own.
+    # These labels and derived columns have no entry among the config's features.
     other_labels = [name for name in settings.label_columns if name not in named]
     other_derived = [name for name in _visible_derived(lineage) if name not in named and name not in other_labels]
     withheld = _withheld(settings, lineage)

@@ -102,7 +102,7 @@ def _float_to_int(values: Any) -> tuple[Any, Any]:
 
 
 def _text_to_int(text: Any) -> tuple[Any, Any]:
-    """Reads only a sign and digits. Unlike the step `cast`, BigQuery takes neither '1.0' nor '1e3' for an INT64."""
+    """Reads a sign and decimal or hexadecimal digits. BigQuery takes neither '1.0' nor '1e3' for an INT64."""
     text = _without_hex(text)
     numbers = parse_numbers(Values(text), whole=True)
     return numbers.values, numbers.present & tf.strings.regex_full_match(text, r"\s*[-+]?[0-9]+\s*")

@@ -46,7 +46,7 @@ def _row_by_row(compute: Callable[..., Any], dtype: str) -> Callable[..., Any]:
 
     @functools.cache
     def traced_loop() -> Any:
-        """Is first called on a batch, since compiling an expression must not import TensorFlow."""
+        # This is put off until the first batch, since compiling an expression must not import TensorFlow.
         return tf.function(loop, autograph=False, reduce_retracing=True)
 
     return lambda *tensors: traced_loop()(*tensors)

@@ -130,7 +130,7 @@ class Step(BaseModel, Generic[KindT, InputT, SummaryT, FittedT]):
         raise NotImplementedError
 
     def result_with(self, x: KindT, named: Mapping[Role, Any]) -> Kind:
-        """Is `result` for a step that must also see what its parameters name: a column's Kind, or the user's code."""
+        """Works like `result`, for a step that must also see a column's Kind or the code that it names."""
         return self.result(x)
 
     def narrows(self, x: Kind) -> bool:

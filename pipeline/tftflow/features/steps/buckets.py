@@ -39,7 +39,7 @@ def _bucket_kind(x: Kind, count: int) -> Kind:
 
 
 def _search_sorted(boundaries: np.ndarray | tf.Tensor, values: tf.Tensor, side: str = "right") -> tf.Tensor:
-    """Is tf.searchsorted, but also takes rows without any boundary."""
+    """Works like tf.searchsorted, but also takes rows without any boundary."""
     if boundaries.shape[-1] == 0:
         return tf.zeros_like(values, tf.int64)
     return tf.searchsorted(boundaries, values, side=side, out_type=tf.int64)
@@ -162,6 +162,7 @@ class BucketizePerKey(_QuantileBuckets[KeyedQuantiles, NumbersByToken]):
         values = tf.reshape(x.values, [-1, math.prod(x.values.shape[1:])])
 
         # TFT moves a repeated boundary, and all after it, a little up, so a value equal to one of those is below it.
+        # The product of the comparisons is 1 up to the first repeat, so its sum counts the boundaries before that.
         unmoved_count = np.cumprod(by_key[:, 1:] != by_key[:, :-1], axis=1).sum(axis=1, keepdims=True) + 1
         at_or_below = _search_sorted(boundaries, values)
         below = _search_sorted(boundaries, values, "left")

@@ -22,8 +22,8 @@ def cell_value(value: Any, column_type: ColumnType) -> Any:
         return _epoch_seconds(value, column_type)
     if abs(value) > 3.4e38:
         raise StepError(f"cannot use {value}: it is beyond float32")
-    fits_int64 = value == int(value) and abs(value) < 2**63
-    return int(value) if column_type != "float" and fits_int64 else float(value)
+    is_int64 = column_type != "float" and value == int(value) and abs(value) < 2**63
+    return int(value) if is_int64 else float(value)
 
 
 def _epoch_seconds(text: str, column_type: ColumnType) -> int:

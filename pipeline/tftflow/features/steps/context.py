@@ -135,7 +135,8 @@ class Context:
         """Reshapes the last axis, which has one entry or one for each position, to broadcast against a row."""
         row_shape = [size or 1 for size in self.kind.shape] if by_position.shape[-1] > 1 else []
         if -1 in row_shape:  # Only the fit has told this size.
-            row_shape[row_shape.index(-1)] = by_position.shape[-1] // -int(np.prod(row_shape))
+            other_sizes = int(np.prod([size for size in row_shape if size != -1]))
+            row_shape[row_shape.index(-1)] = by_position.shape[-1] // other_sizes
         return by_position.reshape((*by_position.shape[:-1], *row_shape))
 
     def record(self, **values: Any) -> None:

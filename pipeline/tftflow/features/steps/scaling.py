@@ -1,4 +1,15 @@
-"""Scaling: these steps bring numbers to a common scale, and write a gap as the centre of its column."""
+"""Scaling: these steps bring numbers to a common scale, and write a missing value as the centre of its column."""
+
+# Each step summarizes the present values of a batch, fits a `Scale` on the merged summary, and applies that in
+# TensorFlow as (x - (anchor + offset)) / scale. `inverse` works from the numbers that `fit` records for the manifest.
+#
+# - A mean or a quantile is held as an anchor, which is a value of the column, plus a small float offset. So large
+#   integers lose no digits. For `Moments` the anchor is `low`, and `spans` subtracts with the same care.
+# - Fitted arrays are [keys, positions], with one row unless the step is per key, and one position unless it is
+#   `elementwise` on a vector. `lookup` gives a function that picks each value's entry from such an array, and `shaped`
+#   gives positions the shape of the column.
+# - A column without values gets an infinite scale, so that any later value gives 0.
+# - `centre` is what a missing value is written as, where that is not 0.
 
 from __future__ import annotations
 
@@ -34,7 +45,7 @@ class ScaleToZScore(Scaler[Moments, Scale]):
 
     name = "scale_to_z_score"
 
-    output_dtype: Literal["float32"] | None = None
+    output_dtype: Literal["float32"] | None = None  # TFT's parameter. The result is always float32.
 
     def summarize(self, x: Values, context: Context) -> Moments:
         return Moments.of(context.sample(x, elementwise=self.elementwise))
@@ -57,8 +68,9 @@ class ScaleToZScore(Scaler[Moments, Scale]):
 
 
 class ScaleToZScorePerKey(PerKey, ScaleToZScore):
-    """Computes a z-score within each key. An unseen key gets the statistics of all rows, and a single-valued key their
-    standard deviation. `unseen: missing` makes the first missing, and `unseen: tft` leaves both unscaled, as TFT does.
+    """Computes a z-score within each key. An unseen key gets the mean and the standard deviation of all rows, and a
+    key with a single value gets that standard deviation. With `unseen: missing`, an unseen key gives a missing value.
+    With `unseen: tft`, neither kind of key is scaled, as in TFT.
 
     >>> rows = pd.DataFrame({"x": [1, 3, 10, 30], "shop": ["a", "a", "b", "b"]})
     >>> features = {"x": [{"scale_to_z_score_per_key": {"key": "shop"}}]}
@@ -76,11 +88,12 @@ class ScaleToZScorePerKey(PerKey, ScaleToZScore):
 
     def fit(self, summary: Any, context: Context) -> Scale:
         fitted = super().fit(summary, context)
-        if fitted.overall is None:
+        if fitted.overall is None:  # Only `unseen: global` fits all rows too.
             return fitted
         return fitted.model_copy(update={"scale": np.where(fitted.scale > 0, fitted.scale, fitted.overall.scale)})
 
     def key_file_numbers(self, summary: Moments) -> tuple[np.ndarray, np.ndarray]:
+        """TFT's `key_vocabulary_filename` holds the mean and the variance."""
         return anchor_plus(summary.low, summary.offset), summary.variance
 
 
@@ -128,7 +141,7 @@ class ScaleTo01(Scaler[Moments, Scale]):
         high = record.numbers("max")
         start, end = self.output_range
         share = (values - start) / (end - start)
-        # A constant column went through a sigmoid, which in float32 has often forgotten all but the constant itself.
+        # A constant column went through a sigmoid, which saturates in float32. So its constant is not computed back.
         is_constant = np.isclose(share, 1 / (1 + np.exp(-low)), rtol=0, atol=1e-6)
         before_sigmoid = np.where(is_constant, low, np.log(share / (1 - share)))
         return np.where(high > low, low + share * (high - low), before_sigmoid)
@@ -146,7 +159,7 @@ def _means_from_0_to_1(summary: Moments, span: np.ndarray) -> np.ndarray:
 
 class ScaleTo01PerKey(PerKey, ScaleTo01):
     """Scales from 0 to 1 within each key. Single-valued keys get sigmoid(x), and so do unseen ones unless `unseen` is
-    set.
+    `global` or `missing`.
 
     >>> rows = pd.DataFrame({"x": [1, 3, 10, 30], "shop": ["a", "a", "b", "b"]})
     >>> features = {"x": [{"scale_to_0_1_per_key": {"key": "shop"}}]}
@@ -161,6 +174,7 @@ class ScaleTo01PerKey(PerKey, ScaleTo01):
     name = "scale_to_0_1_per_key"
 
     def key_file_numbers(self, summary: Moments) -> tuple[np.ndarray, np.ndarray]:
+        """TFT's `key_vocabulary_filename` holds the negated minimum and the maximum."""
         return -summary.low, summary.high
 
 
@@ -177,7 +191,7 @@ class ScaleByMinMax(ScaleTo01):
     """
 
     name = "scale_by_min_max"
-    bare = "output_min"
+    bare = "output_min"  # So {scale_by_min_max: -1} sets this parameter.
 
     output_min: Float32 = 0.0
     output_max: Float32 = 1.0
@@ -208,6 +222,7 @@ class ScaleByMinMaxPerKey(PerKey, ScaleByMinMax):
     name = "scale_by_min_max_per_key"
 
     def key_file_numbers(self, summary: Moments) -> tuple[np.ndarray, np.ndarray]:
+        """TFT's `key_vocabulary_filename` holds the negated minimum and the maximum."""
         return -summary.low, summary.high
 
 
@@ -218,8 +233,8 @@ class Tukey(Scale):
 
 
 class ScaleToGaussian(Scaler[Several, Tukey]):
-    """Pulls in long tails with a fitted Tukey HH distribution, and otherwise gives a z-score. The fit is TFT's for one
-    batch that holds all rows.
+    """Pulls in long tails with a fitted Tukey HH distribution, and otherwise gives a z-score. TFT's result depends on
+    its batches, and this one is what TFT gives for a single batch.
 
     >>> rows = pd.DataFrame({"x": [10, 10, 30, 30]})  # These have no long tail.
     >>> features = {"x": ["scale_to_gaussian"]}
@@ -290,6 +305,7 @@ class ScaleRobust(Scaler[Quantiles, Scale]):
 
     def fit(self, summary: Quantiles, context: Context) -> Scale:
         context.warn_if_flat(summary)
+        # Each quantile is a value of the column, and how far above that it lies.
         low, above_low = summary.quantile(0.25)
         anchor, offset = summary.quantile(0.5)
         high, above_high = summary.quantile(0.75)

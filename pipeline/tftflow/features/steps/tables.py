@@ -64,7 +64,7 @@ class Tables:
             return self._made[key]
 
     def shared(self, name: str, make: Callable[[], list[Any]]) -> list[Any]:
-        """Is `once` for tables and variables so large that a job reuses those of its saved graph; see `adopt`."""
+        """Works like `once`, for tables and variables so large that a job reuses its saved graph's; see `adopt`."""
         resources: list[Any] = self.once(name, make)
         if self.folder is not None:
             self.by_name[name] = resources
@@ -76,7 +76,7 @@ class Tables:
             self._made.update(by_name.items())
 
     def stored(self, tensor: tf.Tensor) -> Any:
-        """Returns a large constant as a variable, which is saved beside the graph rather than in it."""
+        """Returns a large constant. In a graph to be saved it is a variable, which is stored beside the graph."""
         if self.folder is None:
             return tensor
         variable = tf.Variable(tensor, trainable=False)

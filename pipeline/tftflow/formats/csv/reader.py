@@ -158,7 +158,7 @@ def _cell_formats(file: InputFile, dialect: Dialect, read_spec: ReadSpec) -> dic
     parser = Parser(file.path, layouts.header_of(file.path, dialect, read_spec), dialect, types)
     if not types.keys() & set(parser.header.names):
         return {}
-    head_only = replace(file, compressed=True)
+    head_only = replace(file, compressed=True)  # Of a compressed file, only the start is sampled.
     batches = sampling.sample_rows(head_only, sampling.LATE_SHARE, parser, CsvSettings(total_row=False))
     sample = Sample(CsvInput(), [batch.groups[0] for batch in batches], [file])
     usual = Precedent.of(read_spec)

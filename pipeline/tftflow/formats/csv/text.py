@@ -51,7 +51,7 @@ def whole_lines(pieces: Iterable[bytes], path: str) -> Iterator[bytes]:
     pending_bytes = 0
     for piece in pieces:
         cut = piece.rfind(b"\n") + 1
-        cut = piece.rfind(b"\r", cut, -1) + 1 or cut  # A final CR may be half of CR LF.
+        cut = max(cut, piece.rfind(b"\r", cut, -1) + 1)  # A final CR is left, since it may be half of CR LF.
         if cut:
             yield b"".join([*pending, memoryview(piece)[:cut]])
             pending, pending_bytes = [], 0

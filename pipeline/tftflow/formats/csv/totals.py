@@ -54,7 +54,10 @@ def without_labelled_row(last: Parsed, path: str, settings: CsvSettings) -> Pars
 
 
 def may_hold_total(batch: Parsed, edges: np.ndarray) -> bool:
-    """Tells whether one of the small files whose rows lie between these edges ends in a label, or in its only gap."""
+    """Tells whether one of the small files whose rows lie between these edges may end in a total.
+
+    That is so if one of its last rows has a label such as Total, or if only its last row leaves a text cell empty.
+    """
     for start, end in itertools.pairwise(edges.tolist()):
         if any(_TOTAL_ANYWHERE.search(batch.raw(row)) for row in range(max(start, end - _LAST_ROWS), end)):
             return True

@@ -23,9 +23,8 @@ _BYTES, _FLOATS, _INTS = FIRST, SECOND, THIRD
 _NUMBERS = {_FLOATS: floats, _INTS: ints}
 
 _SHORT_HEADER_BYTES = 4
-_AFTER_NAME = (
-    2 + _SHORT_HEADER_BYTES
-)  # the rest of an entry's head: the tag and the length of its feature, and that header
+# The rest of an entry's head is the tag and the length of its feature, and that feature's header.
+_AFTER_NAME = 2 + _SHORT_HEADER_BYTES
 _MOST_SLOTS = 1 << 24  # features times records
 _TILE_RECORDS = 1024  # so many stay in the processor's cache while their values are sorted into columns
 

@@ -20,7 +20,7 @@ from tftflow.features.summaries.distinct import DISTINCT_HASHES, DistinctNumbers
 from tftflow.features.summaries.moments import Moments
 from tftflow.features.summaries.ranks import Histogram, Ranks
 
-_LARGEST = np.float64(1e150)  # A larger value counts as infinite, since sums of its squares would be.
+_LARGEST = np.float64(1e150)  # A larger value counts as infinite, since a sum of such squares would overflow.
 QUANTILES = 100
 RANK_POINTS = 1024
 BUCKETS = 24

@@ -42,7 +42,7 @@ def _only_ordering_events(manifest: Manifest, features: Mapping[str, Feature], d
     """Returns the raw columns that only put a history's events in order. To a history, a later time is no drift."""
     ordering: list[str] = []
     for history in manifest.history.values():
-        ordering += [*history.time, history.known_at or "", *(history.order_by or ())]
+        ordering += [*history.time, history.known_at or "", *history.order_by]
     read_by_steps = [column for feature in features.values() for column in feature.columns]
     return set(derived.raw_behind(ordering)) - set(derived.raw_behind(read_by_steps))
 

@@ -88,7 +88,10 @@ def _publish_by_copying(staged: str, path: str) -> None:
 
 
 def _copying_order(name: str) -> int:
-    """Ranks a file for copying. A server starts to load once it finds the graph, so only _SUCCESS follows that."""
+    """Ranks a file for copying: the journal, the other files, the graph, and _SUCCESS.
+
+    A server starts to load once it finds the graph, so all that the graph needs comes before it.
+    """
     if name == JOURNAL:
         return 0
     if name in GRAPHS.values():

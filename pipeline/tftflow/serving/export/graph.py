@@ -22,9 +22,8 @@ from tftflow.features.history.definition import EVENT_GROUPS, ROW_GROUPS, ROW_TI
 from tftflow.graph.observations import Observation
 from tftflow.graph.subgraph import Subgraph
 from tftflow.graph.transform_fn import TransformFn
-from tftflow.output.manifest import Manifest
+from tftflow.output.manifest import Manifest, column_records
 from tftflow.serving.export.paths import remove_paths
-from tftflow.serving.inverse import column_records
 
 
 class CarriedGraph:

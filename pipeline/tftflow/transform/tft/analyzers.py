@@ -88,7 +88,7 @@ class Analyzer:
 
     @property
     def combiner(self) -> Any:
-        """TFT's object that accumulates the batches. A vocabulary and a ptransform_analyzer have none."""
+        """TFT's object that accumulates the batches. tft.vocabulary and a ptransform_analyzer have none."""
         return next((node.combiner for node in self.chain.values() if hasattr(node, "combiner")), None)
 
     @property
@@ -113,7 +113,7 @@ class Analyzer:
 
     @property
     def tensors(self) -> list[tf.Tensor]:
-        """The tensors that a batch is summarized from. They are the source's, but where we need TFT's own input."""
+        """The tensors to summarize: the source's, or those from before TFT filtered or reduced the batch."""
         if self._ordering == Ordering.FREQUENCY:
             return [token_analyzers.unfiltered(self.source.tensors[0])]
         if isinstance(self.combiner, LMomentsCombiner):

@@ -78,6 +78,7 @@ def count(spec: VocabularySpec, ordering: int, tensors: Sequence[tf.Tensor]) -> 
     weights = [tensor.numpy().astype(np.float64) for tensor in weight_tensors]
     if ordering not in _BY_LABEL:
         return TokenCounts(spec, Counts.of(tokens, *weights))
+    # TFT's last two tensors hold each token's weight for each label, and its count. A summed weight may come first.
     of_any_label = weights[0] if ordering == Ordering.WEIGHTED_MUTUAL_INFORMATION else weights[-1]
     return TokenCounts(spec, _counts_by_label(tokens, np.column_stack([of_any_label, weights[-2]])))
 
