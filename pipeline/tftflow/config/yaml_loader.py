@@ -43,22 +43,30 @@ class ConfigLoader(Composer, SafeConstructor, BaseResolver):
         event: Any = self.peek_event()
         if isinstance(event, yaml.AliasEvent):
             if isinstance(parent, yaml.MappingNode) and index is None:
-                raise yaml.MarkedYAMLError(problem="an alias cannot be a key", problem_mark=event.start_mark)
+                raise _invalid(event, "an alias cannot be a key")
             return super().compose_node(parent, index)
         if event.tag not in (None, "!", TEXT_TAG):
-            problem = f"the tag {event.tag} is not allowed, since a config is plain data"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+            raise _invalid(event, f"the tag {event.tag} is not allowed, since a config is plain data")
         if event.tag and isinstance(event, yaml.ScalarEvent):
             event.tag = TEXT_TAG  # A bare `!` means text too.
         self.anchors.pop(event.anchor, None)  # YAML allows an anchor's name to be used again, and PyYAML does not.
         return super().compose_node(parent, index)
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """Of two `<<` keys the first wins, as it does in a list of mappings to merge. PyYAML lets the last one win."""
+        """Joins several `<<` keys into one with a list of mappings, since PyYAML would keep only the last."""
         node = super().compose_mapping_node(anchor)
-        merges = [pair for pair in node.value if pair[0].tag == MERGE_TAG]
-        node.value = [*reversed(merges), *(pair for pair in node.value if pair[0].tag != MERGE_TAG)]
+        merges = [(key, value) for key, value in node.value if key.tag == MERGE_TAG]
+        if len(merges) > 1:
+            mappings: list[yaml.Node] = []
+            for _, value in merges:
+                mappings += value.value if isinstance(value, yaml.SequenceNode) else [value]
+            joined = yaml.SequenceNode(self.DEFAULT_SEQUENCE_TAG, mappings, node.start_mark)
+            node.value = [(merges[0][0], joined), *(pair for pair in node.value if pair[0].tag != MERGE_TAG)]
         return node
+
+
+def _invalid(event: Any, problem: str) -> yaml.YAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 
 def _parser_for(text: str) -> Any:
