@@ -95,7 +95,7 @@ def suggest(name: object, choices: Iterable[str], most: int = 12) -> str:
     options = list(choices)
     by_folded = {option.casefold(): option for option in options}
     close = difflib.get_close_matches(str(name).casefold(), list(by_folded), n=1, cutoff=0.55)
-    if close:
+    if close and any(map(str.isalnum, str(name))):  # Symbols that look alike, as = and >= do, mean different things.
         return f"Did you mean {by_folded[close[0]]!r}?"
     return f"Choose from: {listed(options, most)}." if options else "There is none to choose from."
 

@@ -104,7 +104,7 @@ def _invalid_yaml(error: yaml.YAMLError, path: str) -> TftflowError:
         problem = ", ".join(filter(None, [error.context, error.problem]))
     return TftflowError(
         f"{where}: this is not valid YAML: {problem}. "
-        "A config is one document. Check the indentation, and quote text that holds ':', '#', '*' or brackets."
+        "Indent with spaces, not tabs, start comments with '#', and quote text that holds ':', '#', '*' or brackets."
     )
 
 

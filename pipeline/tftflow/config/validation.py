@@ -21,6 +21,7 @@ def entry_at(content: Any, key: ConfigKey) -> Any:
 def validated(model: type[Model], content: dict[str, Any], problems: list[TftflowError]) -> Model:
     """Leaves out each entry that fails and adds it to ``problems``, so that one run can report all mistakes."""
     content = {name: value for name, value in content.items() if value is not None}
+    faulty_keys: set[ConfigKey] = set()
     while True:
         try:
             return model.model_validate(content)
@@ -28,8 +29,10 @@ def validated(model: type[Model], content: dict[str, Any], problems: list[Tftflo
             errors: dict[ConfigKey, Any] = {}
             for error in failure.errors():
                 errors.setdefault(_key_in(content, error["loc"]), error)
+        faulty_keys.update(errors)
         for key, error in errors.items():
-            has_error_inside = any(other != key and other[: len(key)] == key for other in errors)
+            # A section may fail only because an entry of it has failed, in this round or an earlier one.
+            has_error_inside = any(other != key and other[: len(key)] == key for other in faulty_keys)
             if not has_error_inside:
                 problems.append(TftflowError(_describe(model, key, error), key))
         for key in errors:

@@ -27,6 +27,15 @@ _SCALARS = {
 _STRING_OR_TAB = re.compile(r'("(?:[^"\\]|\\.)*")|\t')
 
 
+class SpeltFloat(float):
+    """A number that remembers how it was written, so that 1.10 is still "1.10" where a setting takes it for text."""
+
+    spelling: str
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
 class ConfigLoader(Composer, SafeConstructor, BaseResolver):
     """Composes the nodes in Python, because libyaml's composer overflows the stack on a deeply nested file."""
 
@@ -81,11 +90,19 @@ def _construct_text(loader: ConfigLoader, node: yaml.ScalarNode) -> str:
     return loader.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
+def _construct_float(loader: ConfigLoader, node: yaml.ScalarNode) -> float:
+    if str(float(node.value)) == node.value:
+        return float(node.value)
+    number = SpeltFloat(node.value)
+    number.spelling = node.value
+    return number
+
+
 for _name, _pattern in _SCALARS.items():
     ConfigLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_name}", re.compile(rf"(?:{_pattern})\Z"), None)
-# `<<` merges only as a key, and is text anywhere else.
 ConfigLoader.yaml_constructors = {
     **SafeConstructor.yaml_constructors,
     TEXT_TAG: _construct_text,
-    MERGE_TAG: _construct_text,
+    MERGE_TAG: _construct_text,  # `<<` merges only as a key, and is text anywhere else.
+    "tag:yaml.org,2002:float": _construct_float,
 }

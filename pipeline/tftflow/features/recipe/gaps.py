@@ -211,4 +211,6 @@ def _as_yaml(value: Any) -> str:
         return "[" + ", ".join(map(_as_yaml, value)) + "]"
     if isinstance(value, str) and re.fullmatch(r"(?i)(?!(true|false|null)$)[a-z_][a-z0-9_.]*", value):
         return value
+    if isinstance(value, float):
+        return str(value)  # This keeps the config's own spelling.
     return json.dumps(value, ensure_ascii=not str(value).isprintable())

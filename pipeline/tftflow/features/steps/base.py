@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidatorFunctionWrapHandler, field_validator
 
 from tftflow.columns.kinds import Kind, Layout
 from tftflow.config.settings import ColumnType
@@ -115,6 +115,15 @@ class Step(BaseModel, Generic[KindT, InputT, SummaryT, FittedT]):
         def __class_getitem__(cls, arguments: object) -> type[Step]:
             """Leaves the type arguments to mypy. Pydantic would build a class for each set of them, which is slow."""
             return cls
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _as_written(cls, written: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        """Undoes two liberties of pydantic's: it takes true for 1, and forgets that 1.10 was not written as 1.1."""
+        value = validate(written)
+        if isinstance(written, bool) and not isinstance(value, bool):
+            raise ValueError(f"it takes a number, and {str(written).lower()} is none")
+        return written if isinstance(written, float) and isinstance(value, float) else value
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
