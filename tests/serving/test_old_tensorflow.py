@@ -43,7 +43,7 @@ def test_what_the_oldest_lacks_is_noticed_in_the_graph_and_by_its_loader(monkeyp
 
 
 def test_every_step():
-    chains = CHAINS | OTHERS | REFUSED | {"whole_text": ("note", {"cast": "int"})}
+    chains = CHAINS | OTHERS | REFUSED
     assert set(map(step_of, chains.values())) == set(STEPS)
     config = config_of(chains)
     out = finished(job(LINES, **config))
@@ -110,8 +110,8 @@ def test_text_cells_of_every_type():
         "-9223372036854775807;-0,25 €;no;01/02/2025 00:00;01-Feb-05;1\n",
         "-999;;;;;1\n",
     ]
-    kept = {"count": ["abs"], "price": ["keep_missing"], "ok": [{"fill": 0}]}
-    kept |= {name: [{"date_part": "day"}] for name in ("day", "short")}
+    kept = {"count": ["abs", {"fill": 0}], "price": ["keep_missing"], "ok": [{"fill": 0}]}
+    kept |= {name: [{"date_part": "day"}, {"fill": 0}] for name in ("day", "short")}
     settings = {"types": {"count": "int"}, "csv": {"null_values": ["-999"]}}
     finished(job("".join(lines), input=settings, features=kept, label_columns=["y"])).export(None, "export")
     names, *rows = (line.rstrip("\n").split(";")[:-1] for line in lines)
