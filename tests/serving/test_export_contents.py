@@ -4,6 +4,7 @@ import base64
 import contextlib
 import gzip
 import json
+import re
 import struct
 import tempfile
 from pathlib import Path
@@ -162,7 +163,8 @@ def contents(export):
     """Each file's bytes, and what is packed inside it."""
     for file in (file for file in Path(export).rglob("*") if file.is_file()):
         content = file.read_bytes()
-        yield file, str(file.relative_to(export)).encode() + content
+        without_checksums = re.sub(rb'"[0-9a-f]{64}"', b'""', content)  # Their digits may spell anything by chance.
+        yield file, str(file.relative_to(export)).encode() + without_checksums
         if content.startswith(b"\x1f\x8b"):
             yield file, gzip.decompress(content)
         elif content.startswith(b"PAR1"):
@@ -265,7 +267,7 @@ HISTORY = {
     "history": {"h": {"by": "k", "time": "t", "order_by": "rank"}},
     "features": {
         "f": {"from": "h.x", "steps": [{"window": {"within": "1h", "statistic": "sum"}}]},
-        "long": {"from": "h.x", "steps": [{"window": {"within": "30d", "statistic": "mean"}}, "keep_missing"]},
+        "long": {"from": "h.x", "steps": [{"window": {"within": "720h", "statistic": "mean"}}, "keep_missing"]},
         "g": {"from": "h.L.hidden", "steps": [{"window": {"within": "1h", "statistic": "distinct"}}]},
         "m": {"from": "h.mail", "steps": [{"window": {"within": "1h", "statistic": "distinct"}}]},
         "latest": {"from": "h.x", "steps": [{"window": {"last": 1, "statistic": "sum"}}]},
@@ -295,7 +297,7 @@ def windows(tmp_path_factory):
 @pytest.mark.parametrize("kind", ["savedmodel", "onnx"])
 def test_an_export_holds_and_asks_for_only_the_windows_that_its_model_reads(windows, kind):
     export_doubling(windows, "f", kind, "export")
-    assert leaks("export", [b"planted", b"h.mail", b"h_mail", b"hidden", b"30d"]) == []
+    assert leaks("export", [b"planted", b"h.mail", b"h_mail", b"hidden", b"720h"]) == []
     manifest = tftflow.load("export/assets.extra/tftflow").manifest
     history = manifest.history["h"]
     assert (history.columns, history.within, history.last) == (["t", "x"], 3600, None)
