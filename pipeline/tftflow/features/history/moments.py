@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tftflow.features.exact_products import halves, product_error
 from tftflow.features.history.tensor_ops import largest, repeat_while
 from tftflow.features.history.visibility import Visibility
 from tftflow.graph.tensors import tf
@@ -44,7 +45,7 @@ def window_std(x: Values, visibility: Visibility, count: tf.Tensor) -> Values:
     is_huge = x.mask & (tf.abs(x.float64) > _MAX_TO_SQUARE)
     values = tf.where(x.mask & ~is_huge, x.float64, 0)
     n = tf.cast(count, tf.float64)
-    high, low = _halves(values)
+    high, low = halves(values)
     total = _reproducible_sums([values], visibility)
     squares = _reproducible_sums([high * high, 2 * high * low, low * low], visibility)  # Each term is exact.
 
@@ -91,19 +92,6 @@ def _reproducible_sums(terms: Sequence[tf.Tensor], visibility: Visibility) -> _D
     return _DoubleDouble(total, low - (total - high))
 
 
-def _halves(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Splits each float64 into two of 26 bits, by Veltkamp's method. The product of two such halves is exact."""
-    magnified = values * (2.0**27 + 1)
-    high = magnified - (magnified - values)
-    return high, values - high
-
-
 def _exact_product(a: tf.Tensor, b: tf.Tensor) -> _DoubleDouble:
-    """Multiplies without error, by Dekker's method.
-
-    It is written with subtractions, since TensorFlow's optimizer regroups a chain of additions.
-    """
     product = a * b
-    a_high, a_low = _halves(a)
-    b_high, b_low = _halves(b)
-    return _DoubleDouble(product, a_low * b_low - (product - a_high * b_high - a_low * b_high - a_high * b_low))
+    return _DoubleDouble(product, product_error(a, b, product))

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from sqlglot import exp
 
+from tftflow.features.exact_products import product_error
 from tftflow.features.sql.terms import NUMBERS, SqlError, Term, as_float, computed, constant, expect, function
 from tftflow.graph.tensors import tf
 
@@ -143,29 +144,12 @@ def _rounded_to_places(values: Any, places: Any) -> Any:
     scale = tf.gather(_POWERS_OF_TEN, tf.cast(tf.minimum(tf.abs(places), _MAX_EXPONENT), tf.int64))
     magnitude = tf.abs(values)
     scaled = magnitude * scale
-    is_false_half = (scaled - tf.floor(scaled) == 0.5) & (_product_error(magnitude, scale) < 0)
+    is_false_half = (scaled - tf.floor(scaled) == 0.5) & (product_error(magnitude, scale, magnitude * scale) < 0)
     to_decimals = tf.sign(values) * (rounded(scaled) - tf.cast(is_false_half, tf.float64)) / scale
     # Every float rounds to 0 at a power of ten that is beyond float64.
     to_tens = rounded(values / scale) * scale * tf.cast(places >= -_MAX_EXPONENT, tf.float64)
     has_digits_to_drop = scaled < 2.0**53
     return tf.where(places < 0, to_tens, tf.where(has_digits_to_drop, to_decimals, values))
-
-
-def _product_error(a: Any, b: Any) -> Any:
-    """Returns the true product minus the float64 ``a * b``, exactly, by Dekker's method.
-
-    Each factor is split into halves of 26 bits. The four products of the halves are exact, and so is each difference.
-    """
-    a_high, a_low = _halves(a)
-    b_high, b_low = _halves(b)
-    return a_low * b_low - (a * b - a_high * b_high - a_low * b_high - a_high * b_low)
-
-
-def _halves(values: Any) -> tuple[Any, Any]:
-    """Splits each float64 into two of 26 bits whose sum it is, by Veltkamp's method."""
-    magnified = values * (2.0**27 + 1)
-    high = magnified - (magnified - values)
-    return high, values - high
 
 
 def quotient(dividend: Any, divisor: Any) -> Any:
